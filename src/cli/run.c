@@ -48,7 +48,8 @@ static tn_status compile(job *j, tn_error *err) {
   tn_status status = tn_client_create(NULL, 0, err, &j->client);
   if (status == TN_OK) {
     j->device = tn_client_device_at(j->client, 0);
-    status = tn_executable_create(j->device, program.at, program.size_bytes, j->program_path, err, &j->executable);
+    tn_source source = {.bytes = program.at, .size_bytes = program.size_bytes, .name = j->program_path};
+    status = tn_executable_create(j->device, &source, err, &j->executable);
   }
   free(program.at);
   return status;

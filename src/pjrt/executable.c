@@ -134,8 +134,8 @@ static void build(tn_arena *arena, void *context) {
   save(executable, job->options, job->program);
   place(executable, job->client);
   tn_error err;
-  if (tn_executable_create(executable->device->runtime, job->program.at, job->program.count, "program", &err,
-                           &executable->runtime) != TN_OK) {
+  tn_source source = {.bytes = job->program.at, .size_bytes = job->program.count, .name = "program"};
+  if (tn_executable_create(executable->device->runtime, &source, &err, &executable->runtime) != TN_OK) {
     tn_arena_raise(arena, &err);
   }
   executable->info = tn_executable_describe(executable->runtime);

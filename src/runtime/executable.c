@@ -73,16 +73,16 @@ static tn_status ensure_runner(tn_executable *executable, tn_client_device *devi
   return status;
 }
 
-tn_status tn_executable_create(tn_client_device *device, const void *bytes, size_t size_bytes, const char *source_name,
-                               tn_error *err, tn_executable **out_executable) {
+tn_status tn_executable_create(tn_client_device *device, const tn_source *source, tn_error *err,
+                               tn_executable **out_executable) {
   TN_TRY(tn_fork_check(err));
   size_t device_count = (size_t)tn_client_device_count(device->client);
   tn_executable *executable = calloc(1, sizeof *executable + device_count * sizeof executable->runners[0]);
   if (!executable) return TN_FAIL_HOST_MEMORY(err);
   *executable = (tn_executable){.references = 1, .home = device, .load_lock = PTHREAD_MUTEX_INITIALIZER};
   tn_client_retain(device->client);
-  tn_status status = tn_plan_create(bytes, size_bytes, source_name, &device->hardware->target,
-                                    tn_client_settings(device->client), err, &executable->plan);
+  tn_status status =
+      tn_plan_create(source, &device->hardware->target, tn_client_settings(device->client), err, &executable->plan);
   if (status == TN_OK) {
     executable->info = tn_plan_describe(executable->plan);
     executable->is_brief = is_brief(executable->info);

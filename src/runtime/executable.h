@@ -7,10 +7,10 @@
 
 typedef struct tn_executable tn_executable;
 
-/* Compiles StableHLO text or bytecode for `device` and loads its kernels there. On the client's other devices they
+/* Compiles a program for `device` and loads its kernels there. On the client's other devices they
  * load when it first runs there. */
-TN_MUST_USE tn_status tn_executable_create(tn_client_device *device, const void *bytes, size_t size_bytes,
-                                           const char *source_name, tn_error *err, tn_executable **out_executable);
+TN_MUST_USE tn_status tn_executable_create(tn_client_device *device, const tn_source *source, tn_error *err,
+                                           tn_executable **out_executable);
 tn_executable *tn_executable_retain(tn_executable *executable);
 void tn_executable_release(tn_executable *executable); /* accepts NULL; pending runs hold their own reference */
 

@@ -13,9 +13,7 @@
 enum { QUICK_CPU_NS = 20000, QUICK_GPU_LAUNCHES = 4096 };
 
 typedef struct {
-  const void *bytes;
-  size_t size_bytes;
-  const char *source_name;
+  const tn_source *source;
   const tn_target *target;
   const tn_settings *settings;
   tn_arena *arena;
@@ -91,7 +89,9 @@ static bool may_block(const tn_plan *plan, const tn_target *target) {
 static void compile(tn_arena *arena, void *context) {
   compilation *c = context;
   tn_arena *scratch = tn_arena_create_scratch(arena);
-  tn_program program = tn_read_program(scratch, c->bytes, c->size_bytes, c->source_name);
+  const tn_source *source = c->source;
+  tn_program program = source->build ? source->build(scratch, source->context)
+                                     : tn_read_program(scratch, source->bytes, source->size_bytes, source->name);
   tn_plan *plan = c->plan = TN_NEW(arena, tn_plan, 1);
   plan->arena = arena;
   plan->info = describe_signature(arena, &program);
@@ -117,10 +117,10 @@ static tn_status compile_in_arena(void *context, tn_error *err) {
   return tn_arena_run(((compilation *)context)->arena, compile, context, err);
 }
 
-tn_status tn_plan_create(const void *bytes, size_t size_bytes, const char *source_name, const tn_target *target,
-                         const tn_settings *settings, tn_error *err, tn_plan **out_plan) {
+tn_status tn_plan_create(const tn_source *source, const tn_target *target, const tn_settings *settings, tn_error *err,
+                         tn_plan **out_plan) {
   static atomic_int compilation_count; /* keeps the dumps of one process apart */
-  compilation c = {bytes, size_bytes, source_name, target, settings, .dump_number = compilation_count++};
+  compilation c = {source, target, settings, .dump_number = compilation_count++};
   tn_status status = tn_arena_create(err, &c.arena);
   if (status == TN_OK) status = tn_thread_call(compile_in_arena, &c, err);
   if (status != TN_OK) tn_arena_destroy(c.arena);

@@ -3,15 +3,23 @@
 #define TN_RUNTIME_PLAN_H
 
 #include "device/memory.h"
-#include "graph/type.h"
+#include "graph/program.h"
 
 /* Steps over numbered slots. Immutable, and tied to a target but to no device. */
 typedef struct tn_plan tn_plan;
 
-/* `bytes` is StableHLO text or bytecode. Needs little of the caller's stack. Thread-safe. */
-TN_MUST_USE tn_status tn_plan_create(const void *bytes, size_t size_bytes, const char *source_name,
-                                     const tn_target *target, const tn_settings *settings, tn_error *err,
-                                     tn_plan **out_plan);
+/* Where a program comes from: StableHLO text or bytecode, or else a function that builds it in the compiler's arena. */
+typedef struct {
+  const void *bytes;
+  size_t size_bytes;
+  const char *name; /* for messages about the bytes */
+  tn_program (*build)(tn_arena *arena, const void *context);
+  const void *context;
+} tn_source;
+
+/* Needs little of the caller's stack. Thread-safe. */
+TN_MUST_USE tn_status tn_plan_create(const tn_source *source, const tn_target *target, const tn_settings *settings,
+                                     tn_error *err, tn_plan **out_plan);
 void tn_plan_destroy(tn_plan *plan);
 
 typedef struct {

@@ -82,8 +82,8 @@ static void compiles_for_each_card(void **state) {
   for (size_t v = 0; v < sizeof versions / sizeof versions[0]; v++) {
     b.card = tn_cuda_target(versions[v], 132);
     b.card.allows_tf32 = true;
-    assert_ok(
-        tn_plan_create(text.at, text.size_bytes, tested->path, &b.card, &(tn_settings){.fuse = true}, &err, &b.plan));
+    assert_ok(tn_plan_create(&(tn_source){.bytes = text.at, .size_bytes = text.size_bytes, .name = tested->path},
+                             &b.card, &(tn_settings){.fuse = true}, &err, &b.plan));
     for (const mark *wanted = tested->marks; wanted->words; wanted++) assert_marked(&b, wanted);
     assert_ok(tn_thread_call(compile_kernels, &b, &err));
     tn_plan_destroy(b.plan);
