@@ -1,7 +1,4 @@
-/* PJRT's executables: compiling, describing, saving and running.
- *
- * The saved form is a header, the compile options and the program as it arrived. So loading one compiles it again, for
- * whatever device is there, and finds its kernels in the kernel cache. */
+/* PJRT's executables: compiling, describing, saving and running. */
 #include "runtime/executable.h"
 
 #include <inttypes.h>
@@ -11,13 +8,7 @@
 #include "base/table.h"
 #include "pjrt/objects.h"
 #include "pjrt/options.h"
-
-typedef struct {
-  char format[24];
-  uint64_t options_bytes; /* the program takes the rest */
-} saved_header;
-
-static const saved_header current_header = {.format = "tenon executable 1"};
+#include "runtime/saved.h"
 
 /* Lives in its own arena, with all that it lends to the host. */
 struct tn_pjrt_executable {
@@ -50,16 +41,11 @@ static tn_pjrt_executable *retain(tn_pjrt_executable *executable) {
   return executable;
 }
 
-static void save(tn_pjrt_executable *executable, tn_pjrt_bytes options, tn_pjrt_bytes program) {
-  saved_header header = current_header;
-  header.options_bytes = options.count;
-  size_t size_bytes = sizeof header + options.count + program.count;
+static void save(tn_pjrt_executable *executable, tn_saved source) {
+  size_t size_bytes = tn_saved_bytes(source);
   char *saved = TN_NEW(executable->arena, char, size_bytes);
-  memcpy(saved, &header, sizeof header);
-  if (options.count > 0) memcpy(saved + sizeof header, options.at, options.count);
-  if (program.count > 0) memcpy(saved + sizeof header + options.count, program.at, program.count);
   executable->saved = (tn_pjrt_bytes){saved, size_bytes};
-  executable->options = (tn_pjrt_bytes){saved + sizeof header, options.count};
+  executable->options = (tn_pjrt_bytes){tn_saved_write(source, saved).options, source.options_bytes};
 }
 
 static void place(tn_pjrt_executable *executable, const tn_pjrt_client *client) {
@@ -122,7 +108,7 @@ static void describe_costs(tn_pjrt_executable *executable) {
 
 typedef struct {
   const tn_pjrt_client *client;
-  tn_pjrt_bytes options, program;
+  tn_saved source;
   tn_pjrt_executable *executable; /* as far as it has been built */
 } compilation;
 
@@ -131,10 +117,10 @@ static void build(tn_arena *arena, void *context) {
   tn_pjrt_executable *executable = job->executable = TN_NEW(arena, tn_pjrt_executable, 1);
   executable->references = 1;
   executable->arena = arena;
-  save(executable, job->options, job->program);
+  save(executable, job->source);
   place(executable, job->client);
   tn_error err;
-  tn_source source = {.bytes = job->program.at, .size_bytes = job->program.count, .name = "program"};
+  tn_source source = {.bytes = job->source.program, .size_bytes = job->source.program_bytes, .name = "program"};
   if (tn_executable_create(executable->device->runtime, &source, &err, &executable->runtime) != TN_OK) {
     tn_arena_raise(arena, &err);
   }
@@ -148,7 +134,7 @@ static void build(tn_arena *arena, void *context) {
   describe_costs(executable);
   uint64_t hash = tn_hash_bytes(0, job->client->version, strlen(job->client->version));
   executable->fingerprint =
-      tn_arena_format(arena, "%016" PRIx64, tn_hash_bytes(hash, job->program.at, job->program.count));
+      tn_arena_format(arena, "%016" PRIx64, tn_hash_bytes(hash, job->source.program, job->source.program_bytes));
 }
 
 static tn_status compile(compilation job, tn_error *err, tn_pjrt_executable **out_executable) {
@@ -171,26 +157,16 @@ tn_status tn_pjrt_client_compile(tn_pjrt_client_compile_args *args, tn_error *er
                    (int)program->format_size, program->format);
   }
   compilation job = {.client = args->client,
-                     .options = {args->compile_options, args->compile_options_size},
-                     .program = {program->code, program->code_size}};
+                     .source = {args->compile_options, args->compile_options_size, program->code, program->code_size}};
   return compile(job, err, &args->executable);
 }
 
 tn_status tn_pjrt_executable_deserialize(tn_pjrt_executable_deserialize_args *args, tn_error *err) {
-  saved_header header = {0};
-  if (args->serialized_executable_size >= sizeof header) memcpy(&header, args->serialized_executable, sizeof header);
-  size_t rest_bytes = args->serialized_executable_size - sizeof header;
-  if (memcmp(header.format, current_header.format, sizeof header.format) != 0 || header.options_bytes > rest_bytes) {
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the saved executable is not in the format '%s'; compile it again",
-                   current_header.format);
-  }
-  const char *rest = args->serialized_executable + sizeof header;
-  compilation job = {.client = args->client,
-                     .options = {rest, header.options_bytes},
-                     .program = {rest + header.options_bytes, rest_bytes - header.options_bytes}};
+  compilation job = {.client = args->client};
+  TN_TRY(tn_saved_read(args->serialized_executable, args->serialized_executable_size, err, &job.source));
   if (TN_PJRT_HAS(args, overridden_serialized_compile_options_size) && args->overridden_serialized_compile_options) {
-    job.options =
-        (tn_pjrt_bytes){args->overridden_serialized_compile_options, args->overridden_serialized_compile_options_size};
+    job.source.options = args->overridden_serialized_compile_options;
+    job.source.options_bytes = args->overridden_serialized_compile_options_size;
   }
   return compile(job, err, &args->loaded_executable);
 }

@@ -4,10 +4,12 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
+#include "base/file.h"
 #include "pjrt/abi.h"
 
 enum { PRED = 1, S32 = 4, F32 = 11, TOKEN = 23 };
@@ -159,9 +161,39 @@ static void bad_programs_and_options_are_refused(void **state) {
   compile(sum_program, "\x1a\x02\x28\x04", "1 replicas of 4 partitions");
   compile(sum_program, "\x1a\x07\x4a\x05\x1a\x03\x0a\x01\x09", "no device 9");
   compile(sum_program, "\x1a\x06\x4a\x04\x1a\x02\x08\x09", "no device 9");
-  ARGS(executable_deserialize, .client = client, .serialized_executable = "junk", .serialized_executable_size = 4);
-  expect(CALL(Executable_DeserializeAndLoad), "compile it again");
   destroy(compile(sum_program, "", NULL));
+}
+
+static tn_pjrt_executable *load(const char *bytes, size_t size_bytes, const char *failure) {
+  ARGS(executable_deserialize, .client = client, .serialized_executable = bytes,
+       .serialized_executable_size = size_bytes);
+  expect(CALL(Executable_DeserializeAndLoad), failure);
+  return args.loaded_executable;
+}
+
+/* These files stand for what users have stored, so they are never written again. Each adds two arrays. */
+static void executables_saved_by_earlier_releases_still_run(void **state) {
+  (void)state;
+  static const char *const paths[] = {"tests/c/programs/saved/1-text.bin", "tests/c/programs/saved/1-jax.bin"};
+  for (size_t i = 0; i < sizeof paths / sizeof paths[0]; i++) {
+    tn_error err;
+    tn_bytes saved;
+    assert_int_equal(tn_file_read(paths[i], &err, &saved), TN_OK);
+    tn_pjrt_executable *executable = load(saved.at, saved.size_bytes, NULL);
+    tn_buffer *x = put(F32, TN_INTS(4), NULL);
+    expect_values(run(executable, (run_request){.a = x, .b = x}), doubled);
+    tn_buffer_destroy(x);
+    destroy(executable);
+    free(saved.at);
+  }
+}
+
+static void what_is_not_a_saved_executable_is_named(void **state) {
+  (void)state;
+  load("junk", 4, "it is cut short; compile it again");
+  load(sum_program, sizeof sum_program, "Tenon did not write it");
+  load((char[32]){"tenon executable 10"}, 32, "a later release wrote it");
+  load((char[32]){"tenon executable 1\0\0\0\0\0\0\1"}, 32, "it is cut short");
 }
 
 static void a_portable_executable_runs_where_it_is_told(void **state) {
@@ -285,6 +317,8 @@ int main(void) {
       TEST(every_slot_is_filled),
       TEST(arguments_are_read_and_written_only_as_far_as_they_go),
       TEST(bad_programs_and_options_are_refused),
+      TEST(executables_saved_by_earlier_releases_still_run),
+      TEST(what_is_not_a_saved_executable_is_named),
       TEST(a_portable_executable_runs_where_it_is_told),
       TEST(donation_reuses_memory_unless_it_is_pinned),
       TEST(a_wrong_argument_is_named_and_nothing_is_donated),
