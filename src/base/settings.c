@@ -94,16 +94,14 @@ typedef struct {
   { #name, offsetof(tn_settings, name), parse }
 
 static const setting table[] = {
-    SETTING(backend, parse_backend),
-    SETTING(visible_devices, parse_text),
-    SETTING(target, parse_text),
-    SETTING(cache_dir, parse_folder),
-    SETTING(dump, parse_folder),
-    SETTING(threads, parse_threads),
-    SETTING(fuse, parse_switch),
-    SETTING(log, parse_level),
-    SETTING(cpu_compile, parse_cpu_compile),
+    SETTING(backend, parse_backend), SETTING(visible_devices, parse_text),
+    SETTING(target, parse_text),     SETTING(cache_dir, parse_folder),
+    SETTING(dump, parse_folder),     SETTING(threads, parse_threads),
+    SETTING(fuse, parse_switch),     SETTING(self_test, parse_switch),
+    SETTING(log, parse_level),       SETTING(cpu_compile, parse_cpu_compile),
 };
+
+const char *tn_setting_name(size_t position) { return position < TN_COUNT_OF(table) ? table[position].name : NULL; }
 
 static const setting *find_setting(const char *name) {
   for (size_t i = 0; i < TN_COUNT_OF(table); i++) {
@@ -186,7 +184,7 @@ static tn_status apply_environment(tn_settings *settings, tn_error *err) {
 }
 
 tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_error *err, tn_settings *out_settings) {
-  *out_settings = (tn_settings){.threads = tn_thread_core_count(), .fuse = true};
+  *out_settings = (tn_settings){.threads = tn_thread_core_count(), .fuse = true, .self_test = true};
   find_xdg_path("XDG_CACHE_HOME", ".cache", "tenon", out_settings->cache_dir);
   TN_TRY(apply_config_file(out_settings, err));
   TN_TRY(apply_environment(out_settings, err));

@@ -24,6 +24,7 @@ typedef struct {
   int threads;
   tn_cpu_compile cpu_compile; /* which CPU kernels go to the C compiler */
   bool fuse;                  /* off gives every op a kernel of its own: the reference for fused results */
+  bool self_test;             /* a GPU must pass a known-answer test before its first use */
   tn_log_level log;
 } tn_settings;
 
@@ -35,6 +36,9 @@ typedef struct {
 /* Options that name no setting are ignored, since hosts send those of other back ends. */
 TN_MUST_USE tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_error *err,
                                        tn_settings *out_settings);
+
+/* The names of the settings, as options spell them, and then NULL. */
+const char *tn_setting_name(size_t position);
 
 /* Prints a line to standard error if the settings ask for that level. */
 void tn_log(const tn_settings *settings, tn_log_level level, const char *format, ...) TN_PRINTF(3);

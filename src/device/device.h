@@ -66,7 +66,8 @@ struct tn_device {
   tn_backend backend;
   tn_target target;
   char name[128];
-  int64_t memory_bytes; /* what was free when it was opened */
+  char driver_version[128]; /* of a GPU, as exact as the driver allows */
+  int64_t memory_bytes;     /* what was free when it was opened */
 };
 
 /* How a back end is found and opened. Counting fails, with the reason, if its driver is missing or broken. */

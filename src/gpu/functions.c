@@ -42,6 +42,7 @@ struct tn_gpu_functions {
 static tn_gpu_functions *table_of(tn_device *device) { return ((tn_gpu_device *)device)->functions; }
 
 void *tn_gpu_function_handle(const tn_function *function) { return ((const entry *)function)->handle; }
+const char *tn_gpu_toolchain(tn_device *device) { return table_of(device)->toolchain; }
 
 /* ---- The table, with its lock held ---- */
 

@@ -39,5 +39,6 @@ TN_MUST_USE tn_status tn_gpu_load(tn_device *device, const tn_code *const *codes
 void tn_gpu_unload(tn_device *device, tn_function *function);
 
 void *tn_gpu_function_handle(const tn_function *function);
+const char *tn_gpu_toolchain(tn_device *device);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "gpu/self_test.h"
 #include "runtime/fork.h"
 
 enum { MAX_DEVICES = 64 };
@@ -19,9 +20,9 @@ struct tn_client {
   tn_client_device devices[MAX_DEVICES], hosts[MAX_DEVICES];
 };
 
-static const tn_driver *const gpu_drivers[] = {&tn_cuda_driver, &tn_opencl_driver};
+const tn_driver *const tn_drivers[] = {&tn_cuda_driver, &tn_opencl_driver, &tn_cpu_driver};
 
-static const tn_driver *named_driver(tn_backend backend) {
+const tn_driver *tn_named_driver(tn_backend backend) {
   switch (backend) {
     case TN_BACKEND_AUTO: break;
     case TN_BACKEND_CPU: return &tn_cpu_driver;
@@ -108,6 +109,7 @@ static void close_devices(tn_client *client) {
 static tn_status open_device(const tn_driver *driver, const tn_settings *settings, tn_client_device *device,
                              tn_error *err) {
   TN_TRY(driver->open_device(settings, device->ordinal, err, &device->hardware));
+  if (driver != &tn_cpu_driver) TN_TRY(tn_gpu_self_test(device->hardware, err));
   TN_TRY(tn_memory_create(device->hardware, err, &device->memory));
   return tn_queue_create(device->hardware, err, &device->queue);
 }
@@ -140,17 +142,17 @@ static tn_status open_driver(tn_client *client, const tn_driver *driver, bool ne
 
 static tn_status open_backend(void *context, tn_error *err) {
   tn_client *client = context;
-  const tn_driver *driver = named_driver(client->settings.backend);
+  const tn_driver *driver = tn_named_driver(client->settings.backend);
   if (driver) {
     tn_status status = open_driver(client, driver, false, err);
     if (status != TN_OK) tn_error_prefix(err, "cannot use %s, which TENON_BACKEND names: ", driver->name);
     return status;
   }
-  for (size_t i = 0; i < TN_COUNT_OF(gpu_drivers); i++) {
-    tn_status status = open_driver(client, gpu_drivers[i], true, err);
+  for (size_t i = 0; tn_drivers[i] != &tn_cpu_driver; i++) {
+    tn_status status = open_driver(client, tn_drivers[i], true, err);
     /* A mistake in the settings is no reason to settle for a slower back end. */
     if (status == TN_OK || status == TN_INVALID_ARGUMENT) return status;
-    tn_log(&client->settings, TN_LOG_INFO, "passing over %s: %s", gpu_drivers[i]->name, err->message);
+    tn_log(&client->settings, TN_LOG_INFO, "passing over %s: %s", tn_drivers[i]->name, err->message);
   }
   return open_driver(client, &tn_cpu_driver, false, err);
 }

@@ -27,6 +27,12 @@ typedef struct tn_client_device {
   void *front;                 /* for the client's creator to set, once: its own object for this device */
 } tn_client_device;
 
+/* In the order in which a client tries them. */
+enum { TN_DRIVER_COUNT = 3 };
+extern const tn_driver *const tn_drivers[TN_DRIVER_COUNT];
+
+const tn_driver *tn_named_driver(tn_backend backend); /* NULL for TN_BACKEND_AUTO */
+
 /* Has at least one device if it succeeds. */
 TN_MUST_USE tn_status tn_client_create(const tn_option *options, size_t option_count, tn_error *err,
                                        tn_client **out_client);

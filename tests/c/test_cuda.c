@@ -215,8 +215,21 @@ static void a_lesser_target_still_compiles_for_the_card(void **state) {
 
   /* A client also opens the CPU, for host memory, and the target is not the CPU's. */
   tn_client *client;
-  assert_ok(tn_client_create(&(tn_option){"backend", "cuda"}, 1, &err, &client));
+  assert_ok(tn_client_create((tn_option[]){{"backend", "cuda"}, {"self_test", "off"}}, 2, &err, &client));
   tn_client_destroy(client);
+}
+
+/* The double runs no kernel, like a card that silently leaves its output unwritten. */
+static void a_card_that_fails_its_first_test_is_not_used(void **state) {
+  (void)state;
+  cuda_double_state *card = start_double();
+  tn_client *client;
+  assert_fails(tn_client_create(&(tn_option){"backend", "cuda"}, 1, &err, &client), TN_UNAVAILABLE,
+               "a double fails its known-answer test");
+  assert_ok(tn_client_create(NULL, 0, &err, &client));
+  assert_string_not_equal(tn_client_backend_name(client), "cuda");
+  tn_client_destroy(client);
+  assert_true(card->launches == 2 && card->live_objects == 0 && card->misuses == 0);
 }
 
 int main(void) {
@@ -228,6 +241,7 @@ int main(void) {
       scratch_home_test(maps_can_gather_windows),
       scratch_home_test(each_failing_call_leaks_nothing),
       scratch_home_test(a_lesser_target_still_compiles_for_the_card),
+      scratch_home_test(a_card_that_fails_its_first_test_is_not_used),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

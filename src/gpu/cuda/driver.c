@@ -1,12 +1,16 @@
 /* The CUDA back end: finds NVIDIA's cards, opens and closes them, and turns sources into their functions.
  *
  * A device works in its card's primary context, which it shares with any other CUDA code in the process. */
+#include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/thread.h"
 #include "device/cache.h"
 #include "gpu/cuda/device.h"
 #include "gpu/cuda/target.h"
+#include "gpu/self_test.h"
 
 /* ---- Functions ---- */
 
@@ -117,21 +121,35 @@ typedef struct {
   char toolchain[256];
 } opening;
 
-/* Making a context takes 0.3 s, in which NVRTC can be read from disk and run once. The trial kernel is cached like any
- * other, and finding it there says that this compiler has been at work before, and may not be needed at all. */
+/* Making a context takes 0.3 s, in which NVRTC can be read from disk and compile the known-answer test. Finding that
+ * kernel in the cache says that this compiler has been at work before, and may not be needed at all. */
 static void *warm_compiler(void *context) {
-  static const char trial[] = "extern \"C\" __global__ void tn_main(float *x) { *x = 0; }";
   const opening *o = context;
-  const tn_settings *settings = o->device->gpu.base.settings;
-  tn_digest key = tn_cache_key(o->toolchain, trial);
-  tn_bytes binary;
-  tn_error ignored; /* the first real kernel will meet it again */
-  if (!tn_cache_read(settings, &key, &binary) &&
-      tn_nvrtc_compile(o->device->nvrtc, &o->device->card, trial, &ignored, &binary) == TN_OK) {
-    tn_cache_write(settings, &key, binary.at, binary.size_bytes);
+  const tn_device *base = &o->device->gpu.base;
+  tn_error ignored; /* the test itself will meet it again */
+  tn_arena *arena;
+  const tn_gpu_code *code;
+  tn_bytes binary = {0};
+  if (tn_gpu_write_self_test(&base->target, &ignored, &arena, &code) == TN_OK) {
+    tn_digest key = tn_cache_key(o->toolchain, code->source);
+    if (!tn_cache_read(base->settings, &key, &binary) &&
+        tn_nvrtc_compile(o->device->nvrtc, &o->device->card, code->source, &ignored, &binary) == TN_OK) {
+      tn_cache_write(base->settings, &key, binary.at, binary.size_bytes);
+    }
   }
   free(binary.at);
+  tn_arena_destroy(arena);
   return NULL;
+}
+
+/* cuDriverGetVersion gives only the interface's. The driver's own ends the name of its library, as in
+ * libcuda.so.580.95.05. */
+static void read_driver_version(tn_device *base) {
+  Dl_info library;
+  char *path = dladdr((void *)tn_cuda.cuInit, &library) ? realpath(library.dli_fname, NULL) : NULL;
+  const char *suffix = path ? strstr(strrchr(path, '/'), ".so.") : NULL;
+  if (suffix) snprintf(base->driver_version, sizeof base->driver_version, "%s", suffix + strlen(".so."));
+  free(path);
 }
 
 static tn_status open_context(tn_cuda_device *device, tn_error *err) {
@@ -154,6 +172,7 @@ static tn_status open_card(void *context, tn_error *err) {
   TN_TRY(tn_cuda_start(err));
   TN_TRY(find_card(o->ordinal, err, &device->handle));
   TN_TRY(TN_CUDA_CALL(err, cuDeviceGetName, base->name, (int)sizeof base->name - 1, device->handle));
+  read_driver_version(base);
   TN_TRY(read_card(device->handle, err, &device->card));
   base->target = device->card;
   if (base->settings->target[0]) TN_TRY(tn_cuda_target_lower(&base->target, base->settings->target, err));

@@ -280,6 +280,7 @@ static tn_status open_hardware(void *context, tn_error *err) {
   device->handle = tn_opencl.devices[device->ordinal];
   base->memory_bytes = tn_opencl_number(device->handle, CL_DEVICE_GLOBAL_MEM_SIZE); /* 1.2 cannot say what is free */
   TN_TRY(append_property(device->handle, CL_DEVICE_NAME, base->name, sizeof base->name, err));
+  TN_TRY(append_property(device->handle, CL_DRIVER_VERSION, base->driver_version, sizeof base->driver_version, err));
   TN_TRY(read_target(device->handle, err, &base->target));
   TN_TRY(set_up_compiler(device, err));
   return open_queue(device, err);

@@ -196,7 +196,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                                          config->attrs->value.programmaticStreamSerializationAllowed == 1;
   for (int i = 0; i < 2; i++) memcpy(&cuda_double.last_launch.buffers[i], parameters[i], sizeof(char *));
   memcpy(&cuda_double.last_launch.size, parameters[2], sizeof(int64_t));
-  memcpy(&cuda_double.last_launch.map, parameters[3], sizeof(cuda_double_map));
+  if (parameters[3]) memcpy(&cuda_double.last_launch.map, parameters[3], sizeof(cuda_double_map));
   object *queue = (object *)config->hStream;
   ++*(queue->capturing ? &queue->launches : &cuda_double.launches);
   return in_context();

@@ -14,7 +14,7 @@ typedef struct {
   int steps[2], low[2], high[2]; /* of a map that gathers windows */
 } cuda_double_map;
 
-/* Kernels are taken to have two buffers, a 64-bit size and one tensor map. */
+/* Kernels are taken to have two buffers, a 64-bit size and at most one tensor map. */
 typedef struct {
   int compute_capability;  /* times ten */
   int calls_until_failure; /* counts down; the call that reaches 0 runs out of memory */
