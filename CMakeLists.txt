@@ -46,7 +46,9 @@ target_link_libraries(tenon PRIVATE ${system_libraries})
 # The wheel is this component, beside the files in python/.
 install(TARGETS tenon LIBRARY DESTINATION jax_plugins/tenon COMPONENT wheel EXCLUDE_FROM_ALL)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB doctor_checks CONFIGURE_DEPENDS src/cli/doctor/checks/*.mlir)
+tenon_embed(cli_sources ${doctor_checks})
 if(cli_sources)
   add_executable(tenon_command ${cli_sources})
   set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)

@@ -1,15 +1,11 @@
 /* `tenon info`: opens every device of every back end, and reports what it found as text or as JSON. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
 #include "cli/command.h"
+#include "cli/json.h"
 #include "runtime/client.h"
-
-/* In the order in which a client tries them. */
-static const tn_driver *const drivers[] = {&tn_cuda_driver, &tn_opencl_driver, &tn_cpu_driver};
 
 typedef struct {
   tn_device device; /* a copy of what it said about itself */
@@ -27,7 +23,7 @@ typedef struct {
 typedef struct {
   tn_settings settings;
   const char *chosen; /* the back end that a client gets, or NULL if none opens */
-  backend_report backends[TN_COUNT_OF(drivers)];
+  backend_report backends[TN_DRIVER_COUNT];
 } report;
 
 static tn_status survey_backend(const tn_driver *driver, const tn_settings *settings, backend_report *backend) {
@@ -78,7 +74,7 @@ static void print_device(int ordinal, const device_report *found) {
 
 static void print_text(const report *r) {
   printf("Tenon %s\n", TN_VERSION);
-  for (size_t b = 0; b < TN_COUNT_OF(r->backends); b++) {
+  for (size_t b = 0; b < TN_DRIVER_COUNT; b++) {
     const backend_report *backend = &r->backends[b];
     printf("\n%s%s\n", backend->name, r->chosen && strcmp(r->chosen, backend->name) == 0 ? " (in use)" : "");
     if (backend->failure.status != TN_OK) printf("  unavailable: %s\n", backend->failure.message);
@@ -89,55 +85,44 @@ static void print_text(const report *r) {
 
 /* ---- JSON ---- */
 
-/* Prints `before`, and then the text as a string, or null. */
-static void print_json_string(const char *before, const char *text) {
-  printf("%s%s", before, text ? "\"" : "null");
-  if (!text) return;
-  for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-    if (*c < ' ') {
-      printf("\\u%04x", *c);
-    } else {
-      printf("%s%c", *c == '"' || *c == '\\' ? "\\" : "", *c);
-    }
-  }
-  putchar('"');
-}
-
-static const char *json_bool(bool value) { return value ? "true" : "false"; }
-
 static const char *message_of(const tn_error *failure) { return failure->status == TN_OK ? NULL : failure->message; }
 
-static void print_json_device(int ordinal, const device_report *found) {
-  printf("\n      {\"ordinal\": %d, \"gpu\": %s", ordinal, json_bool(found->is_gpu));
-  print_json_string(", \"error\": ", message_of(&found->failure));
+static void print_json_device(tn_json *json, int ordinal, const device_report *found) {
+  tn_json_open(json, NULL, '{');
+  tn_json_number(json, "ordinal", ordinal);
+  tn_json_bool(json, "gpu", found->is_gpu);
+  tn_json_string(json, "error", message_of(&found->failure));
   if (found->failure.status == TN_OK) {
     const tn_target *target = &found->device.target;
-    print_json_string(", \"name\": ", found->device.name);
-    print_json_string(", \"target\": ", target->name);
-    print_json_string(", \"matrix_unit\": ", matrix_unit_name(target->matrix_unit));
-    printf(", \"units\": %d, \"memory_bytes\": %" PRId64 ", \"f64\": %s", target->unit_count,
-           found->device.memory_bytes, json_bool(target->has_f64));
+    tn_json_string(json, "name", found->device.name);
+    tn_json_string(json, "target", target->name);
+    tn_json_string(json, "matrix_unit", matrix_unit_name(target->matrix_unit));
+    tn_json_number(json, "units", target->unit_count);
+    tn_json_number(json, "memory_bytes", found->device.memory_bytes);
+    tn_json_bool(json, "f64", target->has_f64);
   }
-  putchar('}');
+  tn_json_close(json, '}');
 }
 
 static void print_json(const report *r) {
-  print_json_string("{\n  \"version\": ", TN_VERSION);
-  print_json_string(",\n  \"backend\": ", r->chosen);
-  print_json_string(",\n  \"cache_dir\": ", r->settings.cache_dir[0] ? r->settings.cache_dir : NULL);
-  printf(",\n  \"backends\": [");
-  for (size_t b = 0; b < TN_COUNT_OF(r->backends); b++) {
+  tn_json *json = &(tn_json){0};
+  tn_json_open(json, NULL, '{');
+  tn_json_string(json, "version", TN_VERSION);
+  tn_json_string(json, "backend", r->chosen);
+  tn_json_string(json, "cache_dir", r->settings.cache_dir[0] ? r->settings.cache_dir : NULL);
+  tn_json_open(json, "backends", '[');
+  for (size_t b = 0; b < TN_DRIVER_COUNT; b++) {
     const backend_report *backend = &r->backends[b];
-    print_json_string(b > 0 ? ",\n    {\"name\": " : "\n    {\"name\": ", backend->name);
-    print_json_string(", \"error\": ", message_of(&backend->failure));
-    printf(", \"devices\": [");
-    for (int i = 0; i < backend->device_count; i++) {
-      if (i > 0) putchar(',');
-      print_json_device(i, &backend->devices[i]);
-    }
-    printf("]}");
+    tn_json_open(json, NULL, '{');
+    tn_json_string(json, "name", backend->name);
+    tn_json_string(json, "error", message_of(&backend->failure));
+    tn_json_open(json, "devices", '[');
+    for (int i = 0; i < backend->device_count; i++) print_json_device(json, i, &backend->devices[i]);
+    tn_json_close(json, ']');
+    tn_json_close(json, '}');
   }
-  printf("\n  ]\n}\n");
+  tn_json_close(json, ']');
+  tn_json_close(json, '}');
 }
 
 static tn_exit_code info(int count, char **arguments, tn_error *err) {
@@ -150,12 +135,12 @@ static tn_exit_code info(int count, char **arguments, tn_error *err) {
   /* If no client opens, the report is what explains why, so it is printed all the same. */
   tn_client *client = NULL;
   if (tn_client_create(NULL, 0, err, &client) == TN_OK) r.chosen = tn_client_backend_name(client);
-  for (size_t b = 0; b < TN_COUNT_OF(drivers); b++) {
-    r.backends[b].name = drivers[b]->name;
-    r.backends[b].failure.status = survey_backend(drivers[b], &r.settings, &r.backends[b]);
+  for (size_t b = 0; b < TN_DRIVER_COUNT; b++) {
+    r.backends[b].name = tn_drivers[b]->name;
+    r.backends[b].failure.status = survey_backend(tn_drivers[b], &r.settings, &r.backends[b]);
   }
   (count > 0 ? print_json : print_text)(&r);
-  for (size_t b = 0; b < TN_COUNT_OF(drivers); b++) free(r.backends[b].devices);
+  for (size_t b = 0; b < TN_DRIVER_COUNT; b++) free(r.backends[b].devices);
   tn_client_destroy(client);
   return r.chosen ? TN_EXIT_SUCCESS : TN_EXIT_FAILURE;
 }

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "cli/command.h"
 
-static const tn_command *const commands[] = {&tn_info_command, &tn_run_command};
+static const tn_command *const commands[] = {&tn_info_command, &tn_doctor_command, &tn_run_command};
 
 static bool asks_for_help(const char *argument) {
   return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
@@ -14,7 +14,7 @@ static bool asks_for_help(const char *argument) {
 static void print_overview(FILE *stream) {
   fprintf(stream, "Usage: tenon COMMAND [ARGUMENT...]\n\nTenon is an array compiler and runtime.\n\nCommands:\n");
   for (size_t i = 0; i < TN_COUNT_OF(commands); i++)
-    fprintf(stream, "  %-6s%s\n", commands[i]->name, commands[i]->summary);
+    fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
   fprintf(stream, "\n`tenon COMMAND --help` says more, and `tenon --version` prints the version.\n");
 }
 
