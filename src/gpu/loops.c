@@ -214,15 +214,15 @@ static partials read_part(emitter *e, int phase, int row_lane, const char *part)
 
 /* Each subgroup leaves its part in shared memory. Then every subgroup combines them all: its threads share out the
  * parts, and shuffle again. If nothing follows but the row's own stores, one subgroup is enough. */
-static void combine_threads(emitter *e, int phase, partials *rows, bool is_final) {
+static void combine_threads(emitter *e, int phase, partials *rows, int lanes, bool is_final) {
   tn_printer *printer = &e->printer;
   int shuffling = tn_gpu_shuffling_threads(&e->schedule, e->target), parts = e->schedule.col_threads / shuffling;
   int sharing = (int)tn_min(shuffling, parts);
-  for (int i = 0; i < e->schedule.row_lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], shuffling);
+  for (int i = 0; i < lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], shuffling);
   if (parts == 1) return;
   const char *own_part = tn_arena_format(e->arena, "col_thread / %d", shuffling),
              *first_part = tn_arena_format(e->arena, "col_thread %% %d", sharing);
-  for (int i = 0; i < e->schedule.row_lanes; i++) {
+  for (int i = 0; i < lanes; i++) {
     TN_FOR_REDUCTIONS (e->from, phase, r) {
       const char *value = tn_print_value(printer, rows[i][r]);
       tn_print_line(printer, "if (col_thread %% %d == 0) %s = %s;", shuffling, shared_element(e, r, i, own_part),
@@ -232,13 +232,23 @@ static void combine_threads(emitter *e, int phase, partials *rows, bool is_final
   tn_print_line(printer, "TN_BARRIER();");
   if (is_final && e->schedule.rows_are_fastest && e->target->subgroup_threads > 0)
     tn_print_line(printer, "if (col_thread >= %d) return;", shuffling);
-  for (int i = 0; i < e->schedule.row_lanes; i++) rows[i] = declare(e, phase, read_part(e, phase, i, first_part));
+  for (int i = 0; i < lanes; i++) rows[i] = declare(e, phase, read_part(e, phase, i, first_part));
   if (parts > sharing) {
     tn_print_open(printer, "for (int part = %s + %d; part < %d; part += %d)", first_part, sharing, parts, sharing);
-    for (int i = 0; i < e->schedule.row_lanes; i++) accumulate(e, phase, rows[i], read_part(e, phase, i, "part"));
+    for (int i = 0; i < lanes; i++) accumulate(e, phase, rows[i], read_part(e, phase, i, "part"));
     tn_print_close(printer);
   }
-  for (int i = 0; i < e->schedule.row_lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], sharing);
+  for (int i = 0; i < lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], sharing);
+}
+
+/* A thread's rows have the same partial results where they share a prologue, and then one stands for all. */
+static int count_distinct_lanes(const emitter *e, int phase, const partials *rows) {
+  for (int i = 1; i < e->schedule.row_lanes; i++) {
+    TN_FOR_REDUCTIONS (e->from, phase, r) {
+      if (rows[i][r] != rows[0][r]) return e->schedule.row_lanes;
+    }
+  }
+  return 1;
 }
 
 static void print_replacing_store(emitter *e, const tn_store *store) {
@@ -355,9 +365,11 @@ static void print_phases(emitter *e) {
     print_stores(e, &row_stores);
     if (phase < last_phase || has_stores(e, phase, false)) visit_points(e, phase, phase < last_phase, rows);
     if (phase == last_phase) break;
-    combine_threads(e, phase, rows, phase + 1 == last_phase && !has_stores(e, last_phase, false));
+    int lanes = count_distinct_lanes(e, phase, rows);
+    combine_threads(e, phase, rows, lanes, phase + 1 == last_phase && !has_stores(e, last_phase, false));
     for (int point = 0, per_row = s->steps * s->col_lanes; point < s->row_lanes * per_row; point++) {
-      TN_FOR_REDUCTIONS (e->from, phase, r) supply(e, &e->points[point], TN_EXPR_TOTAL, r, rows[point / per_row][r]);
+      TN_FOR_REDUCTIONS (e->from, phase, r)
+        supply(e, &e->points[point], TN_EXPR_TOTAL, r, rows[point / per_row % lanes][r]);
     }
   }
 }

@@ -147,8 +147,9 @@ static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
   schedule->row_threads = (int)tn_max(
       wide, (chunks >= s->device_threads ? s->group_threads : tn_min(64, s->group_threads)) / schedule->col_threads);
   int64_t steps = tn_ceil_div(s->cols, schedule->col_threads);
-  schedule->loops =
-      steps > MOST_RESIDENT_STEPS || steps * lanes > 2 * (int64_t)s->most_points || revisits_rows(schedule->kernel);
+  int64_t resident_points =
+      revisits_rows(schedule->kernel) ? tn_min(MOST_RESIDENT_POINTS, s->most_points) : 2L * s->most_points;
+  schedule->loops = steps > MOST_RESIDENT_STEPS || steps * lanes > resident_points;
   schedule->steps =
       (int)(schedule->loops ? tn_min(choose_steps(s, lanes, 2 * (int64_t)BYTES_IN_FLIGHT), steps) : steps);
 }

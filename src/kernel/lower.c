@@ -31,10 +31,10 @@ static uint32_t output_buffer(tn_lowering *lowering, tn_id node) {
   return buffer;
 }
 
-static void add_store(tn_lowering *lowering, tn_id node, tn_id index, tn_id value, bool is_per_row) {
+static void add_store(tn_lowering *lowering, tn_id node, tn_id index, tn_id value) {
   tn_kernel *kernel = lowering->kernel;
   TN_PUSH(kernel->arena, kernel->stores,
-          {output_buffer(lowering, node), index, value, tn_expr_bits(kernel, TN_BOOL, 1), is_per_row});
+          {output_buffer(lowering, node), index, value, tn_expr_bits(kernel, TN_BOOL, 1), false});
 }
 
 static void lower_reduce(tn_lowering *lowering, const tn_node *node, tn_id point, tn_id *out_totals) {
@@ -65,17 +65,37 @@ static void lower_reduce(tn_lowering *lowering, const tn_node *node, tn_id point
   }
 }
 
-/* `point` is the flat position in the domain, and `row` the number of the row that it lies in. */
-static void lower_members(tn_lowering *lowering, const tn_partition *partition, const tn_group *group, tn_id point,
-                          tn_id row) {
+/* Where a member is computed. */
+typedef struct {
+  int64_t point_count;
+  tn_id point, row; /* the flat position in the member's domain, and the number of the row that it lies in */
+  tn_id stores;     /* whether it is stored from here */
+} place;
+
+static place own_place(tn_kernel *kernel, const tn_group *group, tn_id point, tn_id row) {
+  return (place){tn_domain_points(group->domain), point, row, tn_expr_bits(kernel, TN_BOOL, 1)};
+}
+
+/* Of the rows that compute one of the prologue's, the first stores it. */
+static place prologue_place(tn_kernel *kernel, const tn_group *group, tn_id row, tn_id along) {
+  int64_t repeats = group->domain.outer * group->domain.inner / group->prologue_rows;
+  tn_id own_row = tn_index_quotient(kernel, row, repeats);
+  return (place){group->prologue_rows * group->domain.reduced,
+                 tn_index_scale_add(kernel, group->domain.reduced, own_row, along), own_row,
+                 tn_expr_within(kernel, tn_index_residue(kernel, row, repeats), 1)};
+}
+
+static void lower_members(tn_lowering *lowering, const tn_partition *partition, const tn_group *group, place own,
+                          place prologue) {
   tn_kernel *kernel = lowering->kernel;
   for (uint32_t i = 0; i < group->members.count; i++) {
     tn_id member = group->members.at[i];
     const tn_node *node = tn_graph_node(lowering->graph, member);
-    bool is_per_row = tn_type_elements(node->type) != tn_domain_points(group->domain);
-    tn_id position = is_per_row ? row : point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
+    place at = tn_ids_find(&group->prologue, member) == TN_NO_ID ? own : prologue;
+    bool is_per_row = tn_type_elements(node->type) != at.point_count;
+    tn_id position = is_per_row ? at.row : at.point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
     if (node->op == TN_OP_REDUCE) {
-      lower_reduce(lowering, node, point, values);
+      lower_reduce(lowering, node, at.point, values);
     } else if (tn_matrix_operand_count(node->op) > 0) {
       tn_dtype sum_dtype = tn_compute_dtype(tn_dtype_of(lowering->graph, node->operands[0]));
       tn_id sum = tn_expr_intern(kernel, (tn_expr){.op = TN_EXPR_SUM, .dtype = sum_dtype});
@@ -85,7 +105,9 @@ static void lower_members(tn_lowering *lowering, const tn_partition *partition, 
     }
     for (tn_id result = member; result < member + (tn_id)node->result_count; result++) {
       tn_lower_bind(lowering, result, values[result - member]);
-      if (partition->is_stored[result]) add_store(lowering, result, position, values[result - member], is_per_row);
+      if (!partition->is_stored[result]) continue;
+      TN_PUSH(kernel->arena, kernel->stores,
+              {output_buffer(lowering, result), position, values[result - member], at.stores, is_per_row});
     }
   }
 }
@@ -97,7 +119,9 @@ static void lower_loop(tn_lowering *lowering, const tn_partition *partition, con
   tn_id inner = tn_index_add_axis(kernel, domain.inner, false);
   tn_id point =
       tn_index_flatten(kernel, (tn_id[]){outer, along, inner}, TN_INTS(domain.outer, domain.reduced, domain.inner));
-  lower_members(lowering, partition, group, point, tn_index_scale_add(kernel, domain.inner, outer, inner));
+  place own = own_place(kernel, group, point, tn_index_scale_add(kernel, domain.inner, outer, inner));
+  lower_members(lowering, partition, group, own,
+                group->prologue.count > 0 ? prologue_place(kernel, group, own.row, along) : own);
 }
 
 /* The member that says most about a group: its first product or reduction, or else its last member. */
@@ -157,23 +181,24 @@ static void lower_product(tn_lowering *lowering, const tn_partition *partition, 
   tn_id *coords = TN_NEW(kernel->arena, tn_id, shape.count);
   for (int i = 0; i < shape.count; i++) coords[i] = sum_coords[permutation.at[i]];
   tn_id point = tn_index_flatten(kernel, coords, shape);
-  lower_members(lowering, partition, group, point, point);
+  place own = own_place(kernel, group, point, point);
+  lower_members(lowering, partition, group, own, own);
 }
 
-static void lower_dynamic_update(tn_lowering *lowering, tn_id id) {
+static void lower_dynamic_update(tn_lowering *lowering, tn_id id, tn_id point) {
   tn_kernel *kernel = lowering->kernel;
   const tn_node *node = tn_graph_node(lowering->graph, id);
   tn_type update = tn_type_of(lowering->graph, node->operands[1]);
-  tn_id *coords = coords_at(kernel, tn_index_add_axis(kernel, tn_type_elements(update), false), update.shape);
+  tn_id *coords = coords_at(kernel, point, update.shape);
   tn_id value = tn_lower_value(lowering, node->operands[1], coords);
   for (int dim = 0; dim < update.shape.count; dim++) {
     coords[dim] = tn_index_scale_add(kernel, 1, tn_lower_window_start(lowering, node, dim), coords[dim]);
   }
-  add_store(lowering, id, tn_index_flatten(kernel, coords, node->type.shape), value, false);
+  add_store(lowering, id, tn_index_flatten(kernel, coords, node->type.shape), value);
 }
 
 /* As in XLA, a window that does not fit is dropped whole. */
-static void lower_scatter(tn_lowering *lowering, tn_id id) {
+static void lower_scatter(tn_lowering *lowering, tn_id id, tn_id point) {
   tn_kernel *kernel = lowering->kernel;
   const tn_node *node = tn_graph_node(lowering->graph, id);
   int count = node->result_count;
@@ -187,8 +212,7 @@ static void lower_scatter(tn_lowering *lowering, tn_id id) {
                               .index_batch_dims = tn_node_ints(node, TN_ATTR_SCATTER_BATCH_DIMS),
                               .index_map = tn_node_ints(node, TN_ATTR_SCATTER_MAP),
                               .index_vector_dim = (int)tn_node_int(node, TN_ATTR_INDEX_VECTOR_DIM)};
-  tn_id *coords =
-      coords_at(kernel, tn_index_add_axis(kernel, tn_ints_product(addressing.shape), false), addressing.shape);
+  tn_id *coords = coords_at(kernel, point, addressing.shape);
   tn_id fits,
       index = tn_index_flatten(kernel, tn_lower_address(lowering, &addressing, coords, &fits), node->type.shape);
 
@@ -207,11 +231,12 @@ static void lower_scatter(tn_lowering *lowering, tn_id id) {
   kernel->stores_collide = !tn_node_int(node, TN_ATTR_UNIQUE_INDICES);
 }
 
-static void lower_update(tn_lowering *lowering, tn_id id) {
-  if (tn_graph_node(lowering->graph, id)->op == TN_OP_SCATTER) {
-    lower_scatter(lowering, id);
-  } else {
-    lower_dynamic_update(lowering, id);
+static void lower_updates(tn_lowering *lowering, const tn_group *group) {
+  tn_id point = tn_index_add_axis(lowering->kernel, tn_domain_points(group->domain), false);
+  for (uint32_t i = 0; i < group->members.count; i++) {
+    tn_id id = group->members.at[i];
+    (tn_graph_node(lowering->graph, id)->op == TN_OP_SCATTER ? lower_scatter : lower_dynamic_update)(lowering, id,
+                                                                                                     point);
   }
 }
 
@@ -248,7 +273,7 @@ tn_job tn_lower_group(const tn_partition *partition, const tn_group *group, tn_a
     job.kind = TN_JOB_ROUTINE;
     job.routine = describe_routine(&lowering, group->members.at[0]);
   } else if (group->kind == TN_GROUP_UPDATE) {
-    lower_update(&lowering, group->members.at[0]);
+    lower_updates(&lowering, group);
   } else {
     lower_loop(&lowering, partition, group);
   }
@@ -263,11 +288,10 @@ tn_kernel *tn_lower_probe(const tn_partition *partition, tn_id root, tn_arena *a
   if (node->op == TN_OP_REDUCE) {
     tn_id point = tn_index_add_axis(kernel, tn_elements_of(partition->graph, node->operands[0]), false);
     for (int i = 0; i < node->operand_count; i++)
-      add_store(&lowering, root, point, value_at(&lowering, node->operands[i], point), false);
+      add_store(&lowering, root, point, value_at(&lowering, node->operands[i], point));
   } else {
     tn_id point = tn_index_add_axis(kernel, tn_type_elements(node->type), false);
-    add_store(&lowering, root, point, tn_lower_definition(&lowering, root, coords_at(kernel, point, node->type.shape)),
-              false);
+    add_store(&lowering, root, point, tn_lower_definition(&lowering, root, coords_at(kernel, point, node->type.shape)));
   }
   return kernel;
 }

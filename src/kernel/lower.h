@@ -20,17 +20,20 @@ tn_domain tn_domain_of_reduce(const tn_graph *graph, const tn_node *reduce);
 typedef enum {
   TN_GROUP_LOOP,    /* elementwise ops, views and reductions */
   TN_GROUP_PRODUCT, /* a matmul or an attention, and its epilogue */
-  TN_GROUP_UPDATE,  /* a scatter or a dynamic update, made in the memory of its operands */
+  TN_GROUP_UPDATE,  /* scatters or dynamic updates of equally many points, made in the memory of their operands */
   TN_GROUP_ROUTINE, /* one op marked TN_ROUTINE */
   TN_GROUP_OTHER,   /* one op that is no kernel, such as a while */
 } tn_group_kind;
 
 /* Each member has an element for every point of the domain or for every row, and needs only that element of the
- * members before it. */
+ * members before it. The exception is the prologue: members of a domain with fewer rows of the same length, each of
+ * which is computed again for a run of the group's own rows. */
 typedef struct {
   tn_group_kind kind;
   tn_domain domain;
   tn_ids members; /* roots, in the graph's order */
+  tn_ids prologue;
+  int64_t prologue_rows;
 } tn_group;
 
 typedef struct {

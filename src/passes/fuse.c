@@ -1,7 +1,10 @@
 /* Merges roots into groups, and orders the groups.
  *
  * Each root is lowered alone to learn how it reads its inputs: at its own position, at its own row, or elsewhere. Roots
- * may share a kernel if they fit one domain and every read among them is of the first two kinds. */
+ * may share a kernel if they fit one domain and every read among them is of the first two kinds.
+ *
+ * Small GPU kernels cost little but their launches, so two more kinds of merge save those: updates that do not depend
+ * on each other, and a reduction, such as a norm, into the only slightly dearer one that reads it in many rows. */
 #include "passes/fuse.h"
 
 #include <stdlib.h>
@@ -13,8 +16,10 @@
 
 enum {
   MOST_GROUP_EXPRS = 1536,
-  SIBLING_REACH = 128, /* nodes; merging with a root further back would keep results alive for long */
-  TINY_POINTS = 16384, /* a kernel this small costs little more than its launch */
+  MOST_MERGED_UPDATES = 4,
+  SIBLING_REACH = 128,            /* nodes; merging with a root further back would keep results alive for long */
+  TINY_POINTS = 16384,            /* a kernel this small costs little more than its launch */
+  MOST_PROLOGUE_POINTS = 1 << 23, /* of a kernel that takes a few launches' time; measured on an H100 */
 };
 
 typedef enum { UNREAD, AT_POSITION, AT_ROW, ELSEWHERE } access;
@@ -48,6 +53,7 @@ typedef struct {
   TN_VEC(cluster) clusters; /* by vertex */
   tn_ids tiny_roots;
   tn_id last_effect; /* a vertex */
+  tn_id last_tiny_update;
 } fuser;
 
 static tn_id vertex_of(fuser *f, tn_id value) {
@@ -130,6 +136,7 @@ static void add_root(fuser *f, tn_id id) {
   find_inputs(f, id);
   cluster alone = {.group = {.kind = tn_root_kind(f->graph, node), .domain = {tn_type_elements(node->type), 1, 1}}};
   if (node->op == TN_OP_REDUCE) alone.group.domain = tn_domain_of_reduce(f->graph, node);
+  if (alone.group.kind == TN_GROUP_UPDATE) alone.group.domain.outer = tn_root_points(f->graph, node);
   if (alone.group.kind == TN_GROUP_LOOP) alone.expr_count = probe_root(f, id);
   TN_PUSH(f->arena, alone.group.members, id);
   for (int i = 0; i < node->result_count; i++) TN_PUSH(f->arena, alone.buffers, id + (tn_id)i);
@@ -165,6 +172,19 @@ static bool reads_are_local(fuser *f, const tn_group *readers, tn_id source, tn_
   return true;
 }
 
+/* What stands in the way of any kind of merge, or NULL. */
+static const char *find_limit(fuser *f, tn_id a, tn_id b) {
+  const cluster *first = &f->clusters.at[a], *second = &f->clusters.at[b];
+  if (first->expr_count + second->expr_count > MOST_GROUP_EXPRS) return "the kernel would be too long";
+  int buffer_count = (int)first->buffers.count;
+  for (uint32_t i = 0; i < second->buffers.count; i++)
+    buffer_count += tn_ids_find(&first->buffers, second->buffers.at[i]) == TN_NO_ID;
+  if (buffer_count > tn_most_buffers(f->partition.target)) return "the kernel would take too many buffers";
+  if (tn_dag_reaches(&f->dag, a, b, true) || tn_dag_reaches(&f->dag, b, a, true))
+    return "another kernel must run between them";
+  return NULL;
+}
+
 /* Why the two vertices cannot be one kernel, or NULL if they can. */
 static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_domain) {
   const cluster *first = &f->clusters.at[a], *second = &f->clusters.at[b];
@@ -173,17 +193,10 @@ static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_doma
   if (kinds[0] == TN_GROUP_PRODUCT && kinds[1] == TN_GROUP_PRODUCT) return "both are products";
   if (!join_domains(first->group.domain, second->group.domain, out_domain)) return "their domains differ";
   if (kinds[0] != kinds[1] && out_domain->reduced > 1) return "an epilogue cannot reduce";
-  if (first->expr_count + second->expr_count > MOST_GROUP_EXPRS) return "the kernel would be too long";
-  int buffer_count = (int)first->buffers.count;
-  for (uint32_t i = 0; i < second->buffers.count; i++)
-    buffer_count += tn_ids_find(&first->buffers, second->buffers.at[i]) == TN_NO_ID;
-  if (buffer_count > tn_most_buffers(f->partition.target)) return "the kernel would take too many buffers";
   if (!reads_are_local(f, &first->group, b, *out_domain) || !reads_are_local(f, &second->group, a, *out_domain)) {
     return "one needs elements of the other that are computed elsewhere";
   }
-  if (tn_dag_reaches(&f->dag, a, b, true) || tn_dag_reaches(&f->dag, b, a, true))
-    return "another kernel must run between them";
-  return NULL;
+  return find_limit(f, a, b);
 }
 
 static int compare_ids(const void *a, const void *b) {
@@ -246,6 +259,71 @@ static void merge_root(fuser *f, tn_id id) {
   TN_PUSH(f->arena, f->tiny_roots, id);
 }
 
+/* Whether the updates of `writers` overwrite or make something that `readers` use. */
+static bool disturbs(const fuser *f, const cluster *writers, const cluster *readers) {
+  bool found = false;
+  for (uint32_t i = 0; i < writers->group.members.count; i++) {
+    tn_id update = writers->group.members.at[i];
+    tn_id overwritten = tn_graph_storage(f->graph, tn_graph_node(f->graph, update)->operands[0]);
+    found |=
+        tn_ids_find(&readers->buffers, update) != TN_NO_ID || tn_ids_find(&readers->buffers, overwritten) != TN_NO_ID;
+  }
+  return found;
+}
+
+/* Joins a tiny update with the one before it, as those of a cache's keys and values. */
+static void merge_update(fuser *f, tn_id id) {
+  const tn_node *node = tn_graph_node(f->graph, id);
+  tn_id own = vertex_of(f, id), previous = f->last_tiny_update;
+  const cluster *second = &f->clusters.at[own];
+  bool may_collide = node->op == TN_OP_SCATTER && !tn_node_int(node, TN_ATTR_UNIQUE_INDICES);
+  if (may_collide || node->result_count > 1 || second->group.domain.outer > TINY_POINTS) return;
+  f->last_tiny_update = id;
+  if (previous == TN_NO_ID || id - previous > SIBLING_REACH / 4) return;
+  tn_id earlier = vertex_of(f, previous);
+  const cluster *first = &f->clusters.at[earlier];
+  if (!same_domain(first->group.domain, second->group.domain) || first->group.members.count >= MOST_MERGED_UPDATES)
+    return;
+  if (!disturbs(f, first, second) && !disturbs(f, second, first) && !find_limit(f, earlier, own))
+    merge(f, earlier, own, first->group.domain);
+}
+
+/* Whether each point of `group` reads from the vertex `source` only what it would compute there as a prologue. */
+static bool reads_prologue(fuser *f, const tn_group *group, tn_id source) {
+  tn_domain own = group->domain, small = f->clusters.at[source].group.domain;
+  if (small.reduced != own.reduced || small.inner > 1 || own.outer % small.outer != 0) return false;
+  if (own.inner > 1 && own.outer != small.outer) return false;
+  int64_t repeats = own.outer * own.inner / small.outer;
+  tn_domain by_row = {small.outer, small.reduced * repeats, 1};
+  tn_domain by_point = own.inner > 1 ? (tn_domain){small.outer * small.reduced, repeats, 1}
+                                     : (tn_domain){small.outer, repeats, small.reduced};
+  for (uint32_t m = 0; m < group->members.count; m++) {
+    const root *reader = &f->roots[group->members.at[m]];
+    for (const input *read = reader->inputs.at; read < reader->inputs.at + reader->inputs.count; read++) {
+      bool is_local = read->access == AT_ROW && (same_domain(read->rows, by_row) || same_domain(read->rows, by_point));
+      if (!is_local && vertex_of(f, read->value) == source) return false;
+    }
+  }
+  return true;
+}
+
+/* Lets a reduction's group take in a tiny one that it reads. No merge may follow this one, since the others take every
+ * member to lie in the group's own domain. */
+static void adopt_prologue(fuser *f, tn_id id) {
+  tn_id own = vertex_of(f, id);
+  tn_group *group = &f->clusters.at[own].group;
+  if (group->domain.reduced == 1 || tn_domain_points(group->domain) > MOST_PROLOGUE_POINTS) return;
+  for (uint32_t i = 0; i < f->roots[id].inputs.count && group->prologue.count == 0; i++) {
+    tn_id source = vertex_of(f, f->roots[id].inputs.at[i].value);
+    const tn_group *small = &f->clusters.at[source].group;
+    if (source == own || small->prologue.count > 0 || tn_domain_points(small->domain) > TINY_POINTS) continue;
+    if (!reads_prologue(f, group, source) || find_limit(f, source, own)) continue;
+    group->prologue = small->members;
+    group->prologue_rows = small->domain.outer;
+    merge(f, own, source, group->domain);
+  }
+}
+
 /* What overwrites a value runs after that value's other readers where it can, which saves a copy. */
 static void order_readers_first(fuser *f, tn_id id) {
   const tn_node *node = tn_graph_node(f->graph, id);
@@ -284,6 +362,10 @@ static const uint32_t *find_last_readers(const fuser *f, const tn_fusion *fusion
   return last;
 }
 
+static tn_ids copy_ids(tn_arena *arena, tn_ids ids) {
+  return (tn_ids){TN_COPY(arena, tn_id, ids.at, ids.count), ids.count, ids.count};
+}
+
 tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn_text *refusals, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   fuser f = {.graph = graph,
@@ -293,14 +375,19 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
              .roots = TN_NEW(scratch, root, graph->nodes.count),
              .walked_by = tn_ids_unset(scratch, graph->nodes.count),
              .dag = {.arena = scratch},
-             .last_effect = TN_NO_ID};
+             .last_effect = TN_NO_ID,
+             .last_tiny_update = TN_NO_ID};
+  bool saves_launches = fuses && target->dialect != TN_DIALECT_CPU;
   tn_ids ids = {0}, wishes = {0};
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     if (!f.partition.is_root[id] || tn_graph_node(graph, id)->op == TN_OP_RESULT) continue;
     TN_PUSH(scratch, ids, id);
     add_root(&f, id);
-    if (fuses && f.clusters.at[f.roots[id].vertex].group.kind == TN_GROUP_LOOP) merge_root(&f, id);
+    tn_group_kind kind = f.clusters.at[f.roots[id].vertex].group.kind;
+    if (fuses && kind == TN_GROUP_LOOP) merge_root(&f, id);
+    if (saves_launches && kind == TN_GROUP_UPDATE) merge_update(&f, id);
   }
+  for (uint32_t i = 0; saves_launches && i < ids.count; i++) adopt_prologue(&f, ids.at[i]);
   for (uint32_t i = 0; i < ids.count; i++) {
     order_readers_first(&f, ids.at[i]);
     const tn_ids *members = &f.clusters.at[vertex_of(&f, ids.at[i])].group.members;
@@ -312,8 +399,8 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
   tn_ids order = tn_dag_sort(&f.dag, &wishes);
   for (uint32_t i = 0; i < order.count; i++) {
     tn_group group = f.clusters.at[order.at[i]].group;
-    group.members = (tn_ids){TN_COPY(arena, tn_id, group.members.at, group.members.count), group.members.count,
-                             group.members.count};
+    group.members = copy_ids(arena, group.members);
+    group.prologue = copy_ids(arena, group.prologue);
     TN_PUSH(arena, fusion.groups, group);
   }
   fusion.last_readers = find_last_readers(&f, &fusion, arena);

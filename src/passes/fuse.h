@@ -21,6 +21,9 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
 bool *tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena);
 tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root);
 
+/* How many elements of its operands a node's own kernel would ask for. */
+int64_t tn_root_points(const tn_graph *graph, const tn_node *node);
+
 /* The most buffers that one kernel may take. */
 int tn_most_buffers(const tn_target *target);
 

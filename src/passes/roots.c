@@ -178,8 +178,7 @@ static bool may_inline(const chooser *c, tn_id id) {
   return is_light(c, id) || (own->context_count == 1 && !own->is_repeated);
 }
 
-/* How many elements of its operands a node's own kernel would ask for. */
-static int64_t points_of(const tn_graph *graph, const tn_node *node) {
+int64_t tn_root_points(const tn_graph *graph, const tn_node *node) {
   if (node->op == TN_OP_REDUCE) return tn_elements_of(graph, node->operands[0]);
   if (node->op == TN_OP_SCATTER) return tn_elements_of(graph, node->operands[node->operand_count - 1]);
   return tn_root_kind(graph, node) == TN_GROUP_UPDATE ? tn_elements_of(graph, node->operands[1])
@@ -207,7 +206,7 @@ static void pass_on(chooser *c, tn_id id) {
     asked->has_more |= own->has_more;
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
     asked->is_repeated |=
-        own->is_repeated || 2 * tn_elements_of(c->graph, node->operands[i]) < points_of(c->graph, node);
+        own->is_repeated || 2 * tn_elements_of(c->graph, node->operands[i]) < tn_root_points(c->graph, node);
     for (int k = 0; k < own->context_count; k++) {
       context asker = own->contexts[k];
       if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);

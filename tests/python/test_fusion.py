@@ -180,6 +180,29 @@ def test_every_schedule_applies_a_reductions_initial_value(plan_of, shape):
     assert plan_of(at_least_two, normal(*shape) / 2).copies == 0
 
 
+@pytest.mark.parametrize("spelling", ["bk,bkn->bn", "bk,bnk->bn"])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_small_norm_joins_the_vector_product_that_reads_it(backend, plan_of, batch, spelling):
+    def layer(x, w):
+        normed = layer_norm(x, 2, 1)
+        return jnp.einsum(spelling, normed, w), normed, x.mean(-1)
+
+    assert plan_of(layer, normal(batch, 96), normal(batch, 96, 96)).kernels == (2 if backend == "cpu" else 1)
+
+
+def test_small_updates_share_a_kernel_unless_one_reads_what_the_other_overwrites(backend, plan_of):
+    def append(keys, values, x, at):
+        return keys.at[at].set(x), lax.dynamic_update_index_in_dim(values, 2 * x, at, 0)
+
+    def shift(keys, values, x, at):
+        return keys.at[at].set(values[3] + x), values.at[at].set(keys[at])
+
+    arguments = normal(9, 40), 3 * normal(9, 40), normal(40), np.uint32(3)
+    plan = plan_of(append, *arguments, donated=(0, 1))
+    assert (plan.kernels, plan.copies) == (2 if backend == "cpu" else 1, 0)
+    assert plan_of(shift, *arguments, donated=(0, 1)).copies == 0
+
+
 def test_a_depthwise_convolution_is_one_kernel(plan_of):
     def depthwise(x, w):
         layout = ("NHWC", "HWIO", "NHWC")
