@@ -23,7 +23,7 @@ if(TENON_SANITIZE)
   add_compile_options(-g -fsanitize=${TENON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENON_SANITIZE})
 endif()
-include_directories(src)
+include_directories(src include)
 find_package(Threads REQUIRED)
 
 include(cmake/embed.cmake)

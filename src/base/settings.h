@@ -28,11 +28,6 @@ typedef struct {
   tn_log_level log;
 } tn_settings;
 
-typedef struct {
-  const char *name; /* in lower case, without the prefix */
-  const char *value;
-} tn_option;
-
 /* Options that name no setting are ignored, since hosts send those of other back ends. */
 TN_MUST_USE tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_error *err,
                                        tn_settings *out_settings);

@@ -4,27 +4,10 @@
 
 #include <stdarg.h>
 
+#include "tenon/types.h"
+
 #define TN_MUST_USE __attribute__((warn_unused_result))
 #define TN_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-
-/* The values are PJRT's error codes. */
-typedef enum {
-  TN_OK = 0,
-  TN_INVALID_ARGUMENT = 3,
-  TN_DEADLINE_EXCEEDED = 4,
-  TN_NOT_FOUND = 5,
-  TN_RESOURCE_EXHAUSTED = 8,
-  TN_FAILED_PRECONDITION = 9,
-  TN_UNIMPLEMENTED = 12,
-  TN_INTERNAL = 13,
-  TN_UNAVAILABLE = 14,
-} tn_status;
-
-/* Owned by the caller, and written only on failure. */
-typedef struct {
-  tn_status status;
-  char message[1020];
-} tn_error;
 
 void tn_error_set(tn_error *err, tn_status status, const char *format, ...) TN_PRINTF(3);
 void tn_error_vset(tn_error *err, tn_status status, const char *format, va_list arguments);

@@ -9,7 +9,7 @@
 #include "base/text.h"
 
 const tn_dtype_info tn_dtypes[TN_DTYPE_COUNT] = {
-#define TN_DTYPE(id, ...) {__VA_ARGS__},
+#define TN_DTYPE(id, ...) [TN_##id] = {__VA_ARGS__},
 #include "graph/dtypes.def"
 #undef TN_DTYPE
 };

@@ -7,11 +7,7 @@
 
 #include "base/arena.h"
 
-typedef enum {
-#define TN_DTYPE(id, ...) TN_##id,
-#include "graph/dtypes.def"
-#undef TN_DTYPE
-} tn_dtype;
+/* tenon/types.h numbers the element types, and dtypes.def describes them. */
 enum { TN_DTYPE_COUNT = TN_TOKEN + 1 };
 
 enum {

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).resolve().parents[2] / "src"
+INCLUDE = SOURCE.parent / "include"
 COMPILER = os.environ.get("CC", "cc")
 
 STRUCTS = {
@@ -42,7 +43,7 @@ CONSTANTS = {
 
 
 def compile_c(text, *flags):
-    command = [COMPILER, f"-I{SOURCE}", *flags, "-xc", "-"]
+    command = [COMPILER, f"-I{SOURCE}", f"-I{INCLUDE}", *flags, "-xc", "-"]
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -76,7 +77,7 @@ def conditions():
     yield "TN_PJRT_MINOR_VERSION < PJRT_API_MINOR || sizeof(tn_pjrt_api) == sizeof(PJRT_Api)"
     for ours, theirs in CONSTANTS.items():
         yield f"(int){ours} == (int)PJRT_{theirs}"
-    for status in re.findall(r"^  TN_(\w+) = ", (SOURCE / "base/status.h").read_text(), re.MULTILINE):
+    for status in re.findall(r"case TN_(\w+):", (SOURCE / "base/status.c").read_text()):
         yield f"(int)TN_{status} == (int)PJRT_Error_Code_{status}"
     for name, number in re.findall(r", +(\w+), +(\d+)\)", (SOURCE / "pjrt/element_types.def").read_text()):
         yield f"PJRT_Buffer_Type_{name} == {number}"
