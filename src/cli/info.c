@@ -50,6 +50,8 @@ static const char *matrix_unit_name(tn_matrix_unit unit) {
   switch (unit) {
     case TN_MATRIX_UNIT_MMA_SYNC: return "mma.sync";
     case TN_MATRIX_UNIT_WGMMA: return "wgmma";
+    case TN_MATRIX_UNIT_WMMA: return "wmma";
+    case TN_MATRIX_UNIT_MFMA: return "mfma";
     case TN_MATRIX_UNIT_NONE: break;
   }
   return NULL;

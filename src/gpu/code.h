@@ -2,7 +2,7 @@
  *
  * The source is whole, and its entry point is `tn_main`. Equal sources make equal functions, whatever their sizes.
  * The entry point's parameters are, in order:
- *   - each buffer: a pointer in CUDA, and a memory object followed by a 64-bit byte offset in OpenCL;
+ *   - each buffer: a pointer in CUDA and HIP, and a memory object followed by a 64-bit byte offset in OpenCL;
  *   - `sizes`, one struct passed by value;
  *   - each tensor map, by value (Hopper only). */
 #ifndef TN_GPU_CODE_H

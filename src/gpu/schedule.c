@@ -174,7 +174,7 @@ static void fit_shared_memory(const tn_target *target, tn_gpu_schedule *schedule
 }
 
 static bool has_atomic_add(const tn_target *target, tn_dtype dtype) {
-  if (target->dialect != TN_DIALECT_CUDA) return dtype == TN_I32 || dtype == TN_U32;
+  if (target->dialect == TN_DIALECT_OPENCL) return dtype == TN_I32 || dtype == TN_U32;
   return tn_dtype_bytes(dtype) >= 4 || target->cuda_version >= 90;
 }
 

@@ -279,6 +279,7 @@ tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   if (writer->sizes.sizes.count == 0) tn_gpu_add_size(writer, "unused", 0);
   tn_text source = {.arena = writer->scratch};
   if (target->dialect == TN_DIALECT_CUDA) tn_text_print(&source, "#define TN_CUDA %d\n", target->cuda_version);
+  if (target->dialect == TN_DIALECT_HIP) tn_text_print(&source, "#define TN_HIP %#x\n", target->gfx_version);
   if (target->dialect == TN_DIALECT_OPENCL) tn_text_print(&source, "#define TN_OPENCL 1\n");
   tn_text_print(&source, "#define TN_HAS_F64 %d\n#define TN_HAS_WIDE_ATOMICS %d\n", target->has_f64,
                 target->has_wide_atomics);

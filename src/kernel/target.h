@@ -7,18 +7,24 @@
 
 #include "base/isa.h"
 
-typedef enum { TN_DIALECT_CPU, TN_DIALECT_CUDA, TN_DIALECT_OPENCL } tn_dialect;
+typedef enum { TN_DIALECT_CPU, TN_DIALECT_CUDA, TN_DIALECT_HIP, TN_DIALECT_OPENCL } tn_dialect;
 
-/* A target with wgmma also has mma.sync. */
-typedef enum { TN_MATRIX_UNIT_NONE, TN_MATRIX_UNIT_MMA_SYNC, TN_MATRIX_UNIT_WGMMA } tn_matrix_unit;
+typedef enum {
+  TN_MATRIX_UNIT_NONE,
+  TN_MATRIX_UNIT_MMA_SYNC,
+  TN_MATRIX_UNIT_WGMMA, /* and mma.sync */
+  TN_MATRIX_UNIT_WMMA,  /* AMD's RDNA */
+  TN_MATRIX_UNIT_MFMA,  /* AMD's CDNA */
+} tn_matrix_unit;
 
 typedef struct {
-  char name[32]; /* such as sm_90a, opencl or avx512 */
+  char name[32]; /* such as sm_90a, gfx90a:xnack-, opencl or avx512 */
   tn_dialect dialect;
   tn_isa isa;       /* of a CPU */
   int cuda_version; /* the compute capability times ten */
+  int gfx_version;  /* of an AMD card: the digits of its name, read as hexadecimal */
   tn_matrix_unit matrix_unit;
-  int unit_count;         /* multiprocessors, compute units or threads */
+  int unit_count;         /* multiprocessors, compute units or threads; a GPU may have fewer or more */
   int subgroup_threads;   /* 0 if threads cannot exchange registers */
   int max_group_threads;  /* in one block or work-group */
   int max_argument_bytes; /* of one launch */

@@ -27,6 +27,7 @@ TN_DEVICE tn_u16 tn_bf16_by_hand(tn_f32 x) {
 #ifdef TN_CUDA
 
 #define TN_LIBRARY_F32(name) name##f
+#define TN_LIBRARY_F64(name) name
 #define tn_f64_from_bits __longlong_as_double
 #define tn_f64_to_bits __double_as_longlong
 #define tn_multiply_high __umulhi
@@ -36,6 +37,8 @@ TN_DEVICE tn_u16 tn_bf16_by_hand(tn_f32 x) {
 #define tn_clz_u64 __clzll
 #define tn_swap_32 atomicCAS
 #define tn_swap_64 atomicCAS
+#define tn_atomic_add atomicAdd
+#define tn_atomic_or atomicOr
 #define tn_shuffle(x, mask) __shfl_xor_sync(0xFFFFFFFFu, x, mask)
 
 /* Defines a function that is one instruction on registers of one kind. */
@@ -102,9 +105,67 @@ TN_INSTRUCTION_2(tn_min_f32, tn_f32, "f", "min.NaN.f32 %0, %1, %2;")
 TN_INSTRUCTION_2(tn_max_f32, tn_f32, "f", "max.NaN.f32 %0, %1, %2;")
 #endif
 
+#elif defined(TN_HIP)
+
+/* The compiler links AMD's library of maths functions, but only its header would declare them. */
+#define TN_LIBRARY_F32(name) tn_library_##name##_f32
+#define TN_LIBRARY_F64(name) tn_library_##name##_f64
+#define TN_DECLARE(name, type, ...) \
+  __attribute__((device, const)) tn_##type tn_library_##name##_##type(__VA_ARGS__) asm("__ocml_" #name "_" #type);
+#define TN_DECLARE_1(name) TN_DECLARE(name, f32, tn_f32) TN_DECLARE(name, f64, tn_f64)
+#define TN_DECLARE_2(name) TN_DECLARE(name, f32, tn_f32, tn_f32) TN_DECLARE(name, f64, tn_f64, tn_f64)
+/* clang-format off */
+TN_DECLARE_1(fabs) TN_DECLARE_1(sqrt) TN_DECLARE_1(floor) TN_DECLARE_1(ceil) TN_DECLARE_1(rint) TN_DECLARE_1(rsqrt)
+TN_DECLARE_1(cbrt) TN_DECLARE_1(exp) TN_DECLARE_1(expm1) TN_DECLARE_1(log) TN_DECLARE_1(log1p) TN_DECLARE_1(tanh)
+TN_DECLARE_1(sin) TN_DECLARE_1(cos) TN_DECLARE_1(tan) TN_DECLARE_1(erf)
+TN_DECLARE_2(fmod) TN_DECLARE_2(atan2) TN_DECLARE_2(pow)
+/* clang-format on */
+
+#define tn_f64_from_bits(bits) __builtin_bit_cast(tn_f64, (tn_u64)(bits))
+#define tn_f64_to_bits(x) __builtin_bit_cast(tn_u64, (tn_f64)(x))
+#define tn_popcnt_u32 __builtin_popcount
+#define tn_popcnt_u64 __builtin_popcountll
+#define tn_bf16_from_f32 tn_bf16_by_hand
+#define tn_coarse_tanh_f32 tn_tanh_f32
+#define tn_coarse_exp_f32 tn_exp_f32
+#define tn_coarse_logistic_f32 tn_logistic_f32
+
+TN_DEVICE tn_u32 tn_multiply_high(tn_u32 x, tn_u32 y) { return (tn_u32)((tn_u64)x * y >> 32); }
+TN_DEVICE int tn_clz_u32(tn_u32 x) { return x == 0 ? 32 : __builtin_clz(x); }
+TN_DEVICE int tn_clz_u64(tn_u64 x) { return x == 0 ? 64 : __builtin_clzll(x); }
+
+/* The empty statement keeps the compiler from merging this rounding with that of the operation before it. */
+TN_DEVICE tn_u16 tn_f16_from_f32(tn_f32 x) {
+  asm("" : "+v"(x));
+  return __builtin_bit_cast(tn_u16, (_Float16)x);
+}
+
+#define tn_swap_32 tn_swap
+#define tn_swap_64 tn_swap
+#define tn_atomic_add(element, x) __hip_atomic_fetch_add(element, x, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
+#define tn_atomic_or(element, x) __hip_atomic_fetch_or(element, x, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
+
+template <typename type>
+TN_DEVICE type tn_swap(type *element, type expected, type value) {
+  __hip_atomic_compare_exchange_strong(element, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                       __HIP_MEMORY_SCOPE_AGENT);
+  return expected;
+}
+
+/* The value of the lane whose number differs from this one's in the bits of `mask`. */
+template <typename type>
+TN_DEVICE type tn_shuffle(type x, int mask) {
+  int words[(sizeof x + 3) / 4] = {};
+  __builtin_memcpy(words, &x, sizeof x);
+  TN_UNROLL for (int &word : words) word = __builtin_amdgcn_ds_bpermute(4 * (TN_THREAD % TN_WAVE_THREADS ^ mask), word);
+  __builtin_memcpy(&x, words, sizeof x);
+  return x;
+}
+
 #else
 
 #define TN_LIBRARY_F32(name) name
+#define TN_LIBRARY_F64(name) name
 #define tn_f64_from_bits(bits) as_double((tn_u64)(bits))
 #define tn_f64_to_bits as_ulong
 #define tn_multiply_high mul_hi
@@ -114,6 +175,8 @@ TN_INSTRUCTION_2(tn_max_f32, tn_f32, "f", "max.NaN.f32 %0, %1, %2;")
 #define tn_clz_u64 clz
 #define tn_swap_32 atomic_cmpxchg
 #define tn_swap_64 atom_cmpxchg
+#define tn_atomic_add atomic_add
+#define tn_atomic_or atomic_or
 #define tn_bf16_from_f32 tn_bf16_by_hand
 #define tn_coarse_tanh_f32 tn_tanh_f32
 #define tn_coarse_exp_f32 tn_exp_f32
@@ -157,25 +220,25 @@ TN_DEVICE bool tn_within(tn_index x, tn_index limit) { return (tn_unsigned_index
 #define tn_atan2_f32 TN_LIBRARY_F32(atan2)
 #define tn_pow_f32 TN_LIBRARY_F32(pow)
 
-#define tn_abs_f64 fabs
-#define tn_sqrt_f64 sqrt
-#define tn_floor_f64 floor
-#define tn_ceil_f64 ceil
-#define tn_rint_f64 rint
-#define tn_fmod_f64 fmod
-#define tn_rsqrt_f64 rsqrt
-#define tn_cbrt_f64 cbrt
-#define tn_exp_f64 exp
-#define tn_expm1_f64 expm1
-#define tn_log_f64 log
-#define tn_log1p_f64 log1p
-#define tn_tanh_f64 tanh
-#define tn_sin_f64 sin
-#define tn_cos_f64 cos
-#define tn_tan_f64 tan
-#define tn_erf_f64 erf
-#define tn_atan2_f64 atan2
-#define tn_pow_f64 pow
+#define tn_abs_f64 TN_LIBRARY_F64(fabs)
+#define tn_sqrt_f64 TN_LIBRARY_F64(sqrt)
+#define tn_floor_f64 TN_LIBRARY_F64(floor)
+#define tn_ceil_f64 TN_LIBRARY_F64(ceil)
+#define tn_rint_f64 TN_LIBRARY_F64(rint)
+#define tn_fmod_f64 TN_LIBRARY_F64(fmod)
+#define tn_rsqrt_f64 TN_LIBRARY_F64(rsqrt)
+#define tn_cbrt_f64 TN_LIBRARY_F64(cbrt)
+#define tn_exp_f64 TN_LIBRARY_F64(exp)
+#define tn_expm1_f64 TN_LIBRARY_F64(expm1)
+#define tn_log_f64 TN_LIBRARY_F64(log)
+#define tn_log1p_f64 TN_LIBRARY_F64(log1p)
+#define tn_tanh_f64 TN_LIBRARY_F64(tanh)
+#define tn_sin_f64 TN_LIBRARY_F64(sin)
+#define tn_cos_f64 TN_LIBRARY_F64(cos)
+#define tn_tan_f64 TN_LIBRARY_F64(tan)
+#define tn_erf_f64 TN_LIBRARY_F64(erf)
+#define tn_atan2_f64 TN_LIBRARY_F64(atan2)
+#define tn_pow_f64 TN_LIBRARY_F64(pow)
 
 #define TN_DEFINE_MIN_MAX(type)                                                                   \
   TN_DEVICE tn_##type tn_min_##type(tn_##type x, tn_##type y) { return x != x || x < y ? x : y; } \

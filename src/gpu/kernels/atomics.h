@@ -30,15 +30,16 @@ TN_DEVICE bool tn_replace_u64(TN_GLOBAL tn_u64 *element, tn_u64 *seen, tn_u64 va
 }
 #endif
 
-#ifdef TN_CUDA
+#define tn_atomic_add_1_i32 tn_atomic_add
+#define tn_atomic_add_1_u32 tn_atomic_add
 
-#define tn_atomic_add_1_i32 atomicAdd
-#define tn_atomic_add_1_u32 atomicAdd
-#define tn_atomic_add_1_u64 atomicAdd
-#define tn_atomic_add_1_f32 atomicAdd
-#define tn_atomic_add_1_f64 atomicAdd
+#ifndef TN_OPENCL
 
-TN_DEVICE void tn_atomic_add_1_i64(tn_i64 *element, tn_i64 x) { atomicAdd((tn_u64 *)element, (tn_u64)x); }
+#define tn_atomic_add_1_u64 tn_atomic_add
+#define tn_atomic_add_1_f32 tn_atomic_add
+#define tn_atomic_add_1_f64 tn_atomic_add
+
+TN_DEVICE void tn_atomic_add_1_i64(tn_i64 *element, tn_i64 x) { tn_atomic_add((tn_u64 *)element, (tn_u64)x); }
 
 TN_DEVICE void tn_atomic_add_4_f32(tn_f32 *elements, tn_f32 a, tn_f32 b, tn_f32 c, tn_f32 d) {
 #if TN_CUDA >= 90
@@ -46,7 +47,8 @@ TN_DEVICE void tn_atomic_add_4_f32(tn_f32 *elements, tn_f32 a, tn_f32 b, tn_f32 
                "f"(b), "f"(c), "f"(d)
                : "memory");
 #else
-  atomicAdd(elements, a), atomicAdd(elements + 1, b), atomicAdd(elements + 2, c), atomicAdd(elements + 3, d);
+  tn_atomic_add(elements, a), tn_atomic_add(elements + 1, b);
+  tn_atomic_add(elements + 2, c), tn_atomic_add(elements + 3, d);
 #endif
 }
 
@@ -59,10 +61,5 @@ TN_DEVICE void tn_atomic_add_1_bf16(tn_u16 *element, tn_u16 x) {
   asm volatile("red.global.add.noftz.bf16 [%0], %1;" ::"l"(__cvta_generic_to_global(element)), "h"(x) : "memory");
 }
 #endif
-
-#else
-
-#define tn_atomic_add_1_i32 atomic_add
-#define tn_atomic_add_1_u32 atomic_add
 
 #endif

@@ -1,5 +1,6 @@
-/* The one GPU dialect, mapped to CUDA C++ and to OpenCL C. It opens every kernel and includes no vendor header.
- * Given: TN_CUDA (the compute capability times ten) or TN_OPENCL; TN_HAS_F64; TN_HAS_WIDE_ATOMICS. */
+/* The one GPU dialect, mapped to CUDA C++, HIP and OpenCL C. It opens every kernel and includes no vendor header.
+ * Given: TN_CUDA (the compute capability times ten), TN_HIP (0x90a for gfx90a) or TN_OPENCL; TN_HAS_F64;
+ * TN_HAS_WIDE_ATOMICS. */
 
 typedef signed char tn_i8;
 typedef unsigned char tn_u8;
@@ -12,11 +13,22 @@ typedef float tn_f32;
 #define TN_UNROLL _Pragma("unroll")
 #define TN_NO_UNROLL _Pragma("unroll 1")
 
-#ifdef TN_CUDA
+#ifndef TN_OPENCL
 
 typedef long long tn_i64;
 typedef unsigned long long tn_u64;
 typedef double tn_f64;
+
+#define TN_GLOBAL
+#define TN_LOCAL /* qualifies a pointer into shared memory */
+#define TN_RESTRICT __restrict__
+#define TN_BUFFER_PARAMETER(qualifier, name) char *qualifier name
+#define TN_BUFFER_ADDRESS(name) name
+
+#endif
+
+#ifdef TN_CUDA
+
 struct __attribute__((aligned(64))) tn_tensor_map {
   tn_u64 opaque[16];
 };
@@ -25,12 +37,7 @@ struct __attribute__((aligned(64))) tn_tensor_map {
 /* The same, held to as few registers as let `residents` groups share a multiprocessor. */
 #define TN_RESIDENT_KERNEL(threads, residents) extern "C" __global__ void __launch_bounds__(threads, residents)
 #define TN_DEVICE static __device__ __forceinline__
-#define TN_GLOBAL
-#define TN_LOCAL /* qualifies a pointer into shared memory */
 #define TN_SHARED __shared__
-#define TN_RESTRICT __restrict__
-#define TN_BUFFER_PARAMETER(qualifier, name) char *qualifier name
-#define TN_BUFFER_ADDRESS(name) name
 #define TN_THREAD ((int)threadIdx.x)
 #define TN_GROUP ((tn_index)blockIdx.x)
 #define TN_GROUP_COUNT ((tn_index)gridDim.x)
@@ -46,6 +53,31 @@ TN_DEVICE tn_f32 tn_f32_from_f16(tn_u16 x) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x));
   return result;
 }
+
+#elif defined(TN_HIP)
+
+/* Old compilers insist on their own header, so nothing here may clash with it. */
+typedef __SIZE_TYPE__ size_t;
+
+#define TN_KERNEL(threads) extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
+#define TN_RESIDENT_KERNEL(threads, residents) TN_KERNEL(threads) /* the counts are for NVIDIA's register files */
+#define TN_METHOD inline __attribute__((device, always_inline))
+#define TN_DEVICE static TN_METHOD
+#define TN_SHARED __attribute__((shared))
+#define TN_THREAD ((int)__builtin_amdgcn_workitem_id_x())
+#define TN_GROUP ((tn_index)__builtin_amdgcn_workgroup_id_x())
+#define TN_GROUP_COUNT ((tn_index)(__builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x()))
+#define TN_BARRIER()                                                                    \
+  (__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"), __builtin_amdgcn_s_barrier(), \
+   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup"))
+#define TN_WAVE_THREADS (TN_HIP < 0x1000 ? 64 : 32)
+
+#define tn_fma_f32 __builtin_fmaf
+#define tn_fma_f64 __builtin_fma
+#define tn_f32_from_bits(bits) __builtin_bit_cast(tn_f32, (tn_u32)(bits))
+#define tn_f32_to_bits(x) __builtin_bit_cast(tn_u32, (tn_f32)(x))
+
+TN_DEVICE tn_f32 tn_f32_from_f16(tn_u16 x) { return __builtin_bit_cast(_Float16, x); }
 
 #else
 

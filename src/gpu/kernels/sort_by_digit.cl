@@ -46,7 +46,7 @@ TN_DEVICE tn_u32 tn_find_peers(TN_LOCAL tn_shared *shared, tn_u32 digit) {
   TN_LOCAL tn_u32 *peers = &shared->peers[TN_TEAM][digit];
   *peers = 0;
   TN_BARRIER();
-  atomic_or(peers, 1u << TN_LANE);
+  tn_atomic_or(peers, 1u << TN_LANE);
   TN_BARRIER();
   return *peers;
 }

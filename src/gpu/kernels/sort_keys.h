@@ -23,8 +23,4 @@ TN_DEVICE tn_rank tn_rank_of(tn_rank key) {
   return TN_IS_FALLING ? rank ^ TN_LAST_RANK : rank;
 }
 
-#ifdef TN_CUDA
-#define tn_count_one(counter) atomicAdd(counter, 1)
-#else
-#define tn_count_one atomic_inc
-#endif
+#define tn_count_one(counter) tn_atomic_add(counter, 1)
