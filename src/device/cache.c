@@ -46,24 +46,37 @@ static bool is_intact(const tn_digest *key, tn_bytes entry) {
   return memcmp(checksum.bytes, entry.at + binary_bytes, sizeof checksum.bytes) == 0;
 }
 
+tn_status tn_cache_read_sealed(const char *path, const tn_digest *key, tn_error *err, tn_bytes *out_binary) {
+  *out_binary = (tn_bytes){0};
+  tn_bytes entry;
+  if (tn_file_read(path, err, &entry) != TN_OK) return err->status = TN_NOT_FOUND;
+  if (!is_intact(key, entry)) {
+    free(entry.at);
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the cached kernel %.900s is damaged", path);
+  }
+  entry.size_bytes -= sizeof(tn_digest);
+  entry.at[entry.size_bytes] = '\0';
+  *out_binary = entry;
+  return TN_OK;
+}
+
+tn_status tn_cache_write_sealed(const char *path, const tn_digest *key, const void *binary, size_t size_bytes,
+                                tn_error *err) {
+  tn_digest checksum = digest_of_both(key, sizeof *key, binary, size_bytes);
+  const tn_file_part parts[] = {{binary, size_bytes}, {&checksum, sizeof checksum}};
+  return tn_file_write(path, parts, TN_COUNT_OF(parts), err);
+}
+
 bool tn_cache_read(const tn_settings *settings, const tn_digest *key, tn_bytes *out_binary) {
   *out_binary = (tn_bytes){0};
   if (settings->cache_dir[0] == '\0') return false;
   location where;
   locate(settings, key, &where);
-  tn_error ignored;
-  tn_bytes entry;
-  if (tn_file_read(where.path, &ignored, &entry) != TN_OK) return false;
-  if (!is_intact(key, entry)) {
-    tn_log(settings, TN_LOG_INFO, "the cached kernel %s is damaged, and will be compiled again", where.path);
-    free(entry.at);
-    return false;
-  }
-  utimensat(AT_FDCWD, where.path, NULL, 0);
-  entry.size_bytes -= sizeof(tn_digest);
-  entry.at[entry.size_bytes] = '\0';
-  *out_binary = entry;
-  return true;
+  tn_error err;
+  tn_status status = tn_cache_read_sealed(where.path, key, &err, out_binary);
+  if (status == TN_INVALID_ARGUMENT) tn_log(settings, TN_LOG_INFO, "%s, and will be compiled again", err.message);
+  if (status == TN_OK) utimensat(AT_FDCWD, where.path, NULL, 0);
+  return status == TN_OK;
 }
 
 static bool is_earlier(struct timespec a, struct timespec b) {
@@ -100,11 +113,9 @@ void tn_cache_write(const tn_settings *settings, const tn_digest *key, const voi
   if (settings->cache_dir[0] == '\0') return;
   location where;
   locate(settings, key, &where);
-  tn_digest checksum = digest_of_both(key, sizeof *key, binary, size_bytes);
-  const tn_file_part parts[] = {{binary, size_bytes}, {&checksum, sizeof checksum}};
   tn_error err;
   tn_status status = tn_folder_create(where.shard, 0700, &err); /* private, since what is in it gets run */
-  if (status == TN_OK) status = tn_file_write(where.path, parts, TN_COUNT_OF(parts), &err);
+  if (status == TN_OK) status = tn_cache_write_sealed(where.path, key, binary, size_bytes, &err);
   if (status == TN_OK) {
     trim(&where);
   } else {

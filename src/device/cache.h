@@ -1,6 +1,6 @@
 /* Compiled kernels on disk, under the settings' cache folder, shared by any number of threads and processes.
  *
- * Nothing here fails: an entry that is missing or damaged is a miss, and one that cannot be written is only logged. */
+ * The cache never fails: an entry that is missing or damaged is a miss, and one that cannot be written is only logged. */
 #ifndef TN_DEVICE_CACHE_H
 #define TN_DEVICE_CACHE_H
 
@@ -19,5 +19,11 @@ bool tn_cache_read(const tn_settings *settings, const tn_digest *key, tn_bytes *
 
 /* Makes room by dropping the entries that have gone unread the longest. */
 void tn_cache_write(const tn_settings *settings, const tn_digest *key, const void *binary, size_t size_bytes);
+
+/* An entry's form, for files that are kept elsewhere: the binary, and then a checksum of key and binary. These two do
+ * fail. A file that cannot be read is TN_NOT_FOUND, and a damaged one TN_INVALID_ARGUMENT. */
+TN_MUST_USE tn_status tn_cache_read_sealed(const char *path, const tn_digest *key, tn_error *err, tn_bytes *out_binary);
+TN_MUST_USE tn_status tn_cache_write_sealed(const char *path, const tn_digest *key, const void *binary,
+                                            size_t size_bytes, tn_error *err);
 
 #endif

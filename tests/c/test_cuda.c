@@ -29,10 +29,10 @@ static void targets_can_only_be_lowered(void **state) {
 }
 
 static tn_status compile(int cuda_version, const char *source, tn_bytes *out_binary) {
-  tn_nvrtc *nvrtc;
-  if (tn_nvrtc_find(TN_NVRTC_NEWEST_MAJOR, &err, &nvrtc) != TN_OK) skip();
-  tn_target card = tn_cuda_target(cuda_version, 1);
-  return tn_nvrtc_compile(nvrtc, &card, source, &err, out_binary);
+  tn_rtc *nvrtc;
+  tn_target card = tn_cuda_target(cuda_version, 1), any = tn_cuda_target(90, 1);
+  if (tn_nvrtc_find(&any, TN_NVRTC_NEWEST_MAJOR, &err, &nvrtc) != TN_OK) skip();
+  return nvrtc->compile(nvrtc, &card, source, &err, out_binary);
 }
 
 static void hopper_gets_a_cubin_with_its_own_instructions(void **state) {

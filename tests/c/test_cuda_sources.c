@@ -47,7 +47,7 @@ static const program attention = {
     {{"\"attention_mma.cu\"", AMPERE, AMPERE}, {"\"attention_wgmma.cu\"", HOPPER, HOPPER}}};
 
 typedef struct {
-  tn_nvrtc *nvrtc;
+  tn_rtc *nvrtc;
   tn_target card;
   tn_plan *plan;
 } build;
@@ -60,7 +60,7 @@ static tn_status compile_kernels(void *context, tn_error *error) {
   const build *b = context;
   for (int i = 0; i < b->plan->info.kernel_count; i++) {
     tn_bytes binary;
-    TN_TRY(tn_nvrtc_compile(b->nvrtc, &b->card, source_of(b->plan, i), error, &binary));
+    TN_TRY(b->nvrtc->compile(b->nvrtc, &b->card, source_of(b->plan, i), error, &binary));
     free(binary.at);
   }
   return TN_OK;
@@ -75,7 +75,7 @@ static void assert_marked(const build *b, const mark *wanted) {
 static void compiles_for_each_card(void **state) {
   const program *tested = *state;
   build b;
-  if (tn_nvrtc_find(TN_NVRTC_NEWEST_MAJOR, &err, &b.nvrtc) != TN_OK) skip();
+  if (tn_nvrtc_find(&(tn_target){.cuda_version = TURING}, TN_NVRTC_NEWEST_MAJOR, &err, &b.nvrtc) != TN_OK) skip();
   tn_bytes text;
   assert_ok(tn_file_read(tested->path, &err, &text));
   static const int versions[] = {TURING, AMPERE, HOPPER};

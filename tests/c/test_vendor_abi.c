@@ -1,6 +1,7 @@
 /* Our declarations of CUDA, NVRTC and OpenCL against the vendors' headers, for those that are installed. */
 #include "gpu/cuda/abi.h"
 #include "gpu/opencl/abi.h"
+#include "gpu/rtc.h"
 #include "support.h"
 
 #define STRING(text) #text

@@ -112,11 +112,11 @@ typedef struct {
 
 #define TN_NVRTC_TYPES(X)  \
   X(nvrtcResult, unsigned) \
-  X(nvrtcProgram, struct _nvrtcProgram *)
+  X(nvrtcProgram, struct tn_rtc_program *)
 
-#define TN_NVRTC_CONSTANTS(X) \
-  X(NVRTC_SUCCESS, 0)         \
-  X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
+#define TN_NVRTC_CONSTANTS(X)      \
+  X(NVRTC_SUCCESS, TN_RTC_SUCCESS) \
+  X(NVRTC_ERROR_OUT_OF_MEMORY, TN_RTC_OUT_OF_MEMORY)
 
 #define TN_NVRTC_FUNCTIONS(X)                                                                     \
   X(const char *, nvrtcGetErrorString, "", (nvrtcResult))                                         \

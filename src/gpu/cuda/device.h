@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
   tn_gpu_device gpu;
   tn_target card; /* what is compiled for; TENON_TARGET lowers only what is generated for */
-  tn_nvrtc *nvrtc;
+  tn_rtc *nvrtc;
   CUdevice handle;
   CUcontext context;
   CUstream stream;

@@ -50,7 +50,7 @@ static tn_status compile_function(tn_device *base, const char *source, tn_error 
                                   tn_bytes *out_binary) {
   tn_cuda_device *device = (tn_cuda_device *)base;
   tn_bytes binary;
-  TN_TRY(tn_nvrtc_compile(device->nvrtc, &device->card, source, err, &binary));
+  TN_TRY(device->nvrtc->compile(device->nvrtc, &device->card, source, err, &binary));
   tn_status status = restore_function(base, binary, err, out_handle);
   if (status == TN_OK && out_binary) {
     *out_binary = binary;
@@ -84,11 +84,11 @@ static tn_status read_card(CUdevice handle, tn_error *err, tn_target *out_card) 
   return TN_OK;
 }
 
-/* A driver runs no binary from a later major version than its own, and version 13 dropped the cards before Turing. */
-static tn_status find_compiler(const tn_target *card, tn_error *err, tn_nvrtc **out_nvrtc) {
+/* A driver runs no binary from a later major version than its own. */
+static tn_status find_compiler(const tn_target *card, tn_error *err, tn_rtc **out_nvrtc) {
   int driver_version;
   TN_TRY(TN_CUDA_CALL(err, cuDriverGetVersion, &driver_version));
-  return tn_nvrtc_find(card->cuda_version < 75 ? 12 : driver_version / 1000, err, out_nvrtc);
+  return tn_nvrtc_find(card, driver_version / 1000, err, out_nvrtc);
 }
 
 /* Cards without a compiler count as none, so that the choice of a back end moves on to OpenCL. */
@@ -99,7 +99,7 @@ static tn_status count_cards(void *context, tn_error *err) {
   if (*count == 0) return TN_OK;
   CUdevice first;
   tn_target card;
-  tn_nvrtc *nvrtc;
+  tn_rtc *nvrtc;
   TN_TRY(TN_CUDA_CALL(err, cuDeviceGet, &first, 0));
   TN_TRY(read_card(first, err, &card));
   return find_compiler(&card, err, &nvrtc);
@@ -118,7 +118,7 @@ static tn_status count_devices(const tn_settings *settings, tn_error *err, int *
 typedef struct {
   tn_cuda_device *device;
   int ordinal;
-  char toolchain[256];
+  char toolchain[320];
 } opening;
 
 /* Making a context takes 0.3 s, in which NVRTC can be read from disk and compile the known-answer test. Finding that
@@ -133,7 +133,7 @@ static void *warm_compiler(void *context) {
   if (tn_gpu_write_self_test(&base->target, &ignored, &arena, &code) == TN_OK) {
     tn_digest key = tn_cache_key(o->toolchain, code->source);
     if (!tn_cache_read(base->settings, &key, &binary) &&
-        tn_nvrtc_compile(o->device->nvrtc, &o->device->card, code->source, &ignored, &binary) == TN_OK) {
+        o->device->nvrtc->compile(o->device->nvrtc, &o->device->card, code->source, &ignored, &binary) == TN_OK) {
       tn_cache_write(base->settings, &key, binary.at, binary.size_bytes);
     }
   }
@@ -177,7 +177,7 @@ static tn_status open_card(void *context, tn_error *err) {
   base->target = device->card;
   if (base->settings->target[0]) TN_TRY(tn_cuda_target_lower(&base->target, base->settings->target, err));
   TN_TRY(find_compiler(&device->card, err, &device->nvrtc));
-  tn_nvrtc_describe(device->nvrtc, &device->card, o->toolchain, sizeof o->toolchain);
+  snprintf(o->toolchain, sizeof o->toolchain, "%s%s", device->nvrtc->identity, device->card.name);
   TN_TRY(tn_gpu_functions_create(base, &compiler, o->toolchain, err, &device->gpu.functions));
 
   pthread_t warmer;

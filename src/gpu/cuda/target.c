@@ -6,7 +6,14 @@
 
 #include "base/numbers.h"
 
-enum { OLDEST_VERSION = 50, AMPERE = 80, HOPPER = 90 };
+enum { OLDEST_VERSION = 50, AMPERE = 80, HOPPER = 90, UNKNOWN_CARD_UNITS = 32 };
+
+/* The T4, A100, RTX 3090, RTX 4090, H100, B200 and RTX 5090. */
+static const struct {
+  const char *name;
+  int unit_count;
+} cards[] = {{"sm_75", 40},  {"sm_80", 108},  {"sm_86", 82},  {"sm_89", 128},
+             {"sm_90", 132}, {"sm_100", 148}, {"sm_120", 170}};
 
 /* The most that one block may opt in to. An open device asks the driver instead. */
 static int64_t shared_kib(int cuda_version) {
@@ -48,14 +55,35 @@ tn_target tn_cuda_target(int cuda_version, int unit_count) {
   return target;
 }
 
+/* 0 if it is not the name of a card. */
+static int parse_version(const char *name) {
+  size_t digits = strncmp(name, "sm_", 3) == 0 ? strspn(name + 3, "0123456789") : 0;
+  if (digits < 2 || digits > 3 || (name[3 + digits] != '\0' && strcmp(name + 3 + digits, "a") != 0)) return 0;
+  return (int)strtol(name + 3, NULL, 10);
+}
+
+tn_status tn_cuda_target_parse(const char *name, tn_error *err, tn_target *out_target) {
+  int version = parse_version(name), unit_count = UNKNOWN_CARD_UNITS;
+  if (version < OLDEST_VERSION) {
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "\"%.100s\" is not the name of an NVIDIA card from sm_%d on, as sm_86 is",
+                   name, OLDEST_VERSION);
+  }
+  for (size_t i = 0; i < TN_COUNT_OF(cards); i++) {
+    if (parse_version(cards[i].name) == version) unit_count = cards[i].unit_count;
+  }
+  *out_target = tn_cuda_target(version, unit_count);
+  return TN_OK;
+}
+
+const char *tn_cuda_target_name(int index) { return index < (int)TN_COUNT_OF(cards) ? cards[index].name : NULL; }
+
 tn_status tn_cuda_target_lower(tn_target *target, const char *name, tn_error *err) {
-  char *rest = NULL;
-  long version = strncmp(name, "sm_", 3) == 0 ? strtol(name + 3, &rest, 10) : 0;
-  if (version < OLDEST_VERSION || version > target->cuda_version || (rest[0] != '\0' && strcmp(rest, "a") != 0)) {
+  int version = parse_version(name);
+  if (version < OLDEST_VERSION || version > target->cuda_version) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "TENON_TARGET is \"%.100s\", but on this card it must be from sm_%d to %s",
                    name, OLDEST_VERSION, target->name);
   }
-  tn_target lesser = tn_cuda_target((int)version, target->unit_count);
+  tn_target lesser = tn_cuda_target(version, target->unit_count);
   if (lesser.matrix_unit > target->matrix_unit) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "TENON_TARGET is \"%s\", whose matrix instructions %s does not have", name,
                    target->name);

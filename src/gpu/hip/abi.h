@@ -1,0 +1,43 @@
+/* What we use of HIP, hiprtc and comgr, from ROCm 5 to 7, as rows for gpu/vendor.h. */
+#ifndef TN_GPU_HIP_ABI_H
+#define TN_GPU_HIP_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+  uint64_t handle;
+} tn_comgr_handle;
+
+/* clang-format off */
+#define TN_HIPRTC_TYPES(X)                  \
+  X(hiprtcResult, unsigned)                 \
+  X(hiprtcProgram, struct tn_rtc_program *)
+
+#define TN_HIPRTC_CONSTANTS(X)                        \
+  X(HIPRTC_SUCCESS, TN_RTC_SUCCESS)                   \
+  X(HIPRTC_ERROR_OUT_OF_MEMORY, TN_RTC_OUT_OF_MEMORY)
+
+/* tn_words is `const char *const *`, which was `const char **` before ROCm 7. */
+#define TN_HIPRTC_FUNCTIONS(X)                                                                                          \
+  X(const char *, hiprtcGetErrorString, "", (hiprtcResult))                                                             \
+  X(hiprtcResult, hiprtcCreateProgram, "", (hiprtcProgram *, const char *, const char *, int, tn_words, tn_words))      \
+  X(hiprtcResult, hiprtcDestroyProgram, "", (hiprtcProgram *))                                                          \
+  X(hiprtcResult, hiprtcCompileProgram, "", (hiprtcProgram, int, tn_words))                                             \
+  X(hiprtcResult, hiprtcGetProgramLogSize, "", (hiprtcProgram, size_t *))                                               \
+  X(hiprtcResult, hiprtcGetProgramLog, "", (hiprtcProgram, char *))                                                     \
+  X(hiprtcResult, hiprtcGetCodeSize, "", (hiprtcProgram, size_t *))                                                     \
+  X(hiprtcResult, hiprtcGetCode, "", (hiprtcProgram, char *))
+
+#define TN_COMGR_TYPES(X)                       \
+  X(amd_comgr_status_t, unsigned)               \
+  X(amd_comgr_metadata_node_t, tn_comgr_handle)
+
+#define TN_COMGR_CONSTANTS(X) X(AMD_COMGR_STATUS_SUCCESS, 0)
+
+#define TN_COMGR_FUNCTIONS(X)                                                                        \
+  X(amd_comgr_status_t, amd_comgr_get_isa_metadata, "", (const char *, amd_comgr_metadata_node_t *)) \
+  X(amd_comgr_status_t, amd_comgr_destroy_metadata, "", (amd_comgr_metadata_node_t))
+/* clang-format on */
+
+#endif
