@@ -1,6 +1,7 @@
 /* Compiled kernels on disk, under the settings' cache folder, shared by any number of threads and processes.
  *
- * The cache never fails: an entry that is missing or damaged is a miss, and one that cannot be written is only logged. */
+ * The cache never fails: an entry that is missing or damaged is a miss, and one that cannot be written is only logged.
+ */
 #ifndef TN_DEVICE_CACHE_H
 #define TN_DEVICE_CACHE_H
 

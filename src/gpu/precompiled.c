@@ -65,7 +65,7 @@ tn_status tn_precompiled_create(const char *folder, const tn_target *target, tn_
   return tn_file_write(path, &(tn_file_part){text, (size_t)length}, 1, err);
 }
 
-static tn_digest locate_kernel(const tn_precompiled *kernels, const char *source, char out_path[TN_PATH_BYTES]) {
+tn_digest tn_precompiled_locate(const tn_precompiled *kernels, const char *source, char out_path[TN_PATH_BYTES]) {
   tn_digest key = tn_cache_key("", source);
   char name[2 * NAMING_KEY_BYTES + 1];
   for (size_t i = 0; i < NAMING_KEY_BYTES; i++) snprintf(name + 2 * i, 3, "%02x", key.bytes[i]);
@@ -75,13 +75,13 @@ static tn_digest locate_kernel(const tn_precompiled *kernels, const char *source
 
 bool tn_precompiled_read(const tn_precompiled *kernels, const char *source, tn_bytes *out_binary) {
   char path[TN_PATH_BYTES];
-  tn_digest key = locate_kernel(kernels, source, path);
+  tn_digest key = tn_precompiled_locate(kernels, source, path);
   tn_error ignored;
   return tn_cache_read_sealed(path, &key, &ignored, out_binary) == TN_OK;
 }
 
-tn_status tn_precompiled_write(const tn_precompiled *kernels, const char *source, tn_bytes binary, tn_error *err,
-                               char out_path[TN_PATH_BYTES]) {
-  tn_digest key = locate_kernel(kernels, source, out_path);
-  return tn_cache_write_sealed(out_path, &key, binary.at, binary.size_bytes, err);
+tn_status tn_precompiled_write(const tn_precompiled *kernels, const char *source, tn_bytes binary, tn_error *err) {
+  char path[TN_PATH_BYTES];
+  tn_digest key = tn_precompiled_locate(kernels, source, path);
+  return tn_cache_write_sealed(path, &key, binary.at, binary.size_bytes, err);
 }

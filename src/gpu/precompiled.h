@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/settings.h"
+#include "base/sha256.h"
 #include "kernel/target.h"
 
 enum { TN_MAX_UNITS = 1 << 16 };
@@ -31,6 +32,9 @@ TN_MUST_USE tn_status tn_precompiled_create(const char *folder, const tn_target 
 /* Thread-safe. A damaged kernel is as good as none. */
 bool tn_precompiled_read(const tn_precompiled *kernels, const char *source, tn_bytes *out_binary);
 TN_MUST_USE tn_status tn_precompiled_write(const tn_precompiled *kernels, const char *source, tn_bytes binary,
-                                           tn_error *err, char out_path[TN_PATH_BYTES]);
+                                           tn_error *err);
+
+/* Where the source's code object goes. Returns its key. */
+tn_digest tn_precompiled_locate(const tn_precompiled *kernels, const char *source, char out_path[TN_PATH_BYTES]);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void tn_rtc_identify(tn_rtc *rtc, const tn_library *library, const char *const *flags, size_t flag_count) {
+void tn_rtc_identify(tn_rtc *rtc, const tn_vendor_library *library, const char *const *flags, size_t flag_count) {
   size_t used = strlen(rtc->identity);
   used += (size_t)snprintf(rtc->identity + used, sizeof rtc->identity - used, "%s %lld %lld ", library->version,
                            (long long)library->size_bytes, (long long)library->changed_s);

@@ -6,13 +6,13 @@
 #ifndef TN_GPU_RTC_H
 #define TN_GPU_RTC_H
 
-#include "gpu/library.h"
+#include "gpu/vendor_search.h"
 #include "kernel/target.h"
 
 /* The first member of each compiler's own struct, which lives as long as the process. Both functions load the compiler
  * and run it on the caller's stack, which should be that of one of our threads. */
 typedef struct tn_rtc {
-  tn_library library;
+  tn_vendor_library library;
   char identity[256]; /* says which build this is, and how it will be called */
 
   /* Whether it has the card's own machine code. Failure is TN_UNAVAILABLE. */
@@ -41,7 +41,7 @@ typedef struct {
 enum { TN_RTC_SUCCESS = 0, TN_RTC_OUT_OF_MEMORY = 1 };
 
 /* Adds to the identity. A file's size and date stand for its version, which only loading it would tell. */
-void tn_rtc_identify(tn_rtc *rtc, const tn_library *library, const char *const *flags, size_t flag_count);
+void tn_rtc_identify(tn_rtc *rtc, const tn_vendor_library *library, const char *const *flags, size_t flag_count);
 
 TN_MUST_USE tn_status tn_rtc_run(const tn_rtc_calls *calls, const char *source, const char *const *flags,
                                  int flag_count, tn_error *err, tn_bytes *out_binary);

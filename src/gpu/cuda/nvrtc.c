@@ -41,8 +41,8 @@ static const char *const flags[] = {"--std=c++17",     "--fmad=false",     "--ft
 static void load_builtins(const nvrtc *n) {
   char name[64];
   snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", n->major, n->minor);
-  tn_library builtins;
-  if (tn_library_find_beside(&(tn_library_search){.names = {name}}, &n->base.library, &builtins))
+  tn_vendor_library builtins;
+  if (tn_vendor_find_beside(&(tn_vendor_search){.names = {name}}, &n->base.library, &builtins))
     dlopen(builtins.path, RTLD_LAZY | RTLD_LOCAL);
 }
 
@@ -125,11 +125,11 @@ static tn_status compile(tn_rtc *base, const tn_target *card, const char *source
 /* ---- Finding ---- */
 
 static bool locate(nvrtc *n, int major) {
-  const tn_library_search wanted = {.names = {major == 12 ? "libnvrtc.so.12" : "libnvrtc.so.13"},
-                                    .root_variables = {"CUDA_HOME", "CUDA_PATH"},
-                                    .default_root = "/usr/local/cuda",
-                                    .wheel_folder = major == 12 ? "nvidia/cuda_nvrtc/lib" : "nvidia/cu13/lib"};
-  if (!tn_library_find(&wanted, &n->base.library)) return false;
+  const tn_vendor_search wanted = {.names = {major == 12 ? "libnvrtc.so.12" : "libnvrtc.so.13"},
+                                   .root_variables = {"CUDA_HOME", "CUDA_PATH"},
+                                   .default_root = "/usr/local/cuda",
+                                   .wheel_folder = major == 12 ? "nvidia/cuda_nvrtc/lib" : "nvidia/cu13/lib"};
+  if (!tn_vendor_find(&wanted, &n->base.library)) return false;
   tn_rtc_identify(&n->base, &n->base.library, flags, TN_COUNT_OF(flags));
   n->base.check_card = check_card;
   n->base.compile = compile;

@@ -104,23 +104,22 @@ static tn_status compile(tn_rtc *base, const tn_target *card, const char *source
 
 /* ---- Finding ---- */
 
-static tn_library_search search_for(const char *first, const char *second, const char *third) {
-  return (tn_library_search){.names = {first, second, third},
-                             .root_variables = {"ROCM_PATH", "HIP_PATH"},
-                             .default_root = "/opt/rocm",
-                             .wheel_folder = "_rocm_sdk_core/lib"};
+static tn_vendor_search search_for(const char *first, const char *second, const char *third) {
+  return (tn_vendor_search){.names = {first, second, third},
+                            .root_variables = {"ROCM_PATH", "HIP_PATH"},
+                            .default_root = "/opt/rocm",
+                            .wheel_folder = "_rocm_sdk_core/lib"};
 }
 
 /* A process has room for one ROCm, so a copy that the host has loaded wins. Then comes the neighbour's own release. */
-static void find_library(tn_library_search wanted, const tn_library *neighbour, tn_library *out_library) {
-  if (!tn_library_find_loaded(&wanted, out_library) &&
-      !(neighbour && tn_library_find_beside(&wanted, neighbour, out_library)) &&
-      !tn_library_find(&wanted, out_library)) {
-    *out_library = (tn_library){0};
+static void find_library(tn_vendor_search wanted, const tn_vendor_library *neighbour, tn_vendor_library *out_library) {
+  if (!tn_vendor_find_loaded(&wanted, out_library) &&
+      !(neighbour && tn_vendor_find_beside(&wanted, neighbour, out_library)) && !tn_vendor_find(&wanted, out_library)) {
+    *out_library = (tn_vendor_library){0};
   }
 }
 
-static bool is_before(const tn_library *library, const char *version) {
+static bool is_before(const tn_vendor_library *library, const char *version) {
   return library->version[0] && strverscmp(library->version, version) < 0;
 }
 

@@ -6,9 +6,9 @@
 
 /* The libraries that would be loaded, of ROCm 5, 6 or 7. One that is missing has an empty path. */
 typedef struct {
-  tn_library runtime; /* libamdhip64 */
-  tn_library hiprtc;  /* the runtime itself, before ROCm 5.3 */
-  tn_library comgr;   /* the compiler proper, behind hiprtc */
+  tn_vendor_library runtime; /* libamdhip64 */
+  tn_vendor_library hiprtc;  /* the runtime itself, before ROCm 5.3 */
+  tn_vendor_library comgr;   /* the compiler proper, behind hiprtc */
 } tn_rocm;
 
 /* Searches once for the process. Thread-safe. */

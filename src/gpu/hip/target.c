@@ -67,8 +67,8 @@ static bool are_features(const char *text) {
 tn_status tn_hip_target_parse(const char *name, tn_error *err, tn_target *out_target) {
   size_t digits = strncmp(name, "gfx", 3) == 0 && name[3] != '0' ? strspn(name + 3, "0123456789abcdef") : 0;
   if (digits < 3 || digits > 4 || !are_features(name + 3 + digits)) {
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "\"%.100s\" is not the name of an AMD card, as gfx1100 and gfx90a:xnack- are",
-                   name);
+    return TN_FAIL(err, TN_INVALID_ARGUMENT,
+                   "\"%.100s\" is not the name of an AMD card, as gfx1100 and gfx90a:xnack- are", name);
   }
   int version = (int)strtol(name + 3, NULL, 16);
   if (version < OLDEST_VERSION) {

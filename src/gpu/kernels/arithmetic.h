@@ -130,7 +130,9 @@ TN_DECLARE_2(fmod) TN_DECLARE_2(atan2) TN_DECLARE_2(pow)
 #define tn_coarse_exp_f32 tn_exp_f32
 #define tn_coarse_logistic_f32 tn_logistic_f32
 
-TN_DEVICE tn_u32 tn_multiply_high(tn_u32 x, tn_u32 y) { return (tn_u32)((tn_u64)x * y >> 32); }
+            TN_DEVICE tn_u32 tn_multiply_high(tn_u32 x, tn_u32 y) {
+  return (tn_u32)((tn_u64)x * y >> 32);
+}
 TN_DEVICE int tn_clz_u32(tn_u32 x) { return x == 0 ? 32 : __builtin_clz(x); }
 TN_DEVICE int tn_clz_u64(tn_u64 x) { return x == 0 ? 64 : __builtin_clzll(x); }
 

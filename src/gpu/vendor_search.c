@@ -1,4 +1,4 @@
-#include "gpu/library.h"
+#include "gpu/vendor_search.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -9,12 +9,12 @@
 #include <sys/stat.h>
 
 typedef struct {
-  const tn_library_search *wanted;
-  tn_library *found;
+  const tn_vendor_search *wanted;
+  tn_vendor_library *found;
 } search;
 
 /* Fills in the rest, if its path is a file's. */
-static bool examine(tn_library *library) {
+static bool examine(tn_vendor_library *library) {
   struct stat about;
   if (stat(library->path, &about) != 0) return false;
   library->size_bytes = about.st_size;
@@ -106,18 +106,19 @@ static bool ask_loader(const search *s, int mode) {
   return false;
 }
 
-bool tn_library_find(const tn_library_search *wanted, tn_library *out_library) {
+bool tn_vendor_find(const tn_vendor_search *wanted, tn_vendor_library *out_library) {
   search *s = &(search){wanted, out_library};
   return look_in_library_path(s) || look_in_named_toolkits(s) || look_beside_us(s) ||
          dl_iterate_phdr(look_beside_module, s) != 0 || look_in_environment(s, getenv("VIRTUAL_ENV")) ||
          look_in_toolkit(s, getenv("CONDA_PREFIX")) || look_in_toolkit(s, wanted->default_root) || ask_loader(s, 0);
 }
 
-bool tn_library_find_loaded(const tn_library_search *wanted, tn_library *out_library) {
+bool tn_vendor_find_loaded(const tn_vendor_search *wanted, tn_vendor_library *out_library) {
   return ask_loader(&(search){wanted, out_library}, RTLD_NOLOAD);
 }
 
-bool tn_library_find_beside(const tn_library_search *wanted, const tn_library *neighbour, tn_library *out_library) {
+bool tn_vendor_find_beside(const tn_vendor_search *wanted, const tn_vendor_library *neighbour,
+                           tn_vendor_library *out_library) {
   const char *slash = strrchr(neighbour->path, '/');
   return slash && look_in(&(search){wanted, out_library}, neighbour->path, (size_t)(slash - neighbour->path), "");
 }

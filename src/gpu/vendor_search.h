@@ -1,6 +1,6 @@
 /* Where a vendor's library is installed, found without loading it if that can be helped. Thread-safe. */
-#ifndef TN_GPU_LIBRARY_H
-#define TN_GPU_LIBRARY_H
+#ifndef TN_GPU_VENDOR_SEARCH_H
+#define TN_GPU_VENDOR_SEARCH_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,20 +14,21 @@ typedef struct {
   const char *root_variables[2];           /* which may name a toolkit's folder */
   const char *default_root;
   const char *wheel_folder; /* among Python's packages */
-} tn_library_search;
+} tn_vendor_search;
 
 typedef struct {
   char path[TN_PATH_BYTES];
   char version[48];              /* what follows ".so." in its name, once links are followed */
   int64_t size_bytes, changed_s; /* which tell one build from another */
-} tn_library;
+} tn_vendor_library;
 
 /* Looks on LD_LIBRARY_PATH, under the variables' roots, among Python's packages, in conda's environment, under the
  * default root and then wherever the loader does. */
-bool tn_library_find(const tn_library_search *wanted, tn_library *out_library);
+bool tn_vendor_find(const tn_vendor_search *wanted, tn_vendor_library *out_library);
 
 /* These look only among what the process has loaded, and only in a neighbour's folder. */
-bool tn_library_find_loaded(const tn_library_search *wanted, tn_library *out_library);
-bool tn_library_find_beside(const tn_library_search *wanted, const tn_library *neighbour, tn_library *out_library);
+bool tn_vendor_find_loaded(const tn_vendor_search *wanted, tn_vendor_library *out_library);
+bool tn_vendor_find_beside(const tn_vendor_search *wanted, const tn_vendor_library *neighbour,
+                           tn_vendor_library *out_library);
 
 #endif
