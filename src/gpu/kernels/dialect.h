@@ -101,7 +101,7 @@ typedef double tn_f64;
 #define TN_THREAD ((int)get_local_id(0))
 #define TN_GROUP ((tn_index)get_group_id(0))
 #define TN_GROUP_COUNT ((tn_index)get_num_groups(0))
-#define TN_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define TN_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 #define tn_fma_f32 fma
 #define tn_fma_f64 fma

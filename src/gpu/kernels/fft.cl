@@ -71,7 +71,9 @@ TN_DEVICE void tn_gather(const tn_args *args, TN_LOCAL tn_complex *shared, tn_u3
   tn_index signal = TN_GROUP * TN_BATCH + (tn_index)member, last = args->size.signals - 1;
   TN_UNROLL for (tn_u32 r = 0; r < radix; r++) {
     if (span == 1) {
-      v[r] = tn_load(args, signal < last ? signal : last, point + r * share);
+      /* A spare thread repeats the last signal, unless no barrier keeps that from being overwritten meanwhile. */
+      bool rests = radix == TN_POINTS && signal > last;
+      v[r] = rests ? tn_pair(0, 0) : tn_load(args, signal < last ? signal : last, point + r * share);
       continue;
     }
     v[r] = shared[tn_slot(member, point + r * share)];
