@@ -259,12 +259,12 @@ static void print_replacing_store(emitter *e, const tn_store *store) {
   tn_print_open(printer, "if (%s)", tn_print_value(printer, store->guard));
   tn_print_line(printer, "TN_GLOBAL tn_%s *element = (TN_GLOBAL tn_%s *)(args->b%u + %s);", type, type, store->buffer,
                 index);
-  tn_print_line(printer, "tn_%s seen = 0;", type);
+  tn_print_line(printer, "tn_u%d seen = 0;", bits == TN_U64 ? 64 : 32);
   tn_print_open(printer, "for (bool is_done = false; !is_done;)");
   tn_id previous = tn_expr_find(
       e->to, (tn_expr){.op = TN_EXPR_PREVIOUS, .dtype = dtype, .operands = {store->index}, .number = store->buffer});
-  tn_print_bind(printer, previous,
-                tn_print_value(printer, tn_expr_bitcast(e->to, tn_print_variable(printer, bits, "seen"), dtype)));
+  tn_id seen = tn_print_variable(printer, bits, tn_arena_format(e->arena, "tn_seen_%s(element, seen)", type));
+  tn_print_bind(printer, previous, tn_print_value(printer, tn_expr_bitcast(e->to, seen, dtype)));
   tn_print_line(printer, "is_done = tn_replace_%s(element, &seen, %s);", type,
                 tn_print_value(printer, tn_expr_bitcast(e->to, store->value, bits)));
   tn_print_close(printer);

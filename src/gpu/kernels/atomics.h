@@ -8,16 +8,19 @@ TN_DEVICE bool tn_replace_u32(TN_GLOBAL tn_u32 *element, tn_u32 *seen, tn_u32 va
   return *seen == expected;
 }
 
-/* A narrow element is replaced along with the rest of its word, which its buffer's padding always completes. */
-#define TN_DEFINE_NARROW_REPLACE(type)                                                               \
-  TN_DEVICE bool tn_replace_##type(TN_GLOBAL tn_##type *element, tn_##type *seen, tn_##type value) { \
-    tn_u32 offset = (tn_u32)(size_t)element & 3, shift = 8 * offset;                                 \
-    TN_GLOBAL tn_u32 *word = (TN_GLOBAL tn_u32 *)((TN_GLOBAL char *)element - offset);               \
-    tn_u32 others = *(volatile TN_GLOBAL tn_u32 *)word & ~((tn_u32)(tn_##type) ~0u << shift);        \
-    tn_u32 whole = others | (tn_u32)*seen << shift;                                                  \
-    bool is_done = tn_replace_u32(word, &whole, others | (tn_u32)value << shift);                    \
-    *seen = (tn_##type)(whole >> shift);                                                             \
-    return is_done;                                                                                  \
+/* A narrow element is replaced along with the rest of its word, which its buffer's padding always completes. So what is
+ * seen of it is that whole word, and tn_seen picks the element out. */
+#define tn_seen_u32(element, seen) (seen)
+#define tn_seen_u64(element, seen) (seen)
+TN_DEVICE tn_u32 tn_byte_in_word(const TN_GLOBAL void *element) { return (tn_u32)(size_t)element & 3; }
+
+#define TN_DEFINE_NARROW_REPLACE(type)                                                                                 \
+  TN_DEVICE tn_##type tn_seen_##type(const TN_GLOBAL tn_##type *element, tn_u32 seen) {                                \
+    return (tn_##type)(seen >> 8 * tn_byte_in_word(element));                                                          \
+  }                                                                                                                    \
+  TN_DEVICE bool tn_replace_##type(TN_GLOBAL tn_##type *element, tn_u32 *seen, tn_##type value) {                      \
+    tn_u32 offset = tn_byte_in_word(element), change = (tn_u32)(value ^ tn_seen_##type(element, *seen)) << 8 * offset; \
+    return tn_replace_u32((TN_GLOBAL tn_u32 *)((TN_GLOBAL char *)element - offset), seen, *seen ^ change);             \
   }
 TN_DEFINE_NARROW_REPLACE(u8)
 TN_DEFINE_NARROW_REPLACE(u16)
