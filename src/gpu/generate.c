@@ -24,7 +24,9 @@ static tn_gpu_code *write_job(tn_gpu_writer *writer, const tn_target *target, co
 
 const tn_code *tn_gpu_generate(const tn_target *target, const tn_job *job, tn_arena *arena) {
   if (!target->has_f64 && needs_f64(job->kernel)) {
-    tn_arena_fail(arena, TN_UNIMPLEMENTED, "%s: needs f64, which this device lacks; use f32, or TENON_BACKEND=cpu",
+    tn_arena_fail(arena, TN_UNIMPLEMENTED,
+                  "%s: needs f64, which this device lacks; use f32 or TENON_BACKEND=cpu, or if the driver is Mesa's "
+                  "rusticl, set RUSTICL_FEATURES=fp64",
                   job->kernel->name);
   }
   tn_arena *scratch = tn_arena_create_scratch(arena);

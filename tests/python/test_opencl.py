@@ -15,6 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 COMMAND = Path(__file__).resolve().parents[2] / "build" / "tenon"
 
+# Printed about any kernel that reads a parameter inside a branch. Parameters are uniform.
+LLVMPIPE_NOTICE = "MESA: warning: Treating load_kernel_arg in control flow as uniform, results may be incorrect.\n"
+
 
 def whole(*shape, dtype=np.float32):
     """Small whole numbers, whose sums are exact in any order."""
@@ -59,6 +62,7 @@ CASES = {
     "scatter": (lambda x, i, updates: x.at[i].add(updates), whole(37), PLACES, whole(300)),
     "scatter of integers": (lambda x, i: x.at[i].add(i), whole(37, dtype=np.int32), PLACES),
     "scatter of bytes": (lambda x, i: x.at[i].add(i.astype(np.int8)), whole(37, dtype=np.int8), PLACES),
+    "scatter of halves": (lambda x, i: x.at[i].max(i.astype(np.float16)), whole(37, dtype=np.float16), PLACES),
     "scatter of 64 bits": (lambda x, i: x.at[i].add(i.astype(np.int64) << 33), whole(37, dtype=np.int64), PLACES),
     "product": (lambda a, b: a @ b + 1, whole(37, 45), whole(45, 35)),
     "transposed products": (lambda a, b: jnp.einsum("bki,bjk->bij", a, b), whole(2, 24, 70), whole(2, 68, 24)),
@@ -75,6 +79,7 @@ CASES = {
     "random bits": (lambda key: jax.random.bits(key, (700,), np.uint32), np.uint32([1, 2])),
     "rounding FFT": (jnp.fft.fft, spread(3, 360)),
     "rounding real FFTs": (lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) * 2), spread(12, 64)),
+    "rounding short FFT": (jnp.fft.fft, spread(5, 8)),
     "rounding prime FFT": (jnp.fft.rfft, spread(2, 67)),
     "rounding long FFT": (jnp.fft.fft, spread(1 << 13)),
     "rounding attention": (lambda q: jax.nn.dot_product_attention(q, q, q, is_causal=True), spread(1, 33, 2, 16)),
@@ -106,8 +111,11 @@ def run(folder, variables, function, *arguments):
 )
 def test_kernels_are_clean_and_right(tmp_path, driver, case):
     function, *arguments = CASES[case]
-    done = run(tmp_path, getattr(opencl_drivers, driver)(tmp_path), function, *arguments)
-    assert (done.returncode, done.stderr) == (0, "")
+    variables = getattr(opencl_drivers, driver)(tmp_path)
+    if case == "random bits":  # optimised, a rotation is an intrinsic that Oclgrind lacks
+        variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
+    done = run(tmp_path, variables, function, *arguments)
+    assert (done.returncode, done.stderr.replace(LLVMPIPE_NOTICE, "")) == (0, "")
     text = (tmp_path / "program.mlir").read_text()
     for i, answer in enumerate(backends.run_text(backends.xla_device(), text, arguments)):
         result = np.load(tmp_path / "results" / f"result_{i}.npy")
@@ -125,9 +133,10 @@ def test_a_program_that_needs_f64_is_told_how_to_get_it(tmp_path):
 
 
 def test_an_array_beyond_the_largest_buffer_is_a_clear_error(tmp_path):
-    """Rusticl's device has 2 GiB, and PoCL's as much as it is told; either gives a quarter or less to one buffer."""
-    variables = {"TENON_BACKEND": "opencl", "POCL_MEMORY_LIMIT": "1"}
-    done = run(tmp_path, variables, lambda x: jnp.tile(x, 100 << 20), whole(1))
+    """PoCL gives one buffer a quarter of its memory."""
+    done = run(
+        tmp_path, opencl_drivers.pocl(tmp_path) | {"POCL_MEMORY_LIMIT": "1"}, lambda x: jnp.tile(x, 100 << 20), whole(1)
+    )
     assert done.returncode == 1
     assert "no single buffer that large" in done.stderr
 
