@@ -127,7 +127,7 @@ tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target
                         .element_bytes = tn_dtype_bytes(product->dtype),
                         .a = describe_a(product),
                         .b = describe_operand(product, &product->b, product->n)};
-  tn_gpu_code *code = NULL;
+  tn_gpu_code *code = tn_gemm_write_amd(&gemm);
   if (suits_matrix_unit(&gemm)) {
     code = tn_gemm_write_wgmma(&gemm);
     if (!code) code = tn_gemm_write_mma(&gemm);

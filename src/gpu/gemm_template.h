@@ -1,4 +1,4 @@
-/* What gemm.c and the hosts of its three templates share. */
+/* What gemm.c and the hosts of its templates share. */
 #ifndef TN_GPU_GEMM_TEMPLATE_H
 #define TN_GPU_GEMM_TEMPLATE_H
 
@@ -35,6 +35,7 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
 /* The templates, fastest first. Each but the last returns NULL, with nothing written, if it cannot take the product. */
 tn_gpu_code *tn_gemm_write_wgmma(const tn_gemm *gemm);
 tn_gpu_code *tn_gemm_write_mma(const tn_gemm *gemm);
+tn_gpu_code *tn_gemm_write_amd(const tn_gemm *gemm);
 tn_gpu_code *tn_gemm_write_portable(const tn_gemm *gemm);
 
 #endif

@@ -117,7 +117,7 @@ TN_INSTRUCTION_2(tn_max_f32, tn_f32, "f", "max.NaN.f32 %0, %1, %2;")
 /* clang-format off */
 TN_DECLARE_1(fabs) TN_DECLARE_1(sqrt) TN_DECLARE_1(floor) TN_DECLARE_1(ceil) TN_DECLARE_1(rint) TN_DECLARE_1(rsqrt)
 TN_DECLARE_1(cbrt) TN_DECLARE_1(exp) TN_DECLARE_1(expm1) TN_DECLARE_1(log) TN_DECLARE_1(log1p) TN_DECLARE_1(tanh)
-TN_DECLARE_1(sin) TN_DECLARE_1(cos) TN_DECLARE_1(tan) TN_DECLARE_1(erf)
+TN_DECLARE_1(sin) TN_DECLARE_1(cos) TN_DECLARE_1(tan) TN_DECLARE_1(erf) TN_DECLARE_1(exp2) TN_DECLARE_1(log2)
 TN_DECLARE_2(fmod) TN_DECLARE_2(atan2) TN_DECLARE_2(pow)
 /* clang-format on */
 
@@ -130,7 +130,7 @@ TN_DECLARE_2(fmod) TN_DECLARE_2(atan2) TN_DECLARE_2(pow)
 #define tn_coarse_exp_f32 tn_exp_f32
 #define tn_coarse_logistic_f32 tn_logistic_f32
 
-            TN_DEVICE tn_u32 tn_multiply_high(tn_u32 x, tn_u32 y) {
+                TN_DEVICE tn_u32 tn_multiply_high(tn_u32 x, tn_u32 y) {
   return (tn_u32)((tn_u64)x * y >> 32);
 }
 TN_DEVICE int tn_clz_u32(tn_u32 x) { return x == 0 ? 32 : __builtin_clz(x); }

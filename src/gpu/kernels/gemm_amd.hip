@@ -1,0 +1,87 @@
+/* A matrix product on AMD's matrix units. A group computes one tile, and each of its waves a rectangle of patches.
+ * While the stage in shared memory is multiplied, the next is on its way through registers.
+ *
+ * Given: TN_ROWS, TN_COLS, TN_DEPTH (a stage); TN_WAVE_ROWS, TN_WAVE_COLS (a wave's rectangle); TN_THREADS. */
+
+enum { DOWN = TN_WAVE_ROWS / 16, ACROSS = TN_WAVE_COLS / TN_SPAN };
+
+/* Each call of `advance` fetches the next stage. */
+template <int lines, bool depth_major>
+struct matrix : tn_stage<lines, TN_DEPTH, depth_major> {
+  const tn_element *next;
+  tn_index stride;
+  int lines_left;
+
+  TN_METHOD matrix(const tn_element *origin, tn_index line_stride, tn_index lines_in_result)
+      : next(origin), stride(line_stride), lines_left((int)tn_lesser(lines_in_result, lines)) {}
+
+  TN_METHOD void advance(tn_index depth_left) {
+    this->fetch(next, stride, lines_left, (int)tn_lesser(depth_left, TN_DEPTH));
+    next += depth_major ? TN_DEPTH : (tn_i64)TN_DEPTH * stride;
+  }
+};
+
+#if TN_PATCHES
+/* A chunk lies within one pixel, as the channels are a multiple of its elements. A thread's are all at one depth. */
+struct operand_a : tn_stage<TN_ROWS, TN_DEPTH, true> {
+  const tn_args &args;
+  tn_window windows[turns];
+  tn_tap tap;
+
+  TN_METHOD operand_a(const tn_args &args, const tn_tile &tile)
+      : args(args), tap(tn_tap_at(&args, piece_at(0).element)) {
+    TN_UNROLL for (int turn = 0; turn < turns; turn++) windows[turn] =
+        tn_window_at(&args, tile.row, piece_at(turn).line);
+  }
+
+  TN_METHOD void advance(tn_index) {
+    TN_UNROLL for (int turn = 0; turn < turns; turn++) {
+      const tn_index at = tn_patch_offset(&args, &windows[turn], &tap);
+      chunks[turn][0] = 0;
+      if (at >= 0) chunks[turn][0] = *(const tn_chunk *)(args.a + at);
+    }
+    tn_tap_advance(&args, &tap, TN_DEPTH);
+  }
+};
+#else
+struct operand_a : matrix<TN_ROWS, TN_A_DEPTH_MAJOR> {
+  TN_METHOD operand_a(const tn_args &args, const tn_tile &tile)
+      : matrix(tn_tile_a(&args, &tile), args.size.a_stride, args.size.m - tile.row) {}
+};
+#endif
+
+typedef matrix<TN_COLS, TN_B_DEPTH_MAJOR> operand_b;
+
+TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
+  TN_BIND_ARGUMENTS(args);
+  TN_SHARED operand_a::memory a_stage;
+  TN_SHARED operand_b::memory b_stage;
+  const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
+  const int wave_row = (tn_u32)tn_wave() / (TN_COLS / TN_WAVE_COLS) * TN_WAVE_ROWS;
+  const int wave_col = (tn_u32)tn_wave() % (TN_COLS / TN_WAVE_COLS) * TN_WAVE_COLS;
+  operand_a a(args, tile);
+  operand_b b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col);
+  tn_patch sums[DOWN][ACROSS] = {};
+
+  a.advance(args.size.k);
+  b.advance(args.size.k);
+  TN_NO_UNROLL for (tn_index depth_left = args.size.k; depth_left > 0; depth_left -= TN_DEPTH) {
+    a.stash(a_stage);
+    b.stash(b_stage);
+    if (depth_left < TN_DEPTH && depth_left % TN_CHUNK != 0) {
+      TN_BARRIER();
+      a.trim(a_stage, (int)depth_left);
+      b.trim(b_stage, (int)depth_left);
+    }
+    TN_BARRIER();
+    a.advance(depth_left - TN_DEPTH);
+    b.advance(depth_left - TN_DEPTH);
+    TN_UNROLL for (int element = 0; element < TN_DEPTH; element += TN_STEP) {
+      tn_fragment rows[DOWN];
+      TN_UNROLL for (int i = 0; i < DOWN; i++) rows[i] = a.read_rows(a_stage, wave_row + 16 * i, element);
+      tn_multiply_step<operand_b>(sums, rows, b_stage, wave_col, element);
+    }
+    TN_BARRIER();
+  }
+  tn_finish_patches(args, sums, tile.batch, tile.row + wave_row, tile.col + wave_col, args.size.m, args.size.n);
+}
