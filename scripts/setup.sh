@@ -24,6 +24,13 @@ need() {
   packages="$packages $debian_packages"
 }
 
+# The same, for what only some tests need. Those skip without it.
+want() {
+  missing_before=$missing
+  need "$@"
+  missing=$missing_before
+}
+
 find_missing() {
   missing='' packages=''
   need "a C compiler" "gcc libc6-dev" has_header stdio.h
@@ -35,6 +42,8 @@ find_missing() {
   fi
   if [ "$target" = test ]; then
     need "an OpenCL driver, such as PoCL" "pocl-opencl-icd ocl-icd-libopencl1" has_opencl
+    want "Oclgrind, a simulated GPU" oclgrind has_program oclgrind
+    want "Mesa's rusticl" mesa-opencl-icd has_library libRusticlOpenCL.so.1
   fi
   if [ "$target" = examples ]; then
     need "eSpeak NG, which speaks for Whisper" espeak-ng has_program espeak-ng
