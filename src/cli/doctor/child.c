@@ -33,7 +33,7 @@ static const tn_option no_cache = {"cache_dir", "off"};
 
 static tn_status choose_backend(tn_probe *probe, tn_error *err) {
   tn_client *client;
-  TN_TRY(tn_client_create(&no_cache, 1, err, &client));
+  TN_TRY(tn_client_create(NULL, 0, err, &client));
   snprintf(probe->chosen, sizeof probe->chosen, "%s", tn_client_backend_name(client));
   tn_client_destroy(client);
   return TN_OK;

@@ -39,7 +39,6 @@ typedef struct {
   const char *name, *value;
 } tn_variable;
 
-/* In the order in which they are searched. */
 typedef enum { TN_FROM_LIBRARY_PATH, TN_FROM_PYTHON, TN_FROM_TOOLKIT, TN_FROM_SYSTEM, TN_FROM_ELSEWHERE } tn_origin;
 
 /* One copy of a library. */
@@ -95,7 +94,7 @@ typedef struct {
   tn_device_file kfd;
   TN_VEC(tn_variable) variables; /* those that steer Tenon or a driver */
   TN_VEC(tn_icd) icds;
-  TN_VEC(tn_library) libraries; /* by name, and then by origin */
+  TN_VEC(tn_library) libraries; /* by name, and then in the order of the search */
 
   TN_VEC(tn_backend_facts) backends; /* those that were probed, in a client's order */
   tn_outcome choice;                 /* of a back end, by a client */

@@ -192,7 +192,11 @@ static const tn_library *installed_copy(const tn_facts *facts, const char *name)
 static void judge_shadowing(tn_facts *facts, const tn_library *copy) {
   const tn_library *installed = installed_copy(facts, copy->name);
   if (!installed || strcmp(copy->name, "libnvrtc") == 0) return;
-  if (copy->origin == TN_FROM_PYTHON) {
+  if (copy->origin == TN_FROM_PYTHON && copy->is_chosen) {
+    add(facts, WARNING, "shadowed-library",
+        SAY("The Python environment's %s is used ahead of %s.", describe(facts, copy), describe(facts, installed)),
+        "Unless that is meant, uninstall its package, or name the other's toolkit in ROCM_PATH.");
+  } else if (copy->origin == TN_FROM_PYTHON) {
     add(facts, WARNING, "shadowed-library",
         SAY("A Python package bundles %s. Once it is imported, that shadows %s.", describe(facts, copy),
             describe(facts, installed)),

@@ -47,11 +47,8 @@ static void add_python(search *s) {
   add_folders(s, "/usr/local", bundles, TN_FROM_PYTHON);
 }
 
-static void add_toolkits(search *s) {
-  static const char *const variables[] = {"CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "HIP_PATH", "CONDA_PREFIX"};
-  for (size_t i = 0; i < TN_COUNT_OF(variables); i++)
-    add_folders(s, getenv(variables[i]), "/{lib64,lib}", TN_FROM_TOOLKIT);
-  add_folders(s, "/", "{usr/local/cuda,opt/rocm*}/{lib64,lib}", TN_FROM_TOOLKIT);
+static void add_toolkit(search *s, const char *variable) {
+  add_folders(s, getenv(variable), "/{lib64,lib}", TN_FROM_TOOLKIT);
 }
 
 static void add_system(search *s) {
@@ -97,9 +94,10 @@ static bool is_64_bit(const tn_facts *facts, const char *path) {
   return !is_read || start[CLASS_OFFSET] != CLASS_32;
 }
 
-/* Of what Python packages bundle, Tenon itself looks only for NVIDIA's own wheel of its compiler. */
+/* Of what Python packages bundle, Tenon itself looks only in the vendors' own wheels. */
 static bool is_sought(const tn_library *copy) {
-  return copy->origin != TN_FROM_PYTHON || (strcmp(copy->name, "libnvrtc") == 0 && strstr(copy->path, "/nvidia/"));
+  return copy->origin != TN_FROM_PYTHON || strstr(copy->path, "-packages/nvidia/") ||
+         strstr(copy->path, "-packages/_rocm_sdk_core/");
 }
 
 static void gather_library(const search *s, const char *name) {
@@ -123,11 +121,15 @@ static void gather_library(const search *s, const char *name) {
     facts->libraries.at[i].is_chosen = is_sought(&facts->libraries.at[i]);
 }
 
+/* The order is that of gpu/vendor_search.c, which stops at the first copy. */
 void tn_gather_libraries(tn_facts *facts) {
+  static const char *const toolkit_variables[] = {"CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "HIP_PATH"};
   search s = {.facts = facts};
   add_library_path(&s);
+  for (size_t i = 0; i < TN_COUNT_OF(toolkit_variables); i++) add_toolkit(&s, toolkit_variables[i]);
   add_python(&s);
-  add_toolkits(&s);
+  add_toolkit(&s, "CONDA_PREFIX");
+  add_folders(&s, "/", "{usr/local/cuda,opt/rocm*}/{lib64,lib}", TN_FROM_TOOLKIT);
   add_system(&s);
   for (size_t i = 0; i < TN_COUNT_OF(names); i++) gather_library(&s, names[i]);
 }
