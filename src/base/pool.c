@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "base/thread.h"
@@ -146,6 +147,23 @@ void tn_pool_run(tn_pool *pool, int64_t task_count, tn_pool_task *task, void *co
   claim_tasks(pool, 0);
   atomic_fetch_sub(&pool->gate, GATE_OPEN);
   wait_until(pool, &pool->for_workers, is_empty, 0);
+}
+
+typedef struct {
+  char *to;
+  const char *from;
+  int64_t size_bytes, task_bytes;
+} copy;
+
+static void copy_part(void *context, int64_t task, int worker_number) {
+  (void)worker_number;
+  const copy *c = context;
+  int64_t first = task * c->task_bytes;
+  memcpy(c->to + first, c->from + first, (size_t)tn_min(c->task_bytes, c->size_bytes - first));
+}
+
+void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes, int64_t task_bytes) {
+  tn_pool_run(pool, tn_ceil_div(size_bytes, task_bytes), copy_part, &(copy){to, from, size_bytes, task_bytes});
 }
 
 tn_status tn_pool_create(int worker_count, tn_error *err, tn_pool **out_pool) {

@@ -1,5 +1,5 @@
-/* Each setting is a row of one table. The config file, the environment and the options are applied to the defaults in
- * that order, so the last wins. An empty value counts as none. */
+/* Each setting is a row of one table. XLA's settings, the config file, the environment and the options are applied to
+ * the defaults in that order, so the last wins. An empty value counts as none. */
 #include "base/settings.h"
 
 #include <ctype.h>
@@ -11,7 +11,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "base/thread.h"
+#include "base/system.h"
 
 enum { MAX_THREADS = 4096 };
 
@@ -44,12 +44,15 @@ static const char *parse_cpu_compile(const char *text, void *field) {
   return NULL;
 }
 
-static const char *const level_names[] = {
-    [TN_LOG_OFF] = "off", [TN_LOG_ERROR] = "error", [TN_LOG_INFO] = "info", [TN_LOG_DEBUG] = "debug"};
+static const char *const level_names[] = {[TN_LOG_OFF] = "off",
+                                          [TN_LOG_NOTICE] = "notice",
+                                          [TN_LOG_ERROR] = "error",
+                                          [TN_LOG_INFO] = "info",
+                                          [TN_LOG_DEBUG] = "debug"};
 
 static const char *parse_level(const char *text, void *field) {
   int found = find_word(text, level_names, TN_COUNT_OF(level_names));
-  if (found < 0) return "off, error, info or debug";
+  if (found < 0) return "off, notice, error, info or debug";
   *(tn_log_level *)field = (tn_log_level)found;
   return NULL;
 }
@@ -62,12 +65,46 @@ static const char *parse_switch(const char *text, void *field) {
   return NULL;
 }
 
-static const char *parse_threads(const char *text, void *field) {
+static bool read_count(const char *text, int most, int *out_count) {
   char *end;
   long count = strtol(text, &end, 10);
-  if (*end != '\0' || count < 1 || count > MAX_THREADS) return "a whole number from 1 to 4096";
-  *(int *)field = (int)count;
-  return NULL;
+  *out_count = (int)count;
+  return *end == '\0' && count >= 1 && count <= most;
+}
+
+static const char *parse_threads(const char *text, void *field) {
+  return read_count(text, MAX_THREADS, field) ? NULL : "a whole number from 1 to 4096";
+}
+
+static const char *parse_device_count(const char *text, void *field) {
+  return read_count(text, TN_MAX_DEVICES, field) ? NULL : "a whole number from 1 to 64";
+}
+
+static const char *parse_amount(const char *text, void *field) {
+  return tn_amount_parse(text, field) ? NULL : "a size such as 8G, 8GiB or 512 mb, or a share such as 75%";
+}
+
+static const char *parse_fraction(const char *text, void *field) {
+  return tn_amount_parse_fraction(text, field) ? NULL : "a fraction such as 0.75";
+}
+
+static const char *parse_spill(const char *text, void *field) {
+  static const char separators[] = ", ";
+  static const char *const words[] = {"off", [TN_SPILL_TO_PEERS] = "peer", [TN_SPILL_TO_HOST] = "host"};
+  int tiers = 0, word_count = 0;
+  bool is_off = false;
+  for (text += strspn(text, separators); *text; text += strspn(text, separators), word_count++) {
+    char word[8];
+    int length = (int)strcspn(text, separators);
+    snprintf(word, sizeof word, "%.*s", length, text);
+    int found = find_word(word, words, TN_COUNT_OF(words));
+    if (found < 0) return "peer,host or host, peer or off";
+    tiers |= found;
+    is_off |= found == 0;
+    text += length;
+  }
+  *(int *)field = tiers;
+  return word_count == 0 || (is_off && word_count > 1) ? "peer,host or host, peer or off" : NULL;
 }
 
 static const char *parse_text(const char *text, void *field) {
@@ -75,7 +112,7 @@ static const char *parse_text(const char *text, void *field) {
 }
 
 /* No shell stands between a config file and us, so `~/` is expanded here. */
-static const char *parse_folder(const char *text, void *field) {
+static const char *parse_path(const char *text, void *field) {
   if (strcasecmp(text, "off") == 0) return parse_text("", field);
   const char *home = getenv("HOME");
   if (!home || strncmp(text, "~/", 2) != 0) return parse_text(text, field);
@@ -94,21 +131,52 @@ typedef struct {
   { #name, offsetof(tn_settings, name), parse }
 
 static const setting table[] = {
-    SETTING(backend, parse_backend), SETTING(visible_devices, parse_text),
-    SETTING(target, parse_text),     SETTING(cache_dir, parse_folder),
-    SETTING(dump, parse_folder),     SETTING(threads, parse_threads),
-    SETTING(fuse, parse_switch),     SETTING(self_test, parse_switch),
-    SETTING(log, parse_level),       SETTING(cpu_compile, parse_cpu_compile),
+    SETTING(backend, parse_backend),
+    SETTING(visible_devices, parse_text),
+    SETTING(target, parse_text),
+    SETTING(cache_dir, parse_path),
+    SETTING(dump, parse_path),
+    SETTING(threads, parse_threads),
+    SETTING(fuse, parse_switch),
+    SETTING(log, parse_level),
+    SETTING(cpu_compile, parse_cpu_compile),
+    SETTING(device_count, parse_device_count),
+    SETTING(memory_limit, parse_amount),
+    SETTING(host_memory_limit, parse_amount),
+    SETTING(preallocate, parse_switch),
+    SETTING(spill, parse_spill),
+    SETTING(spill_dir, parse_path),
+    SETTING(self_test, parse_switch),
+    SETTING(check, parse_switch),
+    SETTING(trace, parse_path),
 };
 
 const char *tn_setting_name(size_t position) { return position < TN_COUNT_OF(table) ? table[position].name : NULL; }
 
-static const setting *find_setting(const char *name) {
-  for (size_t i = 0; i < TN_COUNT_OF(table); i++) {
-    if (strcmp(table[i].name, name) == 0) return &table[i];
+#define ALIAS(name, field, parse) \
+  { name, offsetof(tn_settings, field), parse }
+
+/* What people and hosts set for XLA. Any of our own spellings wins over these. */
+static const setting xla_variables[] = {
+    ALIAS("XLA_REACTANT_GPU_PREALLOCATE", preallocate, parse_switch),
+    ALIAS("XLA_REACTANT_GPU_MEM_FRACTION", memory_limit, parse_fraction),
+    ALIAS("XLA_PYTHON_CLIENT_PREALLOCATE", preallocate, parse_switch),
+    ALIAS("XLA_PYTHON_CLIENT_MEM_FRACTION", memory_limit, parse_fraction),
+    ALIAS("XLA_CLIENT_MEM_FRACTION", memory_limit, parse_fraction),
+};
+static const setting xla_options[] = {
+    ALIAS("preallocate", preallocate, parse_switch),
+    ALIAS("memory_fraction", memory_limit, parse_fraction),
+};
+
+static const setting *find_row(const setting *rows, size_t count, const char *name) {
+  for (size_t i = 0; i < count; i++) {
+    if (strcmp(rows[i].name, name) == 0) return &rows[i];
   }
   return NULL;
 }
+
+static const setting *find_setting(const char *name) { return find_row(table, TN_COUNT_OF(table), name); }
 
 /* `spelling` is the setting's name as the user wrote it. */
 static tn_status apply(tn_settings *settings, const setting *row, const char *spelling, const char *value,
@@ -183,19 +251,34 @@ static tn_status apply_environment(tn_settings *settings, tn_error *err) {
   return TN_OK;
 }
 
-tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_error *err, tn_settings *out_settings) {
-  *out_settings = (tn_settings){.threads = tn_thread_core_count(), .fuse = true, .self_test = true};
-  find_xdg_path("XDG_CACHE_HOME", ".cache", "tenon", out_settings->cache_dir);
-  TN_TRY(apply_config_file(out_settings, err));
-  TN_TRY(apply_environment(out_settings, err));
-  for (size_t i = 0; i < option_count; i++) {
-    const setting *row = find_setting(options[i].name);
-    if (row && apply(out_settings, row, row->name, options[i].value, err) != TN_OK) {
+/* Applies the options that hosts pass to XLA too, or else all the others. */
+static tn_status apply_options(tn_settings *settings, const tn_option *options, size_t count, bool are_xlas,
+                               tn_error *err) {
+  for (size_t i = 0; i < count; i++) {
+    const setting *row = find_row(xla_options, TN_COUNT_OF(xla_options), options[i].name);
+    if (!are_xlas) row = row ? NULL : find_setting(options[i].name);
+    if (row && apply(settings, row, row->name, options[i].value, err) != TN_OK) {
       tn_error_prefix(err, "the option ");
       return TN_INVALID_ARGUMENT;
     }
   }
   return TN_OK;
+}
+
+tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_error *err, tn_settings *out_settings) {
+  *out_settings = (tn_settings){.threads = tn_system_core_count(),
+                                .spill = TN_SPILL_TO_PEERS | TN_SPILL_TO_HOST,
+                                .fuse = true,
+                                .self_test = true,
+                                .log = TN_LOG_NOTICE};
+  find_xdg_path("XDG_CACHE_HOME", ".cache", "tenon", out_settings->cache_dir);
+  for (const setting *row = xla_variables; row < xla_variables + TN_COUNT_OF(xla_variables); row++) {
+    TN_TRY(apply(out_settings, row, row->name, getenv(row->name), err));
+  }
+  TN_TRY(apply_options(out_settings, options, option_count, true, err));
+  TN_TRY(apply_config_file(out_settings, err));
+  TN_TRY(apply_environment(out_settings, err));
+  return apply_options(out_settings, options, option_count, false, err);
 }
 
 void tn_log(const tn_settings *settings, tn_log_level level, const char *format, ...) {

@@ -6,13 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/size.h"
 #include "base/status.h"
 
 typedef enum { TN_BACKEND_AUTO, TN_BACKEND_CPU, TN_BACKEND_CUDA, TN_BACKEND_OPENCL } tn_backend;
 typedef enum { TN_COMPILE_HOT, TN_COMPILE_ALWAYS, TN_COMPILE_NEVER } tn_cpu_compile;
-typedef enum { TN_LOG_OFF, TN_LOG_ERROR, TN_LOG_INFO, TN_LOG_DEBUG } tn_log_level;
+typedef enum { TN_LOG_OFF, TN_LOG_NOTICE, TN_LOG_ERROR, TN_LOG_INFO, TN_LOG_DEBUG } tn_log_level;
 
-enum { TN_SETTING_BYTES = 1024 };
+enum { TN_SPILL_TO_PEERS = 1, TN_SPILL_TO_HOST = 2 };
+enum { TN_SETTING_BYTES = 1024, TN_MAX_DEVICES = 64 };
 
 /* Plain data. An empty string means that the setting is off. */
 typedef struct {
@@ -21,7 +23,13 @@ typedef struct {
   char target[TN_SETTING_BYTES];
   char cache_dir[TN_SETTING_BYTES];
   char dump[TN_SETTING_BYTES];
+  char trace[TN_SETTING_BYTES];
+  char spill_dir[TN_SETTING_BYTES];
   int threads;
+  int device_count; /* 0 for as many as there are */
+  tn_amount memory_limit, host_memory_limit;
+  bool preallocate, check;
+  int spill;                  /* TN_SPILL_TO_* */
   tn_cpu_compile cpu_compile; /* which CPU kernels go to the C compiler */
   bool fuse;                  /* off gives every op a kernel of its own: the reference for fused results */
   bool self_test;             /* a GPU must pass a known-answer test before its first use */

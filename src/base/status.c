@@ -27,6 +27,14 @@ void tn_error_prefix(tn_error *err, const char *format, ...) {
   err->message[used + kept] = '\0';
 }
 
+void tn_error_append(tn_error *err, const char *format, ...) {
+  size_t used = strlen(err->message);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(err->message + used, sizeof err->message - used, format, arguments);
+  va_end(arguments);
+}
+
 const char *tn_status_name(tn_status status) {
   switch (status) {
     case TN_OK: return "OK";

@@ -12,8 +12,9 @@
 void tn_error_set(tn_error *err, tn_status status, const char *format, ...) TN_PRINTF(3);
 void tn_error_vset(tn_error *err, tn_status status, const char *format, va_list arguments);
 
-/* Puts context in front of the message. */
+/* These put context in front of the message, and after it. */
 void tn_error_prefix(tn_error *err, const char *format, ...) TN_PRINTF(2);
+void tn_error_append(tn_error *err, const char *format, ...) TN_PRINTF(2);
 
 const char *tn_status_name(tn_status status);
 

@@ -1,15 +1,9 @@
 #include "base/thread.h"
 
-#include <limits.h>
-#include <sched.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
-#include "base/file.h"
 #include "base/numbers.h"
 
 /* A stack costs only address space until it is touched. Where even that is limited, a smaller one has to do. */
@@ -66,51 +60,6 @@ tn_status tn_thread_call(tn_status (*body)(void *context, tn_error *err), void *
   pthread_join(thread, NULL);
   return c.status;
 }
-
-static int64_t affinity_core_count(void) {
-  cpu_set_t sets[8]; /* the kernel refuses a mask with fewer bits than the machine has cores */
-  if (sched_getaffinity(0, sizeof sets, sets) == 0) return CPU_COUNT_S(sizeof sets, sets);
-  return sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-/* The number that is word `position` of a cgroup's file, or 0 if there is none. */
-static int64_t read_number(const char *folder, const char *name, int position) {
-  char path[TN_PATH_BYTES];
-  tn_error ignored;
-  tn_bytes text;
-  if (snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, name) >= (int)sizeof path) return 0;
-  if (tn_file_read(path, &ignored, &text) != TN_OK) return 0;
-  int64_t number = 0;
-  char *next = text.at;
-  for (int i = 0; i <= position; i++) number = strtoll(next, &next, 10);
-  free(text.at);
-  return number;
-}
-
-static int64_t quota_core_count(int64_t quota, int64_t period) {
-  return quota > 0 && period > 0 ? tn_ceil_div(quota, period) : INT_MAX;
-}
-
-/* The tightest quota: version 1's as a container mounts it, or version 2's on our group or any group above it. */
-static int64_t cgroup_core_count(void) {
-  int64_t count =
-      quota_core_count(read_number("/cpu", "cpu.cfs_quota_us", 0), read_number("/cpu", "cpu.cfs_period_us", 0));
-  tn_error ignored;
-  tn_bytes groups;
-  if (tn_file_read("/proc/self/cgroup", &ignored, &groups) != TN_OK) return count;
-  char *line = strstr(groups.at, "0::/");
-  if (line) {
-    char *folder = line + strlen("0::");
-    for (char *end = folder + strcspn(folder, "\n"); end; end = strrchr(folder, '/')) {
-      *end = '\0';
-      count = tn_min(count, quota_core_count(read_number(folder, "cpu.max", 0), read_number(folder, "cpu.max", 1)));
-    }
-  }
-  free(groups.at);
-  return count;
-}
-
-int tn_thread_core_count(void) { return (int)tn_max(1, tn_min(affinity_core_count(), cgroup_core_count())); }
 
 int64_t tn_now_ns(void) {
   struct timespec now;

@@ -15,9 +15,6 @@ TN_MUST_USE tn_status tn_thread_start(const char *name, void *(*body)(void *), v
  * nesting and on kernel size rather than by the caller's stack, and for vendors' code. */
 TN_MUST_USE tn_status tn_thread_call(tn_status (*body)(void *context, tn_error *err), void *context, tn_error *err);
 
-/* How many cores the affinity mask and the cgroup allow. */
-int tn_thread_core_count(void);
-
 /* A monotonic clock. */
 int64_t tn_now_ns(void);
 

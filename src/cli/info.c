@@ -69,7 +69,7 @@ static void print_device(int ordinal, const device_report *found) {
   const char *matrix_unit = matrix_unit_name(target->matrix_unit);
   printf("  %d: %s\n     %s, target %s, %d %s%s, %.1f GiB", ordinal, found->device.name,
          found->is_gpu ? "GPU" : "not a GPU", target->name, target->unit_count, unit,
-         target->unit_count == 1 ? "" : "s", (double)found->device.memory_bytes / (1 << 30));
+         target->unit_count == 1 ? "" : "s", (double)found->device.free_bytes / (1 << 30));
   if (matrix_unit) printf(", tensor cores (%s)", matrix_unit);
   printf("%s\n", target->has_f64 ? "" : ", no f64");
 }
@@ -100,7 +100,7 @@ static void print_json_device(tn_json *json, int ordinal, const device_report *f
     tn_json_string(json, "target", target->name);
     tn_json_string(json, "matrix_unit", matrix_unit_name(target->matrix_unit));
     tn_json_number(json, "units", target->unit_count);
-    tn_json_number(json, "memory_bytes", found->device.memory_bytes);
+    tn_json_number(json, "memory_bytes", found->device.free_bytes);
     tn_json_bool(json, "f64", target->has_f64);
   }
   tn_json_close(json, '}');

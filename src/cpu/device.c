@@ -1,12 +1,10 @@
 /* The CPU as a device. Regions are anonymous mappings, and every call finishes its work before it returns. */
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/system.h"
 #include "base/thread.h"
 #include "cpu/code.h"
 #include "cpu/compiler.h"
@@ -25,18 +23,15 @@ static char *address_of(tn_span span) { return span.region ? (char *)span.region
 
 static tn_status allocate_region(tn_device *device, int64_t size_bytes, tn_error *err, tn_region **out_region) {
   (void)device;
-  void *memory = mmap(NULL, (size_t)size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED)
-    return TN_FAIL(err, TN_RESOURCE_EXHAUSTED, "the system refused %lld bytes: %s", (long long)size_bytes,
-                   strerror(errno));
-  madvise(memory, (size_t)size_bytes, MADV_HUGEPAGE); /* only advice, so a refusal is fine */
-  *out_region = memory;
+  void *pages;
+  TN_TRY(tn_system_map(size_bytes, 0, err, &pages));
+  *out_region = pages;
   return TN_OK;
 }
 
 static void free_region(tn_device *device, tn_region *region, int64_t size_bytes) {
   (void)device;
-  if (region) munmap(region, (size_t)size_bytes);
+  tn_system_unmap(region, size_bytes);
 }
 
 static void destroy(tn_device *device) {
@@ -88,37 +83,18 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
   return TN_OK;
 }
 
-typedef struct {
-  char *to;
-  const char *from;
-  int64_t size_bytes;
-} transfer;
-
-static void copy_part(void *context, int64_t task, int worker) {
-  (void)worker;
-  const transfer *whole = context;
-  int64_t first = task * COPY_TASK_BYTES;
-  memcpy(whole->to + first, whole->from + first, (size_t)tn_min(COPY_TASK_BYTES, whole->size_bytes - first));
-}
-
-static tn_status copy_bytes(tn_device *device, transfer whole) {
-  tn_pool_run(((cpu_device *)device)->pool, tn_ceil_div(whole.size_bytes, COPY_TASK_BYTES), copy_part, &whole);
+static tn_status upload(tn_device *device, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
+  (void)err;
+  tn_pool_copy(((cpu_device *)device)->pool, address_of(to), from, size_bytes, COPY_TASK_BYTES);
   return TN_OK;
 }
 
 static tn_status copy(tn_device *device, tn_span to, tn_span from, int64_t size_bytes, tn_error *err) {
-  (void)err;
-  return copy_bytes(device, (transfer){address_of(to), address_of(from), size_bytes});
-}
-
-static tn_status upload(tn_device *device, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
-  (void)err;
-  return copy_bytes(device, (transfer){address_of(to), from, size_bytes});
+  return upload(device, to, address_of(from), size_bytes, err);
 }
 
 static tn_status download(tn_device *device, void *to, tn_span from, int64_t size_bytes, tn_error *err) {
-  (void)err;
-  return copy_bytes(device, (transfer){to, address_of(from), size_bytes});
+  return copy(device, (tn_span){.region = to}, from, size_bytes, err);
 }
 
 static const tn_device_ops ops = {.destroy = destroy,
@@ -154,17 +130,18 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   TN_TRY(choose_isa(settings, err, &isa));
   cpu_device *cpu = calloc(1, sizeof *cpu);
   if (!cpu) return TN_FAIL_HOST_MEMORY(err);
-  int threads = settings->threads > 0 ? settings->threads : tn_thread_core_count();
-  int64_t memory_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  int threads = settings->threads > 0 ? settings->threads : tn_system_core_count();
+  tn_system_memory memory = tn_system_read_memory();
   cpu->base = (tn_device){.ops = &ops,
                           .settings = settings,
                           .backend = TN_BACKEND_CPU,
-                          .memory_bytes = memory_bytes,
+                          .total_bytes = memory.total_bytes,
+                          .free_bytes = memory.available_bytes,
                           .target = {.dialect = TN_DIALECT_CPU,
                                      .isa = isa,
                                      .unit_count = threads,
                                      .max_argument_bytes = MAX_ARGUMENT_BYTES,
-                                     .max_region_bytes = memory_bytes,
+                                     .max_region_bytes = memory.total_bytes,
                                      .has_f64 = true}};
   snprintf(cpu->base.target.name, sizeof cpu->base.target.name, "%s", tn_isa_name(isa));
   snprintf(cpu->base.name, sizeof cpu->base.name, "CPU (%s, %d thread%s)", tn_isa_name(isa), threads,

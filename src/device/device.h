@@ -47,9 +47,19 @@ typedef struct {
   tn_status (*upload)(tn_device *device, tn_span to, const void *from, int64_t size_bytes, tn_error *err);
   tn_status (*download)(tn_device *device, void *to, tn_span from, int64_t size_bytes, tn_error *err);
 
-  /* NULL on a device whose calls finish their work. Waiting is thread-safe, reports faults and frees the fence. */
+  /* Beside the stream, on memory that is at rest: no work on any stream writes it, nor reads what is to be written.
+   * They are done when they return. The CPU needs none, and the last, which is between two devices of one driver, is
+   * optional. */
+  tn_status (*write_at_rest)(tn_device *device, tn_span to, const void *from, int64_t size_bytes, tn_error *err);
+  tn_status (*read_at_rest)(tn_device *device, void *to, tn_span from, int64_t size_bytes, tn_error *err);
+  tn_status (*copy_at_rest)(tn_device *device, tn_span to, tn_device *source, tn_span from, int64_t size_bytes,
+                            tn_error *err);
+
+  /* NULL on a device whose calls finish their work. Waiting for a fence frees it, and `finish` waits for all that is on
+   * the stream. Both are thread-safe, and report faults. */
   tn_status (*add_fence)(tn_device *device, tn_error *err, tn_fence **out_fence);
   tn_status (*wait_fence)(tn_device *device, tn_fence *fence, tn_error *err);
+  tn_status (*finish)(tn_device *device, tn_error *err);
 
   /* NULL on a device that cannot replay. Between the first two, launches and copies are recorded instead of run; a
    * recording that was begun must be ended. A recording may be destroyed while a replay is on the stream. */
@@ -66,8 +76,8 @@ struct tn_device {
   tn_backend backend;
   tn_target target;
   char name[128];
-  char driver_version[128]; /* of a GPU, as exact as the driver allows */
-  int64_t memory_bytes;     /* what was free when it was opened */
+  char driver_version[128];        /* of a GPU, as exact as the driver allows */
+  int64_t total_bytes, free_bytes; /* of its memory, when it was opened */
 };
 
 /* How a back end is found and opened. Counting fails, with the reason, if its driver is missing or broken. */

@@ -1,29 +1,80 @@
-/* One device's memory: best fit, with coalescing, over regions that are taken from the driver as they are needed.
+/* One device's memory. An allocation is room for a value, and has a place on the device only while it needs one: work
+ * pins it, and once it is idle it may be spilled to make room for others.
  *
- * Reuse is in stream order: an allocation may be freed as soon as the last work that touches it is on the stream.
- * Thread-safe. */
+ * Reuse is in stream order: an allocation may be unpinned, and destroyed, as soon as the last work that touches it is
+ * on the stream. Thread-safe, but on a device with fences only the thread that holds the stream may pin and unpin. */
 #ifndef TN_DEVICE_MEMORY_H
 #define TN_DEVICE_MEMORY_H
 
-#include "device/device.h"
+#include "device/spill.h"
 
 typedef struct tn_memory tn_memory;
 typedef struct tn_allocation tn_allocation;
 
-TN_MUST_USE tn_status tn_memory_create(tn_device *device, tn_error *err, tn_memory **out_memory);
-void tn_memory_destroy(tn_memory *memory); /* after all of its allocations are freed */
+/* Follows the device's settings. With a `spill`, which must be destroyed first, it also lends to the others there. */
+TN_MUST_USE tn_status tn_memory_create(tn_device *device, int64_t limit_bytes, tn_spill *spill, tn_error *err,
+                                       tn_memory **out_memory);
+void tn_memory_destroy(tn_memory *memory); /* after all of its allocations; accepts NULL */
 
-/* A size of 0 is allowed. */
-TN_MUST_USE tn_status tn_memory_allocate(tn_memory *memory, int64_t size_bytes, tn_error *err,
-                                         tn_allocation **out_allocation);
-void tn_memory_free(tn_memory *memory, tn_allocation *allocation); /* accepts NULL */
+/* Gives the regions that hold nothing back to the driver. */
+void tn_memory_trim(tn_memory *memory);
 
-tn_span tn_allocation_span(const tn_allocation *allocation);
+bool tn_memory_can_spill(const tn_memory *memory);
+
+/* Whether the allocations that exist, and this much more, come near to filling it. */
+bool tn_memory_is_tight(const tn_memory *memory, int64_t extra_bytes);
 
 typedef struct {
-  int64_t used_bytes, peak_used_bytes, reserved_bytes, limit_bytes, allocation_count;
+  int64_t used_bytes, peak_used_bytes;       /* on the device */
+  int64_t spilled_bytes, peak_spilled_bytes; /* only elsewhere */
+  int64_t reserved_bytes, limit_bytes, allocation_count;
 } tn_memory_stats;
 
 tn_memory_stats tn_memory_read_stats(tn_memory *memory);
+
+/* Takes no room yet. A size of 0 is allowed. `image` is NULL, or the host's copy of a constant value, which outlives
+ * the allocation; it is read again whenever the value has lost its place. */
+TN_MUST_USE tn_status tn_allocation_create(tn_memory *memory, int64_t size_bytes, const void *image, tn_error *err,
+                                           tn_allocation **out_allocation);
+
+/* Memory on the device that someone else owns, and that obeys TN_BUFFER_ALIGN_BYTES. It is not counted, and never
+ * moves. */
+TN_MUST_USE tn_status tn_allocation_wrap(tn_memory *memory, tn_span span, int64_t size_bytes, tn_error *err,
+                                         tn_allocation **out_allocation);
+
+void tn_allocation_destroy(tn_allocation *allocation); /* pinned or not; accepts NULL */
+
+/* Forgets the value of one that is not pinned, and so frees its room. */
+void tn_allocation_discard(tn_allocation *allocation);
+
+/* Under TENON_CHECK, the bytes on each side of its own that nothing else uses. */
+int64_t tn_allocation_guard_bytes(const tn_allocation *allocation);
+
+/* What some work needs. The last two fields are filled in. */
+typedef struct {
+  tn_allocation *allocation;
+  bool writes;
+  bool is_blank; /* nothing has written it yet */
+  tn_span span;
+} tn_use;
+
+/* Puts all of these on the device, and keeps them there until they are unpinned; or does so for none. If other values
+ * can spill, it succeeds whenever these fit the limit together. Pins nest. */
+TN_MUST_USE tn_status tn_memory_pin(tn_memory *memory, tn_use *uses, size_t count, tn_error *err);
+void tn_memory_unpin(tn_memory *memory, const tn_use *uses, size_t count);
+
+/* The next three work beside the stream. */
+
+/* Waits until the place of a pinned allocation is at rest, bar the work that has been put on the stream under this pin.
+ */
+TN_MUST_USE tn_status tn_allocation_settle(tn_allocation *allocation, tn_error *err);
+
+/* Copies part of a value, from wherever it is, to a place that is at rest. The work that wrote it must be done. */
+TN_MUST_USE tn_status tn_allocation_read(tn_allocation *allocation, int64_t offset_bytes, int64_t size_bytes,
+                                         tn_place to, tn_error *err);
+
+/* For a blank allocation on a device without fences. Calls `fill` on its place, unless other values would have to move.
+ */
+bool tn_allocation_try_fill(tn_allocation *allocation, void (*fill)(tn_span span, void *context), void *context);
 
 #endif

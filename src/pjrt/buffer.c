@@ -138,9 +138,10 @@ void tn_pjrt_buffer_is_deleted(tn_pjrt_buffer_is_deleted_args *args) {
   args->is_deleted = tn_buffer_is_deleted(args->buffer);
 }
 
-/* If it is, hosts pin the buffer and read it in place. */
+/* If it is, hosts pin the buffer and read it in place. Under a limit they copy it, so that their views hold no room. */
 void tn_pjrt_buffer_is_on_host(tn_pjrt_buffer_is_on_host_args *args) {
-  args->is_on_cpu = tn_is_host_memory(tn_buffer_device(args->buffer));
+  const tn_client_device *device = tn_buffer_device(args->buffer);
+  args->is_on_cpu = tn_is_host_memory(device) && !tn_amount_is_given(device->hardware->settings->memory_limit);
 }
 
 void tn_pjrt_buffer_element_type(tn_pjrt_buffer_element_type_args *args) {

@@ -152,6 +152,10 @@ tn_status tn_pjrt_device_memory_stats(tn_pjrt_device_memory_stats_args *args, tn
   args->num_allocs = stats.allocation_count;
   args->bytes_limit = stats.limit_bytes;
   args->pool_bytes = stats.reserved_bytes;
+  /* PJRT has no fields for what has spilled, and XLA leaves these two at 0. */
+  args->bytes_reserved = stats.spilled_bytes;
+  args->peak_bytes_reserved = stats.peak_spilled_bytes;
+  args->bytes_reserved_is_set = args->peak_bytes_reserved_is_set = true;
   args->peak_bytes_in_use_is_set = args->num_allocs_is_set = args->bytes_limit_is_set = args->pool_bytes_is_set = true;
   return TN_OK;
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "pjrt/abi.h"
-#include "runtime/plan.h"
+#include "runtime/runner.h"
 
 /* Each device has one memory of each kind. */
 enum { TN_PJRT_DEVICE_MEMORY, TN_PJRT_HOST_MEMORY, TN_PJRT_MEMORY_KINDS };

@@ -12,6 +12,7 @@ struct tn_buffer {
   int position;                /* in the call whose arguments are being claimed, under the same lock */
   int pin_count;               /* likewise */
   tn_storage *pinned;          /* a further reference, while there are pins */
+  int fixed_count;             /* likewise: how often that storage has been pinned in memory, for its address */
   tn_type type;
   int64_t extents[];
 };
@@ -21,7 +22,7 @@ tn_status tn_buffer_create(tn_client_device *device, tn_type type, tn_event *wri
   size_t shape_bytes = (size_t)type.shape.count * sizeof(int64_t);
   tn_buffer *buffer = malloc(sizeof *buffer + shape_bytes);
   if (!buffer) return TN_FAIL_HOST_MEMORY(err);
-  tn_status status = tn_storage_create(device, written, err, out_storage);
+  tn_status status = tn_storage_create(device, tn_type_bytes(type), written, err, out_storage);
   if (status != TN_OK) {
     free(buffer);
     return status;
@@ -42,10 +43,16 @@ void tn_buffer_delete(tn_buffer *buffer) {
   tn_storage_release(storage);
 }
 
+static void release_pinned(tn_storage *storage, int fixed_count) {
+  for (int i = 0; i < fixed_count; i++)
+    tn_memory_unpin(storage->device->memory, &(tn_use){.allocation = storage->allocation}, 1);
+  tn_storage_release(storage);
+}
+
 void tn_buffer_destroy(tn_buffer *buffer) {
   if (!buffer || tn_fork_failure()) return;
   tn_storage_release(buffer->storage);
-  tn_storage_release(buffer->pinned);
+  release_pinned(buffer->pinned, buffer->fixed_count);
   tn_client_release(buffer->device->client);
   free(buffer);
 }
@@ -101,10 +108,26 @@ tn_status tn_buffer_unpin(tn_buffer *buffer, tn_error *err) {
   pthread_mutex_lock(&buffer->device->buffer_lock);
   tn_storage *storage = buffer->pinned;
   bool is_last = storage && --buffer->pin_count == 0;
-  if (is_last) buffer->pinned = NULL;
+  int fixed_count = buffer->fixed_count;
+  if (is_last) {
+    buffer->pinned = NULL;
+    buffer->fixed_count = 0;
+  }
   pthread_mutex_unlock(&buffer->device->buffer_lock);
-  if (is_last) tn_storage_release(storage);
+  if (is_last) release_pinned(storage, fixed_count);
   return storage ? TN_OK : TN_FAIL(err, TN_FAILED_PRECONDITION, "the buffer has no external reference to give up");
+}
+
+static tn_status locate(tn_buffer *buffer, tn_storage *storage, tn_error *err, void **out_address) {
+  tn_use use = {.allocation = storage->allocation};
+  TN_TRY(tn_memory_pin(buffer->device->memory, &use, 1, err));
+  *out_address = (char *)use.span.region + use.span.offset_bytes;
+  pthread_mutex_lock(&buffer->device->buffer_lock);
+  bool stays = buffer->pinned == storage;
+  buffer->fixed_count += stays;
+  pthread_mutex_unlock(&buffer->device->buffer_lock);
+  if (!stays) tn_memory_unpin(buffer->device->memory, &use, 1);
+  return TN_OK;
 }
 
 tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address) {
@@ -115,7 +138,7 @@ tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address
   tn_storage *storage;
   TN_TRY(tn_buffer_hold(buffer, err, &storage));
   tn_status status = tn_buffer_wait(buffer, err);
-  if (status == TN_OK) *out_address = tn_storage_address(storage);
+  if (status == TN_OK) status = locate(buffer, storage, err, out_address);
   tn_storage_release(storage);
   return status;
 }
@@ -146,4 +169,10 @@ tn_status tn_buffer_claim_arguments(tn_client_device *device, tn_buffer *const *
   }
   pthread_mutex_unlock(&device->buffer_lock);
   return status;
+}
+
+void tn_buffer_restore(tn_buffer *buffer, tn_storage *storage) {
+  pthread_mutex_lock(&buffer->device->buffer_lock);
+  buffer->storage = tn_storage_retain(storage);
+  pthread_mutex_unlock(&buffer->device->buffer_lock);
 }

@@ -42,7 +42,8 @@ TN_MUST_USE tn_status tn_buffer_wait(tn_buffer *buffer, tn_error *err);
 TN_MUST_USE tn_status tn_buffer_pin(tn_buffer *buffer, tn_error *err);
 TN_MUST_USE tn_status tn_buffer_unpin(tn_buffer *buffer, tn_error *err);
 
-/* Waits for the value, which must be in host memory, and yields where it is. */
+/* Waits for the value, which must be in host memory, and yields where it is. Unless the buffer is pinned, it stays
+ * there only until it is next spilled. */
 TN_MUST_USE tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address);
 
 /* For the work that makes and consumes buffers. */
@@ -59,5 +60,8 @@ TN_MUST_USE tn_status tn_buffer_create(tn_client_device *device, tn_type type, t
 TN_MUST_USE tn_status tn_buffer_claim_arguments(tn_client_device *device, tn_buffer *const *arguments,
                                                 const bool *donated, int count, tn_error *err,
                                                 tn_storage **out_storages);
+
+/* Undoes the donation of a buffer whose value the work never touched. */
+void tn_buffer_restore(tn_buffer *buffer, tn_storage *storage);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -9,15 +10,18 @@
 #include "gpu/self_test.h"
 #include "runtime/fork.h"
 
-enum { MAX_DEVICES = 64 };
-
 struct tn_client {
   atomic_int references;
   tn_settings settings;
-  tn_settings host_settings; /* without the target, which is the back end's */
+  tn_settings device_settings, host_settings; /* as the devices and their shares of the host see them */
+  tn_trace *trace;
+  tn_spill *spill;
+  pthread_mutex_t pressure_lock;
+  tn_pressure_callback *on_pressure;
+  void *pressure_context;
   const tn_driver *driver;
   int device_count;
-  tn_client_device devices[MAX_DEVICES], hosts[MAX_DEVICES];
+  tn_client_device devices[TN_MAX_DEVICES], hosts[TN_MAX_DEVICES];
 };
 
 const tn_driver *const tn_drivers[] = {&tn_cuda_driver, &tn_opencl_driver, &tn_cpu_driver};
@@ -42,11 +46,11 @@ static void add_device(tn_client *client, int ordinal) {
                                            .buffer_lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static bool has_ordinal(const tn_client *client, long ordinal) {
-  for (int id = 0; id < client->device_count; id++) {
-    if (client->devices[id].ordinal == ordinal) return true;
-  }
-  return false;
+/* How many of the client's devices are this one of the driver's. */
+static int count_sharers(const tn_client *client, long ordinal) {
+  int count = 0;
+  for (int id = 0; id < client->device_count; id++) count += client->devices[id].ordinal == ordinal;
+  return count;
 }
 
 static tn_status add_visible_devices(tn_client *client, int available_count, tn_error *err) {
@@ -56,11 +60,11 @@ static tn_status add_visible_devices(tn_client *client, int available_count, tn_
     long ordinal = strtol(next, &end, 10);
     bool is_number = end != next;
     while (isspace((unsigned char)*end)) end++;
-    if (!is_number || (*end != ',' && *end != '\0') || has_ordinal(client, ordinal) ||
-        client->device_count == MAX_DEVICES) {
+    if (!is_number || (*end != ',' && *end != '\0') || count_sharers(client, ordinal) > 0 ||
+        client->device_count == TN_MAX_DEVICES) {
       return TN_FAIL(err, TN_INVALID_ARGUMENT,
                      "TENON_VISIBLE_DEVICES is '%s'; expected up to %d distinct numbers with commas, such as 0,2", list,
-                     MAX_DEVICES);
+                     TN_MAX_DEVICES);
     }
     if (ordinal < 0 || ordinal >= available_count) {
       return TN_FAIL(err, TN_INVALID_ARGUMENT, "TENON_VISIBLE_DEVICES names device %ld, but %s has only 0 to %d",
@@ -75,8 +79,15 @@ static tn_status add_visible_devices(tn_client *client, int available_count, tn_
 /* By default a driver's other devices are used only if it has no GPU. */
 static tn_status choose_devices(tn_client *client, int count, int gpu_count, tn_error *err) {
   if (client->settings.visible_devices[0]) return add_visible_devices(client, count, err);
-  for (int i = 0; i < tn_min(gpu_count > 0 ? gpu_count : count, MAX_DEVICES); i++) add_device(client, i);
+  for (int i = 0; i < tn_min(gpu_count > 0 ? gpu_count : count, TN_MAX_DEVICES); i++) add_device(client, i);
   return TN_OK;
+}
+
+/* TENON_DEVICE_COUNT deals the chosen devices out in turn. */
+static void present_devices(tn_client *client) {
+  int chosen_count = client->device_count, count = client->settings.device_count;
+  for (int id = chosen_count; id < count; id++) add_device(client, client->devices[id - chosen_count].ordinal);
+  if (count > 0) client->device_count = count;
 }
 
 static bool close_queue(tn_client_device *device) { return !device->queue || tn_queue_close(device->queue); }
@@ -92,13 +103,16 @@ static bool close_queues(tn_client *client) {
 }
 
 static void close_device(tn_client_device *device) {
+  tn_timeline_destroy(device->timeline);
   tn_queue_destroy(device->queue);
-  if (device->memory) tn_memory_destroy(device->memory);
+  tn_memory_destroy(device->memory);
   if (device->hardware) device->hardware->ops->destroy(device->hardware);
   pthread_mutex_destroy(&device->buffer_lock);
 }
 
 static void close_devices(tn_client *client) {
+  tn_spill_destroy(client->spill);
+  client->spill = NULL;
   for (int id = 0; id < client->device_count; id++) {
     close_device(&client->devices[id]);
     close_device(&client->hosts[id]);
@@ -106,22 +120,55 @@ static void close_devices(tn_client *client) {
   client->device_count = 0;
 }
 
-static tn_status open_device(const tn_driver *driver, const tn_settings *settings, tn_client_device *device,
-                             tn_error *err) {
-  TN_TRY(driver->open_device(settings, device->ordinal, err, &device->hardware));
-  if (driver != &tn_cpu_driver) TN_TRY(tn_gpu_self_test(device->hardware, err));
-  TN_TRY(tn_memory_create(device->hardware, err, &device->memory));
+/* By default a card leaves its driver room for code and graphs, and is split evenly if it is shared. The CPU's devices
+ * each may have all that is free, since they take it only after asking the system. */
+static int64_t choose_limit(const tn_client *client, const tn_client_device *device) {
+  enum { MOST_HEADROOM_BYTES = 512 << 20, HEADROOM_RATIO = 16 };
+  const tn_device *hardware = device->hardware;
+  tn_amount limit = hardware->settings->memory_limit;
+  if (limit.bytes > 0) return limit.bytes;
+  int64_t free_bytes = hardware->free_bytes, sharer_count = 1;
+  if (hardware->backend != TN_BACKEND_CPU) {
+    free_bytes -= tn_min(MOST_HEADROOM_BYTES, free_bytes / HEADROOM_RATIO);
+    sharer_count = count_sharers(client, device->ordinal);
+  }
+  return tn_amount_is_given(limit) ? tn_min(tn_amount_of(limit, hardware->total_bytes), free_bytes)
+                                   : free_bytes / sharer_count;
+}
+
+static tn_status start_device(tn_client *client, tn_client_device *device, tn_error *err) {
+  tn_spill *spill = device->host ? client->spill : NULL;
+  TN_TRY(tn_memory_create(device->hardware, choose_limit(client, device), spill, err, &device->memory));
   return tn_queue_create(device->hardware, err, &device->queue);
 }
 
+static void derive_settings(tn_client *client) {
+  tn_settings *device = &client->device_settings, *host = &client->host_settings;
+  *device = *host = client->settings;
+  device->threads = (int)tn_max(device->threads / client->device_count, 1);
+  host->target[0] = '\0';
+  host->memory_limit = (tn_amount){0};
+  host->preallocate = false;
+}
+
+/* All are opened before any takes memory, so that those on one card find the same amount free. */
 static tn_status open_devices(tn_client *client, tn_error *err) {
-  client->host_settings = client->settings;
-  client->host_settings.target[0] = '\0';
-  for (int id = 0; id < client->device_count; id++) {
-    TN_TRY(open_device(client->driver, &client->settings, &client->devices[id], err));
-    TN_TRY(open_device(&tn_cpu_driver, &client->host_settings, &client->hosts[id], err));
-    tn_log(&client->settings, TN_LOG_INFO, "device %d is %s, through %s", id, client->devices[id].hardware->name,
-           client->driver->name);
+  derive_settings(client);
+  TN_TRY(tn_spill_create(&client->settings, client->trace, err, &client->spill));
+  tn_client_device *end = client->devices + client->device_count;
+  for (tn_client_device *device = client->devices; device != end; device++) {
+    TN_TRY(client->driver->open_device(&client->device_settings, device->ordinal, err, &device->hardware));
+    if (client->driver != &tn_cpu_driver) TN_TRY(tn_gpu_self_test(device->hardware, err));
+    TN_TRY(tn_cpu_driver.open_device(&client->host_settings, 0, err, &device->host->hardware));
+  }
+  for (tn_client_device *device = client->devices; device != end; device++) {
+    char name[192];
+    snprintf(name, sizeof name, "device %d: %s", device->id, device->hardware->name);
+    TN_TRY(start_device(client, device, err));
+    TN_TRY(start_device(client, device->host, err));
+    TN_TRY(tn_timeline_create(device->hardware, client->trace, name, err, &device->timeline));
+    tn_log(&client->settings, TN_LOG_INFO, "%s, through %s, with a limit of %s", name, client->driver->name,
+           tn_size_format(tn_memory_read_stats(device->memory).limit_bytes).text);
   }
   return TN_OK;
 }
@@ -135,6 +182,7 @@ static tn_status open_driver(tn_client *client, const tn_driver *driver, bool ne
   }
   client->driver = driver;
   tn_status status = choose_devices(client, count, gpu_count, err);
+  if (status == TN_OK) present_devices(client);
   if (status == TN_OK) status = open_devices(client, err);
   if (status != TN_OK && close_queues(client)) close_devices(client);
   return status;
@@ -157,14 +205,22 @@ static tn_status open_backend(void *context, tn_error *err) {
   return open_driver(client, &tn_cpu_driver, false, err);
 }
 
+static void free_client(tn_client *client) {
+  tn_trace_destroy(client->trace);
+  pthread_mutex_destroy(&client->pressure_lock);
+  free(client);
+}
+
 tn_status tn_client_create(const tn_option *options, size_t option_count, tn_error *err, tn_client **out_client) {
   TN_TRY(tn_fork_watch(err));
   tn_client *client = calloc(1, sizeof *client);
   if (!client) return TN_FAIL_HOST_MEMORY(err);
   atomic_init(&client->references, 1);
+  pthread_mutex_init(&client->pressure_lock, NULL);
   tn_status status = tn_settings_read(options, option_count, err, &client->settings);
+  if (status == TN_OK) status = tn_trace_create(client->settings.trace, err, &client->trace);
   if (status == TN_OK) status = tn_thread_call(open_backend, client, err);
-  if (status != TN_OK) free(client);
+  if (status != TN_OK) free_client(client);
   *out_client = status == TN_OK ? client : NULL;
   return status;
 }
@@ -185,7 +241,7 @@ void tn_client_release(tn_client *client) {
   if (atomic_fetch_sub(&client->references, 1) > 1) return;
   tn_error err;
   if (tn_thread_call(close_backend, client, &err) != TN_OK) close_devices(client);
-  free(client);
+  free_client(client);
 }
 
 const tn_settings *tn_client_settings(const tn_client *client) { return &client->settings; }
@@ -193,4 +249,32 @@ const char *tn_client_backend_name(const tn_client *client) { return client->dri
 int tn_client_device_count(const tn_client *client) { return client->device_count; }
 tn_client_device *tn_client_device_at(const tn_client *client, int id) {
   return (tn_client_device *)&client->devices[id];
+}
+tn_trace *tn_client_trace(const tn_client *client) { return client->trace; }
+
+void tn_client_trim(tn_client *client) {
+  if (tn_fork_failure()) return;
+  tn_spill_trim(client->spill);
+  for (int id = 0; id < client->device_count; id++) {
+    tn_memory_trim(client->devices[id].memory);
+    tn_memory_trim(client->hosts[id].memory);
+  }
+}
+
+void tn_client_set_pressure_callback(tn_client *client, tn_pressure_callback *callback, void *context) {
+  pthread_mutex_lock(&client->pressure_lock);
+  client->on_pressure = callback;
+  client->pressure_context = context;
+  pthread_mutex_unlock(&client->pressure_lock);
+}
+
+bool tn_client_foresee_shortage(tn_client_device *device, int64_t extra_bytes) {
+  if (!tn_memory_is_tight(device->memory, extra_bytes) || !tn_queue_can_wait()) return false;
+  tn_client *client = device->client;
+  pthread_mutex_lock(&client->pressure_lock);
+  tn_pressure_callback *callback = client->on_pressure;
+  void *context = client->pressure_context;
+  pthread_mutex_unlock(&client->pressure_lock);
+  if (callback) callback(context, device->id);
+  return tn_memory_is_tight(device->memory, extra_bytes);
 }

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "device/memory.h"
+#include "device/timeline.h"
 #include "runtime/queue.h"
 
 typedef struct tn_client tn_client;
@@ -20,6 +21,7 @@ typedef struct tn_client_device {
   tn_device *hardware;
   tn_memory *memory;
   tn_queue *queue;
+  tn_timeline *timeline; /* NULL without TENON_TRACE */
   /* Its share of the host's memory: a CPU device with the same id, which holds buffers but runs no programs, and has no
    * share of its own. */
   struct tn_client_device *host;
@@ -44,6 +46,20 @@ const tn_settings *tn_client_settings(const tn_client *client);
 const char *tn_client_backend_name(const tn_client *client);
 int tn_client_device_count(const tn_client *client);
 tn_client_device *tn_client_device_at(const tn_client *client, int id);
+
+tn_trace *tn_client_trace(const tn_client *client); /* NULL without TENON_TRACE */
+
+/* Gives the memory that holds nothing back to the drivers and the system. */
+void tn_client_trim(tn_client *client);
+
+/* For a host with a garbage collector. It is called when a device is nearly full, before anything spills, on the thread
+ * that is about to start work there. It may destroy buffers. NULL removes it. */
+typedef void tn_pressure_callback(void *context, int device_id);
+void tn_client_set_pressure_callback(tn_client *client, tn_pressure_callback *callback, void *context);
+
+/* For a thread about to submit work whose buffers exist, and which needs this much more. Calls that callback if the
+ * device is nearly full, and returns true if it still is and this thread can wait to see how the work fares. */
+bool tn_client_foresee_shortage(tn_client_device *device, int64_t extra_bytes);
 
 /* For the objects that need the devices to stay open after tn_client_destroy. */
 void tn_client_retain(tn_client *client);

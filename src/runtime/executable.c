@@ -1,5 +1,6 @@
 #include "runtime/executable.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@ struct tn_executable {
   tn_plan *plan;
   const tn_plan_info *info;
   bool is_brief, uses_host_memory;
+  tn_label label;
   pthread_mutex_t load_lock;
   tn_runner *_Atomic runners[]; /* by device */
 };
@@ -22,6 +24,7 @@ typedef struct {
   tn_executable *executable;
   tn_runner *runner;
   tn_host *host;
+  tn_buffer *const *donors;    /* the arguments, if the caller is waiting and can have them back */
   tn_storage **storages;       /* of the arguments, and then of the results */
   tn_allocation **allocations; /* likewise */
   bool *donated;
@@ -59,7 +62,9 @@ static tn_status load_runner(void *context, tn_error *err) {
                    executable->home->hardware->name, device->hardware->name);
   }
   tn_runner *runner;
-  TN_TRY(tn_runner_create(executable->plan, device->hardware, device->memory, err, &runner));
+  int64_t began_ns = tn_now_ns();
+  TN_TRY(tn_runner_create(executable->plan, device, err, &runner));
+  tn_trace_add(tn_client_trace(device->client), (tn_trace_event){"load", executable->info->name, .began_ns = began_ns});
   executable->runners[device->id] = runner;
   return TN_OK;
 }
@@ -81,11 +86,16 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
   if (!executable) return TN_FAIL_HOST_MEMORY(err);
   *executable = (tn_executable){.references = 1, .home = device, .load_lock = PTHREAD_MUTEX_INITIALIZER};
   tn_client_retain(device->client);
+  int64_t began_ns = tn_now_ns();
   tn_status status =
       tn_plan_create(source, &device->hardware->target, tn_client_settings(device->client), err, &executable->plan);
   if (status == TN_OK) {
     executable->info = tn_plan_describe(executable->plan);
+    tn_trace_add(tn_client_trace(device->client),
+                 (tn_trace_event){"compile", executable->info->name, .began_ns = began_ns});
     executable->is_brief = is_brief(executable->info);
+    snprintf(executable->label.text, sizeof executable->label.text, "%.40s (%.80s)", executable->info->name,
+             executable->info->kernel_names);
     for (int i = 0; i < executable->info->parameter_count + executable->info->result_count; i++) {
       executable->uses_host_memory |= executable->info->is_on_host[i];
     }
@@ -115,45 +125,67 @@ const tn_plan_info *tn_executable_describe(const tn_executable *executable) { re
 
 /* Running, once it is the task's turn. */
 
-/* An allocation that the plan may overwrite: the storage's own if no one else can see it, or else a copy. */
-static tn_status take_or_copy(tn_storage *storage, int64_t size_bytes, tn_error *err, tn_allocation **out_allocation) {
-  if (storage->references == 1) {
-    *out_allocation = storage->allocation;
-    storage->allocation = NULL;
-    return TN_OK;
+/* The plan may overwrite only storage that no one else can see, so any other is traded for a copy. */
+static tn_status make_private(tn_storage **storage, int64_t size_bytes, tn_error *err) {
+  if ((*storage)->references == 1) return TN_OK;
+  tn_storage *copy;
+  TN_TRY(tn_storage_create((*storage)->device, size_bytes, (*storage)->written, err, &copy));
+  tn_status status = tn_storage_copy(copy, *storage, size_bytes, err);
+  tn_storage_release(status == TN_OK ? *storage : copy);
+  if (status == TN_OK) *storage = copy;
+  return status;
+}
+
+static tn_status prepare_arguments(execution *run, tn_error *err) {
+  const tn_plan_info *info = run->executable->info;
+  for (int i = 0; i < info->parameter_count; i++) {
+    TN_TRY(tn_storage_check(run->storages[i], err));
+    if (info->donated[i]) TN_TRY(make_private(&run->storages[i], tn_type_bytes(info->parameter_types[i]), err));
   }
-  tn_device *hardware = storage->device->hardware;
-  TN_TRY(tn_memory_allocate(storage->device->memory, size_bytes, err, out_allocation));
-  if (size_bytes == 0) return TN_OK;
-  return hardware->ops->copy(hardware, tn_allocation_span(*out_allocation), tn_allocation_span(storage->allocation),
-                             size_bytes, err);
+  return TN_OK;
+}
+
+/* A result that lies in a donated argument takes that memory, and leaves its own, unused, to be freed in its place. */
+static void publish_results(execution *run) {
+  const tn_plan_info *info = run->executable->info;
+  for (int i = 0; i < info->result_count; i++) {
+    tn_storage *result = run->storages[info->parameter_count + i];
+    result->is_filled = true;
+    if (info->result_homes[i] < 0) continue;
+    run->storages[info->result_homes[i]]->allocation = result->allocation;
+    result->allocation = run->allocations[info->result_homes[i]];
+  }
+}
+
+static void undo(execution *run, bool has_started, tn_status status) {
+  const tn_plan_info *info = run->executable->info;
+  for (int i = 0; i < info->result_count; i++) tn_allocation_discard(run->allocations[info->parameter_count + i]);
+  if (!run->donors || has_started || status != TN_RESOURCE_EXHAUSTED) return;
+  for (int i = 0; i < info->parameter_count; i++) {
+    if (run->donated[i]) tn_buffer_restore(run->donors[i], run->storages[i]);
+  }
 }
 
 static tn_status run_execution(tn_task *task, tn_error *err) {
   execution *run = (execution *)task;
   const tn_plan_info *info = run->executable->info;
-  int count = info->parameter_count;
-  for (int i = 0; i < count; i++) {
-    TN_TRY(tn_storage_check(run->storages[i], err));
-    if (info->donated[i]) {
-      TN_TRY(take_or_copy(run->storages[i], tn_type_bytes(info->parameter_types[i]), err, &run->allocations[i]));
-    } else {
-      run->allocations[i] = run->storages[i]->allocation;
-    }
-  }
-  TN_TRY(tn_runner_run(run->runner, run->allocations, run->host, err, run->allocations + count));
-  for (int i = count; i < count + info->result_count; i++) run->storages[i]->allocation = run->allocations[i];
-  return TN_OK;
+  tn_trace *trace = tn_client_trace(run->executable->home->client);
+  int64_t began_ns = trace ? tn_now_ns() : 0;
+  tn_run bound = {run->allocations, run->allocations + info->parameter_count, .host = run->host};
+  tn_status status = prepare_arguments(run, err);
+  for (int i = 0; i < info->parameter_count + info->result_count; i++)
+    run->allocations[i] = run->storages[i]->allocation;
+  if (status == TN_OK) status = tn_runner_run(run->runner, &bound, err);
+  if (status == TN_OK) publish_results(run);
+  if (status != TN_OK) undo(run, bound.has_started, status);
+  tn_trace_add(trace, (tn_trace_event){"run", info->name, .began_ns = began_ns});
+  return status;
 }
 
 static void release_execution(tn_task *task) {
   execution *run = (execution *)task;
   const tn_plan_info *info = run->executable->info;
-  for (int i = 0; i < info->parameter_count + info->result_count; i++) {
-    bool is_unconsumed = i < info->parameter_count && info->donated[i] && run->allocations[i];
-    if (is_unconsumed) tn_memory_free(run->storages[i]->device->memory, run->allocations[i]);
-    tn_storage_release(run->storages[i]);
-  }
+  for (int i = 0; i < info->parameter_count + info->result_count; i++) tn_storage_release(run->storages[i]);
   free(run->host);
   tn_executable_release(run->executable);
 }
@@ -206,7 +238,8 @@ static execution *create_execution(tn_executable *executable, const tn_call *cal
   run->task = (tn_task){.run = run_execution,
                         .release = release_execution,
                         .may_block = info->may_block,
-                        .is_brief = executable->is_brief};
+                        .is_brief = executable->is_brief,
+                        .label = executable->label};
   run->executable = tn_executable_retain(executable);
   run->runner = executable->runners[call->device->id];
   run->storages = (tn_storage **)(run + 1);
@@ -245,9 +278,18 @@ static tn_status start_execution(tn_executable *executable, const tn_call *call,
     return status;
   }
   run->host = call->host;
-  if (out_done) *out_done = tn_event_retain(run->task.done);
-  tn_queue_submit(call->device->queue, &run->task);
-  return TN_OK;
+  tn_event *done = out_done ? tn_event_retain(run->task.done) : NULL;
+  /* A callback might need the caller to go on, and a copy made for the call is not the caller's to have back. */
+  if (tn_client_foresee_shortage(call->device, executable->info->temporary_bytes) && !call->host &&
+      !executable->uses_host_memory) {
+    run->donors = call->arguments;
+    status = tn_queue_submit_and_see(call->device->queue, &run->task, err);
+  } else {
+    tn_queue_submit(call->device->queue, &run->task);
+  }
+  if (status != TN_OK) tn_event_release(done);
+  if (status == TN_OK && out_done) *out_done = done;
+  return status;
 }
 
 /* Puts a copy on the device in the place of each argument that is, as the program expects, in the host's memory. */

@@ -3,7 +3,7 @@
 #define TN_RUNTIME_EXECUTABLE_H
 
 #include "runtime/buffer.h"
-#include "runtime/plan.h"
+#include "runtime/runner.h"
 
 typedef struct tn_executable tn_executable;
 
@@ -26,8 +26,10 @@ typedef struct {
 } tn_call;
 
 /* Starts a run, and deletes the donated arguments. What the program wants in the host's memory is copied from and to
- * there. A call that fails has changed nothing, unless the host's memory ran out as it ended; failures of the run
- * itself go to its results and its event. The caller owns those, and may pass NULL for `out_done`. */
+ * there. Failures of the run go to its results and its event, which the caller owns; it may pass NULL for `out_done`.
+ *
+ * When the device is nearly full, the call waits for the run's turn, and itself fails if there is no room. A call that
+ * fails has changed nothing, unless memory ran out after the run had begun, which loses the donated arguments. */
 TN_MUST_USE tn_status tn_executable_run(tn_executable *executable, const tn_call *call, tn_error *err,
                                         tn_buffer **out_results, tn_event **out_done);
 

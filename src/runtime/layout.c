@@ -68,15 +68,40 @@ static int compare_events(const void *first, const void *second) {
   return (a->slot > b->slot) - (a->slot < b->slot);
 }
 
-void tn_plan_lay_out(tn_plan *plan) {
-  tn_arena *scratch = tn_arena_create_scratch(plan->arena);
+static void place_constants(tn_plan *plan) {
+  tn_slot *end = plan->slots.at + plan->slots.count;
+  for (tn_slot *slot = plan->slots.at; slot != end; slot++) {
+    if (slot->kind != TN_SLOT_CONSTANT) continue;
+    slot->offset_bytes = plan->info.constant_bytes;
+    plan->info.constant_bytes += padded_bytes(slot);
+  }
+  char *constants = TN_NEW(plan->arena, char, plan->info.constant_bytes);
+  for (tn_slot *slot = plan->slots.at; slot != end; slot++) {
+    if (slot->data && slot->size_bytes > 0)
+      memcpy(constants + slot->offset_bytes, slot->data, (size_t)slot->size_bytes);
+    slot->data = NULL;
+  }
+  plan->constants = constants;
+}
+
+static void list_deaths(tn_plan *plan, tn_arena *scratch) {
+  bool *is_result = TN_NEW(scratch, bool, plan->slots.count);
+  for (int i = 0; i < plan->info.result_count; i++) is_result[plan->result_slots[i]] = true;
+  plan->first_dying = tn_ids_unset(plan->arena, plan->end_time + 1);
+  for (uint32_t i = 0; i < plan->slots.count; i++) {
+    tn_slot *slot = &plan->slots.at[i];
+    bool is_donated = slot->kind == TN_SLOT_ARGUMENT && plan->info.donated[slot->index];
+    if (is_result[i] || !(is_donated || slot->kind == TN_SLOT_TEMPORARY)) continue;
+    slot->next_dying = plan->first_dying[slot->last];
+    plan->first_dying[slot->last] = i;
+  }
+}
+
+static void place_temporaries(tn_plan *plan, tn_arena *scratch) {
   TN_VEC(event) events = {0};
   for (uint32_t i = 0; i < plan->slots.count; i++) {
     tn_slot *slot = &plan->slots.at[i];
-    if (slot->kind == TN_SLOT_CONSTANT) {
-      slot->offset_bytes = plan->info.constant_bytes;
-      plan->info.constant_bytes += padded_bytes(slot);
-    } else if (slot->kind == TN_SLOT_TEMPORARY && slot->size_bytes > 0) {
+    if (slot->kind == TN_SLOT_TEMPORARY && slot->size_bytes > 0) {
       TN_PUSH(scratch, events, {2 * (int64_t)slot->first, padded_bytes(slot), i});
       TN_PUSH(scratch, events, {2 * (int64_t)slot->last + 1, padded_bytes(slot), i});
     }
@@ -92,5 +117,12 @@ void tn_plan_lay_out(tn_plan *plan) {
     }
   }
   plan->info.temporary_bytes = temporaries.size_bytes;
+}
+
+void tn_plan_lay_out(tn_plan *plan) {
+  tn_arena *scratch = tn_arena_create_scratch(plan->arena);
+  place_constants(plan);
+  place_temporaries(plan, scratch);
+  list_deaths(plan, scratch);
   tn_arena_destroy(scratch);
 }

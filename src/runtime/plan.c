@@ -86,6 +86,25 @@ static bool may_block(const tn_plan *plan, const tn_target *target) {
   return cost_ns > QUICK_CPU_NS || launches > QUICK_GPU_LAUNCHES;
 }
 
+static const char *name_kernels(const tn_plan *plan) {
+  enum { MOST_NAMED = 3 };
+  tn_text names = {.arena = plan->arena};
+  tn_text_print(&names, "%d kernel%s", plan->info.kernel_count, plan->info.kernel_count == 1 ? "" : "s");
+  for (int i = 0; i < tn_min(plan->info.kernel_count, MOST_NAMED); i++)
+    tn_text_print(&names, "%s%s", i == 0 ? ": " : "; ", plan->codes[i]->name);
+  return tn_text_string(&names);
+}
+
+static void describe_reuse(tn_plan *plan) {
+  int *homes = TN_NEW(plan->arena, int, plan->info.result_count);
+  for (int i = 0; i < plan->info.result_count; i++) {
+    const tn_slot *slot = &plan->slots.at[plan->result_slots[i]];
+    homes[i] = slot->kind == TN_SLOT_ARGUMENT ? (int)slot->index : -1;
+    if (homes[i] >= 0) plan->info.reused_bytes += slot->size_bytes;
+  }
+  plan->info.result_homes = homes;
+}
+
 static void compile(tn_arena *arena, void *context) {
   compilation *c = context;
   tn_arena *scratch = tn_arena_create_scratch(arena);
@@ -104,10 +123,8 @@ static void compile(tn_arena *arena, void *context) {
   generate(c, &jobs, scratch);
   tn_arena_destroy(scratch);
 
-  for (int i = 0; i < plan->info.result_count; i++) {
-    const tn_slot *slot = &plan->slots.at[plan->result_slots[i]];
-    if (slot->kind == TN_SLOT_ARGUMENT) plan->info.reused_bytes += slot->size_bytes;
-  }
+  describe_reuse(plan);
+  plan->info.kernel_names = name_kernels(plan);
   plan->info.may_block = may_block(plan, c->target);
   plan->info.text = tn_plan_print(plan);
   if (dumps(c)) dump(c, "plan", plan->info.text);

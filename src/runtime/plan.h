@@ -1,8 +1,8 @@
-/* Compiling a program into a plan, and running plans on a device. */
+/* Compiling a program into a plan. */
 #ifndef TN_RUNTIME_PLAN_H
 #define TN_RUNTIME_PLAN_H
 
-#include "device/memory.h"
+#include "device/device.h"
 #include "graph/program.h"
 
 /* Steps over numbered slots. Immutable, and tied to a target but to no device. */
@@ -26,9 +26,11 @@ typedef struct {
   const char *name;
   int parameter_count, result_count;
   const tn_type *parameter_types, *result_types;
-  const bool *donated;    /* for each parameter */
-  const bool *is_on_host; /* see tn_program; a plan itself takes and gives only the device's memory */
-  int kernel_count;       /* counting a loop's body once */
+  const bool *donated;      /* for each parameter */
+  const bool *is_on_host;   /* see tn_program; a plan itself takes and gives only the device's memory */
+  const int *result_homes;  /* for each result: the donated parameter whose memory it ends in, or -1 */
+  const char *kernel_names; /* the first few */
+  int kernel_count;         /* counting a loop's body once */
   int64_t temporary_bytes, constant_bytes;
   int64_t reused_bytes; /* of results that take over a donated argument's memory */
   bool may_block;       /* running it takes long on the calling thread, or waits for the device */
@@ -39,28 +41,5 @@ typedef struct {
 
 /* Lives as long as the plan. */
 const tn_plan_info *tn_plan_describe(const tn_plan *plan);
-
-/* A plan with its kernels loaded on one device. The plan, the device and its memory must outlive it. */
-typedef struct tn_runner tn_runner;
-
-/* Compiles and loads the kernels. Thread-safe, and does not touch the stream. */
-TN_MUST_USE tn_status tn_runner_create(const tn_plan *plan, tn_device *device, tn_memory *memory, tn_error *err,
-                                       tn_runner **out_runner);
-void tn_runner_destroy(tn_runner *runner);
-
-/* The far end of a program's sends and receives. It is called by the thread that holds the stream, and may block. */
-typedef struct tn_host {
-  /* Takes `data`, a heap block, whatever happens. */
-  tn_status (*send)(const struct tn_host *host, int64_t channel, void *data, int64_t size_bytes, tn_error *err);
-  tn_status (*receive)(const struct tn_host *host, int64_t channel, void *data, int64_t size_bytes, tn_error *err);
-} tn_host;
-
-/* Puts one run on the device's stream, so the caller must hold the stream. The caller owns the results.
- *
- * The argument of a donated parameter must be the caller's alone, and appear only once. It is consumed, and its entry
- * set to NULL, unless the call fails before any work has started. Other arguments are only read.
- * Without a `host`, a send or a receive fails. */
-TN_MUST_USE tn_status tn_runner_run(tn_runner *runner, tn_allocation **arguments, const tn_host *host, tn_error *err,
-                                    tn_allocation **out_results);
 
 #endif

@@ -40,7 +40,9 @@ struct tn_queue {
   bool is_closed, watcher_may_stop, watcher_is_asleep;
   int long_count; /* of the fenced tasks that are not brief */
   uint64_t submitted_count, run_count, hurried_count;
-  pthread_cond_t has_room;
+  pthread_cond_t has_run;
+  int onlooker_count; /* of the threads that wait for a given turn */
+  tn_label last_label;
   helper_thread worker, watcher;
   tn_error fence_failure; /* for the batches that end in no fence */
 };
@@ -69,6 +71,13 @@ static void finish(tn_task *task, const tn_error *failure) {
   tn_event_finish(task->done, failure);
   tn_event_release(task->done);
   free(task);
+}
+
+/* A fault shows some time after the kernel that caused it, in whichever call next waits for the device. */
+static void blame(const tn_device *device, const tn_label *suspect, tn_error *err) {
+  if (err->status != TN_INTERNAL || !device->ops->add_fence || !suspect->text[0] || device->settings->check) return;
+  tn_error_append(err, "\nThe device was running %s. TENON_CHECK=1 waits for each kernel, and names the one at fault.",
+                  suspect->text);
 }
 
 /* From here on, a static function is called with the lock held. Some release it for a while. */
@@ -114,7 +123,7 @@ static void give_back_stream(tn_queue *queue, tn_task *pending) {
   queue->long_count += is_long;
   if (is_long || is_hurried) add_fence(queue);
   if (is_hurried || (pending && queue->watcher_is_asleep)) ring(&queue->watcher);
-  if (backlog(queue) == MAX_BACKLOG / 2) pthread_cond_broadcast(&queue->has_room);
+  if (backlog(queue) == MAX_BACKLOG / 2 || queue->onlooker_count > 0) pthread_cond_broadcast(&queue->has_run);
   queue->is_busy = false;
   if (queue->waiting.first || queue->is_closed) ring(&queue->worker);
 }
@@ -131,6 +140,8 @@ static void run_and_unlock(tn_queue *queue, tn_task *task) {
   held_queue = queue;
   bool has_failed = is_cancelled || task->run(task, &err) != TN_OK;
   held_queue = outer;
+  if (task->label.text[0]) queue->last_label = task->label; /* which belongs to whoever holds the stream */
+  if (has_failed && !is_cancelled && !task->label.text[0]) blame(queue->device, &queue->last_label, &err);
   bool is_pending = !has_failed && queue->device->ops->add_fence && !task->needs_no_fence;
   task->release(task);
   if (has_failed) finish(task, is_cancelled ? &cancelled : &err); /* before the next task looks at its results */
@@ -176,6 +187,9 @@ static void finish_batch(tn_queue *queue) {
   queue->long_count -= !last->is_brief; /* a long task always ends its batch */
 
   pthread_mutex_unlock(&queue->lock);
+  const tn_task *suspect = task;
+  while (has_failed && suspect->next && !suspect->label.text[0]) suspect = suspect->next;
+  if (has_failed) blame(queue->device, &suspect->label, &err);
   while (task) {
     tn_task *next = task->next;
     finish(task, has_failed ? &err : NULL);
@@ -248,7 +262,7 @@ bool tn_queue_try_run(tn_queue *queue, tn_task *task) {
 void tn_queue_submit(tn_queue *queue, tn_task *task) {
   if (tn_queue_try_run(queue, task)) return;
   pthread_mutex_lock(&queue->lock);
-  while (backlog(queue) >= MAX_BACKLOG && !is_runtime_thread) pthread_cond_wait(&queue->has_room, &queue->lock);
+  while (backlog(queue) >= MAX_BACKLOG && !is_runtime_thread) pthread_cond_wait(&queue->has_run, &queue->lock);
   bool is_closed = queue->is_closed;
   if (!is_closed) {
     queue->submitted_count++;
@@ -260,6 +274,26 @@ void tn_queue_submit(tn_queue *queue, tn_task *task) {
     task->release(task);
     finish(task, &cancelled);
   }
+}
+
+bool tn_queue_can_wait(void) { return !is_runtime_thread && !held_queue; }
+
+tn_status tn_queue_submit_and_see(tn_queue *queue, tn_task *task, tn_error *err) {
+  tn_event *done = tn_event_retain(task->done);
+  if (!tn_queue_try_run(queue, task)) {
+    tn_queue_submit(queue, task);
+    pthread_mutex_lock(&queue->lock);
+    queue->onlooker_count++;
+    for (uint64_t turn = queue->submitted_count; queue->run_count < turn;)
+      pthread_cond_wait(&queue->has_run, &queue->lock);
+    queue->onlooker_count--;
+    pthread_mutex_unlock(&queue->lock);
+  }
+  const tn_error *failure = tn_event_failure(done);
+  bool is_exhausted = failure && failure->status == TN_RESOURCE_EXHAUSTED;
+  if (is_exhausted) *err = *failure;
+  tn_event_release(done);
+  return is_exhausted ? TN_RESOURCE_EXHAUSTED : TN_OK;
 }
 
 bool tn_queue_is_quiet(tn_queue *queue) {
@@ -295,7 +329,7 @@ static tn_status start(tn_queue *queue, helper_thread *thread, const char *name,
 tn_status tn_queue_create(tn_device *device, tn_error *err, tn_queue **out_queue) {
   tn_queue *queue = malloc(sizeof *queue);
   if (!queue) return TN_FAIL_HOST_MEMORY(err);
-  *queue = (tn_queue){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER, .has_room = PTHREAD_COND_INITIALIZER};
+  *queue = (tn_queue){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER, .has_run = PTHREAD_COND_INITIALIZER};
   init_bell(&queue->worker);
   init_bell(&queue->watcher);
   tn_status status = start(queue, &queue->worker, "tenon-queue", work, err);
@@ -333,7 +367,7 @@ void tn_queue_destroy(tn_queue *queue) {
   if (!queue) return;
   pthread_cond_destroy(&queue->worker.bell);
   pthread_cond_destroy(&queue->watcher.bell);
-  pthread_cond_destroy(&queue->has_room);
+  pthread_cond_destroy(&queue->has_run);
   pthread_mutex_destroy(&queue->lock);
   free(queue);
 }

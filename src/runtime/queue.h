@@ -12,6 +12,11 @@ typedef struct tn_task tn_task;
 /* Work on at most this many bytes is over in about the time that it takes to wake a thread. */
 enum { TN_BRIEF_BYTES = 256 << 10 };
 
+/* What to blame if the device faults, or an empty string. */
+typedef struct {
+  char text[128];
+} tn_label;
+
 /* The first member of a zeroed heap block, which the queue frees. */
 struct tn_task {
   tn_status (*run)(tn_task *task, tn_error *err); /* holds the stream */
@@ -20,6 +25,8 @@ struct tn_task {
   bool may_block;                                 /* so it must not run on its caller's thread */
   bool is_brief;                                  /* on the device, so it may share a fence with its neighbours */
   bool needs_no_fence;                            /* it is done when `run` returns */
+
+  tn_label label;
 
   /* The queue's own. */
   tn_task *next;
@@ -42,6 +49,11 @@ void tn_queue_submit(tn_queue *queue, tn_task *task);
 
 /* The first half of that: runs the task on this thread and takes it, or returns false. */
 bool tn_queue_try_run(tn_queue *queue, tn_task *task);
+
+/* Submits the task, and waits for its turn to end, though not for the device. Fails if the task ran out of memory; its
+ * other failures go only to its event. Not for a thread that cannot wait, such as one of the runtime's own. */
+TN_MUST_USE tn_status tn_queue_submit_and_see(tn_queue *queue, tn_task *task, tn_error *err);
+bool tn_queue_can_wait(void);
 
 /* Whether this thread is inside one of the queue's tasks. */
 bool tn_queue_is_held(const tn_queue *queue);

@@ -1,10 +1,13 @@
-/* Runs a plan: binds its slots to memory, and puts its steps on the stream. Only a loop with no known trip count, a
- * branch, or a transfer to or from the host waits for the device. Recursion follows the nesting of regions, which is
- * bounded and has small frames. */
+/* Puts a plan's steps on the stream. Only a loop with no known trip count, a branch, or a transfer to or from the host
+ * waits for the device. Recursion follows the nesting of regions, which is bounded and has small frames. */
+#include "runtime/runner.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/thread.h"
+#include "runtime/check.h"
 #include "runtime/replay.h"
 
 /* Fewer launches than the first gain nothing from a replay. More than the second take long to record, so a longer
@@ -14,21 +17,29 @@ enum { LEAST_RECORDED_LAUNCHES = 3, MOST_RECORDED_LAUNCHES = 4096 };
 struct tn_runner {
   const tn_plan *plan;
   tn_device *device;
-  tn_memory *memory;
+  tn_timeline *timeline;
   tn_function **functions; /* by kernel */
   bool is_loaded;
 
   /* These belong to whoever holds the stream. */
-  tn_allocation *constants;
-  tn_span *bindings;        /* by slot */
+  tn_binder binder;
   tn_span *buffers;         /* of the launch in hand */
   tn_replay_cache **caches; /* by the time of the first step that each covers */
-  const tn_host *host;      /* of the run in hand */
-  bool is_recording;
+  const tn_run *run;        /* in hand */
+  bool may_replay;
 };
 
-tn_status tn_runner_create(const tn_plan *plan, tn_device *device, tn_memory *memory, tn_error *err,
-                           tn_runner **out_runner) {
+/* The driver needs memory of its own for code, which our idle regions may be keeping from it. */
+static tn_status load(tn_runner *runner, tn_memory *memory, tn_error *err) {
+  tn_device *device = runner->device;
+  size_t count = (size_t)runner->plan->info.kernel_count;
+  tn_status status = count > 0 ? device->ops->load(device, runner->plan->codes, count, err, runner->functions) : TN_OK;
+  if (status != TN_RESOURCE_EXHAUSTED) return status;
+  tn_memory_trim(memory);
+  return device->ops->load(device, runner->plan->codes, count, err, runner->functions);
+}
+
+tn_status tn_runner_create(const tn_plan *plan, tn_client_device *device, tn_error *err, tn_runner **out_runner) {
   size_t kernel_count = (size_t)plan->info.kernel_count;
   int64_t most_buffers = 0;
   for (size_t i = 0; i < kernel_count; i++) most_buffers = tn_max(most_buffers, plan->codes[i]->buffer_count);
@@ -36,16 +47,14 @@ tn_status tn_runner_create(const tn_plan *plan, tn_device *device, tn_memory *me
   *out_runner = NULL;
   if (!runner) return TN_FAIL_HOST_MEMORY(err);
   *runner = (tn_runner){.plan = plan,
-                        .device = device,
-                        .memory = memory,
+                        .device = device->hardware,
+                        .timeline = device->timeline,
                         .functions = calloc(kernel_count + 1, sizeof(tn_function *)),
-                        .bindings = calloc(plan->slots.count + 1, sizeof(tn_span)),
                         .buffers = calloc((size_t)most_buffers + 1, sizeof(tn_span)),
                         .caches = calloc(plan->end_time, sizeof(tn_replay_cache *))};
-  tn_status status =
-      runner->functions && runner->bindings && runner->buffers && runner->caches ? TN_OK : TN_FAIL_HOST_MEMORY(err);
-  if (status == TN_OK && kernel_count > 0)
-    status = device->ops->load(device, plan->codes, kernel_count, err, runner->functions);
+  tn_status status = runner->functions && runner->buffers && runner->caches ? TN_OK : TN_FAIL_HOST_MEMORY(err);
+  if (status == TN_OK) status = tn_binder_init(&runner->binder, plan, device->hardware, device->memory, err);
+  if (status == TN_OK) status = load(runner, device->memory, err);
   runner->is_loaded = status == TN_OK;
   if (status != TN_OK) tn_runner_destroy(runner);
   *out_runner = status == TN_OK ? runner : NULL;
@@ -57,32 +66,63 @@ void tn_runner_destroy(tn_runner *runner) {
   for (uint32_t i = 0; runner->caches && i < runner->plan->end_time; i++) tn_replay_cache_destroy(runner->caches[i]);
   for (int i = 0; runner->is_loaded && i < runner->plan->info.kernel_count; i++)
     runner->device->ops->unload(runner->device, runner->functions[i]);
-  tn_memory_free(runner->memory, runner->constants);
+  tn_binder_deinit(&runner->binder);
   free(runner->functions);
-  free(runner->bindings);
   free(runner->buffers);
   free(runner->caches);
   free(runner);
 }
 
+/* ---- Steps ---- */
+
 static tn_status run_steps(tn_runner *runner, const tn_steps *steps, tn_error *err);
 
-static tn_status copy_slot(tn_runner *runner, uint32_t to, uint32_t from, tn_error *err) {
-  return runner->device->ops->copy(runner->device, runner->bindings[to], runner->bindings[from],
-                                   runner->plan->slots.at[to].size_bytes, err);
+static tn_status released(tn_runner *runner, tn_status status) {
+  tn_binder_release(&runner->binder);
+  return status;
+}
+
+/* To slots[0], from slots[1]. */
+static tn_status copy_slot(tn_runner *runner, const uint32_t *slots, tn_error *err) {
+  const tn_span *spans = runner->binder.spans;
+  int64_t size_bytes = runner->plan->slots.at[slots[0]].size_bytes;
+  TN_TRY(tn_binder_hold(&runner->binder, slots, 2, err));
+  return released(runner, runner->device->ops->copy(runner->device, spans[slots[0]], spans[slots[1]], size_bytes, err));
 }
 
 static tn_status read_slot(tn_runner *runner, uint32_t slot, void *value, int64_t size_bytes, tn_error *err) {
-  return runner->device->ops->download(runner->device, value, runner->bindings[slot], size_bytes, err);
+  TN_TRY(tn_binder_hold(&runner->binder, &slot, 1, err));
+  return released(runner,
+                  runner->device->ops->download(runner->device, value, runner->binder.spans[slot], size_bytes, err));
+}
+
+static tn_status write_slot(tn_runner *runner, uint32_t slot, const void *value, int64_t size_bytes, tn_error *err) {
+  TN_TRY(tn_binder_hold(&runner->binder, &slot, 1, err));
+  return released(runner,
+                  runner->device->ops->upload(runner->device, runner->binder.spans[slot], value, size_bytes, err));
+}
+
+static tn_status launch_held(tn_runner *runner, const tn_step *step, tn_error *err) {
+  tn_device *device = runner->device;
+  const tn_code *code = runner->plan->codes[step->kernel];
+  for (uint32_t i = 0; i < step->slots.count; i++) runner->buffers[i] = runner->binder.spans[step->slots.at[i]];
+  if (device->settings->check) TN_TRY(tn_check_before(device, &runner->binder, step, err));
+  int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
+  TN_TRY(device->ops->launch(device, code, runner->functions[step->kernel], runner->buffers, err));
+  if (runner->timeline) tn_timeline_add(runner->timeline, code->name, began_ns);
+  return device->settings->check ? tn_check_after(device, &runner->binder, step, err) : TN_OK;
+}
+
+static tn_status run_launch(tn_runner *runner, const tn_step *step, tn_error *err) {
+  tn_status status = tn_binder_hold(&runner->binder, step->slots.at, step->slots.count, err);
+  if (status == TN_OK) return released(runner, launch_held(runner, step, err));
+  tn_error_prefix(err, "for the kernel %.200s: ", runner->plan->codes[step->kernel]->name);
+  return status;
 }
 
 static void trade_memory(tn_runner *runner, const tn_step *loop) {
-  for (uint32_t i = 1; i < loop->slots.count; i += 2) {
-    tn_span *state = &runner->bindings[loop->slots.at[i]], *spare = &runner->bindings[loop->slots.at[i + 1]],
-            held = *state;
-    *state = *spare;
-    *spare = held;
-  }
+  for (uint32_t i = 1; i < loop->slots.count; i += 2)
+    tn_binder_trade(&runner->binder, loop->slots.at[i], loop->slots.at[i + 1]);
 }
 
 static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err) {
@@ -99,17 +139,16 @@ static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err
   }
   if (trips % 2 == 0) return TN_OK;
   trade_memory(runner, loop);
-  for (uint32_t i = 1; i < loop->slots.count; i += 2)
-    TN_TRY(copy_slot(runner, loop->slots.at[i], loop->slots.at[i + 1], err));
+  for (uint32_t i = 1; i < loop->slots.count; i += 2) TN_TRY(copy_slot(runner, &loop->slots.at[i], err));
   return TN_OK;
 }
 
 static tn_status run_transfer(tn_runner *runner, const tn_step *step, tn_error *err) {
-  if (!runner->host) {
+  const tn_host *host = runner->run->host;
+  if (!host) {
     return TN_FAIL(err, TN_FAILED_PRECONDITION,
                    "the program uses channel %" PRId64 " to the host, but was run without callbacks", step->channel);
   }
-  tn_device *device = runner->device;
   uint32_t slot = step->slots.at[0];
   int64_t size_bytes = runner->plan->slots.at[slot].size_bytes;
   void *data = malloc((size_t)size_bytes + 1); /* never 0, which may yield NULL */
@@ -117,11 +156,10 @@ static tn_status run_transfer(tn_runner *runner, const tn_step *step, tn_error *
   tn_status status = TN_OK;
   if (step->kind == TN_STEP_SEND) {
     if (size_bytes > 0) status = read_slot(runner, slot, data, size_bytes, err);
-    if (status == TN_OK) return runner->host->send(runner->host, step->channel, data, size_bytes, err);
+    if (status == TN_OK) return host->send(host, step->channel, data, size_bytes, err);
   } else {
-    status = runner->host->receive(runner->host, step->channel, data, size_bytes, err);
-    if (status == TN_OK && size_bytes > 0)
-      status = device->ops->upload(device, runner->bindings[slot], data, size_bytes, err);
+    status = host->receive(host, step->channel, data, size_bytes, err);
+    if (status == TN_OK && size_bytes > 0) status = write_slot(runner, slot, data, size_bytes, err);
   }
   free(data);
   return status;
@@ -130,7 +168,7 @@ static tn_status run_transfer(tn_runner *runner, const tn_step *step, tn_error *
 static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err) {
   int32_t branch;
   switch (step->kind) {
-    case TN_STEP_COPY: return copy_slot(runner, step->slots.at[0], step->slots.at[1], err);
+    case TN_STEP_COPY: return copy_slot(runner, step->slots.at, err);
     case TN_STEP_WHILE: return run_while(runner, step, err);
     case TN_STEP_CASE:
       TN_TRY(read_slot(runner, step->slots.at[0], &branch, sizeof branch, err));
@@ -140,24 +178,27 @@ static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err)
     case TN_STEP_RECEIVE: return run_transfer(runner, step, err);
     case TN_STEP_LAUNCH: break;
   }
-  for (uint32_t i = 0; i < step->slots.count; i++) runner->buffers[i] = runner->bindings[step->slots.at[i]];
-  return runner->device->ops->launch(runner->device, runner->plan->codes[step->kernel], runner->functions[step->kernel],
-                                     runner->buffers, err);
+  return run_launch(runner, step, err);
 }
 
 static tn_status run_each(tn_runner *runner, const tn_step *steps, uint32_t count, tn_error *err) {
-  for (uint32_t i = 0; i < count; i++) TN_TRY(run_step(runner, &steps[i], err));
+  for (uint32_t i = 0; i < count; i++) {
+    TN_TRY(run_step(runner, &steps[i], err));
+    tn_binder_pass(&runner->binder, steps[i].time);
+  }
   return TN_OK;
 }
+
+/* ---- Replays ---- */
 
 /* Out of line, so that its error does not sit in every frame of the recursion. */
 static __attribute__((noinline)) tn_status record(tn_runner *runner, const tn_step *steps, uint32_t count,
                                                   tn_error *err, tn_recording **out_recording) {
   tn_device *device = runner->device;
   TN_TRY(device->ops->begin_recording(device, err));
-  runner->is_recording = true;
+  runner->may_replay = false;
   tn_status status = run_each(runner, steps, count, err);
-  runner->is_recording = false;
+  runner->may_replay = true;
   tn_error ignored;
   tn_recording *recording = NULL;
   tn_status ended = device->ops->end_recording(device, status == TN_OK ? err : &ignored, &recording);
@@ -169,14 +210,14 @@ static __attribute__((noinline)) tn_status record(tn_runner *runner, const tn_st
 static tn_status replay(tn_runner *runner, const tn_step *steps, uint32_t count, tn_error *err) {
   tn_replay_cache **cache = &runner->caches[steps->time];
   if (!*cache) TN_TRY(tn_replay_cache_create(runner->device, runner->plan, steps, count, err, cache));
-  tn_recording **recording = tn_replay_cache_find(*cache, runner->bindings);
+  tn_recording **recording = tn_replay_cache_find(*cache, runner->binder.spans);
   if (!recording) return run_each(runner, steps, count, err);
   if (!*recording) TN_TRY(record(runner, steps, count, err, recording));
   return runner->device->ops->replay(runner->device, *recording, err);
 }
 
 static tn_status run_steps(tn_runner *runner, const tn_steps *steps, tn_error *err) {
-  if (!runner->device->ops->replay || runner->is_recording) return run_each(runner, steps->at, steps->count, err);
+  if (!runner->may_replay) return run_each(runner, steps->at, steps->count, err);
   for (uint32_t first = 0, end; first < steps->count; first = end) {
     int64_t launches = 0;
     for (end = first; end < steps->count; launches += steps->at[end++].launch_count) {
@@ -188,85 +229,17 @@ static tn_status run_steps(tn_runner *runner, const tn_steps *steps, tn_error *e
   return TN_OK;
 }
 
-static tn_span span_at(const tn_allocation *block, int64_t offset_bytes) {
-  tn_span span = tn_allocation_span(block);
-  span.offset_bytes += offset_bytes;
-  return span;
-}
-
-static tn_status upload_constants(tn_runner *runner, tn_error *err) {
-  const tn_plan *plan = runner->plan;
-  tn_allocation *block;
-  TN_TRY(tn_memory_allocate(runner->memory, plan->info.constant_bytes, err, &block));
-  tn_status status = TN_OK;
-  for (uint32_t i = 0; status == TN_OK && i < plan->slots.count; i++) {
-    const tn_slot *slot = &plan->slots.at[i];
-    if (slot->kind != TN_SLOT_CONSTANT || slot->size_bytes == 0) continue;
-    status = runner->device->ops->upload(runner->device, span_at(block, slot->offset_bytes), slot->data,
-                                         slot->size_bytes, err);
-  }
-  if (status == TN_OK) runner->constants = block;
-  if (status != TN_OK) tn_memory_free(runner->memory, block);
-  return status;
-}
-
-static void bind_slots(tn_runner *runner, tn_allocation *const *arguments, tn_allocation *const *results,
-                       const tn_allocation *temporaries) {
-  for (uint32_t i = 0; i < runner->plan->slots.count; i++) {
-    const tn_slot *slot = &runner->plan->slots.at[i];
-    switch (slot->kind) {
-      case TN_SLOT_ARGUMENT: runner->bindings[i] = tn_allocation_span(arguments[slot->index]); break;
-      case TN_SLOT_RESULT: runner->bindings[i] = tn_allocation_span(results[slot->index]); break;
-      case TN_SLOT_CONSTANT: runner->bindings[i] = span_at(runner->constants, slot->offset_bytes); break;
-      case TN_SLOT_TEMPORARY: runner->bindings[i] = span_at(temporaries, slot->offset_bytes); break;
-      case TN_SLOT_MERGED: break;
-    }
-  }
-}
-
-/* Each donated argument becomes the result that lies in it, or is freed. */
-static void consume_arguments(const tn_runner *runner, tn_allocation **arguments, tn_allocation **results) {
-  const tn_plan *plan = runner->plan;
-  for (int i = 0; i < plan->info.result_count; i++) {
-    const tn_slot *slot = &plan->slots.at[plan->result_slots[i]];
-    if (slot->kind != TN_SLOT_ARGUMENT) continue;
-    results[i] = arguments[slot->index];
-    arguments[slot->index] = NULL;
-  }
-  for (int i = 0; i < plan->info.parameter_count; i++) {
-    if (!plan->info.donated[i]) continue;
-    tn_memory_free(runner->memory, arguments[i]);
-    arguments[i] = NULL;
-  }
-}
-
-tn_status tn_runner_run(tn_runner *runner, tn_allocation **arguments, const tn_host *host, tn_error *err,
-                        tn_allocation **out_results) {
-  const tn_plan *plan = runner->plan;
-  if (runner->host) {
+tn_status tn_runner_run(tn_runner *runner, tn_run *run, tn_error *err) {
+  if (runner->run) {
     return TN_FAIL(err, TN_UNIMPLEMENTED, "%s cannot run inside its own callback; compile a second copy of it",
-                   plan->info.name);
+                   runner->plan->info.name);
   }
-  tn_allocation *temporaries = NULL;
-  tn_status status = runner->constants ? TN_OK : upload_constants(runner, err);
-  if (status == TN_OK) status = tn_memory_allocate(runner->memory, plan->info.temporary_bytes, err, &temporaries);
-  for (int i = 0; i < plan->info.result_count; i++) {
-    const tn_slot *slot = &plan->slots.at[plan->result_slots[i]];
-    out_results[i] = NULL;
-    if (status == TN_OK && slot->kind == TN_SLOT_RESULT)
-      status = tn_memory_allocate(runner->memory, slot->size_bytes, err, &out_results[i]);
-  }
-  if (status == TN_OK) {
-    bind_slots(runner, arguments, out_results, temporaries);
-    runner->host = host;
-    status = run_steps(runner, &plan->steps, err);
-    runner->host = NULL;
-    consume_arguments(runner, arguments, out_results);
-  }
-  tn_memory_free(runner->memory, temporaries);
-  for (int i = 0; status != TN_OK && i < plan->info.result_count; i++) {
-    tn_memory_free(runner->memory, out_results[i]);
-    out_results[i] = NULL;
-  }
+  TN_TRY(tn_binder_begin(&runner->binder, run->arguments, run->results, err));
+  run->has_started = true;
+  runner->run = run;
+  runner->may_replay = runner->device->ops->replay && !runner->binder.is_stepwise && !runner->timeline;
+  tn_status status = run_steps(runner, &runner->plan->steps, err);
+  runner->run = NULL;
+  tn_binder_end(&runner->binder);
   return status;
 }

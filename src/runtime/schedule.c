@@ -88,8 +88,7 @@ static uint32_t slot_of(region *r, tn_id value) {
   value = tn_graph_storage(r->graph, value);
   if (r->slot_of[value] == TN_NO_ID) {
     const tn_node *node = tn_graph_node(r->graph, value);
-    tn_slot constant = {.kind = TN_SLOT_CONSTANT, .size_bytes = tn_type_bytes(node->type)};
-    constant.data = tn_arena_copy(r->s->plan->arena, node->data, (size_t)constant.size_bytes, 1);
+    tn_slot constant = {.kind = TN_SLOT_CONSTANT, .size_bytes = tn_type_bytes(node->type), .data = node->data};
     r->slot_of[value] = add_slot(r->s, constant, TN_NO_ID);
   }
   return r->slot_of[value];

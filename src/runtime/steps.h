@@ -19,8 +19,9 @@ typedef struct {
   tn_slot_kind kind;
   uint32_t index;
   int64_t size_bytes, offset_bytes;
-  const void *data;     /* of a constant */
+  const void *data;     /* of a constant, until the plan is laid out */
   uint32_t first, last; /* the times between which it holds a value; steps are numbered in order, nested ones too */
+  uint32_t next_dying;  /* the next slot whose memory is free after the same step, or TN_NO_ID */
 } tn_slot;
 
 typedef enum {
@@ -54,6 +55,8 @@ struct tn_plan {
   TN_VEC(tn_slot) slots;
   uint32_t *result_slots;
   uint32_t end_time;     /* after every step's */
+  uint32_t *first_dying; /* by time */
+  const char *constants; /* their block */
   const tn_code **codes; /* info.kernel_count of them */
 };
 
@@ -64,7 +67,7 @@ typedef TN_VEC(tn_job) tn_jobs;
 tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_target *target, bool fuses,
                          tn_text *refusals);
 
-/* layout.c: places the constants, and the temporaries by their lifetimes. */
+/* layout.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time. */
 void tn_plan_lay_out(tn_plan *plan);
 
 /* print.c */

@@ -4,10 +4,17 @@
 
 #include "runtime/fork.h"
 
-tn_status tn_storage_create(tn_client_device *device, tn_event *written, tn_error *err, tn_storage **out_storage) {
+tn_status tn_storage_create(tn_client_device *device, int64_t size_bytes, tn_event *written, tn_error *err,
+                            tn_storage **out_storage) {
+  tn_allocation *allocation;
+  TN_TRY(tn_allocation_create(device->memory, size_bytes, NULL, err, &allocation));
   tn_storage *storage = malloc(sizeof *storage);
-  if (!storage) return TN_FAIL_HOST_MEMORY(err);
-  *storage = (tn_storage){.references = 1, .device = device, .written = tn_event_retain(written)};
+  if (!storage) {
+    tn_allocation_destroy(allocation);
+    return TN_FAIL_HOST_MEMORY(err);
+  }
+  *storage =
+      (tn_storage){.references = 1, .device = device, .written = tn_event_retain(written), .allocation = allocation};
   tn_client_retain(device->client);
   *out_storage = storage;
   return TN_OK;
@@ -20,7 +27,7 @@ tn_storage *tn_storage_retain(tn_storage *storage) {
 
 void tn_storage_release(tn_storage *storage) {
   if (!storage || tn_fork_failure() || atomic_fetch_sub(&storage->references, 1) > 1) return;
-  tn_memory_free(storage->device->memory, storage->allocation);
+  tn_allocation_destroy(storage->allocation);
   tn_event_release(storage->written);
   tn_client_release(storage->device->client);
   free(storage);
@@ -28,7 +35,7 @@ void tn_storage_release(tn_storage *storage) {
 
 tn_status tn_storage_check(const tn_storage *storage, tn_error *err) {
   const tn_error *failure = tn_event_failure(storage->written);
-  if (!failure && storage->allocation) return TN_OK;
+  if (!failure && storage->is_filled) return TN_OK;
   if (!failure) {
     return TN_FAIL(err, TN_FAILED_PRECONDITION,
                    "a callback uses an array that will be computed only after it returns; pass the array to the "
@@ -38,7 +45,12 @@ tn_status tn_storage_check(const tn_storage *storage, tn_error *err) {
   return failure->status;
 }
 
-void *tn_storage_address(const tn_storage *storage) {
-  tn_span span = tn_allocation_span(storage->allocation);
-  return (char *)span.region + span.offset_bytes;
+tn_status tn_storage_copy(tn_storage *to, const tn_storage *from, int64_t size_bytes, tn_error *err) {
+  tn_client_device *device = to->device;
+  tn_use uses[] = {{to->allocation, .writes = true}, {.allocation = from->allocation}};
+  TN_TRY(tn_memory_pin(device->memory, uses, 2, err));
+  tn_status status = device->hardware->ops->copy(device->hardware, uses[0].span, uses[1].span, size_bytes, err);
+  tn_memory_unpin(device->memory, uses, 2);
+  to->is_filled = status == TN_OK;
+  return status;
 }

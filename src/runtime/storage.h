@@ -13,13 +13,14 @@ typedef struct {
   atomic_int references;
   tn_client_device *device;
   tn_event *written;
-  /* Set by the task that writes it, unless that fails. Only later tasks on the same queue, and those who have waited
-   * for `written`, may look. */
+  /* The task that writes it may change these. Only later tasks on the same queue, and those who have waited for
+   * `written`, may look. */
   tn_allocation *allocation;
+  bool is_filled;
 } tn_storage;
 
 /* Retains the event and the client. */
-TN_MUST_USE tn_status tn_storage_create(tn_client_device *device, tn_event *written, tn_error *err,
+TN_MUST_USE tn_status tn_storage_create(tn_client_device *device, int64_t size_bytes, tn_event *written, tn_error *err,
                                         tn_storage **out_storage);
 tn_storage *tn_storage_retain(tn_storage *storage);
 void tn_storage_release(tn_storage *storage); /* accepts NULL */
@@ -33,7 +34,7 @@ static inline bool tn_is_host_memory(const tn_client_device *device) {
   return device->hardware->backend == TN_BACKEND_CPU;
 }
 
-/* Of storage in host memory. */
-void *tn_storage_address(const tn_storage *storage);
+/* For a task: fills new storage from other storage on the same device. */
+TN_MUST_USE tn_status tn_storage_copy(tn_storage *to, const tn_storage *from, int64_t size_bytes, tn_error *err);
 
 #endif

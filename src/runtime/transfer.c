@@ -1,9 +1,10 @@
-/* The part of buffer.h that moves values: to and from the host, within a device, and between devices by way of the
- * host. Each move is a task on a device's queue, except for filling memory that is the host's own. */
+/* The part of buffer.h that moves values: to and from the host, within a device, and between devices. Each move is a
+ * task on a device's queue, except for filling memory that is the host's own. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/thread.h"
 #include "runtime/buffer.h"
 #include "runtime/fork.h"
 #include "runtime/strided.h"
@@ -13,9 +14,8 @@ typedef struct {
   tn_task task;
   tn_storage *from, *to;
   int64_t offset_bytes, size_bytes;
-  void *host;       /* where the dense bytes are, or go */
-  void *staging;    /* `host`, if the task owns it */
-  tn_event *staged; /* finishes when another device has filled `staging` */
+  void *host;    /* where the dense bytes are, or go */
+  void *staging; /* `host`, if the task owns it */
 
   /* Where a download that is not row-major ends up. */
   void *strided;
@@ -25,9 +25,7 @@ typedef struct {
 
 static void release_transfer(tn_task *task) {
   transfer *move = (transfer *)task;
-  if (move->staged) tn_event_join(move->staged); /* if this task was cancelled, the other may still be writing */
   free(move->staging);
-  tn_event_release(move->staged);
   tn_storage_release(move->from);
   tn_storage_release(move->to);
 }
@@ -68,70 +66,102 @@ static tn_status create_fill(tn_status (*run)(tn_task *, tn_error *), tn_client_
   return status;
 }
 
-static tn_status allocate_destination(transfer *move, tn_error *err) {
-  return tn_memory_allocate(move->to->device->memory, move->size_bytes, err, &move->to->allocation);
+static tn_status traced(const transfer *move, const char *name, int64_t began_ns, tn_status status) {
+  const tn_storage *storage = move->to ? move->to : move->from;
+  tn_trace_add(tn_client_trace(storage->device->client),
+               (tn_trace_event){"transfer", name, began_ns, .size_bytes = move->size_bytes});
+  return status;
 }
+
+/* ---- Filling new buffers ---- */
 
 static tn_status run_upload(tn_task *task, tn_error *err) {
   transfer *move = (transfer *)task;
-  tn_device *hardware = move->to->device->hardware;
-  if (move->staged) TN_TRY(tn_event_wait(move->staged, err));
-  TN_TRY(allocate_destination(move, err));
-  if (move->size_bytes == 0) return TN_OK;
-  return hardware->ops->upload(hardware, tn_allocation_span(move->to->allocation), move->host, move->size_bytes, err);
-}
-
-static tn_status run_download(tn_task *task, tn_error *err) {
-  transfer *move = (transfer *)task;
-  tn_device *hardware = move->from->device->hardware;
-  TN_TRY(tn_storage_check(move->from, err));
-  if (move->size_bytes == 0) return TN_OK;
-  tn_span from = tn_allocation_span(move->from->allocation);
-  from.offset_bytes += move->offset_bytes;
-  TN_TRY(hardware->ops->download(hardware, move->host, from, move->size_bytes, err));
-  if (move->strided) {
-    tn_strided_unpack(move->type, move->strided, move->extents_and_strides + move->type.shape.count, move->host);
-  }
-  return TN_OK;
+  tn_client_device *device = move->to->device;
+  tn_use to = {move->to->allocation, .writes = true};
+  TN_TRY(tn_memory_pin(device->memory, &to, 1, err));
+  int64_t began_ns = tn_now_ns();
+  tn_status status = device->hardware->ops->upload(device->hardware, to.span, move->host, move->size_bytes, err);
+  tn_memory_unpin(device->memory, &to, 1);
+  move->to->is_filled = status == TN_OK;
+  return traced(move, "upload", began_ns, status);
 }
 
 static tn_status run_copy(tn_task *task, tn_error *err) {
   transfer *move = (transfer *)task;
-  tn_device *hardware = move->to->device->hardware;
   TN_TRY(tn_storage_check(move->from, err));
-  TN_TRY(allocate_destination(move, err));
-  if (move->size_bytes == 0) return TN_OK;
-  return hardware->ops->copy(hardware, tn_allocation_span(move->to->allocation),
-                             tn_allocation_span(move->from->allocation), move->size_bytes, err);
+  return tn_storage_copy(move->to, move->from, move->size_bytes, err);
 }
 
-/* The three ways in from the host. Each takes the transfer if it succeeds. */
-
-/* Memory that the CPU has freed is no longer in use, so there is no need to wait in line. */
-static tn_status write_in_place(transfer *move, tn_type type, const void *data, const int64_t *stride_bytes,
-                                tn_error *err) {
-  TN_TRY(allocate_destination(move, err));
-  if (move->size_bytes > 0) tn_strided_pack(type, tn_storage_address(move->to), data, stride_bytes);
-  tn_event_finish(move->task.done, NULL);
-  discard(move);
-  return TN_OK;
+/* It waits for work that was submitted before it, so two queues can never wait for each other. */
+static tn_status run_copy_across(tn_task *task, tn_error *err) {
+  transfer *move = (transfer *)task;
+  tn_client_device *device = move->to->device;
+  tn_use to = {move->to->allocation, .writes = true};
+  TN_TRY(tn_event_wait(move->from->written, err));
+  TN_TRY(tn_memory_pin(device->memory, &to, 1, err));
+  tn_status status = tn_allocation_settle(to.allocation, err);
+  int64_t began_ns = tn_now_ns();
+  if (status == TN_OK)
+    status =
+        tn_allocation_read(move->from->allocation, 0, move->size_bytes, (tn_place){device->hardware, to.span}, err);
+  tn_memory_unpin(device->memory, &to, 1);
+  move->to->is_filled = status == TN_OK;
+  return traced(move, "copy between devices", began_ns, status);
 }
 
-/* Staging would take the caller as long as this does, unless the device has other work to finish first. */
-static bool try_upload_now(transfer *move, const void *data) {
+/* Takes the transfer. If `waits`, a shortage of memory is the caller's error. */
+static tn_status submit_fill(transfer *move, bool waits, tn_error *err) {
   tn_queue *queue = move->to->device->queue;
-  move->host = (void *)data;
-  return tn_queue_is_quiet(queue) && tn_queue_try_run(queue, &move->task);
-}
-
-static tn_status upload_staged(transfer *move, tn_type type, const void *data, const int64_t *stride_bytes,
-                               tn_error *err) {
-  tn_queue *queue = move->to->device->queue;
-  TN_TRY(add_staging(move, err));
-  tn_strided_pack(type, move->staging, data, stride_bytes);
-  move->task.may_block = !move->task.is_brief || !tn_queue_is_quiet(queue);
+  if (waits) return tn_queue_submit_and_see(queue, &move->task, err);
   tn_queue_submit(queue, &move->task);
   return TN_OK;
+}
+
+typedef struct {
+  tn_type type;
+  const void *data;
+  const int64_t *stride_bytes;
+} host_tensor;
+
+static void pack_in_place(tn_span span, void *context) {
+  const host_tensor *from = context;
+  if (tn_type_bytes(from->type) > 0)
+    tn_strided_pack(from->type, (char *)span.region + span.offset_bytes, from->data, from->stride_bytes);
+}
+
+/* Takes the transfer. */
+static tn_status start_upload(transfer *move, host_tensor from, tn_error *err) {
+  tn_client_device *device = move->to->device;
+  bool waits = tn_client_foresee_shortage(device, 0);
+  /* Memory that the CPU has freed is no longer in use, so there is no need to wait in line. */
+  if (tn_is_host_memory(device) && tn_allocation_try_fill(move->to->allocation, pack_in_place, &from)) {
+    move->to->is_filled = true;
+    tn_event_finish(move->task.done, NULL);
+    discard(move);
+    return TN_OK;
+  }
+  /* Staging would take the caller as long as the upload does, unless the device has other work to finish first. */
+  move->host = (void *)from.data;
+  if (tn_strided_is_packed(from.type, from.stride_bytes)) {
+    if (waits) return submit_fill(move, true, err);
+    if (tn_queue_is_quiet(device->queue) && tn_queue_try_run(device->queue, &move->task)) return TN_OK;
+  }
+  tn_status status = add_staging(move, err);
+  if (status != TN_OK) {
+    discard(move);
+    return status;
+  }
+  tn_strided_pack(from.type, move->staging, from.data, from.stride_bytes);
+  move->task.may_block = !move->task.is_brief || !tn_queue_is_quiet(device->queue);
+  return submit_fill(move, waits, err);
+}
+
+static tn_status keep_if_started(tn_status status, tn_buffer **buffer) {
+  if (status == TN_OK) return TN_OK;
+  tn_buffer_destroy(*buffer);
+  *buffer = NULL;
+  return status;
 }
 
 tn_status tn_buffer_from_host(tn_client_device *device, tn_type type, const void *data, const int64_t *stride_bytes,
@@ -141,18 +171,49 @@ tn_status tn_buffer_from_host(tn_client_device *device, tn_type type, const void
   if (!data && tn_type_bytes(type) > 0) return TN_FAIL(err, TN_INVALID_ARGUMENT, "the host's data is a null pointer");
   transfer *move;
   TN_TRY(create_fill(run_upload, device, type, err, &move, out_buffer));
-  tn_status status = TN_OK;
-  if (tn_is_host_memory(device)) {
-    status = write_in_place(move, type, data, stride_bytes, err);
-  } else if (!tn_strided_is_packed(type, stride_bytes) || !try_upload_now(move, data)) {
-    status = upload_staged(move, type, data, stride_bytes, err);
-  }
+  return keep_if_started(start_upload(move, (host_tensor){type, data, stride_bytes}, err), out_buffer);
+}
+
+/* Takes the transfer. */
+static tn_status start_copy(transfer *move, tn_buffer *source, tn_error *err) {
+  tn_client_device *to = move->to->device;
+  bool is_across = to != tn_buffer_device(source);
+  tn_event *ready = NULL; /* asking for it hurries the source's queue */
+  tn_status status = tn_buffer_hold(source, err, &move->from);
+  if (status == TN_OK && is_across) status = tn_buffer_ready_event(source, err, &ready);
+  tn_event_release(ready);
   if (status != TN_OK) {
     discard(move);
-    tn_buffer_destroy(*out_buffer);
-    *out_buffer = NULL;
+    return status;
   }
-  return status;
+  move->task.needs_no_fence = is_across;
+  move->task.may_block = is_across || (tn_is_host_memory(to) && !move->task.is_brief);
+  return submit_fill(move, tn_client_foresee_shortage(to, 0), err);
+}
+
+tn_status tn_buffer_copy(tn_buffer *buffer, tn_client_device *to, tn_error *err, tn_buffer **out_buffer) {
+  TN_TRY(tn_fork_check(err));
+  transfer *move;
+  TN_TRY(create_fill(to == tn_buffer_device(buffer) ? run_copy : run_copy_across, to, tn_buffer_type(buffer), err,
+                     &move, out_buffer));
+  return keep_if_started(start_copy(move, buffer, err), out_buffer);
+}
+
+/* ---- Reading ---- */
+
+/* A value that has spilled is read where it lies, so reading needs no room on the device. */
+static tn_status run_download(tn_task *task, tn_error *err) {
+  transfer *move = (transfer *)task;
+  tn_device *hardware = move->from->device->hardware;
+  TN_TRY(tn_storage_check(move->from, err));
+  if (!tn_event_is_finished(move->from->written) && hardware->ops->finish) TN_TRY(hardware->ops->finish(hardware, err));
+  int64_t began_ns = tn_now_ns();
+  tn_status status =
+      tn_allocation_read(move->from->allocation, move->offset_bytes, move->size_bytes, tn_host_place(move->host), err);
+  if (status == TN_OK && move->strided && move->size_bytes > 0) {
+    tn_strided_unpack(move->type, move->strided, move->extents_and_strides + move->type.shape.count, move->host);
+  }
+  return traced(move, "download", began_ns, status);
 }
 
 /* Takes the transfer, whatever happens. */
@@ -165,7 +226,7 @@ static tn_status start_download(tn_buffer *buffer, transfer *move, tn_error *err
   }
   tn_queue *queue = move->from->device->queue;
   *out_done = tn_event_retain(move->task.done);
-  move->task.needs_no_fence = move->size_bytes > 0; /* only a download of something waits for the stream */
+  move->task.needs_no_fence = true;
   move->task.may_block = !move->task.is_brief || !tn_queue_is_quiet(queue);
   tn_queue_submit(queue, &move->task);
   if (!tn_event_is_finished(*out_done)) tn_queue_hurry(queue);
@@ -208,28 +269,5 @@ tn_status tn_buffer_read(tn_buffer *buffer, void *data, tn_error *err) {
   TN_TRY(tn_buffer_to_host(buffer, data, NULL, err, &done));
   tn_status status = tn_event_wait(done, err);
   tn_event_release(done);
-  return status;
-}
-
-/* The upload waits for a download that was submitted before it, so two queues can never wait for each other. */
-static tn_status stage_from_other_device(tn_buffer *buffer, transfer *move, tn_error *err) {
-  move->task.may_block = true;
-  TN_TRY(add_staging(move, err));
-  return tn_buffer_to_host(buffer, move->staging, NULL, err, &move->staged);
-}
-
-tn_status tn_buffer_copy(tn_buffer *buffer, tn_client_device *to, tn_error *err, tn_buffer **out_buffer) {
-  bool is_local = to == tn_buffer_device(buffer);
-  transfer *move;
-  TN_TRY(create_fill(is_local ? run_copy : run_upload, to, tn_buffer_type(buffer), err, &move, out_buffer));
-  move->task.may_block = tn_is_host_memory(to) && !move->task.is_brief;
-  tn_status status = is_local ? tn_buffer_hold(buffer, err, &move->from) : stage_from_other_device(buffer, move, err);
-  if (status == TN_OK) {
-    tn_queue_submit(to->queue, &move->task);
-  } else {
-    discard(move);
-    tn_buffer_destroy(*out_buffer);
-    *out_buffer = NULL;
-  }
   return status;
 }

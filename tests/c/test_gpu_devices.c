@@ -5,7 +5,7 @@
 
 extern const char tn_embedded_dialect_h[];
 
-enum { COUNT = (5 << 20) / sizeof(float) + 3, GROUP_THREADS = 64 };
+enum { COUNT = (15 << 20) / sizeof(float) + 3, GROUP_THREADS = 64 };
 
 static tn_error err;
 static tn_settings settings;
@@ -38,8 +38,8 @@ static void open_device(const tn_driver *driver) {
   assert_in_range(gpu_count, 0, count);
   assert_fails(driver->open_device(&settings, count, &err, &device), TN_INVALID_ARGUMENT, "numbered from 0");
   assert_ok(driver->open_device(&settings, 0, &err, &device));
-  assert_true(device->name[0] && device->memory_bytes > 0 && device->target.max_group_threads >= GROUP_THREADS);
-  assert_ok(tn_memory_create(device, &err, &memory));
+  assert_true(device->name[0] && device->free_bytes > 0 && device->target.max_group_threads >= GROUP_THREADS);
+  assert_ok(tn_memory_create(device, device->free_bytes, NULL, &err, &memory));
 }
 
 static void close_device(void) {
@@ -87,11 +87,12 @@ static void check_division(void) {
   tn_function *function;
   assert_fails(load(&code, "int x = no_such_name;", &function), TN_INTERNAL, "no_such_name");
   assert_ok(load(&code, divide, &function));
-  tn_allocation *buffers[3];
+  tn_use buffers[3] = {0};
   tn_span spans[3];
   for (int i = 0; i < 3; i++) {
-    assert_ok(tn_memory_allocate(memory, sizeof values + 64, &err, &buffers[i]));
-    spans[i] = tn_allocation_span(buffers[i]);
+    assert_ok(tn_allocation_create(memory, sizeof values + 64, NULL, &err, &buffers[i].allocation));
+    assert_ok(tn_memory_pin(memory, &buffers[i], 1, &err));
+    spans[i] = buffers[i].span;
     spans[i].offset_bytes += 16 * (i + 1);
   }
   for (int i = 0; i < COUNT; i++) values[i] = (float)i / 1024;
@@ -100,11 +101,15 @@ static void check_division(void) {
   run(&code, function, spans);
   device->ops->unload(device, function);
   assert_ok(device->ops->download(device, values, spans[2], sizeof values, &err));
+  assert_ok(tn_place_copy((tn_place){device, spans[0]}, tn_host_place(values), sizeof values, &err));
+  assert_ok(tn_place_copy((tn_place){device, spans[1]}, (tn_place){device, spans[0]}, sizeof values, &err));
+  memset(values, 0, sizeof values);
+  assert_ok(tn_place_copy(tn_host_place(values), (tn_place){device, spans[1]}, sizeof values, &err));
   for (int i = 0; i < COUNT; i++) {
     float x = (float)i / 1024;
     assert_true(values[i] == x / 7 + x * x); /* exactly: division rounds correctly, and nothing is contracted */
   }
-  for (int i = 0; i < 3; i++) tn_memory_free(memory, buffers[i]);
+  for (int i = 0; i < 3; i++) tn_allocation_destroy(buffers[i].allocation);
 }
 
 /* The second round takes its kernel from the cache on disk. */

@@ -21,7 +21,7 @@ static void defaults_are_quiet_and_cached(void **state) {
   setenv("TENON_BACKEND", "", 1);
   assert_ok(tn_settings_read(NULL, 0, &err, &settings));
   assert_int_equal(settings.backend, TN_BACKEND_AUTO);
-  assert_int_equal(settings.log, TN_LOG_OFF);
+  assert_int_equal(settings.log, TN_LOG_NOTICE);
   assert_true(settings.fuse && settings.threads >= 1);
   assert_string_equal(settings.dump, "");
   assert_string_equal(settings.cache_dir, under(state, ".cache/tenon"));

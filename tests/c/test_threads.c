@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/pool.h"
+#include "base/system.h"
 #include "base/thread.h"
 #include "support.h"
 
@@ -24,7 +25,7 @@ static void calls_get_a_large_stack_and_no_signals(void **state) {
   bool as_promised = false;
   assert_fails(tn_thread_call(use_a_deep_stack, &as_promised, &err), TN_NOT_FOUND, "from the thread");
   assert_true(as_promised);
-  assert_in_range(tn_thread_core_count(), 1, sysconf(_SC_NPROCESSORS_ONLN));
+  assert_in_range(tn_system_core_count(), 1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 enum { WORKER_COUNT = 4, MAX_TASKS = 40 };

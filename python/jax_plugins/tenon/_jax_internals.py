@@ -40,6 +40,7 @@ def register(platform: str, library: Path) -> None:
     _allow_persistent_cache(cache, platform)
     _allow_callbacks(callback, platform)
     _show_plans(stages.Executable, platform)
+    _name_spill_figures(platform)
     # Each use of a callback has channels of its own, so JAX must not reuse its lowering.
     for name, rule_name in _DEBUG_RULES.items():
         lowering.register_lowering(getattr(debugging, name), getattr(debugging, rule_name), platform, cacheable=False)
@@ -121,3 +122,18 @@ def _show_plans(executable: Any, platform: str) -> None:
         return loaded.cost_analysis()["plan"] if loaded.client.platform == platform else as_text(self)
 
     executable.as_text = plan_or_text
+
+
+def _name_spill_figures(platform: str) -> None:
+    """PJRT has no fields for what has spilled, so the plugin sends that in two which it has no other use for."""
+    memory_stats = jax.Device.memory_stats
+
+    def renamed(self: Any) -> Any:
+        stats = memory_stats(self)
+        if self.client.platform == platform:
+            for name in ("bytes", "peak_bytes"):
+                stats[f"{name}_spilled"], stats[f"{name}_reserved"] = stats[f"{name}_reserved"], 0
+        return stats
+
+    renamed.__doc__ = memory_stats.__doc__
+    jax.Device.memory_stats = renamed

@@ -77,6 +77,7 @@ typedef struct {
   X(CUresult, cuDevicePrimaryCtxRelease, "_v2", (CUdevice))                                                 \
   X(CUresult, cuCtxPushCurrent, "_v2", (CUcontext))                                                         \
   X(CUresult, cuCtxPopCurrent, "_v2", (CUcontext *))                                                        \
+  X(CUresult, cuCtxEnablePeerAccess, "", (CUcontext, unsigned))                                             \
   X(CUresult, cuMemGetInfo, "_v2", (size_t *, size_t *))                                                    \
   X(CUresult, cuMemAlloc, "_v2", (CUdeviceptr *, size_t))                                                   \
   X(CUresult, cuMemFree, "_v2", (CUdeviceptr))                                                              \
@@ -85,6 +86,7 @@ typedef struct {
   X(CUresult, cuMemcpyHtoDAsync, "_v2", (CUdeviceptr, const void *, size_t, CUstream))                      \
   X(CUresult, cuMemcpyDtoHAsync, "_v2", (void *, CUdeviceptr, size_t, CUstream))                            \
   X(CUresult, cuMemcpyDtoDAsync, "_v2", (CUdeviceptr, CUdeviceptr, size_t, CUstream))                       \
+  X(CUresult, cuMemcpyPeerAsync, "", (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream))    \
   X(CUresult, cuStreamCreate, "", (CUstream *, unsigned))                                                   \
   X(CUresult, cuStreamDestroy, "_v2", (CUstream))                                                           \
   X(CUresult, cuStreamSynchronize, "", (CUstream))                                                          \

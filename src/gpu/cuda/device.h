@@ -6,10 +6,11 @@
 
 #include "gpu/cuda/api.h"
 #include "gpu/cuda/nvrtc.h"
+#include "gpu/cuda/staging.h"
 #include "gpu/functions.h"
 
 /* Each parameter but the sizes takes at least 8 of a launch's 4096 bytes. */
-enum { TN_CUDA_MAX_BUFFERS = 512, TN_CUDA_STAGE_COUNT = 2 };
+enum { TN_CUDA_MAX_BUFFERS = 512 };
 
 /* The handle of a tn_function. */
 typedef struct {
@@ -23,29 +24,24 @@ typedef struct tn_cuda_fence {
   struct tn_cuda_fence *next_spare;
 } tn_cuda_fence;
 
-/* Pinned host memory that uploads pass through. */
-typedef struct {
-  void *bytes;
-  CUevent drained; /* follows the last copy out of it */
-} tn_cuda_stage;
-
 typedef struct {
   tn_gpu_device gpu;
   tn_target card; /* what is compiled for; TENON_TARGET lowers only what is generated for */
   tn_rtc *nvrtc;
   CUdevice handle;
   CUcontext context;
-  CUstream stream;
+  CUstream stream;   /* which `ring` owns */
   CUstream recorder; /* only captures, so that other threads may wait for `stream` meanwhile */
 
   pthread_mutex_t fence_lock;
   tn_cuda_fence *spare_fences;
 
+  pthread_mutex_t side_lock;
+  tn_cuda_ring side_ring; /* with a stream of its own, for memory that is at rest */
+
   /* The rest belongs to the thread that holds the stream. */
   bool recording;
-  tn_cuda_stage stages[TN_CUDA_STAGE_COUNT];
-  int current_stage;
-  int64_t staged_bytes; /* in the current stage */
+  tn_cuda_ring ring;
   CUdeviceptr addresses[TN_CUDA_MAX_BUFFERS];
   void *parameters[TN_CUDA_MAX_BUFFERS + 1 + TN_MAX_TENSOR_MAPS];
 } tn_cuda_device;

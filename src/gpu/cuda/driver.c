@@ -157,11 +157,15 @@ static tn_status open_context(tn_cuda_device *device, tn_error *err) {
   TN_TRY(TN_CUDA_CALL(err, cuDevicePrimaryCtxRetain, &context, device->handle));
   device->context = context;
   TN_TRY(tn_cuda_enter(device, err));
-  size_t free_bytes = 0, total_bytes;
+  size_t free_bytes = 0, total_bytes = 0;
   tn_status status = TN_CUDA_CALL(err, cuStreamCreate, &device->stream, CU_STREAM_NON_BLOCKING);
   if (status == TN_OK) status = TN_CUDA_CALL(err, cuStreamCreate, &device->recorder, CU_STREAM_NON_BLOCKING);
+  device->ring = (tn_cuda_ring){device->stream, .thread_count = device->gpu.base.settings->threads};
+  device->side_ring.thread_count = device->ring.thread_count;
+  if (status == TN_OK) status = TN_CUDA_CALL(err, cuStreamCreate, &device->side_ring.stream, CU_STREAM_NON_BLOCKING);
   if (status == TN_OK) status = TN_CUDA_CALL(err, cuMemGetInfo, &free_bytes, &total_bytes);
-  device->gpu.base.memory_bytes = (int64_t)free_bytes;
+  device->gpu.base.free_bytes = (int64_t)free_bytes;
+  device->gpu.base.total_bytes = (int64_t)total_bytes;
   return tn_cuda_leave(status);
 }
 
@@ -194,6 +198,7 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   if (!device) return TN_FAIL_HOST_MEMORY(err);
   device->gpu.base = (tn_device){.ops = &tn_cuda_ops, .settings = settings, .backend = TN_BACKEND_CUDA};
   pthread_mutex_init(&device->fence_lock, NULL);
+  pthread_mutex_init(&device->side_lock, NULL);
   tn_status status = tn_thread_call(open_card, &(opening){.device = device, .ordinal = ordinal}, err);
   if (status == TN_OK) {
     *out_device = &device->gpu.base;
@@ -207,16 +212,12 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
 /* ---- Closing ---- */
 
 static void destroy_context_objects(tn_cuda_device *device) {
-  if (device->stream) tn_cuda.cuStreamSynchronize(device->stream);
+  tn_cuda_ring_deinit(&device->ring);
+  tn_cuda_ring_deinit(&device->side_ring);
   for (const tn_cuda_fence *fence = device->spare_fences; fence; fence = fence->next_spare) {
     if (fence->event) tn_cuda.cuEventDestroy(fence->event);
   }
-  for (int i = 0; i < TN_CUDA_STAGE_COUNT; i++) {
-    if (device->stages[i].drained) tn_cuda.cuEventDestroy(device->stages[i].drained);
-    if (device->stages[i].bytes) tn_cuda.cuMemFreeHost(device->stages[i].bytes);
-  }
   if (device->recorder) tn_cuda.cuStreamDestroy(device->recorder);
-  if (device->stream) tn_cuda.cuStreamDestroy(device->stream);
 }
 
 void tn_cuda_destroy(tn_device *base) {
@@ -234,6 +235,7 @@ void tn_cuda_destroy(tn_device *base) {
     free(fence);
   }
   pthread_mutex_destroy(&device->fence_lock);
+  pthread_mutex_destroy(&device->side_lock);
   free(device);
 }
 

@@ -4,13 +4,9 @@
  * context pushed, which costs the driver only a thread-local store. */
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/numbers.h"
 #include "base/thread.h"
 #include "gpu/cuda/device.h"
-
-enum { STAGE_BYTES = 2 << 20 };
 
 tn_status tn_cuda_enter(const tn_cuda_device *device, tn_error *err) {
   return TN_CUDA_CALL(err, cuCtxPushCurrent, device->context);
@@ -149,51 +145,56 @@ static tn_status copy(tn_device *base, tn_span to, tn_span from, int64_t size_by
                                     working_stream(device)));
 }
 
-/* A stage that has room. Pinning costs 0.6 ms a megabyte, so each is made when it is first needed. */
-static tn_status find_stage(tn_cuda_device *device, tn_error *err, tn_cuda_stage **out_stage) {
-  if (device->staged_bytes == STAGE_BYTES) {
-    TN_TRY(TN_CUDA_CALL(err, cuEventRecord, device->stages[device->current_stage].drained, device->stream));
-    int next = (device->current_stage + 1) % TN_CUDA_STAGE_COUNT;
-    if (device->stages[next].drained) TN_TRY(TN_CUDA_CALL(err, cuEventSynchronize, device->stages[next].drained));
-    device->current_stage = next;
-    device->staged_bytes = 0;
-  }
-  tn_cuda_stage *stage = *out_stage = &device->stages[device->current_stage];
-  if (!stage->drained) TN_TRY(TN_CUDA_CALL(err, cuEventCreate, &stage->drained, CU_EVENT_DISABLE_TIMING));
-  if (!stage->bytes) TN_TRY(TN_CUDA_CALL(err, cuMemHostAlloc, &stage->bytes, STAGE_BYTES, 0));
-  return TN_OK;
-}
-
-/* The driver may read the host's memory after its call returns, or else wait for the stream first. Through stages of
- * our own, a small upload waits for nothing, and a large one fills one stage while the other drains. */
-static tn_status stage_upload(tn_cuda_device *device, CUdeviceptr to, const char *from, int64_t size_bytes,
-                              tn_error *err) {
-  for (int64_t done_bytes = 0; done_bytes < size_bytes;) {
-    tn_cuda_stage *stage;
-    TN_TRY(find_stage(device, err, &stage));
-    int64_t part_bytes = tn_min(size_bytes - done_bytes, STAGE_BYTES - device->staged_bytes);
-    void *staged = memcpy((char *)stage->bytes + device->staged_bytes, from + done_bytes, (size_t)part_bytes);
-    TN_TRY(
-        TN_CUDA_CALL(err, cuMemcpyHtoDAsync, to + (CUdeviceptr)done_bytes, staged, (size_t)part_bytes, device->stream));
-    device->staged_bytes += tn_round_up(part_bytes, TN_BUFFER_ALIGN_BYTES);
-    done_bytes += part_bytes;
-  }
-  return TN_OK;
-}
-
 static tn_status upload(tn_device *base, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
   tn_cuda_device *device = (tn_cuda_device *)base;
   TN_TRY(tn_cuda_enter(device, err));
-  return tn_cuda_leave(stage_upload(device, address_of(to), from, size_bytes, err));
+  return tn_cuda_leave(tn_cuda_ring_upload(&device->ring, address_of(to), from, size_bytes, err));
 }
 
 static tn_status download(tn_device *base, void *to, tn_span from, int64_t size_bytes, tn_error *err) {
   tn_cuda_device *device = (tn_cuda_device *)base;
   if (size_bytes == 0) return TN_OK;
   TN_TRY(tn_cuda_enter(device, err));
-  tn_status status = TN_CUDA_CALL(err, cuMemcpyDtoHAsync, to, address_of(from), (size_t)size_bytes, device->stream);
-  if (status == TN_OK) status = TN_CUDA_CALL(err, cuStreamSynchronize, device->stream);
-  return tn_cuda_leave(status);
+  return tn_cuda_leave(tn_cuda_ring_download(&device->ring, to, address_of(from), size_bytes, err));
+}
+
+/* ---- Copies beside the stream ---- */
+
+static tn_status enter_side(tn_cuda_device *device, tn_error *err) {
+  TN_TRY(tn_cuda_enter(device, err));
+  pthread_mutex_lock(&device->side_lock);
+  return TN_OK;
+}
+
+/* Waits even after a failure, so that the memory is at rest again. */
+static tn_status leave_side(tn_cuda_device *device, tn_status status, tn_error *err) {
+  CUresult waited = tn_cuda.cuStreamSynchronize(device->side_ring.stream);
+  pthread_mutex_unlock(&device->side_lock);
+  return tn_cuda_leave(status == TN_OK ? tn_cuda_check(waited, "cuStreamSynchronize", err) : status);
+}
+
+static tn_status write_at_rest(tn_device *base, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
+  tn_cuda_device *device = (tn_cuda_device *)base;
+  TN_TRY(enter_side(device, err));
+  return leave_side(device, tn_cuda_ring_upload(&device->side_ring, address_of(to), from, size_bytes, err), err);
+}
+
+static tn_status read_at_rest(tn_device *base, void *to, tn_span from, int64_t size_bytes, tn_error *err) {
+  tn_cuda_device *device = (tn_cuda_device *)base;
+  TN_TRY(enter_side(device, err));
+  return leave_side(device, tn_cuda_ring_download(&device->side_ring, to, address_of(from), size_bytes, err), err);
+}
+
+/* Where the cards cannot reach each other, asking fails, and the driver copies by way of the host. */
+static tn_status copy_at_rest(tn_device *base, tn_span to, tn_device *source, tn_span from, int64_t size_bytes,
+                              tn_error *err) {
+  tn_cuda_device *device = (tn_cuda_device *)base;
+  CUcontext other = ((tn_cuda_device *)source)->context;
+  TN_TRY(enter_side(device, err));
+  if (other != device->context) tn_cuda.cuCtxEnablePeerAccess(other, 0);
+  tn_status status = TN_CUDA_CALL(err, cuMemcpyPeerAsync, address_of(to), device->context, address_of(from), other,
+                                  (size_t)size_bytes, device->side_ring.stream);
+  return leave_side(device, status, err);
 }
 
 /* ---- Fences ---- */
@@ -240,6 +241,14 @@ static tn_status wait_fence(tn_device *base, tn_fence *fence, tn_error *err) {
   tn_status status = tn_cuda_enter(device, err);
   if (status == TN_OK) status = tn_cuda_leave(TN_CUDA_CALL(err, cuEventSynchronize, ours->event));
   keep_fence(device, ours);
+  if (status != TN_OK) tn_error_prefix(err, "work on %s failed: ", base->name);
+  return status;
+}
+
+static tn_status finish(tn_device *base, tn_error *err) {
+  tn_cuda_device *device = (tn_cuda_device *)base;
+  tn_status status = tn_cuda_enter(device, err);
+  if (status == TN_OK) status = tn_cuda_leave(TN_CUDA_CALL(err, cuStreamSynchronize, device->stream));
   if (status != TN_OK) tn_error_prefix(err, "work on %s failed: ", base->name);
   return status;
 }
@@ -303,8 +312,12 @@ const tn_device_ops tn_cuda_ops = {
     .copy = copy,
     .upload = upload,
     .download = download,
+    .write_at_rest = write_at_rest,
+    .read_at_rest = read_at_rest,
+    .copy_at_rest = copy_at_rest,
     .add_fence = add_fence,
     .wait_fence = wait_fence,
+    .finish = finish,
     .begin_recording = begin_recording,
     .end_recording = end_recording,
     .replay = replay,

@@ -188,6 +188,12 @@ static tn_status wait_fence(tn_device *base, tn_fence *fence, tn_error *err) {
   return status;
 }
 
+static tn_status finish(tn_device *base, tn_error *err) {
+  tn_status status = TN_OPENCL_CALL(err, clFinish, ((opencl_device *)base)->queue);
+  if (status != TN_OK) tn_error_prefix(err, "work on %s failed: ", base->name);
+  return status;
+}
+
 /* ---- Opening and closing ---- */
 
 static void destroy(tn_device *base) {
@@ -211,8 +217,11 @@ static const tn_device_ops ops = {
     .copy = copy,
     .upload = upload,
     .download = download,
+    .write_at_rest = upload, /* a second queue may not touch a memory object that the first is writing any part of */
+    .read_at_rest = download,
     .add_fence = add_fence,
     .wait_fence = wait_fence,
+    .finish = finish,
 };
 
 static tn_status read_target(cl_device_id handle, tn_error *err, tn_target *out_target) {
@@ -278,7 +287,8 @@ static tn_status open_hardware(void *context, tn_error *err) {
                    base->settings->target);
   }
   device->handle = tn_opencl.devices[device->ordinal];
-  base->memory_bytes = tn_opencl_number(device->handle, CL_DEVICE_GLOBAL_MEM_SIZE); /* 1.2 cannot say what is free */
+  base->total_bytes = tn_opencl_number(device->handle, CL_DEVICE_GLOBAL_MEM_SIZE);
+  base->free_bytes = base->total_bytes; /* 1.2 cannot say */
   TN_TRY(append_property(device->handle, CL_DEVICE_NAME, base->name, sizeof base->name, err));
   TN_TRY(append_property(device->handle, CL_DRIVER_VERSION, base->driver_version, sizeof base->driver_version, err));
   TN_TRY(read_target(device->handle, err, &base->target));

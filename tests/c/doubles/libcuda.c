@@ -130,6 +130,13 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size_bytes, 
   return copy((void *)to, (void *)from, size_bytes);
 }
 
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext target, CUdeviceptr from, CUcontext source, size_t size_bytes,
+                           CUstream stream) {
+  return copy((void *)to, (void *)from, size_bytes);
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED; }
+
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return create(stream, sizeof(object)); }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 CUresult cuStreamSynchronize(CUstream stream) { return outside_capture(stream); }
