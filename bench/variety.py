@@ -24,7 +24,7 @@ def workload(build: Callable[[Maker], Program]) -> Callable[[Maker], Program]:
 
 def tolerance(name: str, dtype: str) -> float:
     """f32 products may round their inputs to tf32."""
-    return 3e-2 if dtype == "bfloat16" else 3e-3 if name in ("lstm", "small_batched") else 1e-4
+    return 3e-2 if dtype == "bfloat16" else 3e-3 if name.startswith(("lstm", "small_batched", "f32_")) else 1e-4
 
 
 @workload
@@ -160,6 +160,58 @@ def padded_attention(m: Maker) -> Program:
 
     batch = m.pick(32, 2)
     return attend, (*(m.normal(batch, 12, 500, 64, dtype=m.half) for _ in range(3)), m.indices(500, batch))
+
+
+def training(attend: Callable[..., jax.Array]) -> Callable[..., Any]:
+    """An attention's output and its three gradients, given the output's."""
+
+    def both(q: jax.Array, k: jax.Array, v: jax.Array, u: jax.Array) -> Any:
+        output, pull_back = jax.vjp(attend, q, k, v)
+        return output, pull_back(u)
+
+    return both
+
+
+@workload
+def grouped_attention_gradient(m: Maker) -> Program:
+    attend, (q, k, v) = grouped_attention(m)
+    return training(attend), (q, k, v, m.normal(*q.shape, dtype=m.half))
+
+
+@workload
+def padded_attention_gradient(m: Maker) -> Program:
+    attend, (q, k, v, lengths) = padded_attention(m)
+
+    def both(lengths: jax.Array, *arrays: jax.Array) -> Any:
+        return training(partial(attend, lengths=lengths))(*arrays)
+
+    return both, (lengths, q, k, v, m.normal(*q.shape, dtype=m.half))
+
+
+@workload
+def sliding_attention_gradient(m: Maker) -> Program:
+    arrays = tuple(m.normal(*m.pick((2, 4096), (1, 256)), 16, 64, dtype=m.half) for _ in range(4))
+    return training(partial(jax.nn.dot_product_attention, local_window_size=(m.pick(511, 63), 0))), arrays
+
+
+@workload
+def f32_attention(m: Maker) -> Program:
+    return jax.nn.dot_product_attention, tuple(m.normal(*m.pick((8, 1024), (1, 256)), 12, 64) for _ in range(3))
+
+
+@workload
+def f32_attention_gradient(m: Maker) -> Program:
+    attend, (q, k, v) = f32_attention(m)
+    return training(attend), (q, k, v, m.normal(*q.shape))
+
+
+@workload
+def exact_attention_gradient(m: Maker) -> Program:
+    def attend(*arrays: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return jax.nn.dot_product_attention(*arrays)
+
+    return training(attend), f32_attention_gradient(m)[1]
 
 
 @workload

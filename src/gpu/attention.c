@@ -4,15 +4,17 @@
 #include "gpu/attention.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "gpu/attention_template.h"
 
-extern const char tn_embedded_ptx_sm80_h[], tn_embedded_attention_tiles_h[], tn_embedded_attention_strip_h[];
+extern const char tn_embedded_ptx_sm80_h[], tn_embedded_attention_tiles_h[], tn_embedded_attention_statistics_h[],
+    tn_embedded_attention_strip_h[];
 
 /* Kernels count queries, keys and tiles in 32 bits, and add up to three such numbers. */
 enum { MAX_COUNT = 1 << 29 };
+
+static const double LOG2_E = 1.4426950408889634;
 
 static tn_flash_operand describe_operand(const tn_attention *attention, const tn_matrix *matrix, int64_t lines,
                                          int64_t cols, int64_t line_stride_elems) {
@@ -34,6 +36,7 @@ typedef struct {
 static const operand_names q_names = {"q", "q_offset", "q_stride", {"q_batch0", "q_batch1", "q_batch2"}};
 static const operand_names k_names = {"k", "k_offset", "k_stride", {"k_batch0", "k_batch1", "k_batch2"}};
 static const operand_names v_names = {"v", "v_offset", "v_stride", {"v_batch0", "v_batch1", "v_batch2"}};
+static const operand_names u_names = {"u", "u_offset", "u_stride", {"u_batch0", "u_batch1", "u_batch2"}};
 
 static void add_operand(tn_gpu_writer *writer, const operand_names *names, const tn_flash_operand *operand) {
   tn_gpu_name_buffer(writer, names->buffer, operand->buffer);
@@ -42,37 +45,41 @@ static void add_operand(tn_gpu_writer *writer, const operand_names *names, const
   for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) tn_gpu_add_size(writer, names->batch[i], operand->batch_strides_elems[i]);
 }
 
-/* exp(x * scale) is 2 to the power of x times this f32. */
-static int64_t exp2_scale_bits(const tn_attention *attention) {
-  float scale = (float)(attention->scale * 1.4426950408889634);
-  uint32_t bits = 0;
-  memcpy(&bits, &scale, sizeof bits);
-  return bits;
-}
+static int64_t f32_bits(double number) { return (int64_t)tn_dtype_encode(TN_F32, number); }
 
 static void add_problem(const tn_flash *flash) {
   tn_gpu_writer *writer = flash->writer;
   const tn_attention *attention = flash->attention;
   tn_gpu_define(writer, "TN_BF16", attention->dtype == TN_BF16);
   tn_gpu_define(writer, "TN_F16", attention->dtype == TN_F16);
-  tn_gpu_define(writer, "TN_F32", false);
+  tn_gpu_define(writer, "TN_F32", attention->dtype == TN_F32);
   tn_gpu_define(writer, "TN_F64", false);
   tn_gpu_define(writer, "TN_DEPTH", flash->depth);
+  tn_gpu_define(writer, "TN_VALUE_DEPTH", flash->value_depth);
   tn_gpu_define(writer, "TN_COLS", flash->cols);
   tn_gpu_define(writer, "TN_HAS_HOOK", attention->has_hook);
+  tn_gpu_define(writer, "TN_HAS_STATISTICS", attention->has_statistics);
+  tn_gpu_define(writer, "TN_IS_GRADIENT", flash->is_gradient);
+  tn_gpu_define(writer, "TN_IS_EXCHANGED", flash->is_exchanged);
+  tn_gpu_define(writer, "TN_HAS_SLOPES", flash->has_slopes);
   tn_gpu_add_size(writer, "queries", attention->queries);
   tn_gpu_add_size(writer, "keys", attention->keys);
   tn_gpu_add_size(writer, "depth", attention->depth);
   tn_gpu_add_size(writer, "value_depth", attention->value_depth);
+  tn_gpu_add_size(writer, "cols", flash->has_slopes ? attention->depth : attention->value_depth);
   tn_gpu_add_size(writer, "batches", flash->batches);
   tn_gpu_add_size(writer, "batch1", attention->batch[1]);
   tn_gpu_add_size(writer, "batch2", attention->batch[2]);
   tn_gpu_add_size(writer, "band_first", tn_max(attention->band_first, -attention->queries));
   tn_gpu_add_size(writer, "band_last", tn_min(attention->band_last, attention->keys));
-  tn_gpu_add_size(writer, "exp2_scale_bits", exp2_scale_bits(attention));
+  tn_gpu_add_size(writer, "exp2_scale_bits", f32_bits(attention->scale * LOG2_E));
   add_operand(writer, &q_names, &flash->q);
   add_operand(writer, &k_names, &flash->k);
   add_operand(writer, &v_names, &flash->v);
+  if (attention->has_statistics) tn_gpu_name_buffer(writer, "statistics", attention->statistics);
+  if (!flash->has_slopes) return;
+  add_operand(writer, &u_names, &flash->u);
+  tn_gpu_add_size(writer, "slope_scale_bits", f32_bits(attention->slope_scale));
 }
 
 static int64_t count_visible_keys(const tn_attention *attention, int64_t query) {
@@ -98,41 +105,75 @@ int64_t tn_flash_count_tiles(const tn_flash *flash, int rows) {
   return flash->batches * tn_ceil_div(flash->attention->queries, rows);
 }
 
-void tn_flash_add_tiles(const tn_flash *flash, int rows, int keys) {
+void tn_flash_add_tiles(const tn_flash *flash, int rows, int keys, int max_epilogue_width) {
   tn_gpu_writer *writer = flash->writer;
   add_problem(flash);
   add_order(flash, tn_ceil_div(flash->attention->queries, rows));
   tn_gpu_define(writer, "TN_ROWS", rows);
   tn_gpu_define(writer, "TN_KEYS", keys);
+  if (flash->attention->has_hook) tn_gpu_add_score_hook(writer);
+  tn_gpu_add_epilogue(writer, max_epilogue_width);
+  tn_gpu_add_file(writer, "attention_tiles.h", tn_embedded_attention_tiles_h);
+  if (flash->attention->has_statistics)
+    tn_gpu_add_file(writer, "attention_statistics.h", tn_embedded_attention_statistics_h);
+}
+
+void tn_flash_add_strips(const tn_flash *flash, int rows, int keys) {
+  tn_gpu_writer *writer = flash->writer;
+  tn_flash_add_tiles(flash, rows, keys, 8);
   tn_gpu_define(writer, "TN_STAGING_COLS", TN_FLASH_STAGING_COLS);
   tn_gpu_define(writer, "TN_STAGING_PITCH", TN_FLASH_STAGING_PITCH_BYTES);
-  if (flash->attention->has_hook) tn_gpu_add_score_hook(writer);
-  tn_gpu_add_epilogue(writer, 8);
   tn_gpu_add_file(writer, "ptx_sm80.h", tn_embedded_ptx_sm80_h);
-  tn_gpu_add_file(writer, "attention_tiles.h", tn_embedded_attention_tiles_h);
   tn_gpu_add_file(writer, "attention_strip.h", tn_embedded_attention_strip_h);
+}
+
+/* The same attention with its matrix of scores transposed. */
+static tn_attention exchange_roles(const tn_attention *attention) {
+  tn_attention exchanged = *attention;
+  exchanged.queries = attention->keys;
+  exchanged.keys = attention->queries;
+  exchanged.q = attention->k;
+  exchanged.k = attention->q;
+  exchanged.u = attention->v;
+  exchanged.v = attention->u;
+  exchanged.band_first = -attention->band_last;
+  exchanged.band_last = -attention->band_first;
+  return exchanged;
 }
 
 tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *target, const tn_attention *attention,
                                     tn_arena *arena) {
-  assert(tn_attention_is_supported(target, attention->dtype, attention->depth, attention->value_depth));
-  const tn_matrix *q = &attention->q, *k = &attention->k, *v = &attention->v;
+  assert(tn_attention_is_supported(target, attention));
+  bool is_exchanged = tn_attention_sums_over_queries(attention->result);
+  bool has_slopes = tn_attention_has_slopes(attention->result);
+  const tn_attention seen = is_exchanged ? exchange_roles(attention) : *attention;
+  int depth = (int)tn_round_up(seen.depth, has_slopes ? TN_FLASH_STAGING_COLS : 16);
+  int value_depth = (int)tn_round_up(seen.value_depth, has_slopes ? 16 : TN_FLASH_STAGING_COLS);
   const tn_flash flash = {
       .writer = writer,
       .arena = arena,
       .target = target,
-      .attention = attention,
-      .batches = tn_ints_product((tn_ints){attention->batch, TN_MAX_BATCH_DIMS}),
-      .depth = (int)tn_round_up(attention->depth, 16),
-      .cols = (int)tn_round_up(attention->value_depth, TN_FLASH_STAGING_COLS),
-      .q = describe_operand(attention, q, attention->queries, attention->depth, q->row_stride_elems),
-      .k = describe_operand(attention, k, attention->keys, attention->depth, k->row_stride_elems),
-      .v = describe_operand(attention, v, attention->keys, attention->value_depth, v->depth_stride_elems),
+      .attention = &seen,
+      .batches = tn_ints_product((tn_ints){seen.batch, TN_MAX_BATCH_DIMS}),
+      .element_bytes = tn_dtype_bytes(seen.dtype),
+      .is_gradient = seen.result != TN_ATTENTION_OUTPUT,
+      .is_exchanged = is_exchanged,
+      .has_slopes = has_slopes,
+      .depth = depth,
+      .value_depth = value_depth,
+      .cols = has_slopes ? depth : value_depth,
+      .q = describe_operand(&seen, &seen.q, seen.queries, seen.depth, seen.q.row_stride_elems),
+      .k = describe_operand(&seen, &seen.k, seen.keys, seen.depth, seen.k.row_stride_elems),
+      .v = describe_operand(&seen, &seen.v, seen.keys, seen.value_depth, seen.v.depth_stride_elems),
+      .u = describe_operand(&seen, &seen.u, seen.queries, seen.value_depth, seen.u.depth_stride_elems),
   };
-  if (tn_max(tn_max(attention->queries, attention->keys), tn_flash_count_tiles(&flash, 64)) > MAX_COUNT) {
+  if (tn_max(tn_max(seen.queries, seen.keys), tn_flash_count_tiles(&flash, 64)) > MAX_COUNT) {
     tn_arena_fail(arena, TN_UNIMPLEMENTED,
                   "an attention of %lld batches, %lld queries and %lld keys is too large for one launch; split it",
                   (long long)flash.batches, (long long)attention->queries, (long long)attention->keys);
   }
-  return target->matrix_unit == TN_MATRIX_UNIT_WGMMA ? tn_flash_write_wgmma(&flash) : tn_flash_write_mma(&flash);
+  if (!tn_attention_uses_matrix_unit(target, attention)) return tn_flash_write_portable(&flash);
+  /* wgmma cannot transpose tf32, which the last product needs. */
+  bool uses_wgmma = target->matrix_unit == TN_MATRIX_UNIT_WGMMA && seen.dtype != TN_F32;
+  return uses_wgmma ? tn_flash_write_wgmma(&flash) : tn_flash_write_mma(&flash);
 }

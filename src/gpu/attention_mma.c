@@ -10,30 +10,40 @@ typedef struct {
 } tiling;
 
 /* By how much they reuse what they read. The last one fits every depth in the least shared memory of any target. */
-static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}};
+static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}, {4, 1, 16}};
 
 static int tile_rows(const tiling *t) { return 16 * t->warps * t->strips; }
 
 /* A warp reads 16 bytes from each of 8 lines at once. Padding a line by as much puts them in different banks. */
-static int pitch_bytes(int cols) { return cols * TN_FLASH_ELEMENT_BYTES + 16; }
+static int pitch_bytes(const tn_flash *flash, int cols) { return cols * flash->element_bytes + 16; }
 
 static int shared_bytes(const tn_flash *flash, const tiling *t) {
-  int operands = (tile_rows(t) + t->keys) * pitch_bytes(flash->depth) + t->keys * pitch_bytes(flash->cols);
+  int operands = (tile_rows(t) + t->keys) * pitch_bytes(flash, flash->depth) +
+                 (flash->has_slopes * tile_rows(t) + t->keys) * pitch_bytes(flash, flash->value_depth) +
+                 flash->is_exchanged * t->keys * TN_FLASH_STATISTICS_BYTES;
   return (int)tn_max(operands, (int64_t)t->warps * TN_FLASH_STAGING_BYTES);
 }
 
-/* A multiprocessor needs eight warps to hide one's exponentials behind another's products. */
-static bool suits(const tn_flash *flash, const tiling *t) {
-  int registers = t->strips * (t->keys + flash->cols) / 2 + (flash->attention->has_hook ? 96 : 48);
-  if (registers > 255 || 8 / t->warps * shared_bytes(flash, t) > flash->target->shared_bytes) return false;
+static bool fits(const tn_flash *flash, const tiling *t, int resident_groups) {
+  int registers = t->strips * ((1 + flash->has_slopes) * t->keys + flash->cols) / 2;
+  return registers + (flash->attention->has_hook ? 96 : 48) <= 255 &&
+         resident_groups * shared_bytes(flash, t) <= flash->target->shared_bytes;
+}
+
+static bool fills_device(const tn_flash *flash, const tiling *t) {
   int64_t tiles = tn_flash_count_tiles(flash, tile_rows(t));
   return tile_rows(t) == 64 || (flash->attention->queries > 64 && tiles >= flash->target->unit_count);
 }
 
+/* A multiprocessor needs eight warps to hide one's exponentials behind another's products, but four will do. */
 static const tiling *choose_tiling(const tn_flash *flash) {
-  const tiling *t = tilings, *last = &tilings[TN_COUNT_OF(tilings) - 1];
-  while (t < last && !suits(flash, t)) t++;
-  return t;
+  const tiling *last = &tilings[TN_COUNT_OF(tilings) - 1];
+  for (int warps = 8; warps >= 4; warps /= 2) {
+    for (const tiling *t = tilings; t < last; t++) {
+      if (fits(flash, t, (int)tn_ceil_div(warps, t->warps)) && fills_device(flash, t)) return t;
+    }
+  }
+  return last;
 }
 
 static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t) {
@@ -41,9 +51,9 @@ static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t) {
   int threads = 32 * t->warps;
   tn_gpu_define(writer, "TN_STRIPS", t->strips);
   tn_gpu_define(writer, "TN_THREADS", threads);
-  tn_gpu_define(writer, "TN_KEY_PITCH", pitch_bytes(flash->depth));
-  tn_gpu_define(writer, "TN_VALUE_PITCH", pitch_bytes(flash->cols));
-  tn_flash_add_tiles(flash, tile_rows(t), t->keys);
+  tn_gpu_define(writer, "TN_KEY_PITCH", pitch_bytes(flash, flash->depth));
+  tn_gpu_define(writer, "TN_VALUE_PITCH", pitch_bytes(flash, flash->value_depth));
+  tn_flash_add_strips(flash, tile_rows(t), t->keys);
   tn_gpu_add_file(writer, "attention_mma.cu", tn_embedded_attention_mma_cu);
 
   tn_gpu_code *code = tn_gpu_writer_finish(writer, flash->arena);

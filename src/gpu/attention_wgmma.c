@@ -27,8 +27,9 @@ static int tile_rows(const tiling *t) { return t->workers * WORKER_ROWS; }
 static int line_bytes(int cols) { return (int)tn_ceil_div(cols, PANEL_COLS) * LINE_BYTES; }
 
 static int shared_bytes(const tn_flash *flash, const tiling *t, rings r) {
-  return r.query_stages * tile_rows(t) * line_bytes(flash->depth) +
-         r.stages * t->keys * (line_bytes(flash->depth) + line_bytes(flash->cols)) +
+  int depth_bytes = line_bytes(flash->depth), value_bytes = line_bytes(flash->value_depth);
+  return r.query_stages * tile_rows(t) * (depth_bytes + flash->has_slopes * value_bytes) +
+         r.stages * t->keys * (depth_bytes + value_bytes + flash->is_exchanged * TN_FLASH_STATISTICS_BYTES) +
          4 * t->workers * TN_FLASH_STAGING_BYTES + BOOKKEEPING_BYTES;
 }
 
@@ -43,9 +44,11 @@ static rings divide_shared_memory(const tn_flash *flash, const tiling *t) {
   return r;
 }
 
-/* A worker holds scores, weights and sums at once. A hook may load as much again as the scores. */
+/* A worker holds scores, sums and either weights or their gradients at once. A hook may load as much again as the
+ * scores. */
 static bool fits(const tn_flash *flash, const tiling *t) {
-  int registers = t->keys / 2 + t->keys / 4 + flash->cols / 2 + 32 + (flash->attention->has_hook ? t->keys / 2 : 0);
+  int registers = t->keys / 2 + t->keys / (flash->has_slopes ? 2 : 4) + flash->cols / 2 + 32 +
+                  (flash->attention->has_hook ? t->keys / 2 : 0);
   return (t->worker_registers == 0 ? 255 : t->worker_registers) >= registers &&
          has_room(flash, t, (rings){1, MIN_STAGES});
 }
@@ -68,18 +71,18 @@ static const tiling *choose_tiling(const tn_flash *flash) {
 static void add_map(const tn_flash *flash, const char *name, const tn_flash_operand *operand, int lines) {
   tn_tensor_map map = {
       .buffer = operand->buffer,
-      .offset_bytes = operand->offset_elems * TN_FLASH_ELEMENT_BYTES,
-      .element_bytes = TN_FLASH_ELEMENT_BYTES,
+      .offset_bytes = operand->offset_elems * flash->element_bytes,
+      .element_bytes = flash->element_bytes,
       .swizzle_bytes = LINE_BYTES,
       .rank = 2 + TN_MAX_BATCH_DIMS,
       .extents = {operand->cols, operand->lines},
-      .strides_bytes = {TN_FLASH_ELEMENT_BYTES, operand->line_stride_elems * TN_FLASH_ELEMENT_BYTES},
+      .strides_bytes = {flash->element_bytes, operand->line_stride_elems * flash->element_bytes},
       .box = {PANEL_COLS, lines, 1, 1, 1},
   };
   for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
     int dim = map.rank - 1 - i;
     map.extents[dim] = operand->batch_strides_elems[i] == 0 ? 1 : flash->attention->batch[i];
-    map.strides_bytes[dim] = operand->batch_strides_elems[i] * TN_FLASH_ELEMENT_BYTES;
+    map.strides_bytes[dim] = operand->batch_strides_elems[i] * flash->element_bytes;
   }
   tn_gpu_add_tensor_map(flash->writer, name, &map);
 }
@@ -93,9 +96,10 @@ static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t, rings r
   tn_gpu_define(writer, "TN_LOADER_REGISTERS", t->loader_registers);
   tn_gpu_add_size(writer, "tile_count", tiles);
   add_map(flash, "q_map", &flash->q, tile_rows(t));
+  if (flash->has_slopes) add_map(flash, "u_map", &flash->u, tile_rows(t));
   add_map(flash, "k_map", &flash->k, t->keys);
   add_map(flash, "v_map", &flash->v, t->keys);
-  tn_flash_add_tiles(flash, tile_rows(t), t->keys);
+  tn_flash_add_strips(flash, tile_rows(t), t->keys);
   tn_gpu_add_file(writer, "ptx_sm90.h", tn_embedded_ptx_sm90_h);
   tn_gpu_add_file(writer, "attention_wgmma.cu", tn_embedded_attention_wgmma_cu);
 

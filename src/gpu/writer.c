@@ -88,8 +88,8 @@ static tn_id add_parameter_axis(tn_printer *printer, int64_t extent, const char 
   return position;
 }
 
-static void replace_sum(tn_substitution *substitution, tn_dtype dtype, tn_id value) {
-  tn_id sum = tn_expr_find(substitution->from, (tn_expr){.op = TN_EXPR_SUM, .dtype = dtype});
+static void replace_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value) {
+  tn_id sum = tn_expr_find(substitution->from, (tn_expr){.op = TN_EXPR_SUM, .dtype = dtype, .number = number});
   if (sum != TN_NO_ID) substitution->copies[sum] = value;
 }
 
@@ -127,7 +127,7 @@ static void close_epilogue(tn_gpu_writer *writer, epilogue_function *function, i
   TN_VEC(tn_store) stores = {0};
   tn_ids values = {0};
   for (int lane = 0; lane < width; lane++) {
-    replace_sum(&function->lanes[lane], dtype,
+    replace_sum(&function->lanes[lane], dtype, 0,
                 tn_print_variable(&function->printer, dtype, tn_arena_format(writer->scratch, "sums[%d]", lane)));
     for (uint32_t i = 0; i < epilogue->stores.count; i++) {
       TN_PUSH(writer->scratch, stores, tn_substitute_store(&function->lanes[lane], &epilogue->stores.at[i]));
@@ -203,21 +203,28 @@ int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   return width;
 }
 
-void tn_gpu_add_score_hook(tn_gpu_writer *writer) {
+static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_parameters, tn_id value) {
   const tn_kernel *hook = writer->job->score_hook;
   tn_printer printer = start_printer(writer, &writer->hooks);
   tn_print_open(
       &printer,
-      "TN_DEVICE tn_f32 tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 product)");
+      "TN_DEVICE tn_f32 %s(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 product%s)", name,
+      more_parameters);
   const char *const names[] = {"batch", "query", "key"};
   tn_id positions[3];
   for (int axis = 0; axis < 3; axis++)
     positions[axis] = add_parameter_axis(&printer, hook->axes.at[axis].extent, names[axis]);
   tn_substitution substitution = tn_substitution_make(printer.kernel, hook, positions);
-  replace_sum(&substitution, TN_F32, tn_print_variable(&printer, TN_F32, "product"));
-  tn_print_line(&printer, "return %s;",
-                tn_print_value(&printer, tn_substitute(&substitution, hook->stores.at[0].value)));
+  replace_sum(&substitution, TN_F32, 0, tn_print_variable(&printer, TN_F32, "product"));
+  replace_sum(&substitution, TN_F32, 1, tn_print_variable(&printer, TN_F32, "gradient"));
+  tn_print_line(&printer, "return %s;", tn_print_value(&printer, tn_substitute(&substitution, value)));
   tn_print_close(&printer);
+}
+
+void tn_gpu_add_score_hook(tn_gpu_writer *writer) {
+  const tn_kernel *hook = writer->job->score_hook;
+  add_hook(writer, "tn_score", "", hook->stores.at[0].value);
+  if (hook->stores.count > 1) add_hook(writer, "tn_slope", ", tn_f32 gradient", hook->stores.at[1].value);
 }
 
 static const char *pointer_type(const tn_gpu_writer *writer, uint32_t buffer) {

@@ -51,7 +51,9 @@ int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width);
 
 /* Prints the kernel's hook on an attention's scores, whose query and key must both exist:
  *
- *     TN_DEVICE tn_f32 tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 product); */
+ *     TN_DEVICE tn_f32 tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 product);
+ *
+ * If it has a hook on slopes, that is tn_slope, which takes the score's gradient as well. */
 void tn_gpu_add_score_hook(tn_gpu_writer *writer);
 
 /* Appends an embedded file from gpu/kernels/, which will follow everything above. */

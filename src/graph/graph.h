@@ -35,6 +35,10 @@ enum { TN_RNG_DEFAULT, TN_RNG_THREEFRY, TN_RNG_PHILOX };
 enum { TN_ORDER_FALLING = 1, TN_ORDER_ZEROS_TIE = 2, TN_ORDER_NAN_LAST = 4 /* all tie, above infinity */ };
 enum { TN_DIGIT_BITS = 8, TN_DIGITS = 1 << TN_DIGIT_BITS };
 
+/* What one launch of an attention computes, and how many statistics it keeps of each query (kernel/attention.h). */
+typedef enum { TN_ATTENTION_OUTPUT, TN_QUERY_GRADIENT, TN_KEY_GRADIENT, TN_VALUE_GRADIENT } tn_attention_result;
+enum { TN_STATISTICS = 4 };
+
 typedef enum {
 #define TN_OP(id, ...) TN_OP_##id,
 #include "graph/ops.def"

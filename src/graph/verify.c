@@ -131,7 +131,7 @@ typedef struct {
 
 static arity arity_of(tn_op op) {
   if (op == TN_OP_SCATTER || op == TN_OP_REDUCE || op == TN_OP_REDUCE_WINDOW || op == TN_OP_SORT) return (arity){-1, 1};
-  if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT) return (arity){-1, 0};
+  if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT || op == TN_OP_ATTENTION) return (arity){-1, 0};
   if (op == TN_OP_SELECT_FIRST) return (arity){2, 0};
   if (op == TN_OP_WHILE) return (arity){-1, 2};
   if (op == TN_OP_CASE) return (arity){-1, -1};
@@ -352,6 +352,7 @@ void tn_node_verify(const tn_graph *graph, const tn_node *node) {
     case TN_OP_DOT: tn_verify_dot(c); break;
     case TN_OP_MATMUL: tn_verify_matmul(c); break;
     case TN_OP_ATTENTION: tn_verify_attention(c); break;
+    case TN_OP_ATTENTION_GRADIENT: tn_verify_attention_gradient(c); break;
     case TN_OP_SCORES: tn_check_result_type(c, 0, TN_F32, c->node->type.shape); break;
     case TN_OP_SCAN: tn_verify_scan(c); break;
     case TN_OP_SORT_ROWS: tn_verify_sort_rows(c); break;

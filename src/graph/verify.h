@@ -76,6 +76,7 @@ void tn_verify_convolution(const tn_check *c);
 void tn_verify_dot(const tn_check *c);
 void tn_verify_matmul(const tn_check *c);
 void tn_verify_attention(const tn_check *c);
+void tn_verify_attention_gradient(const tn_check *c);
 void tn_verify_sort(const tn_check *c);
 void tn_verify_top_k(const tn_check *c);
 void tn_verify_fft(const tn_check *c);

@@ -219,23 +219,44 @@ void tn_verify_matmul(const tn_check *c) {
   check_precision(c);
 }
 
-void tn_verify_attention(const tn_check *c) {
-  int count = c->node->operand_count;
-  TN_REQUIRE(c, count == 3 || count == 4, "expected 3 or 4 operands, found %d", count);
-  int64_t extents[2][TN_MAX_RANK];
-  tn_ints scores = check_factor(c, tn_check_operand(c, 0).shape, 1, extents[0]);
-  if (count == 4) tn_check_operand_type(c, 3, TN_F32, scores);
-  check_placed_sums(c, check_factor(c, scores, 2, extents[1]));
-  tn_check_ints(c, TN_ATTR_BAND, 2, -scores.at[scores.count - 2], scores.at[scores.count - 1]);
-}
-
-/* The rest. */
-
 /* `shape`, which has a last dimension, with another extent there. */
 static tn_ints with_last(tn_ints shape, int64_t extent, int64_t *storage) {
   for (int i = 0; i < shape.count; i++) storage[i] = i == shape.count - 1 ? extent : shape.at[i];
   return (tn_ints){storage, shape.count};
 }
+
+/* Checks what an attention and its gradients share, and gives the shape of the output. */
+static tn_ints check_attention(const tn_check *c, int first_hook, int64_t *storage) {
+  int64_t extents[TN_MAX_RANK];
+  tn_ints scores = check_factor(c, tn_check_operand(c, 0).shape, 1, extents);
+  for (int i = first_hook; i < c->node->operand_count; i++) tn_check_operand_type(c, i, TN_F32, scores);
+  tn_check_ints(c, TN_ATTR_BAND, 2, -scores.at[scores.count - 2], scores.at[scores.count - 1]);
+  check_precision(c);
+  return check_factor(c, scores, 2, storage);
+}
+
+void tn_verify_attention(const tn_check *c) {
+  int count = c->node->operand_count;
+  TN_REQUIRE(c, count == 3 || count == 4, "expected 3 or 4 operands, found %d", count);
+  TN_REQUIRE(c, c->node->result_count <= 2, "expected 1 or 2 results, found %d", c->node->result_count);
+  int64_t extents[2][TN_MAX_RANK];
+  tn_ints output = check_attention(c, 3, extents[0]);
+  check_placed_sums(c, output);
+  if (c->node->result_count == 2) tn_check_result_type(c, 1, TN_F32, with_last(output, TN_STATISTICS, extents[1]));
+}
+
+void tn_verify_attention_gradient(const tn_check *c) {
+  int of = (int)tn_check_int(c, TN_ATTR_INDEX, TN_QUERY_GRADIENT, TN_VALUE_GRADIENT), count = c->node->operand_count;
+  int hooked_count = of == TN_VALUE_GRADIENT ? 6 : 7;
+  TN_REQUIRE(c, count == 5 || count == hooked_count, "expected 5 or %d operands, found %d", hooked_count, count);
+  int64_t extents[2][TN_MAX_RANK];
+  tn_ints output = check_attention(c, 5, extents[0]), values = tn_check_operand(c, 2).shape;
+  tn_check_operand_type(c, 3, tn_check_operand(c, 0).dtype, with_last(values, output.at[output.count - 2], extents[1]));
+  tn_check_operand_type(c, 4, TN_F32, with_last(output, TN_STATISTICS, extents[1]));
+  check_placed_sums(c, tn_check_operand(c, of - TN_QUERY_GRADIENT).shape);
+}
+
+/* The rest. */
 
 void tn_verify_sort(const tn_check *c) {
   int count = c->node->operand_count;

@@ -11,7 +11,7 @@ typedef enum { TN_JOB_LOOP, TN_JOB_PRODUCT, TN_JOB_ATTENTION, TN_JOB_ROUTINE } t
 typedef struct {
   tn_job_kind kind;
   tn_kernel *kernel; /* has the buffers. For a product or attention, the epilogue over batch, rows and columns. */
-  const tn_kernel *score_hook; /* over batch, queries and keys; its one store holds the score */
+  const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, and perhaps the slope */
   bool follows_launch;         /* the step before it in its plan is another launch */
   union {
     tn_product product;

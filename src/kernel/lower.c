@@ -94,16 +94,18 @@ static void lower_members(tn_lowering *lowering, const tn_partition *partition, 
     place at = tn_ids_find(&group->prologue, member) == TN_NO_ID ? own : prologue;
     bool is_per_row = tn_type_elements(node->type) != at.point_count;
     tn_id position = is_per_row ? at.row : at.point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
+    int result_count = node->result_count;
     if (node->op == TN_OP_REDUCE) {
       lower_reduce(lowering, node, at.point, values);
     } else if (tn_matrix_operand_count(node->op) > 0) {
+      result_count = 1; /* the template writes any other itself */
       tn_dtype sum_dtype = tn_compute_dtype(tn_dtype_of(lowering->graph, node->operands[0]));
       tn_id sum = tn_expr_intern(kernel, (tn_expr){.op = TN_EXPR_SUM, .dtype = sum_dtype});
       values[0] = tn_lower_convert(kernel, sum, sum_dtype, node->type.dtype);
     } else {
       values[0] = tn_lower_definition(lowering, member, coords_at(kernel, position, node->type.shape));
     }
-    for (tn_id result = member; result < member + (tn_id)node->result_count; result++) {
+    for (tn_id result = member; result < member + (tn_id)result_count; result++) {
       tn_lower_bind(lowering, result, values[result - member]);
       if (!partition->is_stored[result]) continue;
       TN_PUSH(kernel->arena, kernel->stores,
@@ -125,13 +127,13 @@ static void lower_loop(tn_lowering *lowering, const tn_partition *partition, con
 }
 
 /* The member that says most about a group: its first product or reduction, or else its last member. */
-static const tn_node *namesake_of(const tn_graph *graph, const tn_group *group) {
-  const tn_node *node = tn_graph_node(graph, group->members.at[0]);
-  for (uint32_t i = 1; i < group->members.count && tn_matrix_operand_count(node->op) == 0 && node->op != TN_OP_REDUCE;
-       i++) {
-    node = tn_graph_node(graph, group->members.at[i]);
+static tn_id namesake_of(const tn_graph *graph, const tn_group *group) {
+  const tn_id *member = group->members.at;
+  for (; member < &group->members.at[group->members.count - 1]; member++) {
+    tn_op op = tn_graph_node(graph, *member)->op;
+    if (tn_matrix_operand_count(op) > 0 || op == TN_OP_REDUCE) break;
   }
-  return node;
+  return *member;
 }
 
 static void lower_score_hook(const tn_lowering *outer, const tn_node *attention, tn_job *job) {
@@ -144,14 +146,17 @@ static void lower_score_hook(const tn_lowering *outer, const tn_node *attention,
                             job->attention.keys);
   tn_id axes[3];
   for (int i = 0; i < 3; i++) axes[i] = tn_index_add_axis(hook, extents.at[i], false);
-  tn_id score = value_at(&lowering, attention->operands[3], tn_index_flatten(hook, axes, extents));
-  TN_PUSH(hook->arena, hook->stores, {.value = score});
+  for (int i = tn_matrix_operand_count(attention->op); i < attention->operand_count; i++) {
+    tn_id value = value_at(&lowering, attention->operands[i], tn_index_flatten(hook, axes, extents));
+    TN_PUSH(hook->arena, hook->stores, {.value = value});
+  }
   job->kernel->buffers = hook->buffers;
   job->score_hook = hook;
 }
 
 /* Fills in the job's description, and gives the extents of its sums. */
-static void describe_template(const tn_lowering *lowering, const tn_node *node, tn_job *job, int64_t *out_extents) {
+static void describe_template(tn_lowering *lowering, tn_id id, tn_job *job, int64_t *out_extents) {
+  const tn_node *node = tn_graph_node(lowering->graph, id);
   if (node->op == TN_OP_MATMUL) {
     job->kind = TN_JOB_PRODUCT;
     job->product = tn_describe_product(job->kernel, lowering->target, lowering->graph, node);
@@ -159,19 +164,25 @@ static void describe_template(const tn_lowering *lowering, const tn_node *node, 
     out_extents[2] = job->product.n;
   } else {
     job->kind = TN_JOB_ATTENTION;
-    job->attention = tn_describe_attention(job->kernel, lowering->graph, node);
-    out_extents[1] = job->attention.queries;
-    out_extents[2] = job->attention.value_depth;
-    if (job->attention.has_hook) lower_score_hook(lowering, node, job);
+    tn_attention *attention = &job->attention;
+    *attention = tn_describe_attention(job->kernel, lowering->target, lowering->graph, node);
+    if (node->result_count > 1) {
+      attention->has_statistics = true;
+      attention->statistics = output_buffer(lowering, id + 1);
+    }
+    out_extents[1] = tn_attention_sums_over_queries(attention->result) ? attention->keys : attention->queries;
+    out_extents[2] = tn_attention_has_slopes(attention->result) ? attention->depth : attention->value_depth;
+    if (attention->has_hook) lower_score_hook(lowering, node, job);
   }
   out_extents[0] = tn_type_elements(node->type) / out_extents[1] / out_extents[2];
 }
 
 static void lower_product(tn_lowering *lowering, const tn_partition *partition, const tn_group *group, tn_job *job) {
   tn_kernel *kernel = lowering->kernel;
-  const tn_node *matmul = namesake_of(lowering->graph, group);
+  tn_id product = namesake_of(lowering->graph, group);
+  const tn_node *matmul = tn_graph_node(lowering->graph, product);
   int64_t sides[3];
-  describe_template(lowering, matmul, job, sides);
+  describe_template(lowering, product, job, sides);
   tn_ints extents = {sides, 3};
   tn_id axes[3];
   for (int i = 0; i < 3; i++) axes[i] = tn_index_add_axis(kernel, extents.at[i], false);
@@ -265,7 +276,8 @@ static tn_lowering start_lowering(const tn_partition *partition, const tn_node *
 }
 
 tn_job tn_lower_group(const tn_partition *partition, const tn_group *group, tn_arena *arena) {
-  tn_lowering lowering = start_lowering(partition, namesake_of(partition->graph, group), arena);
+  tn_lowering lowering =
+      start_lowering(partition, tn_graph_node(partition->graph, namesake_of(partition->graph, group)), arena);
   tn_job job = {.kind = TN_JOB_LOOP, .kernel = lowering.kernel};
   if (group->kind == TN_GROUP_PRODUCT) {
     lower_product(&lowering, partition, group, &job);

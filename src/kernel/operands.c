@@ -75,13 +75,17 @@ static tn_matrix describe_matrix(tn_kernel *kernel, const tn_graph *graph, const
   return matrix;
 }
 
+static bool may_use_tf32(const tn_target *target, const tn_graph *graph, const tn_node *node) {
+  return tn_dtype_of(graph, node->operands[0]) == TN_F32 && target->allows_tf32 &&
+         tn_node_int(node, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
+}
+
 tn_product tn_describe_product(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
                                const tn_node *matmul) {
   tn_type left = tn_type_of(graph, matmul->operands[0]);
-  bool is_default = tn_node_int(matmul, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
   tn_product product = {.dtype = left.dtype,
                         .sum_dtype = tn_compute_dtype(left.dtype),
-                        .may_use_tf32 = left.dtype == TN_F32 && target->allows_tf32 && is_default,
+                        .may_use_tf32 = may_use_tf32(target, graph, matmul),
                         .may_round_sums = matmul->type.dtype == left.dtype,
                         .m = rows_of(left.shape),
                         .n = rows_of(tn_shape_of(graph, matmul->operands[1])),
@@ -100,22 +104,30 @@ tn_product tn_describe_product(tn_kernel *kernel, const tn_target *target, const
   return product;
 }
 
-tn_attention tn_describe_attention(tn_kernel *kernel, const tn_graph *graph, const tn_node *attention) {
+tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
+                                   const tn_node *attention) {
   tn_type queries = tn_type_of(graph, attention->operands[0]);
   tn_ints values = tn_shape_of(graph, attention->operands[2]), band = tn_node_ints(attention, TN_ATTR_BAND);
-  tn_attention described = {
-      .dtype = queries.dtype,
-      .queries = rows_of(queries.shape),
-      .keys = depth_of(values),
-      .depth = depth_of(queries.shape),
-      .value_depth = rows_of(values),
-      .has_hook = attention->operand_count > 3,
-      .scale = (float)tn_dtype_decode(TN_F32, (uint64_t)tn_node_int(attention, TN_ATTR_SCALE_BITS)),
-      .band_first = band.at[0],
-      .band_last = band.at[1]};
+  tn_ints scales = tn_node_ints(attention, TN_ATTR_SCALE_BITS);
+  tn_attention described = {.result = (tn_attention_result)tn_node_int(attention, TN_ATTR_INDEX),
+                            .dtype = queries.dtype,
+                            .may_use_tf32 = may_use_tf32(target, graph, attention),
+                            .queries = rows_of(queries.shape),
+                            .keys = depth_of(values),
+                            .depth = depth_of(queries.shape),
+                            .value_depth = rows_of(values),
+                            .has_hook = attention->operand_count > tn_matrix_operand_count(attention->op),
+                            .scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[0]),
+                            .band_first = band.at[0],
+                            .band_last = band.at[1]};
   align_batch(queries.shape, 1, described.batch);
   described.q = describe_matrix(kernel, graph, attention, 0);
   described.k = describe_matrix(kernel, graph, attention, 1);
   described.v = describe_matrix(kernel, graph, attention, 2);
+  if (attention->op == TN_OP_ATTENTION) return described;
+  described.u = describe_matrix(kernel, graph, attention, 3);
+  described.has_statistics = true;
+  described.statistics = describe_matrix(kernel, graph, attention, 4).buffer;
+  described.slope_scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[1]);
   return described;
 }

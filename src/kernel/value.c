@@ -222,7 +222,9 @@ tn_id tn_lower_definition(tn_lowering *lowering, tn_id id, const tn_id *coords) 
     tn_id position = tn_expr_position(kernel, coords[tn_node_int(node, TN_ATTR_IOTA_DIM)]);
     return tn_lower_convert(kernel, position, tn_expr_dtype(kernel, position), node->type.dtype);
   }
-  if (node->op == TN_OP_SCORES) return tn_expr_intern(kernel, (tn_expr){.op = TN_EXPR_SUM, .dtype = TN_F32});
+  if (node->op == TN_OP_SCORES)
+    return tn_expr_intern(kernel,
+                          (tn_expr){.op = TN_EXPR_SUM, .dtype = TN_F32, .number = tn_node_int(node, TN_ATTR_INDEX)});
   if (node->op == TN_OP_COPY) return tn_lower_value(lowering, node->operands[0], coords);
   if (node->op == TN_OP_REDUCE && tn_unrolled_length(lowering->graph, node) > 0)
     return lower_unrolled(lowering, node, coords);

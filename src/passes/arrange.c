@@ -49,9 +49,11 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
   tn_graph *graph = rewriter->graph;
   const tn_target *target = rewriter->context;
   tn_id *operands = TN_COPY(graph->arena, tn_id, node->operands, node->operand_count);
-  if (node->op == TN_OP_ATTENTION) {
+  if (node->op != TN_OP_MATMUL) {
     for (int i = 0; i < 2; i++) operands[i] = arrange(graph, target, operands[i], true);
-    operands[2] = tn_transpose_matrices(graph, arrange(graph, target, tn_transpose_matrices(graph, operands[2]), true));
+    for (int i = 2; i < (node->op == TN_OP_ATTENTION ? 3 : 4); i++)
+      operands[i] =
+          tn_transpose_matrices(graph, arrange(graph, target, tn_transpose_matrices(graph, operands[i]), true));
   } else {
     bool reads_patches = tn_find_patches(graph, operands[0], &(tn_patches){0}) != TN_NO_ID;
     bool is_default = tn_node_int(node, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
@@ -60,6 +62,6 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
   }
   tn_node arranged = *node;
   arranged.operands = operands;
-  out_results[0] = tn_graph_add(graph, &arranged);
+  tn_graph_add_all(graph, &arranged, out_results);
   return true;
 }

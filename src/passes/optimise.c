@@ -2,20 +2,27 @@
 #include "passes/complex.h"
 #include "passes/passes.h"
 
-/* A stage with no rule splits complex numbers. Simplifying twice lets what one round sinks into a loop fold there. */
+static const tn_graph *split_complex(const tn_graph *graph, const tn_target *target) {
+  (void)target;
+  return tn_split_complex(graph, graph->arena);
+}
+
+/* A stage is a rule, or a pass with state of its own. Simplifying twice lets what one round sinks into a loop fold
+ * there. */
 static const struct {
   const char *name;
   tn_rule *rule;
+  const tn_graph *(*pass)(const tn_graph *graph, const tn_target *target);
 } stages[] = {
-    {"simplified", tn_simplify},
-    {"expanded", tn_expand},
-    {"real", NULL},
-    {"folded", tn_simplify},
-    {"attention", tn_find_attention},
-    {"products", tn_lower_dots},
-    {"reductions", tn_shape_reductions},
-    {"tidied", tn_simplify},
-    {"arranged", tn_arrange_operands},
+    {"simplified", .rule = tn_simplify},
+    {"expanded", .rule = tn_expand},
+    {"real", .pass = split_complex},
+    {"folded", .rule = tn_simplify},
+    {"attention", .pass = tn_find_attention},
+    {"products", .rule = tn_lower_dots},
+    {"reductions", .rule = tn_shape_reductions},
+    {"tidied", .rule = tn_simplify},
+    {"arranged", .rule = tn_arrange_operands},
 };
 
 const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
@@ -23,9 +30,9 @@ const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool
   tn_target own_target = *target;
   observe(context, "read", graph);
   for (size_t i = 0; i < TN_COUNT_OF(stages); i++) {
-    if (!fuses && stages[i].rule == tn_find_attention) continue;
+    if (!fuses && stages[i].pass == tn_find_attention) continue;
     graph = stages[i].rule ? tn_graph_rewrite(graph, graph->arena, stages[i].rule, &own_target)
-                           : tn_split_complex(graph, graph->arena);
+                           : stages[i].pass(graph, target);
     observe(context, stages[i].name, graph);
   }
   return graph;

@@ -14,6 +14,9 @@ typedef void tn_stage_observer(void *context, const char *stage, const tn_graph 
 const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
                             void *context);
 
+/* attention.c: replaces each attention that the target has kernels for, with its gradient. */
+const tn_graph *tn_find_attention(const tn_graph *graph, const tn_target *target);
+
 /* Each rule below takes the target as its context. */
 
 /* expand.c: replaces every op marked TN_EXPANDED. */
@@ -25,11 +28,11 @@ tn_rule tn_simplify;
 /* simplify_loops.c: drops state that is constant or unused, and proves trip counts. For a while. */
 tn_rule tn_simplify_while;
 
-/* products.c: replaces each attention that the target has a kernel for. */
-tn_rule tn_find_attention;
-
 /* products.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;
+
+/* Looks through a conversion that lost nothing, since products are summed in a wide type anyway. */
+tn_id tn_before_widening(const tn_graph *graph, tn_id x);
 
 /* arrange.c: copies the operands of matmuls that lie in a way the target cannot read. No view may change after it. */
 tn_rule tn_arrange_operands;

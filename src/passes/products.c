@@ -6,7 +6,6 @@
 #include "graph/build.h"
 #include "kernel/convert.h"
 #include "kernel/product.h"
-#include "passes/attention.h"
 #include "passes/passes.h"
 
 enum {
@@ -42,8 +41,7 @@ static bool holds(tn_dtype wide, tn_dtype narrow) {
   return inner->mantissa_bits <= outer->mantissa_bits && inner->exponent_bits <= outer->exponent_bits;
 }
 
-/* Looks through a conversion that lost nothing, since products are summed in a wide type anyway. */
-static tn_id before_widening(const tn_graph *graph, tn_id x) {
+tn_id tn_before_widening(const tn_graph *graph, tn_id x) {
   const tn_node *node = tn_graph_node(graph, x);
   bool widens = node->op == TN_OP_CONVERT && node->type.dtype == TN_F32 &&
                 tn_dtype_bytes(tn_dtype_of(graph, node->operands[0])) <= 2;
@@ -191,10 +189,10 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   tn_graph *graph = rewriter->graph;
   tn_dot_form form = tn_dot_form_of(dot);
   contraction c = {.graph = graph, .target = rewriter->context, .precision = form.precision, .dtype = dot->type.dtype};
-  tn_dtype dtype = choose_operand_dtype(graph, before_widening(graph, lhs), before_widening(graph, rhs), c.dtype);
+  tn_dtype dtype = choose_operand_dtype(graph, tn_before_widening(graph, lhs), tn_before_widening(graph, rhs), c.dtype);
   if (tn_dtype_bytes(dtype) == 2) {
-    lhs = before_widening(graph, lhs);
-    rhs = before_widening(graph, rhs);
+    lhs = tn_before_widening(graph, lhs);
+    rhs = tn_before_widening(graph, rhs);
   }
   c.left = make_side(&c, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
   c.right = make_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
@@ -226,14 +224,6 @@ static tn_id find_dot(const tn_rewriter *rewriter, tn_ints *out_permutation) {
   if (source->op != TN_OP_DOT || rewriter->old_uses[node->operands[0]] != 1) return TN_NO_ID;
   rewriter->graph->location = source->location;
   return node->operands[0];
-}
-
-bool tn_find_attention(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
-  (void)node;
-  tn_ints permutation;
-  tn_id dot = find_dot(rewriter, &permutation);
-  out_results[0] = dot == TN_NO_ID ? TN_NO_ID : tn_match_attention(rewriter, rewriter->context, dot, permutation);
-  return out_results[0] != TN_NO_ID;
 }
 
 bool tn_lower_dots(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {

@@ -10,6 +10,8 @@
 /* A concatenation asks every part for each element, so a longer one is made in stages. */
 enum { MOST_CONCATENATED_PARTS = 8 };
 
+enum { LEAST_COUNTED = 65 };
+
 static const tn_node *operand_of(const tn_graph *graph, const tn_node *node, int i) {
   return tn_graph_node(graph, node->operands[i]);
 }
@@ -28,7 +30,17 @@ static bool is_number(const tn_node *node, double number) {
          tn_dtype_decode(node->type.dtype, tn_constant_bits(node, 0)) == number;
 }
 
+/* Positions that were counted on the host, as a mask's may be. Short ones are left to be folded. */
+static bool is_long_count(const tn_node *node) {
+  bool holds = !node->is_splat && tn_dtype_is(node->type.dtype, TN_CLASS_INTEGER) && node->type.shape.count == 1 &&
+               node->type.shape.at[0] >= LEAST_COUNTED;
+  for (int64_t i = 0; holds && i < node->type.shape.at[0]; i++)
+    holds = tn_dtype_decode_integer(node->type.dtype, tn_constant_bits(node, i)) == i;
+  return holds;
+}
+
 static tn_id simplify_constant(tn_graph *graph, const tn_node *node) {
+  if (is_long_count(node)) return tn_iota(graph, node->type, 0);
   size_t element_bytes = (size_t)tn_dtype_bytes(node->type.dtype),
          rest_bytes = (size_t)tn_type_bytes(node->type) - element_bytes;
   if (node->is_splat || memcmp(node->data, (const char *)node->data + element_bytes, rest_bytes) != 0) return TN_NO_ID;

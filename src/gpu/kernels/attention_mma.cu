@@ -1,55 +1,93 @@
 /* Attention on the matrix units of sm_80 and later. A group computes one tile, and each of its warps TN_STRIPS strips
  * of it. Shared memory holds the tile's queries, TN_KEYS keys and as many values. The values arrive while the keys are
- * multiplied, and the next keys while the values are.
+ * multiplied, and the next keys while the values are. Slopes, whose last product takes the keys again, start with the
+ * values instead, and with the tile's lines of u.
  *
- * Given: TN_ROWS; TN_STRIPS; TN_THREADS; TN_KEYS; TN_DEPTH (rounded up to 16); TN_COLS; TN_KEY_PITCH, TN_VALUE_PITCH
- * (bytes from line to line in shared memory, padded against bank conflicts); the buffers q, k and v. */
+ * Given: TN_ROWS; TN_STRIPS; TN_THREADS; TN_KEYS; TN_DEPTH, TN_VALUE_DEPTH (rounded up to 16); TN_COLS; TN_KEY_PITCH,
+ * TN_VALUE_PITCH (bytes from line to line in shared memory, padded against bank conflicts); the buffers q, k, v and,
+ * for slopes, u. */
 
 typedef tn_f32 block_sums[4];
 
 /* One batch of an operand: a line for each query or key, which takes `cols` columns in shared memory. */
 template <int lines, int cols, int pitch>
 struct operand {
-  static constexpr int line_chunks = cols / 8;
+  static constexpr int depth = cols, bytes = lines * pitch;
+  static constexpr int chunk_cols = 16 / sizeof(tn_element), line_chunks = cols / chunk_cols;
   static constexpr int line_threads = line_chunks % 8 == 0 ? 8 : line_chunks % 4 == 0 ? 4 : 2;
   static constexpr int pass_lines = TN_THREADS / line_threads; /* that the group copies at once */
-  static constexpr int bytes = lines * pitch;
 
-  tn_u32 shared;
-  const tn_u16 *origin;
+  char *shared;
+  const tn_element *origin;
   tn_index stride;
   int line_count, col_count;
 
+  __device__ static int own_line() { return threadIdx.x / line_threads; }
+  __device__ static int own_col() { return threadIdx.x % line_threads * chunk_cols; }
+
+  /* Calls `visit` on each chunk that this thread copies, with the lines and columns from its first chunk to there. */
+  template <typename visitor>
+  __device__ __forceinline__ void for_own_chunks(visitor visit) const {
+    char *first = shared + own_line() * pitch + own_col() * sizeof(tn_element);
+    TN_UNROLL for (int line = 0; line < lines; line += pass_lines) {
+      if (line + pass_lines > lines && own_line() + line >= lines) break;
+      TN_UNROLL for (int col = 0; col < cols; col += chunk_cols * line_threads)
+          visit(first + (line * pitch + col * sizeof(tn_element)), line, col);
+    }
+  }
+
   /* Starts to copy from line `first` on. What lies outside the operand becomes zero, and is not read. */
   __device__ __forceinline__ void copy(int first) const {
-    const int own_line = threadIdx.x / line_threads, own_col = threadIdx.x % line_threads * 8;
-    const tn_u16 *from = origin + (tn_i64)(first + own_line) * stride + own_col;
-    TN_UNROLL for (int line = 0; line < lines; line += pass_lines) {
-      if (line + pass_lines > lines && own_line + line >= lines) break;
-      TN_UNROLL for (int col = 0; col < cols; col += 8 * line_threads) {
-        bool exists = first + own_line + line < line_count && own_col + col < col_count;
-        tn_copy_async(shared + (own_line + line) * pitch + 2 * (own_col + col), from + (tn_i64)line * stride + col,
-                      exists ? 16 : 0);
-      }
-    }
+    const tn_element *from = origin + (tn_i64)(first + own_line()) * stride + own_col();
+    for_own_chunks([&](char *chunk, int line, int col) {
+      bool exists = first + own_line() + line < line_count && own_col() + col < col_count;
+      tn_copy_async(tn_shared_address(chunk), from + (tn_i64)line * stride + col, exists ? 16 : 0);
+    });
     tn_copy_commit();
   }
 
-  /* 16 lines by 16 columns. The product's depth runs along the lines, or across them if `transposed`. */
-  template <bool transposed>
-  __device__ __forceinline__ tn_fragment fragment(int line, int col) const {
-    const tn_u32 lane = threadIdx.x % 32;
-    const tn_u32 own_line = transposed ? lane % 8 + lane / 16 * 8 : lane % 16,
-                 own_col = transposed ? lane & 8 : lane / 16 * 8;
+  /* Waits for this thread's share. f32 is rounded here, once for all the warps that will read it. */
+  __device__ __forceinline__ void receive() const {
+    tn_copy_wait<0>();
+#if TN_F32
+    for_own_chunks([](char *chunk, int, int) {
+      const uint4 x = *(uint4 *)chunk;
+      *(uint4 *)chunk = {tn_round_to_tf32(x.x), tn_round_to_tf32(x.y), tn_round_to_tf32(x.z), tn_round_to_tf32(x.w)};
+    });
+#endif
+  }
+
+  /* 16 lines, for a product whose depth runs along them. */
+  __device__ __forceinline__ tn_fragment along(int line, int col) const {
+    const tn_u32 lane = threadIdx.x % 32, own = tn_shared_address(shared) + lane % 16 * pitch + lane / 16 * 16;
     tn_fragment result;
-    tn_load_matrices<transposed>(result.parts, shared + own_line * pitch + 2 * own_col + (line * pitch + 2 * col));
+    tn_load_matrices<false>(result.parts, own + (line * pitch + col * sizeof(tn_element)));
+    return result;
+  }
+
+  /* 16 columns, for a product whose depth runs across the lines, in the order that tn_strip_set_weights gives them. */
+  __device__ __forceinline__ tn_fragment across(int line, int col) const {
+    const tn_u32 lane = threadIdx.x % 32;
+    const char *corner = shared + (line * pitch + col * sizeof(tn_element));
+    tn_fragment result;
+#if TN_F32
+    const char *own = corner + lane % 4 * 2 * pitch + lane / 4 * sizeof(tn_element);
+    TN_UNROLL for (int i = 0; i < 4; i++) result.parts[i] = ((const tn_u32 *)(own + i / 2 * pitch))[i % 2 * 8];
+#else
+    tn_load_matrices<true>(result.parts,
+                           tn_shared_address(corner) + (lane % 8 + lane / 16 * 8) * pitch + (lane & 8) * 2);
+#endif
     return result;
   }
 };
 
-typedef operand<TN_ROWS, TN_DEPTH, TN_KEY_PITCH> query_operand;
-typedef operand<TN_KEYS, TN_DEPTH, TN_KEY_PITCH> key_operand;
-typedef operand<TN_KEYS, TN_COLS, TN_VALUE_PITCH> value_operand;
+struct operands {
+  operand<TN_ROWS, TN_DEPTH, TN_KEY_PITCH> q;
+  operand<TN_KEYS, TN_DEPTH, TN_KEY_PITCH> k;
+  operand<TN_KEYS, TN_VALUE_DEPTH, TN_VALUE_PITCH> v;
+  operand<TN_ROWS, TN_VALUE_DEPTH, TN_VALUE_PITCH> u;
+  char *statistics; /* of the keys in shared memory, if they have any */
+};
 
 TN_DEVICE int strip_row(int strip) { return 16 * (threadIdx.x / 32 * TN_STRIPS + strip); }
 
@@ -58,72 +96,132 @@ TN_DEVICE void multiply(tn_f32 *sums, const tn_fragment &a, const tn_fragment &b
   TN_UNROLL for (int half = 0; half < 2; half++) tn_mma(((block_sums *)sums)[half], a, b, half);
 }
 
-TN_DEVICE void add_scores(tn_strip_scores (&scores)[TN_STRIPS], const query_operand &q, const key_operand &k) {
-  TN_UNROLL for (int depth = 0; depth < TN_DEPTH; depth += 16) {
+template <typename query_operand, typename key_operand>
+TN_DEVICE void add_products(tn_strip_scores (&products)[TN_STRIPS], const query_operand &q, const key_operand &k) {
+  TN_UNROLL for (int depth = 0; depth < key_operand::depth; depth += TN_FRAGMENT_DEPTH) {
     tn_fragment queries[TN_STRIPS];
-    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) queries[i] = q.fragment<false>(strip_row(i), depth);
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) queries[i] = q.along(strip_row(i), depth);
     TN_UNROLL for (int key = 0; key < TN_KEYS; key += 16) {
-      const tn_fragment keys = k.fragment<false>(key, depth);
-      TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) multiply(&scores[i][key / 2], queries[i], keys);
+      const tn_fragment keys = k.along(key, depth);
+      TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) multiply(&products[i][key / 2], queries[i], keys);
     }
   }
 }
 
+template <typename value_operand>
 TN_DEVICE void add_sums(tn_strip_sums (&sums)[TN_STRIPS], const tn_strip_weights (&weights)[TN_STRIPS],
                         const value_operand &v) {
-  TN_UNROLL for (int key = 0; key < TN_KEYS; key += 16) {
+  TN_UNROLL for (int key = 0; key < TN_KEYS; key += TN_FRAGMENT_DEPTH) {
     TN_UNROLL for (int col = 0; col < TN_COLS; col += 16) {
-      const tn_fragment values = v.fragment<true>(key, col);
-      TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) multiply(&sums[i][col / 2], weights[i][key / 16], values);
+      const tn_fragment values = v.across(key, col);
+      TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
+          multiply(&sums[i][col / 2], weights[i][key / TN_FRAGMENT_DEPTH], values);
     }
   }
 }
 
-TN_DEVICE void wait_for_copies() {
-  tn_copy_wait<0>();
-  TN_BARRIER();
+/* Starts to copy the statistics that belong to the keys, which then arrive with the next operand. */
+TN_DEVICE void copy_statistics(const tn_args &args, char *to, int batch, int key) {
+#if TN_IS_EXCHANGED
+  if (threadIdx.x < TN_KEYS && key + threadIdx.x < args.size.keys) {
+    tn_copy_async(tn_shared_address(to) + threadIdx.x * sizeof(tn_statistics),
+                  tn_statistics_of(&args, batch, key + threadIdx.x), sizeof(tn_statistics));
+  }
+#endif
 }
 
-TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const query_operand &q, const key_operand &k,
-                      const value_operand &v, tn_strip_sums (&sums)[TN_STRIPS]) {
-  tn_softmax softmax[TN_STRIPS];
-  q.copy(tile.row);
-  k.copy(tile.first_key);
+/* Takes the tile's keys TN_KEYS at a time. `weigh` turns the products of `rows` and `early` into what multiplies
+ * `late`. */
+template <typename row_operand, typename early_operand, typename late_operand, typename weigher>
+TN_DEVICE void sum_over_keys(const tn_args &args, const tn_tile &tile, const row_operand &rows,
+                             const early_operand &early, const late_operand &late, char *statistics,
+                             tn_strip_sums (&sums)[TN_STRIPS], weigher weigh) {
+  rows.copy(tile.row);
+  early.copy(tile.first_key);
+  rows.receive();
   TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
-    wait_for_copies();
-    v.copy(key);
-    tn_strip_scores scores[TN_STRIPS] = {};
-    add_scores(scores, q, k);
+    early.receive();
+    TN_BARRIER();
+    copy_statistics(args, statistics, tile.batch, key);
+    late.copy(key);
+    tn_strip_scores products[TN_STRIPS] = {};
+    add_products(products, rows, early);
 
-    wait_for_copies();
-    if (key + TN_KEYS < tile.end_key) k.copy(key + TN_KEYS);
+    late.receive();
+    TN_BARRIER();
+    if (key + TN_KEYS < tile.end_key) early.copy(key + TN_KEYS);
     tn_strip_weights weights[TN_STRIPS];
+    weigh(key, products, weights);
+    add_sums(sums, weights, late);
+  }
+}
+
+#if TN_IS_GRADIENT
+
+TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &in, tn_strip_sums (&sums)[TN_STRIPS]) {
+  tn_strip_statistics statistics[TN_STRIPS];
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) statistics[i] =
+      tn_strip_find_statistics(args, tile.batch, tile.row + strip_row(i), in.statistics);
+  const auto weigh = [&](int key, tn_strip_scores(&first)[TN_STRIPS], tn_strip_weights(&weights)[TN_STRIPS]) {
+    tn_strip_scores second[TN_STRIPS] = {};
+    if (TN_HAS_SLOPES) add_products(second, in.q, in.k);
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
+      tn_strip_weigh_again(args, TN_HAS_SLOPES ? second[i] : first[i], first[i], statistics[i], tile.batch,
+                           tile.row + strip_row(i), key, weights[i]);
+    }
+  };
+#if TN_HAS_SLOPES
+  in.q.copy(tile.row);
+  in.q.receive();
+  sum_over_keys(args, tile, in.u, in.v, in.k, in.statistics, sums, weigh);
+#else
+  sum_over_keys(args, tile, in.q, in.k, in.v, in.statistics, sums, weigh);
+#endif
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
+      tn_strip_scale(sums[i], {{tn_gradient_scale(&args), tn_gradient_scale(&args)}});
+}
+
+#else
+
+TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &in, tn_strip_sums (&sums)[TN_STRIPS]) {
+  tn_softmax softmax[TN_STRIPS];
+  const auto weigh = [&](int key, tn_strip_scores(&scores)[TN_STRIPS], tn_strip_weights(&weights)[TN_STRIPS]) {
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
       tn_strip_score(args, scores[i], tile.batch, tile.row + strip_row(i), key);
       tn_strip_scale(sums[i], tn_softmax_observe(args, softmax[i], scores[i]));
       tn_softmax_weigh(args, softmax[i], scores[i], weights[i]);
     }
-    add_sums(sums, weights, v);
+  };
+  sum_over_keys(args, tile, in.q, in.k, in.v, in.statistics, sums, weigh);
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
+    tn_softmax_record(args, softmax[i], tile.batch, tile.row + strip_row(i));
+    tn_strip_scale(sums[i], tn_strip_normalizers(softmax[i].totals));
   }
-  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) tn_strip_scale(sums[i], tn_strip_normalizers(softmax[i].totals));
 }
 
-#define ORIGIN(name)                                                                                              \
-  (args.name + (args.size.name##_offset + batch.x * args.size.name##_batch0 + batch.y * args.size.name##_batch1 + \
-                batch.z * args.size.name##_batch2))
+#endif
+
+TN_DEVICE operands find_operands(const tn_args &args, const tn_tile &tile, char *shared) {
+  const tn_batch batch = tn_tile_batch(&args, &tile);
+  const int queries = args.size.queries, keys = args.size.keys;
+  const int depth = args.size.depth, value_depth = args.size.value_depth;
+  operands in = {};
+  in.q = {shared, TN_ORIGIN(&args, q, batch), args.size.q_stride, queries, depth};
+  in.k = {in.q.shared + in.q.bytes, TN_ORIGIN(&args, k, batch), args.size.k_stride, keys, depth};
+  in.v = {in.k.shared + in.k.bytes, TN_ORIGIN(&args, v, batch), args.size.v_stride, keys, value_depth};
+#if TN_HAS_SLOPES
+  in.u = {in.v.shared + in.v.bytes, TN_ORIGIN(&args, u, batch), args.size.u_stride, queries, value_depth};
+#endif
+  in.statistics = in.v.shared + in.v.bytes + TN_HAS_SLOPES * in.u.bytes;
+  return in;
+}
 
 TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
   extern __shared__ __attribute__((aligned(128))) char shared[];
-  const tn_tile tile = tn_tile_at(args, blockIdx.x);
-  const int3 batch = tn_tile_batch(args, tile);
-  const int queries = args.size.queries, keys = args.size.keys, depth = args.size.depth;
-  const query_operand q = {tn_shared_address(shared), ORIGIN(q), args.size.q_stride, queries, depth};
-  const key_operand k = {q.shared + q.bytes, ORIGIN(k), args.size.k_stride, keys, depth};
-  const value_operand v = {k.shared + k.bytes, ORIGIN(v), args.size.v_stride, keys, (int)args.size.value_depth};
-
+  const tn_tile tile = tn_tile_at(&args, blockIdx.x);
   tn_strip_sums sums[TN_STRIPS] = {};
-  attend(args, tile, q, k, v, sums);
+  attend(args, tile, find_operands(args, tile, shared), sums);
   TN_BARRIER(); /* staging takes the operands' place */
   char *staging = shared + threadIdx.x / 32 * 16 * TN_STAGING_PITCH;
   TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)

@@ -11,29 +11,37 @@
  *
  * Steps run on from one tile into the next, so the pipeline fills and drains only once.
  *
- * Given: TN_ROWS (64 for each worker); TN_KEYS; TN_DEPTH (rounded up to 16); TN_COLS; TN_QUERY_STAGES, TN_STAGES;
- * TN_WORKER_REGISTERS and TN_LOADER_REGISTERS (a thread's, or 0 to leave them even); q_map, k_map, v_map. */
+ * A gradient's worker has no registers to overlap its own steps, so only the turns keep the matrix units busy. If it
+ * needs slopes, a slot of queries also holds their lines of u. Statistics that belong to the keys come with those.
+ *
+ * Given: TN_ROWS (64 for each worker); TN_KEYS; TN_DEPTH, TN_VALUE_DEPTH (rounded up to 16); TN_COLS; TN_QUERY_STAGES,
+ * TN_STAGES; TN_WORKER_REGISTERS and TN_LOADER_REGISTERS (a thread's, or 0 to leave them even); q_map, k_map, v_map
+ * and, for slopes, u_map. */
 
 /* An operand lies in shared memory as panels of 64 columns, each a line for every query or key. */
 enum {
   LINE_BYTES = 128,
   PANEL_COLS = 64,
   DEPTH_PANELS = (TN_DEPTH + PANEL_COLS - 1) / PANEL_COLS,
-  VALUE_PANELS = (TN_COLS + PANEL_COLS - 1) / PANEL_COLS,
+  VALUE_PANELS = (TN_VALUE_DEPTH + PANEL_COLS - 1) / PANEL_COLS,
   QUERY_PANEL_BYTES = TN_ROWS * LINE_BYTES,
   KEY_PANEL_BYTES = TN_KEYS * LINE_BYTES,
+  QUERY_BYTES = DEPTH_PANELS * QUERY_PANEL_BYTES,
   WORKERS = TN_ROWS / 64,
   WORKER_WARPS = 4 * WORKERS,
   STAGING_BYTES = 16 * TN_STAGING_PITCH,
 };
 
-typedef tn_ring<TN_QUERY_STAGES, DEPTH_PANELS * QUERY_PANEL_BYTES> query_ring;
+typedef tn_ring<TN_QUERY_STAGES, QUERY_BYTES + TN_HAS_SLOPES * VALUE_PANELS * QUERY_PANEL_BYTES> query_ring;
 typedef tn_ring<TN_STAGES, DEPTH_PANELS * KEY_PANEL_BYTES> key_ring;
 typedef tn_ring<TN_STAGES, VALUE_PANELS * KEY_PANEL_BYTES> value_ring;
 
 struct shared_memory {
   char queries[query_ring::data_bytes], keys[key_ring::data_bytes], values[value_ring::data_bytes];
   char staging[WORKER_WARPS][STAGING_BYTES];
+#if TN_IS_EXCHANGED
+  tn_statistics statistics[TN_STAGES][TN_KEYS];
+#endif
   tn_tile tiles[TN_QUERY_STAGES]; /* what each slot of queries holds; one without keys ends the work */
   char query_barriers[query_ring::barrier_bytes];
   char key_barriers[key_ring::barrier_bytes], value_barriers[value_ring::barrier_bytes];
@@ -47,19 +55,56 @@ struct rings {
 
 /* The loader. */
 
-/* A map has one coordinate, 0, along a batch dimension that its operand is broadcast along. */
-TN_DEVICE int3 map_batch(int3 batch, tn_index stride0, tn_index stride1, tn_index stride2) {
-  return {stride0 ? batch.x : 0, stride1 ? batch.y : 0, stride2 ? batch.z : 0};
-}
+struct maps {
+  const tn_tensor_map *q, *k, *v, *u;
+};
 
-/* Fills the ring's slot, which must be empty, and moves on. */
-template <int panels, int panel_bytes, typename ring>
-TN_DEVICE void load_slot(ring &to, const tn_tensor_map *map, int3 batch, int line) {
-  tn_barrier_expect(to.filled(), panels * panel_bytes);
+/* A map has one coordinate, 0, along a batch dimension that its operand is broadcast along. */
+#define MAP_BATCH(name)                                                                   \
+  (tn_batch{args.size.name##_batch0 ? batch.x : 0, args.size.name##_batch1 ? batch.y : 0, \
+            args.size.name##_batch2 ? batch.z : 0})
+
+template <int panels, int panel_bytes>
+TN_DEVICE void copy_panels(tn_u32 to, const tn_tensor_map *map, tn_batch batch, int line, tn_u32 barrier) {
   TN_UNROLL for (int i = 0; i < panels; i++) {
     const int at[5] = {i * PANEL_COLS, line, batch.z, batch.y, batch.x};
-    tn_copy_box<1>(to.address() + i * panel_bytes, map, at, to.filled());
+    tn_copy_box<1>(to + i * panel_bytes, map, at, barrier);
   }
+}
+
+/* These fill a ring's slot once it is empty, and move on. */
+
+TN_DEVICE void load_queries(const tn_args &args, const maps &from, shared_memory &shared, query_ring &to,
+                            const tn_tile &tile, tn_batch batch) {
+  to.wait_until_emptied();
+  shared.tiles[to.slot] = tile;
+  tn_barrier_expect(to.filled(), query_ring::data_bytes / TN_QUERY_STAGES);
+  copy_panels<DEPTH_PANELS, QUERY_PANEL_BYTES>(to.address(), from.q, MAP_BATCH(q), tile.row, to.filled());
+#if TN_HAS_SLOPES
+  copy_panels<VALUE_PANELS, QUERY_PANEL_BYTES>(to.address() + QUERY_BYTES, from.u, MAP_BATCH(u), tile.row, to.filled());
+#endif
+  to.advance();
+}
+
+TN_DEVICE void load_keys(const tn_args &args, const maps &from, shared_memory &shared, key_ring &to,
+                         const tn_tile &tile, tn_batch batch, int key) {
+  to.wait_until_emptied();
+#if TN_IS_EXCHANGED
+  const int bytes = min(TN_KEYS, (int)args.size.keys - key) * sizeof(tn_statistics);
+  tn_barrier_expect(to.filled(), DEPTH_PANELS * KEY_PANEL_BYTES + bytes);
+  tn_copy_run(tn_shared_address(shared.statistics[to.slot]), tn_statistics_of(&args, tile.batch, key), bytes,
+              to.filled());
+#else
+  tn_barrier_expect(to.filled(), DEPTH_PANELS * KEY_PANEL_BYTES);
+#endif
+  copy_panels<DEPTH_PANELS, KEY_PANEL_BYTES>(to.address(), from.k, MAP_BATCH(k), key, to.filled());
+  to.advance();
+}
+
+TN_DEVICE void load_values(const tn_args &args, const maps &from, value_ring &to, tn_batch batch, int key) {
+  to.wait_until_emptied();
+  tn_barrier_expect(to.filled(), VALUE_PANELS * KEY_PANEL_BYTES);
+  copy_panels<VALUE_PANELS, KEY_PANEL_BYTES>(to.address(), from.v, MAP_BATCH(v), key, to.filled());
   to.advance();
 }
 
@@ -68,22 +113,14 @@ TN_DEVICE tn_u32 tile_number(tn_u32 round) {
   return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
 }
 
-TN_DEVICE void load(const tn_args &args, const tn_tensor_map *q_map, const tn_tensor_map *k_map,
-                    const tn_tensor_map *v_map, shared_memory &shared, rings to) {
+TN_DEVICE void load(const tn_args &args, const maps &from, shared_memory &shared, rings to) {
   TN_NO_UNROLL for (tn_u32 round = 0; tile_number(round) < args.size.tile_count; round++) {
-    const tn_tile tile = tn_tile_at(args, tile_number(round));
-    const int3 batch = tn_tile_batch(args, tile);
-    const int3 q_batch = map_batch(batch, args.size.q_batch0, args.size.q_batch1, args.size.q_batch2);
-    const int3 k_batch = map_batch(batch, args.size.k_batch0, args.size.k_batch1, args.size.k_batch2);
-    const int3 v_batch = map_batch(batch, args.size.v_batch0, args.size.v_batch1, args.size.v_batch2);
-    to.queries.wait_until_emptied();
-    shared.tiles[to.queries.slot] = tile;
-    load_slot<DEPTH_PANELS, QUERY_PANEL_BYTES>(to.queries, q_map, q_batch, tile.row);
+    const tn_tile tile = tn_tile_at(&args, tile_number(round));
+    const tn_batch batch = tn_tile_batch(&args, &tile);
+    load_queries(args, from, shared, to.queries, tile, batch);
     TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
-      to.keys.wait_until_emptied();
-      load_slot<DEPTH_PANELS, KEY_PANEL_BYTES>(to.keys, k_map, k_batch, key);
-      to.values.wait_until_emptied();
-      load_slot<VALUE_PANELS, KEY_PANEL_BYTES>(to.values, v_map, v_batch, key);
+      load_keys(args, from, shared, to.keys, tile, batch, key);
+      load_values(args, from, to.values, batch, key);
     }
   }
   to.queries.wait_until_emptied();
@@ -113,10 +150,11 @@ TN_DEVICE tn_tile receive_tile(const shared_memory &shared, const query_ring &qu
   return shared.tiles[queries.slot];
 }
 
+template <int whole_depth>
 TN_DEVICE void start_scores(tn_strip_scores &scores, tn_u32 queries, tn_u32 keys) {
   const tn_u64 q = tn_wgmma_operand(queries, QUERY_PANEL_BYTES), k = tn_wgmma_operand(keys, KEY_PANEL_BYTES);
   tn_wgmma_begin();
-  TN_UNROLL for (int depth = 0; depth < TN_DEPTH; depth += 16) {
+  TN_UNROLL for (int depth = 0; depth < whole_depth; depth += 16) {
     const int panel = depth / PANEL_COLS, bytes = depth % PANEL_COLS * 2;
     tn_wgmma<true, true>(scores, tn_wgmma_skip(q, panel * QUERY_PANEL_BYTES + bytes),
                          tn_wgmma_skip(k, panel * KEY_PANEL_BYTES + bytes), depth > 0);
@@ -131,13 +169,61 @@ TN_DEVICE void start_sums(tn_strip_sums &sums, const tn_strip_weights &weights, 
   TN_UNROLL for (int i = 0; i < TN_KEYS / 16; i++) {
     const tn_u64 v = tn_wgmma_skip(tn_wgmma_operand(values, KEY_PANEL_BYTES), 16 * i * LINE_BYTES);
     if constexpr (whole_panels > 0) tn_wgmma_fragment<whole_sums>(sums, weights[i], v, accumulates || i > 0);
-    if constexpr (whole_panels < VALUE_PANELS) {
+    if constexpr (TN_COLS % PANEL_COLS != 0) {
       tn_wgmma_fragment<PANEL_COLS / 4>(sums + whole_sums, weights[i], tn_wgmma_skip(v, whole_panels * KEY_PANEL_BYTES),
                                         accumulates || i > 0);
     }
   }
   tn_wgmma_commit();
 }
+
+#if TN_IS_GRADIENT
+
+TN_DEVICE void work_on_tile(const tn_args &args, int warp, shared_memory &shared, rings &from, const tn_tile &tile) {
+  const int worker = warp / 4, row = tile.row + 16 * warp;
+  const tn_u32 queries = from.queries.address() + worker * 64 * LINE_BYTES;
+  tn_strip_statistics statistics = tn_strip_find_statistics(args, tile.batch, row, nullptr);
+  tn_strip_sums sums;
+  TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
+    tn_strip_scores products, gradients;
+    from.keys.wait_until_filled();
+    from.values.wait_until_filled();
+    wait_for_turn(worker);
+    start_scores<TN_DEPTH>(products, queries, from.keys.address());
+    if (TN_HAS_SLOPES) start_scores<TN_VALUE_DEPTH>(gradients, queries + QUERY_BYTES, from.values.address());
+    pass_turn(worker);
+
+    tn_wgmma_wait<0>();
+    tn_wgmma_acquire(products);
+    if (TN_HAS_SLOPES) tn_wgmma_acquire(gradients);
+    if (TN_HAS_SLOPES) release_slot(from.values);
+    if (key + TN_KEYS >= tile.end_key) release_slot(from.queries);
+#if TN_IS_EXCHANGED
+    statistics.cols = shared.statistics[from.keys.slot];
+#endif
+    tn_strip_weights weights;
+    tn_strip_weigh_again(args, products, gradients, statistics, tile.batch, row, key, weights);
+
+    start_sums(sums, weights, TN_HAS_SLOPES ? from.keys.address() : from.values.address(), key > tile.first_key);
+    tn_wgmma_wait<0>();
+    tn_wgmma_acquire(sums);
+    release_slot(from.keys);
+    if (!TN_HAS_SLOPES) release_slot(from.values);
+  }
+  tn_strip_scale(sums, {{tn_gradient_scale(&args), tn_gradient_scale(&args)}});
+  tn_strip_finish(args, sums, shared.staging[warp], tile.batch, row);
+}
+
+TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings from) {
+  if (warp / 4 == WORKERS - 1) pass_turn(WORKERS - 1);
+  TN_NO_UNROLL for (;;) {
+    const tn_tile tile = receive_tile(shared, from.queries);
+    if (tile.end_key == 0) return;
+    work_on_tile(args, warp, shared, from, tile);
+  }
+}
+
+#else
 
 /* Every step starts both products, so that one copy of the code serves them all. The first step, which has no weights
  * yet, and the last, which has no keys, multiply whatever the slot holds and ignore the result. */
@@ -157,7 +243,7 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
     const bool closes_tile = key + TN_KEYS >= tile.end_key;
     if (has_keys) from.keys.wait_until_filled();
     wait_for_turn(worker);
-    start_scores(scores, from.queries.address() + worker * 64 * LINE_BYTES, from.keys.address());
+    start_scores<TN_DEPTH>(scores, from.queries.address() + worker * 64 * LINE_BYTES, from.keys.address());
     if (has_weights) from.values.wait_until_filled();
     start_sums(sums, weights, from.values.address(), has_sums);
     pass_turn(worker);
@@ -189,12 +275,15 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
     has_sums = !opens_tile;
     key += TN_KEYS;
     if (closes_tile) {
+      tn_softmax_record(args, softmax, tile.batch, tile.row + 16 * warp);
       previous = tile;
       tile = receive_tile(shared, from.queries);
       key = tile.first_key;
     }
   }
 }
+
+#endif
 
 #define BOUNDS 128 * (WORKERS + 1), 1 /* one group to a multiprocessor */
 
@@ -205,12 +294,18 @@ TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
   const rings all = {{tn_shared_address(shared.queries), tn_shared_address(shared.query_barriers)},
                      {tn_shared_address(shared.keys), tn_shared_address(shared.key_barriers)},
                      {tn_shared_address(shared.values), tn_shared_address(shared.value_barriers)}};
+#if TN_HAS_SLOPES
+  const maps operands = {&q_map, &k_map, &v_map, &u_map};
+#else
+  const maps operands = {&q_map, &k_map, &v_map};
+#endif
   const int warp = tn_warp();
 
   if (warp == WORKER_WARPS && tn_elect()) {
     tn_prefetch_map(&q_map);
     tn_prefetch_map(&k_map);
     tn_prefetch_map(&v_map);
+    if (TN_HAS_SLOPES) tn_prefetch_map(operands.u);
     all.queries.init(1, WORKER_WARPS);
     all.keys.init(1, WORKER_WARPS);
     all.values.init(1, WORKER_WARPS);
@@ -222,6 +317,6 @@ TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
     work(args, warp, shared, all);
   } else {
     if constexpr (TN_LOADER_REGISTERS != 0) tn_registers_shrink<TN_LOADER_REGISTERS>();
-    if (warp == WORKER_WARPS && tn_elect()) load(args, &q_map, &k_map, &v_map, shared, all);
+    if (warp == WORKER_WARPS && tn_elect()) load(args, operands, shared, all);
   }
 }

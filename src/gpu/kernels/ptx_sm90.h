@@ -103,6 +103,13 @@ TN_DEVICE void tn_copy_box(tn_u32 to, const tn_tensor_map *map, const int (&at)[
   }
 }
 
+/* The same for a run of bytes, to the caller's group. Both addresses and the length are multiples of 16. */
+TN_DEVICE void tn_copy_run(tn_u32 to, const void *from, int bytes, tn_u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
+               : "memory");
+}
+
 /* Warps and warp groups. */
 
 /* The warp's number, in a form that the compiler knows its lanes to share. */
