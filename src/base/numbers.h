@@ -21,6 +21,9 @@ static inline int tn_ceil_log2(int64_t x) { return x <= 1 ? 0 : 64 - __builtin_c
 static inline int64_t tn_ceil_power_of_two(int64_t x) { return (int64_t)1 << tn_ceil_log2(x); }
 static inline int64_t tn_floor_power_of_two(int64_t x) { return x <= 1 ? 1 : tn_ceil_power_of_two(x + 1) / 2; }
 
+/* A mask of that many bits. Takes any count. */
+static inline uint64_t tn_low_bits(int64_t count) { return count <= 0 ? 0 : UINT64_MAX >> (64 - tn_min(count, 64)); }
+
 static inline int64_t tn_gcd(int64_t a, int64_t b) {
   while (b != 0) {
     int64_t rest = a % b;

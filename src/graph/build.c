@@ -105,7 +105,7 @@ tn_id tn_bitcast(tn_graph *graph, tn_id x, tn_dtype dtype) {
     bits = tn_broadcast(graph, bits, pieces.shape, tn_ints_range(graph->arena, 0, rank));
     tn_id shifts = tn_mul(graph, tn_iota(graph, pieces, rank), tn_splat(graph, pieces, to_bits));
     bits = tn_binary(graph, TN_OP_SHIFT_RIGHT_LOGICAL, bits, shifts);
-    bits = tn_binary(graph, TN_OP_AND, bits, tn_splat_bits(graph, pieces, ((uint64_t)1 << to_bits) - 1));
+    bits = tn_binary(graph, TN_OP_AND, bits, tn_splat_bits(graph, pieces, tn_low_bits(to_bits)));
     return retype(graph, TN_OP_BITCAST, tn_convert(graph, bits, unsigned_of_width(to_bits)), dtype);
   }
   tn_type whole = {wide, tn_ints_slice(from.shape, 0, rank - 1)};
@@ -302,7 +302,7 @@ tn_id tn_reduce_with(tn_graph *graph, const tn_id *inputs, const tn_id *inits, i
 
 tn_id tn_identity(tn_graph *graph, tn_op op, tn_dtype dtype) {
   const tn_dtype_info *info = &tn_dtypes[dtype];
-  if (op == TN_OP_AND) return tn_splat_bits(graph, (tn_type){dtype, TN_NO_INTS}, UINT64_MAX >> (64 - info->bits));
+  if (op == TN_OP_AND) return tn_splat_bits(graph, (tn_type){dtype, TN_NO_INTS}, tn_low_bits(info->bits));
   if (op != TN_OP_MAXIMUM && op != TN_OP_MINIMUM) return tn_scalar(graph, dtype, op == TN_OP_MULTIPLY);
   if (dtype == TN_BOOL) return tn_scalar(graph, dtype, op == TN_OP_MINIMUM);
   double most = INFINITY;

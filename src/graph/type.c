@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "base/text.h"
 
 const tn_dtype_info tn_dtypes[TN_DTYPE_COUNT] = {
@@ -23,15 +24,13 @@ tn_dtype tn_dtype_integer(int integer_class, int bits) {
   return (tn_dtype)dtype;
 }
 
-static uint64_t low_bits(int count) { return count >= 64 ? UINT64_MAX : ((uint64_t)1 << count) - 1; }
-
 static uint64_t encode_integer(const tn_dtype_info *info, double number) {
   bool is_signed = info->classes == TN_CLASS_SIGNED;
   double limit = ldexp(1, info->bits - is_signed);
-  if (number >= limit) return low_bits(info->bits - is_signed);
+  if (number >= limit) return tn_low_bits(info->bits - is_signed);
   if (isnan(number)) return 0;
   if (!is_signed) return number > 0 ? (uint64_t)number : 0;
-  return (uint64_t)(int64_t)fmax(number, -limit) & low_bits(info->bits);
+  return (uint64_t)(int64_t)fmax(number, -limit) & tn_low_bits(info->bits);
 }
 
 /* f8E8M0FNU is an exponent alone: no sign, no zero, and no subnormals. */
@@ -45,7 +44,7 @@ static uint64_t encode_power_of_two(double number) {
 static uint64_t encode_float(const tn_dtype_info *info, double number) {
   int mantissa_bits = info->mantissa_bits;
   uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), sign = signbit(number) ? sign_bit : 0, all_ones = sign_bit - 1;
-  uint64_t infinity = low_bits(info->exponent_bits) << mantissa_bits, magnitude = UINT64_MAX;
+  uint64_t infinity = tn_low_bits(info->exponent_bits) << mantissa_bits, magnitude = UINT64_MAX;
   if (isfinite(number)) {
     int least = 1 - info->exponent_bias, exponent = number == 0 ? least : (int)fmax(ilogb(number), least);
     /* A significand that rounds up to the next power of two carries into the exponent. */
@@ -74,9 +73,9 @@ uint64_t tn_dtype_encode(tn_dtype dtype, double number) {
 
 int64_t tn_dtype_decode_integer(tn_dtype dtype, uint64_t bits) {
   int count = tn_dtypes[dtype].bits;
-  bits &= low_bits(count);
+  bits &= tn_low_bits(count);
   bool negative = tn_dtype_is(dtype, TN_CLASS_SIGNED) && bits >> (count - 1);
-  return (int64_t)(negative ? bits | ~low_bits(count) : bits);
+  return (int64_t)(negative ? bits | ~tn_low_bits(count) : bits);
 }
 
 double tn_dtype_decode(tn_dtype dtype, uint64_t bits) {
@@ -84,13 +83,14 @@ double tn_dtype_decode(tn_dtype dtype, uint64_t bits) {
   if (dtype == TN_U64) return (double)bits;
   if (info->classes != TN_CLASS_FLOAT) return (double)tn_dtype_decode_integer(dtype, bits);
   if (dtype == TN_F8E8M0FNU) return bits == 0xFF ? NAN : ldexp(1, (int)bits - info->exponent_bias);
-  uint64_t magnitude = bits & low_bits(info->bits - 1), mantissa = bits & low_bits(info->mantissa_bits);
+  uint64_t magnitude = bits & tn_low_bits(info->bits - 1), mantissa = bits & tn_low_bits(info->mantissa_bits);
   uint64_t exponent = magnitude >> info->mantissa_bits;
   double sign = bits >> (info->bits - 1) & 1 ? -1 : 1;
-  if (info->specials == TN_SPECIALS_IEEE && exponent == low_bits(info->exponent_bits)) {
+  if (info->specials == TN_SPECIALS_IEEE && exponent == tn_low_bits(info->exponent_bits)) {
     return copysign(mantissa == 0 ? INFINITY : NAN, sign);
   }
-  if (info->specials == TN_SPECIALS_NAN_ALL_ONES && magnitude == low_bits(info->bits - 1)) return copysign(NAN, sign);
+  if (info->specials == TN_SPECIALS_NAN_ALL_ONES && magnitude == tn_low_bits(info->bits - 1))
+    return copysign(NAN, sign);
   if (info->specials == TN_SPECIALS_NAN_MINUS_ZERO && magnitude == 0 && sign < 0) return NAN;
   if (exponent != 0) mantissa |= (uint64_t)1 << info->mantissa_bits;
   return sign *

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
+#include "base/numbers.h"
+
 enum { F32_MANTISSA_BITS = 23, F32_BIAS = 127 };
 static const uint32_t F32_INFINITY = 0x7F800000, F32_NAN = 0x7FC00000, F32_SIGN = 0x80000000;
-
-static uint64_t low_bits(int64_t count) { return count <= 0 ? 0 : UINT64_MAX >> (64 - count); }
 
 tn_dtype tn_compute_dtype(tn_dtype dtype) {
   if (tn_dtype_bytes(dtype) >= 4) return dtype;
@@ -20,7 +20,7 @@ static tn_id select_bits(tn_kernel *kernel, tn_id condition, uint64_t bits, tn_i
 static tn_id add_rounding(tn_kernel *kernel, tn_id bits, int64_t dropped) {
   tn_id last_kept = tn_expr_with_bits(kernel, TN_EXPR_SHIFT_RIGHT, bits, (uint64_t)dropped);
   last_kept = tn_expr_with_bits(kernel, TN_EXPR_AND, last_kept, 1);
-  return tn_expr_binary(kernel, TN_EXPR_ADD, tn_expr_with_bits(kernel, TN_EXPR_ADD, bits, low_bits(dropped - 1)),
+  return tn_expr_binary(kernel, TN_EXPR_ADD, tn_expr_with_bits(kernel, TN_EXPR_ADD, bits, tn_low_bits(dropped - 1)),
                         last_kept);
 }
 
@@ -43,7 +43,7 @@ static tn_id encode_power_of_two(tn_kernel *kernel, tn_id bits) {
 
 static tn_id decode_small_float(tn_kernel *kernel, tn_id code, const tn_dtype_info *info) {
   int mantissa_bits = info->mantissa_bits;
-  uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), infinity = low_bits(info->exponent_bits) << mantissa_bits;
+  uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), infinity = tn_low_bits(info->exponent_bits) << mantissa_bits;
   tn_id magnitude = tn_expr_with_bits(kernel, TN_EXPR_AND, code, sign_bit - 1);
   tn_id normal =
       tn_expr_with_bits(kernel, TN_EXPR_SHIFT_LEFT, magnitude, (uint64_t)(F32_MANTISSA_BITS - mantissa_bits));
@@ -51,7 +51,7 @@ static tn_id decode_small_float(tn_kernel *kernel, tn_id code, const tn_dtype_in
       tn_expr_with_bits(kernel, TN_EXPR_ADD, normal, (uint64_t)(F32_BIAS - info->exponent_bias) << F32_MANTISSA_BITS);
   tn_id subnormal = tn_expr_with_number(kernel, TN_EXPR_MULTIPLY, tn_expr_convert(kernel, magnitude, TN_F32),
                                         ldexp(1, 1 - info->exponent_bias - mantissa_bits));
-  tn_id bits = tn_expr_select(kernel, tn_expr_with_bits(kernel, TN_EXPR_AT_MOST, magnitude, low_bits(mantissa_bits)),
+  tn_id bits = tn_expr_select(kernel, tn_expr_with_bits(kernel, TN_EXPR_AT_MOST, magnitude, tn_low_bits(mantissa_bits)),
                               tn_expr_bitcast(kernel, subnormal, TN_U32), normal);
   switch (info->specials) {
     case TN_SPECIALS_IEEE:
@@ -74,7 +74,7 @@ static tn_id decode_small_float(tn_kernel *kernel, tn_id code, const tn_dtype_in
 
 static tn_id encode_small_float(tn_kernel *kernel, tn_id bits, const tn_dtype_info *info) {
   int mantissa_bits = info->mantissa_bits, dropped = F32_MANTISSA_BITS - mantissa_bits;
-  uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), infinity = low_bits(info->exponent_bits) << mantissa_bits;
+  uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), infinity = tn_low_bits(info->exponent_bits) << mantissa_bits;
   tn_id size = tn_expr_with_bits(kernel, TN_EXPR_AND, bits, F32_SIGN - 1);
   tn_id normal = tn_expr_with_bits(kernel, TN_EXPR_SHIFT_RIGHT, add_rounding(kernel, size, dropped), (uint64_t)dropped);
   normal =
@@ -127,7 +127,7 @@ tn_id tn_narrow(tn_kernel *kernel, tn_id wide, tn_dtype dtype) {
   if (tn_storage_dtype(dtype) == dtype) return tn_expr_convert(kernel, wide, dtype);
   tn_id bits = tn_expr_bitcast(kernel, wide, TN_U32);
   if (info->classes != TN_CLASS_FLOAT) {
-    bits = tn_expr_with_bits(kernel, TN_EXPR_AND, bits, low_bits(info->bits));
+    bits = tn_expr_with_bits(kernel, TN_EXPR_AND, bits, tn_low_bits(info->bits));
   } else {
     bits = dtype == TN_F8E8M0FNU ? encode_power_of_two(kernel, bits) : encode_small_float(kernel, bits, info);
   }
@@ -164,7 +164,7 @@ static tn_id saturate(tn_kernel *kernel, tn_id x, tn_dtype to) {
   tn_id fits = tn_expr_with_number(kernel, TN_EXPR_LESS, raised, limit);
   tn_id safe = tn_expr_select(kernel, fits, raised, tn_expr_bits(kernel, tn_expr_dtype(kernel, x), 0));
   tn_id too_large = tn_expr_binary(kernel, TN_EXPR_AT_MOST, tn_expr_number(kernel, tn_expr_dtype(kernel, x), limit), x);
-  return select_bits(kernel, too_large, low_bits(value_bits), tn_expr_convert(kernel, safe, tn_compute_dtype(to)));
+  return select_bits(kernel, too_large, tn_low_bits(value_bits), tn_expr_convert(kernel, safe, tn_compute_dtype(to)));
 }
 
 tn_id tn_lower_convert(tn_kernel *kernel, tn_id stored, tn_dtype from, tn_dtype to) {
@@ -188,13 +188,14 @@ tn_id tn_lower_reduce_precision(tn_kernel *kernel, tn_id stored, tn_dtype dtype,
     return tn_narrow(kernel, tn_lower_reduce_precision(kernel, wide, TN_F32, exponent_bits, mantissa_bits), dtype);
   }
   tn_id original = tn_widen_bits(kernel, stored, dtype, TN_CLASS_UNSIGNED), bits = original;
-  uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), infinity = low_bits(info->exponent_bits) << info->mantissa_bits;
+  uint64_t sign_bit = (uint64_t)1 << (info->bits - 1), infinity = tn_low_bits(info->exponent_bits)
+                                                                  << info->mantissa_bits;
   if (mantissa_bits < info->mantissa_bits) {
     int64_t dropped = info->mantissa_bits - mantissa_bits;
-    bits = tn_expr_with_bits(kernel, TN_EXPR_AND, add_rounding(kernel, bits, dropped), ~low_bits(dropped));
+    bits = tn_expr_with_bits(kernel, TN_EXPR_AND, add_rounding(kernel, bits, dropped), ~tn_low_bits(dropped));
   }
   if (exponent_bits < info->exponent_bits) {
-    uint64_t bias = (uint64_t)info->exponent_bias, reach = low_bits(exponent_bits - 1);
+    uint64_t bias = (uint64_t)info->exponent_bias, reach = tn_low_bits(exponent_bits - 1);
     tn_id exponent = tn_expr_with_bits(kernel, TN_EXPR_AND, bits, infinity);
     tn_id zero = tn_expr_with_bits(kernel, TN_EXPR_AND, bits, sign_bit);
     tn_id fits = tn_expr_with_bits(kernel, TN_EXPR_AT_MOST, exponent, (bias + reach) << info->mantissa_bits);

@@ -1,11 +1,11 @@
 /* Builds the kernel IR's values. Every fold here gives the bits that the unfolded expression would. */
+#include "base/numbers.h"
 #include "kernel/index.h"
 
-static uint64_t all_ones(tn_dtype dtype) { return UINT64_MAX >> (64 - tn_dtypes[dtype].bits); }
-
 tn_id tn_expr_bits(tn_kernel *kernel, tn_dtype dtype, uint64_t bits) {
-  return tn_expr_intern(kernel,
-                        (tn_expr){.op = TN_EXPR_CONSTANT, .dtype = dtype, .number = (int64_t)(bits & all_ones(dtype))});
+  return tn_expr_intern(kernel, (tn_expr){.op = TN_EXPR_CONSTANT,
+                                          .dtype = dtype,
+                                          .number = (int64_t)(bits & tn_low_bits(tn_dtypes[dtype].bits))});
 }
 
 tn_id tn_expr_number(tn_kernel *kernel, tn_dtype dtype, double number) {
@@ -41,7 +41,7 @@ static tn_id fold_integers(tn_kernel *kernel, tn_expr_op op, tn_id x, tn_id y) {
   const tn_expr *left = tn_expr_at(kernel, x), *right = tn_expr_at(kernel, y);
   if (right->op != TN_EXPR_CONSTANT) return TN_NO_ID;
   if (left->op == TN_EXPR_CONSTANT) return fold_constants(kernel, op, left, right);
-  bool is_zero = right->number == 0, is_full = (uint64_t)right->number == all_ones(right->dtype);
+  bool is_zero = right->number == 0, is_full = (uint64_t)right->number == tn_low_bits(tn_dtypes[right->dtype].bits);
   if (op == TN_EXPR_AND) return is_zero ? y : is_full ? x : TN_NO_ID;
   if (op == TN_EXPR_OR && is_full) return y;
   bool zero_is_neutral = op == TN_EXPR_ADD || op == TN_EXPR_SUBTRACT || op == TN_EXPR_OR || op == TN_EXPR_XOR ||

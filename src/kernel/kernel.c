@@ -52,14 +52,19 @@ int tn_kernel_last_phase(const tn_kernel *kernel) {
   return (int)last;
 }
 
-bool *tn_kernel_find_needed(const tn_kernel *kernel, const tn_ids *exprs, tn_arena *arena) {
+bool *tn_kernel_find_missing(const tn_kernel *kernel, const tn_ids *exprs, const bool *is_known, tn_arena *arena) {
   bool *is_needed = TN_NEW(arena, bool, kernel->exprs.count);
   for (uint32_t i = 0; i < exprs->count; i++) is_needed[exprs->at[i]] = true;
   for (tn_id id = kernel->exprs.count; id-- > 0;) {
     const tn_expr *expr = tn_expr_at(kernel, id);
+    if (is_known && is_known[id]) is_needed[id] = false;
     for (int i = 0; is_needed[id] && i < tn_expr_child_count(expr); i++) is_needed[tn_expr_child(expr, i)] = true;
   }
   return is_needed;
+}
+
+bool *tn_kernel_find_needed(const tn_kernel *kernel, const tn_ids *exprs, tn_arena *arena) {
+  return tn_kernel_find_missing(kernel, exprs, NULL, arena);
 }
 
 bool *tn_kernel_find_live(const tn_kernel *kernel, tn_arena *arena) {

@@ -108,6 +108,9 @@ int tn_kernel_last_phase(const tn_kernel *kernel);
 bool *tn_kernel_find_needed(const tn_kernel *kernel, const tn_ids *exprs, tn_arena *arena);
 bool *tn_kernel_find_live(const tn_kernel *kernel, tn_arena *arena);
 
+/* Which expressions these need, short of those that `is_known` marks. That may be NULL. */
+bool *tn_kernel_find_missing(const tn_kernel *kernel, const tn_ids *exprs, const bool *is_known, tn_arena *arena);
+
 /* Runs the statement after it with `r` as the number of each reduction in a phase. */
 #define TN_FOR_REDUCTIONS(kernel, in_phase, r)              \
   for (uint32_t r = 0; r < (kernel)->reductions.count; r++) \

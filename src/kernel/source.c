@@ -276,14 +276,10 @@ const char *tn_print_value(tn_printer *printer, tn_id id) {
 
 /* What these expressions need, short of what has a name already. */
 static const bool *find_unprinted(const tn_printer *printer, const tn_ids *exprs) {
-  bool *is_needed = TN_NEW(printer->kernel->arena, bool, printer->kernel->exprs.count);
-  for (uint32_t i = 0; i < exprs->count; i++) is_needed[exprs->at[i]] = true;
-  for (tn_id id = printer->kernel->exprs.count; id-- > 0;) {
-    const tn_expr *expr = tn_expr_at(printer->kernel, id);
-    is_needed[id] &= !name_of(printer, id);
-    for (int i = 0; is_needed[id] && i < tn_expr_child_count(expr); i++) is_needed[tn_expr_child(expr, i)] = true;
-  }
-  return is_needed;
+  const tn_kernel *kernel = printer->kernel;
+  bool *is_named = TN_NEW(kernel->arena, bool, kernel->exprs.count);
+  for (tn_id id = 0; id < kernel->exprs.count; id++) is_named[id] = name_of(printer, id) != NULL;
+  return tn_kernel_find_missing(kernel, exprs, is_named, kernel->arena);
 }
 
 void tn_print_invariants(tn_printer *printer, const tn_ids *exprs, tn_axis_set varying) {

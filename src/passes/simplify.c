@@ -214,57 +214,52 @@ static bool simplify_scatter(tn_graph *graph, const tn_node *node, tn_id *out_re
   return true;
 }
 
-/* op(broadcast(x), broadcast(y)) = broadcast(op(x, y)), which computes each element once. */
-static tn_id sink_broadcast(tn_graph *graph, const tn_node *node) {
-  const tn_node *model = NULL;
+/* An operand that is a broadcast or a transpose, as `view` says, if each other one is the same view of the same shape
+ * or can be broadcast to any shape. Otherwise NULL. */
+static const tn_node *find_shared_view(const tn_graph *graph, const tn_node *node, tn_op view) {
+  tn_attr_key dims = tn_ops[view].attrs[0];
+  const tn_node *shared = NULL;
   for (int i = 0; i < node->operand_count; i++) {
     const tn_node *operand = operand_of(graph, node, i);
-    if (is_splat(operand)) continue;
-    if (operand->op != TN_OP_BROADCAST) return TN_NO_ID;
-    if (!model) model = operand;
-    bool is_alike =
-        tn_ints_equal(tn_shape_of(graph, operand->operands[0]), tn_shape_of(graph, model->operands[0])) &&
-        tn_ints_equal(tn_node_ints(operand, TN_ATTR_BROADCAST_DIMS), tn_node_ints(model, TN_ATTR_BROADCAST_DIMS));
-    if (!is_alike) return TN_NO_ID;
+    if (is_splat(operand) || (view == TN_OP_TRANSPOSE && operand->op == TN_OP_BROADCAST)) continue;
+    if (operand->op != view) return NULL;
+    if (!shared) shared = operand;
+    bool is_alike = tn_ints_equal(tn_shape_of(graph, operand->operands[0]), tn_shape_of(graph, shared->operands[0])) &&
+                    tn_ints_equal(tn_node_ints(operand, dims), tn_node_ints(shared, dims));
+    if (!is_alike) return NULL;
   }
-  if (!model) return TN_NO_ID;
-  tn_id operands[3];
-  tn_node small = *node;
-  small.type.shape = tn_shape_of(graph, model->operands[0]);
-  small.types = NULL;
-  small.operands = operands;
-  for (int i = 0; i < node->operand_count; i++) {
-    const tn_node *operand = operand_of(graph, node, i);
-    operands[i] = is_splat(operand) ? respread(graph, operand, small.type.shape) : operand->operands[0];
-  }
-  return tn_broadcast(graph, tn_graph_add(graph, &small), node->type.shape,
-                      tn_node_ints(model, TN_ATTR_BROADCAST_DIMS));
+  return shared;
 }
 
-/* op(transpose(x), broadcast(y)) = transpose(op(x, broadcast(y))). The transpose may then meet its inverse, as between
- * two convolutions with their channels first. One that follows a dot stays, since the product's stores can do it. */
-static tn_id sink_transpose(tn_graph *graph, const tn_node *node) {
-  tn_ints permutation = TN_NO_INTS;
+/* op(view(x), view(y)) = view(op(x, y)). */
+static tn_id sink_view(tn_graph *graph, const tn_node *node, const tn_node *view) {
+  tn_ints shape = tn_shape_of(graph, view->operands[0]), dims = tn_node_ints(view, tn_ops[view->op].attrs[0]);
+  tn_id operands[3];
   for (int i = 0; i < node->operand_count; i++) {
     const tn_node *operand = operand_of(graph, node, i);
-    if (is_splat(operand) || operand->op == TN_OP_BROADCAST) continue;
-    if (operand->op != TN_OP_TRANSPOSE || operand_of(graph, operand, 0)->op == TN_OP_DOT) return TN_NO_ID;
-    if (permutation.count > 0 && !tn_ints_equal(permutation, tn_node_ints(operand, TN_ATTR_PERMUTATION)))
-      return TN_NO_ID;
-    permutation = tn_node_ints(operand, TN_ATTR_PERMUTATION);
+    operands[i] = operand->op == view->op ? operand->operands[0] : broadcast(graph, node->operands[i], shape, dims);
   }
-  if (permutation.count == 0) return TN_NO_ID;
-  tn_id operands[3];
   tn_node inner = *node;
-  inner.type.shape = tn_ints_pick(graph->arena, node->type.shape, tn_ints_invert(graph->arena, permutation));
+  inner.type.shape = shape;
   inner.types = NULL;
   inner.operands = operands;
+  tn_id x = tn_graph_add(graph, &inner);
+  return view->op == TN_OP_TRANSPOSE ? tn_transpose(graph, x, dims) : tn_broadcast(graph, x, node->type.shape, dims);
+}
+
+static bool has_transposed_dot(const tn_graph *graph, const tn_node *node) {
   for (int i = 0; i < node->operand_count; i++) {
-    operands[i] = operand_of(graph, node, i)->op == TN_OP_TRANSPOSE
-                      ? operand_of(graph, node, i)->operands[0]
-                      : broadcast(graph, node->operands[i], inner.type.shape, permutation);
+    const tn_node *operand = operand_of(graph, node, i);
+    if (operand->op == TN_OP_TRANSPOSE && operand_of(graph, operand, 0)->op == TN_OP_DOT) return true;
   }
-  return tn_transpose(graph, tn_graph_add(graph, &inner), permutation);
+  return false;
+}
+
+/* Below a broadcast, an op computes each element once. A transpose that sinks may meet its inverse, as between two
+ * convolutions with their channels first; one that follows a dot stays, since the product's stores can do it. */
+static const tn_node *find_view_to_sink(const tn_graph *graph, const tn_node *node) {
+  const tn_node *view = find_shared_view(graph, node, TN_OP_BROADCAST);
+  return view || has_transposed_dot(graph, node) ? view : find_shared_view(graph, node, TN_OP_TRANSPOSE);
 }
 
 /* x / 2^n = x * 2^-n, where the type holds that. */
@@ -302,9 +297,9 @@ static tn_id simplify_elementwise(tn_graph *graph, const tn_node *node) {
     if (tn_op_is(node->op, TN_COMMUTES) && is_neutral(node, first)) return in[1];
     if (node->op == TN_OP_POWER && is_number(operand_of(graph, node, 1), 2)) return tn_mul(graph, in[0], in[0]);
   }
-  tn_id sunk = sink_broadcast(graph, node);
-  if (sunk == TN_NO_ID) sunk = sink_transpose(graph, node);
-  return sunk == TN_NO_ID && node->op == TN_OP_DIVIDE ? simplify_divide(graph, node) : sunk;
+  const tn_node *view = find_view_to_sink(graph, node);
+  if (view) return sink_view(graph, node, view);
+  return node->op == TN_OP_DIVIDE ? simplify_divide(graph, node) : TN_NO_ID;
 }
 
 static tn_id simplify_view(tn_graph *graph, const tn_node *node) {

@@ -1,6 +1,7 @@
 /* The elementwise ops of CHLO, which programs in text may hold. Each becomes ordinary ops at once. */
 #include <string.h>
 
+#include "base/numbers.h"
 #include "graph/build.h"
 #include "graph/special.h"
 #include "read/import.h"
@@ -27,7 +28,7 @@ static void import_constant_like(tn_site *site) {
   const tn_mlir_attr *number = tn_mlir_find(site->attrs, "value");
   TN_SITE_REQUIRE(site, number, "expected a value");
   if (number->kind == TN_MLIR_INTS && tn_dtype_is(type.dtype, TN_CLASS_BITS)) {
-    uint64_t mask = UINT64_MAX >> (64 - tn_dtypes[type.dtype].bits);
+    uint64_t mask = tn_low_bits(tn_dtypes[type.dtype].bits);
     site->results[0] = tn_splat_bits(site->graph, type, (uint64_t)tn_site_int(site, "value", 0) & mask);
   } else {
     site->results[0] = tn_splat(site->graph, type, tn_site_float(site, "value", 0));

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+
 enum {
   MAX_NESTED_LEAVES = 1 << 12, /* a few bytes of tuples that share their members could ask for any number */
   MAX_LISTED_INTS = 2 * TN_MAX_RANK,
@@ -113,7 +115,7 @@ static bool is_packed(tn_dtype dtype, size_t count, const uint8_t *bytes, size_t
 static void clear_high_bits(tn_dtype dtype, uint8_t *bytes, size_t count) {
   int bits = tn_dtypes[dtype].bits;
   for (size_t i = 0; bits < 8 && i < count; i++)
-    bytes[i] = dtype == TN_BOOL ? bytes[i] != 0 : bytes[i] & ((1 << bits) - 1);
+    bytes[i] = dtype == TN_BOOL ? bytes[i] != 0 : bytes[i] & tn_low_bits(bits);
 }
 
 const tn_mlir_attr *tn_mlir_tensor_attr(tn_mlir_module *module, const tn_mlir_type *type, const uint8_t *bytes,

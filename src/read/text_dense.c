@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "read/text.h"
 
 static uint64_t parse_bits(tn_parser *p, tn_dtype dtype) {
@@ -15,7 +16,7 @@ static uint64_t parse_bits(tn_parser *p, tn_dtype dtype) {
   if (is_float && !literal.is_hex) return tn_dtype_encode(dtype, literal.value);
 
   /* MLIR's integers have no sign of their own, so 255 is a good i8. In a float, hexadecimal gives the bits. */
-  uint64_t mask = UINT64_MAX >> (64 - info->bits);
+  uint64_t mask = tn_low_bits(info->bits);
   uint64_t most = !literal.is_negative ? mask : is_float || info->classes == TN_CLASS_UNSIGNED ? 0 : mask / 2 + 1;
   if (!literal.is_integer || literal.magnitude > most) {
     tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "the number is not a value of %s", info->name);
