@@ -28,12 +28,6 @@ tn_graph *tn_graph_create(tn_arena *arena) {
   return graph;
 }
 
-tn_id tn_graph_storage(const tn_graph *graph, tn_id value) {
-  for (const tn_node *node; (node = tn_graph_node(graph, value))->op == TN_OP_RESHAPE || node->op == TN_OP_COPY;)
-    value = node->operands[0];
-  return value;
-}
-
 bool tn_graph_is_integer(const tn_graph *graph, tn_id value, int64_t *out_number) {
   const tn_node *node = tn_graph_node(graph, value);
   if (node->op != TN_OP_CONSTANT || !node->is_splat || !tn_dtype_is(node->type.dtype, TN_CLASS_BITS)) return false;
@@ -156,7 +150,10 @@ static tn_id append(tn_graph *graph, const tn_node *node) {
     tn_node_fail(graph, node, TN_RESOURCE_EXHAUSTED, "the program has over %d ops once calls are inlined; use a loop",
                  TN_MAX_NODES);
   }
-  TN_PUSH(graph->arena, graph->nodes, copy_node(graph->arena, node));
+  tn_node *copy = copy_node(graph->arena, node);
+  bool is_alias = node->op == TN_OP_RESHAPE || node->op == TN_OP_COPY;
+  copy->storage = is_alias ? tn_graph_storage(graph, node->operands[0]) : graph->nodes.count;
+  TN_PUSH(graph->arena, graph->nodes, copy);
   return graph->nodes.count - 1;
 }
 

@@ -86,6 +86,7 @@ typedef struct {
   const void *data;     /* a constant's elements as they lie in memory; just one if `is_splat` */
   bool is_splat;
   bool has_effect;      /* its op has one, or a node in its regions; the graph sets this */
+  tn_id storage;        /* see tn_graph_storage; the graph sets this too */
   const char *location; /* in the user's source, or NULL */
 } tn_node;
 
@@ -123,7 +124,7 @@ static inline tn_id tn_graph_producer(const tn_graph *graph, tn_id value) {
 }
 
 /* The value whose memory holds this one: what lies under any reshapes and copies. */
-tn_id tn_graph_storage(const tn_graph *graph, tn_id value);
+static inline tn_id tn_graph_storage(const tn_graph *graph, tn_id value) { return graph->nodes.at[value]->storage; }
 
 tn_ints tn_node_ints(const tn_node *node, tn_attr_key key);
 int64_t tn_node_int(const tn_node *node, tn_attr_key key); /* 0 if it is missing */

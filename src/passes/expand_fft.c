@@ -21,6 +21,7 @@ enum {
   MIN_ROUTINE_RADIX = 8,
   MAX_ROUTINE_RADIX = 1024,
   MAX_WHOLE_TWIDDLES = 1 << 16, /* a longer table is the product of two short ones */
+  MAX_TABLE_ENTRIES = 1 << 28,  /* only a length with a huge prime factor needs a table about as long as itself */
 };
 
 typedef struct {
@@ -38,6 +39,10 @@ static void set_root(const transform *t, void *table, int64_t at, int64_t k, int
 }
 
 static void *new_table(const transform *t, int64_t count) {
+  if (count > MAX_TABLE_ENTRIES) {
+    tn_node_fail(t->graph, &(tn_node){.op = TN_OP_FFT, .location = t->graph->location}, TN_RESOURCE_EXHAUSTED,
+                 "this length needs a table of over 2^28 numbers; pad it to a length with only small prime factors");
+  }
   return tn_arena_alloc(t->graph->arena, (size_t)count, (size_t)tn_dtype_bytes(t->dtype));
 }
 

@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/numbers.h"
+
 /* A constant up to this size is copied into a region that uses it, where it can be folded. */
 enum { MAX_CLONED_BYTES = 1024 };
 
@@ -32,7 +34,8 @@ typedef struct {
 
 typedef struct {
   const tn_mlir_op *op;
-  bool is_active;
+  bool is_active, is_measured;
+  int64_t least_work; /* of inlining it, once it is measured */
 } function;
 
 struct tn_importer {
@@ -86,13 +89,13 @@ static tn_site site_of(tn_importer *importer, const tn_mlir_op *op) {
   return (tn_site){.importer = importer, .module = importer->module, .op = op, .attrs = op->attrs, .graph = graph};
 }
 
-static void spend(const tn_site *site, int64_t work) {
-  site->importer->work += work;
-  if (site->importer->work > TN_MAX_NODES) {
-    tn_site_fail(site, TN_RESOURCE_EXHAUSTED,
-                 "the program has over %d ops and values once calls are inlined; use a loop", TN_MAX_NODES);
-  }
+static void require_budget(const tn_site *site, int64_t work) {
+  if (work <= TN_MAX_NODES) return;
+  tn_site_fail(site, TN_RESOURCE_EXHAUSTED, "the program has over %d ops and values once calls are inlined; use a loop",
+               TN_MAX_NODES);
 }
+
+static void spend(const tn_site *site, int64_t work) { require_budget(site, site->importer->work += work); }
 
 /* Values. */
 
@@ -260,6 +263,25 @@ static function *find_function(const tn_importer *importer, const char *name) {
   return position == TN_NO_ID ? NULL : &importer->functions.at[position];
 }
 
+/* No more than the work of importing a region, so that a few lines of calls that double at each level are refused
+ * before they fill the memory. Recursion and deep nesting count for little here, and are refused by the walk. */
+static int64_t least_work(const tn_importer *importer, const tn_mlir_region *region, int depth) {
+  int64_t work = 0;
+  for (uint32_t i = 0; i < region->ops.count && depth < TN_MAX_NESTING && work <= TN_MAX_NODES; i++) {
+    const tn_mlir_op *op = region->ops.at[i];
+    work += !is_return(op) + op->operands.count + op->result_count;
+    for (uint32_t j = 0; j < op->regions.count; j++) work += least_work(importer, &op->regions.at[j], depth + 1);
+    const char *name = tn_mlir_find_string(op->attrs, strcmp(op->name, "composite") == 0 ? "decomposition" : "callee");
+    function *callee = name ? find_function(importer, name) : NULL;
+    if (callee && !callee->is_measured) {
+      callee->is_measured = true;
+      callee->least_work = least_work(importer, &callee->op->regions.at[0], depth + 1);
+    }
+    if (callee) work += callee->least_work;
+  }
+  return tn_min(work, TN_MAX_NODES + 1);
+}
+
 /* The caller ends the function's activity. */
 static function *enter_function(const tn_site *site, const char *name) {
   if (!name) tn_site_fail(site, TN_INVALID_ARGUMENT, "expected the name of a function");
@@ -350,7 +372,7 @@ static void add_function(const tn_site *site) {
   if (site->op->regions.count != 1 || site->op->regions.at[0].ops.count == 0) return; /* a mere declaration */
   if (find_function(importer, name)) tn_site_fail(site, TN_INVALID_ARGUMENT, "@%s is defined twice", name);
   tn_names_set(importer->scratch, &importer->function_names, name, strlen(name), importer->functions.count);
-  TN_PUSH(importer->scratch, importer->functions, (function){site->op, false});
+  TN_PUSH(importer->scratch, importer->functions, (function){.op = site->op});
 }
 
 /* Collects the functions, which may stand in a module op or alone. Returns the module's name, or NULL. */
@@ -433,6 +455,7 @@ tn_program tn_import_module(const tn_mlir_module *module) {
   if (!entry) tn_arena_fail(module->arena, TN_INVALID_ARGUMENT, "the program has no function named @main");
   entry->is_active = true;
   tn_site site = site_of(&importer, entry->op);
+  require_budget(&site, least_work(&importer, &entry->op->regions.at[0], 0));
   scope outermost = {.outer = importer.scope, .owner = &site};
   import_region(&outermost, &entry->op->regions.at[0]);
   for (uint32_t i = 0; i < importer.check_results.count; i++) {

@@ -316,6 +316,12 @@ static void refuse_dynamic(tn_site *site) {
   tn_site_fail(site, TN_UNIMPLEMENTED, "dynamic shapes are not supported; refine the program to static shapes first");
 }
 
+/* A plan has no state of its own, so each run would draw the same numbers. */
+static void refuse_rng(tn_site *site) {
+  tn_site_fail(site, TN_UNIMPLEMENTED,
+               "a generator with hidden state is not supported; use rng_bit_generator, or jax.random in JAX");
+}
+
 static void refuse_return(tn_site *site) {
   tn_site_fail(site, TN_INVALID_ARGUMENT, "expected it to be its region's last op");
 }
@@ -414,6 +420,7 @@ static const named_rule rules[] = {
     {"func.call", import_call},
     {"composite", import_composite},
     {"custom_call", import_custom_call},
+    {"rng", refuse_rng},
     {"return", refuse_return},
     {"func.return", refuse_return},
 

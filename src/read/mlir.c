@@ -72,7 +72,7 @@ const tn_mlir_type *tn_mlir_tensor_type(tn_mlir_module *module, const tn_mlir_ty
   if (shape.count > TN_MAX_INPUT_RANK) {
     return tn_mlir_unsupported_type(module, tn_arena_format(module->arena, "ranks above %d", TN_MAX_INPUT_RANK));
   }
-  if (!tn_shape_is_valid(shape)) return tn_mlir_unsupported_type(module, "tensors with so many elements");
+  if (!tn_shape_is_valid(shape)) return tn_mlir_unsupported_type(module, "tensors of more than 2^56 elements");
   return leaf_type(module, (tn_type){element->leaves[0].dtype, shape}, NULL);
 }
 

@@ -18,6 +18,7 @@ static const struct {
     {"fft_type", {"FFT", "IFFT", "RFFT", "IRFFT"}},
     {"precision", {"DEFAULT", "HIGH", "HIGHEST"}},
     {"rng_algorithm", {"DEFAULT", "THREE_FRY", "PHILOX"}},
+    {"rng_distribution", {"DISTRIBUTION_INVALID", "UNIFORM", "NORMAL"}},
     {"transpose", {"TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"}},
 };
 

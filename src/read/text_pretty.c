@@ -27,6 +27,7 @@ static const struct {
     {"pad", "interior", "interior_padding", NULL, NULL},
     {"fft", "type", "fft_type", NULL, "fft_type"},
     {"fft", "length", "fft_length", NULL, NULL},
+    {"rng", "distribution", "rng_distribution", NULL, "rng_distribution"},
     {"rng_bit_generator", "algorithm", "rng_algorithm", NULL, "rng_algorithm"},
     {"dot_general", "batching_dims", "lhs_batching_dimensions", "rhs_batching_dimensions", NULL},
     {"dot_general", "contracting_dims", "lhs_contracting_dimensions", "rhs_contracting_dimensions", NULL},
