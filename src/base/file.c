@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +54,25 @@ tn_status tn_file_read(const char *path, tn_error *err, tn_bytes *out_contents) 
   return TN_OK;
 }
 
+static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
+
+tn_status tn_bytes_to_text(tn_bytes contents, tn_error *err, char **out_text) {
+  static const char utf8_mark[] = "\xEF\xBB\xBF";
+  char *text = contents.at;
+  size_t length = strlen(text), padded_length = length;
+  while (padded_length < contents.size_bytes && text[padded_length] == '\0') padded_length++;
+  if (padded_length < contents.size_bytes) {
+    bool is_wide = length < 2 || starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF");
+    if (is_wide) return TN_FAIL(err, TN_INVALID_ARGUMENT, "it seems to be UTF-16 or UTF-32; save it as UTF-8");
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "it is not text, since byte %zu is zero", length);
+  }
+  for (char *end = text; (end = strchr(end, '\r')); end++) {
+    if (end[1] != '\n' && end[1] != '\r') *end = '\n';
+  }
+  *out_text = starts_with(text, utf8_mark) ? text + strlen(utf8_mark) : text;
+  return TN_OK;
+}
+
 /* Returns 0 or the system's reason. */
 static int write_all(int file, tn_file_part part) {
   for (size_t done_bytes = 0; done_bytes < part.size_bytes;) {
@@ -81,6 +99,12 @@ tn_status tn_file_write(const char *path, const tn_file_part *parts, size_t part
   if (reason == 0) return TN_OK;
   unlink(draft);
   return fail(err, "write", path, reason);
+}
+
+bool tn_file_is_draft_ending(const char *ending) {
+  int length = 0;
+  sscanf(ending, ".%*[0-9a-f]-%*[0-9a-f]-%*[0-9a-f]%n", &length);
+  return length > 0 && ending[length] == '\0';
 }
 
 static bool is_folder(const char *path) {

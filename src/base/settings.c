@@ -207,6 +207,21 @@ static char *trim(char *text) {
   return text;
 }
 
+/* Takes the quotes from a value, or else a comment that a space sets apart. */
+static char *bare_value(char *text) {
+  text = trim(text);
+  char *end = text[0] == '"' || text[0] == '\'' ? strchr(text + 1, text[0]) : NULL;
+  const char *rest = end ? trim(end + 1) : NULL;
+  if (rest && (rest[0] == '\0' || rest[0] == '#')) {
+    *end = '\0';
+    return text + 1;
+  }
+  end = text;
+  while (*end != '\0' && (*end != '#' || (end > text && !isspace((unsigned char)end[-1])))) end++;
+  *end = '\0';
+  return trim(text);
+}
+
 /* A line is blank, a comment after `#`, or `name = value`. */
 static tn_status apply_line(tn_settings *settings, char *line, tn_error *err) {
   line = trim(line);
@@ -220,7 +235,7 @@ static tn_status apply_line(tn_settings *settings, char *line, tn_error *err) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "no setting is called \"%.200s\" (names are lower case, without TENON_)",
                    name);
   }
-  return apply(settings, row, name, trim(equals + 1), err);
+  return apply(settings, row, name, bare_value(equals + 1), err);
 }
 
 static tn_status apply_config_file(tn_settings *settings, tn_error *err) {
@@ -229,9 +244,9 @@ static tn_status apply_config_file(tn_settings *settings, tn_error *err) {
   if (access(path, F_OK) != 0) return TN_OK; /* a service may not even be allowed into its home */
   tn_bytes text;
   TN_TRY(tn_file_read(path, err, &text));
-  static const char byte_order_mark[] = "\xEF\xBB\xBF";
-  char *rest = text.at + (strncmp(text.at, byte_order_mark, 3) == 0 ? 3 : 0);
-  tn_status status = TN_OK;
+  char *rest = NULL;
+  tn_status status = tn_bytes_to_text(text, err, &rest);
+  if (status != TN_OK) tn_error_prefix(err, "%s: ", path);
   for (int number = 1; rest && status == TN_OK; number++) {
     status = apply_line(settings, strsep(&rest, "\n"), err);
     if (status != TN_OK) tn_error_prefix(err, "%s:%d: ", path, number);

@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/scratch.h"
 #include "base/thread.h"
 
 extern const char tn_embedded_maths_h[], tn_embedded_prelude_h[];
@@ -85,10 +86,8 @@ static tn_status open_library(tn_function *function, const char *path, tn_error 
 }
 
 static tn_status compile(const tn_cpu_compiler *compiler, tn_function *function, tn_error *err) {
-  const char *parent = getenv("TMPDIR");
-  char folder[TN_SETTING_BYTES], source_path[TN_PATH_BYTES], library_path[TN_PATH_BYTES];
-  snprintf(folder, sizeof folder, "%s/tenon-XXXXXX", parent && parent[0] ? parent : "/tmp");
-  if (!mkdtemp(folder)) return TN_FAIL(err, TN_UNAVAILABLE, "cannot make %.900s: %s", folder, strerror(errno));
+  char folder[TN_PATH_BYTES], source_path[TN_PATH_BYTES + 16], library_path[TN_PATH_BYTES + 16];
+  TN_TRY(tn_scratch_create(err, folder));
   snprintf(source_path, sizeof source_path, "%s/kernel.c", folder);
   snprintf(library_path, sizeof library_path, "%s/kernel.so", folder);
   const char *texts[] = {tn_embedded_maths_h,
@@ -101,9 +100,7 @@ static tn_status compile(const tn_cpu_compiler *compiler, tn_function *function,
   if (status == TN_OK) status = run_compiler(compiler->isa, "-fno-tree-sink", source_path, library_path, err);
   if (status == TN_INTERNAL) status = run_compiler(compiler->isa, "", source_path, library_path, err);
   if (status == TN_OK) status = open_library(function, library_path, err);
-  unlink(source_path);
-  unlink(library_path);
-  rmdir(folder);
+  tn_scratch_remove(folder);
   char name[32];
   snprintf(name, sizeof name, "%016llx.c", (unsigned long long)tn_hash_bytes(0, parts[3].at, parts[3].size_bytes));
   tn_dump(compiler->settings, name, function->source);

@@ -4,6 +4,7 @@
 #include "device/cache.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/scratch.h"
 
 enum { KEY_CHARS = 2 * sizeof(tn_digest), DISK_BLOCK_BYTES = 4096 };
 
@@ -83,8 +85,15 @@ static bool is_earlier(struct timespec a, struct timespec b) {
   return a.tv_sec != b.tv_sec ? a.tv_sec < b.tv_sec : a.tv_nsec < b.tv_nsec;
 }
 
-/* Drops the oldest file but `kept` if the shard is over its bound. Only names that start like a key count: entries,
- * and the drafts that killed writers leave. */
+/* Whether it is an entry, and not a draft or somebody else's file. A draft that a killed writer left is removed. */
+static bool inspect(DIR *shard, const char *name, struct stat *out_about) {
+  if (strspn(name, "0123456789abcdef") != KEY_CHARS) return false;
+  if (fstatat(dirfd(shard), name, out_about, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(out_about->st_mode)) return false;
+  if (tn_file_is_draft_ending(name + KEY_CHARS) && tn_scratch_is_abandoned(out_about)) unlinkat(dirfd(shard), name, 0);
+  return name[KEY_CHARS] == '\0';
+}
+
+/* Drops the oldest entry but `kept` if the shard is over its bound. Another process may drop the same one first. */
 static bool drop_oldest(DIR *shard, const char *kept) {
   char oldest[NAME_MAX + 1] = "";
   struct timespec oldest_time = {0};
@@ -92,14 +101,13 @@ static bool drop_oldest(DIR *shard, const char *kept) {
   rewinddir(shard);
   for (const struct dirent *file; (file = readdir(shard));) {
     struct stat about;
-    if (strspn(file->d_name, "0123456789abcdef") != KEY_CHARS) continue;
-    if (fstatat(dirfd(shard), file->d_name, &about, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    if (!inspect(shard, file->d_name, &about)) continue;
     total_bytes += tn_round_up(about.st_size, DISK_BLOCK_BYTES);
     if (strcmp(file->d_name, kept) == 0 || (oldest[0] && !is_earlier(about.st_mtim, oldest_time))) continue;
     snprintf(oldest, sizeof oldest, "%s", file->d_name);
     oldest_time = about.st_mtim;
   }
-  return total_bytes > TN_CACHE_SHARD_BYTES && oldest[0] && unlinkat(dirfd(shard), oldest, 0) == 0;
+  return total_bytes > TN_CACHE_SHARD_BYTES && oldest[0] && (unlinkat(dirfd(shard), oldest, 0) == 0 || errno == ENOENT);
 }
 
 static void trim(const location *written) {
@@ -116,9 +124,8 @@ void tn_cache_write(const tn_settings *settings, const tn_digest *key, const voi
   tn_error err;
   tn_status status = tn_folder_create(where.shard, 0700, &err); /* private, since what is in it gets run */
   if (status == TN_OK) status = tn_cache_write_sealed(where.path, key, binary, size_bytes, &err);
-  if (status == TN_OK) {
-    trim(&where);
-  } else {
+  trim(&where);
+  if (status != TN_OK) {
     tn_log(settings, TN_LOG_INFO, "a kernel was not cached: %s; TENON_CACHE_DIR names another folder", err.message);
   }
 }

@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/file.h"
+
 /* Values. */
 
 static void define(tn_parser *p, tn_place place, tn_word name, tn_id first, uint32_t count) {
@@ -195,16 +197,22 @@ static void parse_alias(tn_parser *p) {
 }
 
 void tn_read_text(tn_mlir_module *module, const char *chars, size_t length, const char *source_name) {
-  static const char byte_order_mark[] = "\xEF\xBB\xBF";
-  char *source = TN_NEW(module->arena, char, length + 1);
-  const char *end = source + length;
-  if (length > 0) memcpy(source, chars, length);
-  if (strncmp(source, byte_order_mark, strlen(byte_order_mark)) == 0) source += strlen(byte_order_mark);
+  tn_bytes copy = {TN_NEW(module->arena, char, length + 1), length};
+  if (length > 0) memcpy(copy.at, chars, length);
+  tn_error err;
+  char *source;
+  if (tn_bytes_to_text(copy, &err, &source) != TN_OK) {
+    tn_error_prefix(&err, "%s: expected MLIR text or bytecode, but ", source_name);
+    tn_arena_raise(module->arena, &err);
+  }
 
   tn_parser parser = {
       .module = module, .arena = module->arena, .source_name = source_name, .here = {source, source, 1}};
   tn_parser *p = &parser;
   tn_advance(p, 0);
+  if (tn_at(p, "HloModule")) {
+    tn_parse_fail(p, p->here, TN_UNIMPLEMENTED, "this is XLA's HLO; give StableHLO, as JAX's lower().as_text() does");
+  }
   while (tn_peek(p) != 0) {
     if (tn_at(p, "{-#")) {
       tn_skip_brackets(p);
@@ -213,8 +221,5 @@ void tn_read_text(tn_mlir_module *module, const char *chars, size_t length, cons
     } else {
       TN_PUSH(p->arena, module->top.ops, parse_op(p));
     }
-  }
-  for (const char *at = p->here.at; at < end; at++) {
-    if (*at != 0) tn_parse_fail(p, p->here, TN_INVALID_ARGUMENT, "expected MLIR text or bytecode, found a zero byte");
   }
 }

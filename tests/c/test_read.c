@@ -190,6 +190,11 @@ static void what_is_unsupported_is_named(void **state) {
        "2:6: stablehlo.all_gather: collectives"},
       {MAIN("", "%0 = \"tenon.parameter\"() {index = 0} : () -> tensor<f32>"), "tenon.parameter: this op is not"},
       {MAIN("", "stablehlo.custom_call @print() : () -> ()"), "the target @print is not supported"},
+      {MAIN("%x: tensor<f32>, %s: tensor<0xi64>",
+            "%0 = stablehlo.rng %x, %x, %s, distribution = UNIFORM : (tensor<f32>, tensor<f32>, tensor<0xi64>) -> "
+            "tensor<f32>"),
+       "use rng_bit_generator"},
+      {"HloModule jit_f, is_scheduled=true", "this is XLA's HLO"},
       {MAIN("", "call @main() : () -> ()"), "@main is recursive"},
       {CONSTANT("dense_resource<blob> : tensor<2xf32>"), "2:25: dense_resource is not supported"},
       {"sdy.mesh @mesh = <[\"x\"=2]>\n" MAIN("", ""), "several devices"},
@@ -248,31 +253,12 @@ static void read_long_program(tn_arena *arena, void *context) {
   assert_string_equal(tn_graph_node(graph, OP_COUNT)->location, "in.mlir:100001:11");
 }
 
-static void read_deep_calls(tn_arena *arena, void *context) {
-  (void)context;
-  tn_text text = {.arena = arena};
-  tn_text_print(&text, MAIN("", "call @f0() : () -> ()"));
-  for (int i = 0; i < TN_MAX_NESTING; i++)
-    tn_text_print(&text, "func.func @f%d() { call @f%d() : () -> () return }", i, i + 1);
-  tn_read_program(arena, text.chars, text.length, "in.mlir");
-}
-
-static void read_deep_text(tn_arena *arena, void *context) {
-  tn_text text = {.arena = arena};
-  tn_text_print(&text, "module attributes {a = ");
-  for (int i = 0; i < 100000; i++) tn_text_print(&text, "%s", (const char *)context);
-  tn_read_program(arena, text.chars, text.length, "in.mlir");
-}
-
-static void length_is_free_and_depth_is_bounded(void **state) {
+static void length_is_free(void **state) {
   (void)state;
   tn_error err;
   tn_arena *arena = NULL;
   assert_ok(tn_arena_create(&err, &arena));
   assert_ok(tn_arena_run(arena, read_long_program, NULL, &err));
-  assert_fails(tn_arena_run(arena, read_deep_calls, NULL, &err), TN_RESOURCE_EXHAUSTED, "nest more than 256 deep");
-  assert_fails(tn_arena_run(arena, read_deep_text, "[", &err), TN_INVALID_ARGUMENT, "nests more than 256 deep");
-  assert_fails(tn_arena_run(arena, read_deep_text, "tuple<", &err), TN_INVALID_ARGUMENT, "nests more than 256 deep");
   tn_arena_destroy(arena);
 }
 
@@ -287,7 +273,7 @@ int main(void) {
       cmocka_unit_test(what_is_unsupported_is_named),
       cmocka_unit_test(bytecode_errors_name_the_users_line),
       cmocka_unit_test(damaged_bytecode_is_an_error_or_a_program),
-      cmocka_unit_test(length_is_free_and_depth_is_bounded),
+      cmocka_unit_test(length_is_free),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,6 +44,20 @@ static void options_beat_variables_which_beat_the_file(void **state) {
   assert_string_equal(settings.cache_dir, "");
 }
 
+static void the_file_may_come_from_any_editor(void **state) {
+  write_config(state,
+               "# mine\rthreads = 3 # of 8\rdump = \"~/a # b\" # quoted\rcache_dir = /c#d\t# plain\rlog = # none");
+  assert_ok(tn_settings_read(NULL, 0, &err, &settings));
+  assert_int_equal(settings.threads, 3);
+  assert_string_equal(settings.dump, under(state, "a # b"));
+  assert_string_equal(settings.cache_dir, "/c#d");
+  static const tn_file_part wide[] = {{"\xFF\xFE#\0\n\0", 6}, {"\0#\0\n", 4}, {"#\0\n\0", 4}};
+  for (size_t i = 0; i < sizeof wide / sizeof wide[0]; i++) {
+    assert_ok(tn_file_write(under(state, ".config/tenon/config"), &wide[i], 1, &err));
+    assert_fails(tn_settings_read(NULL, 0, &err, &settings), TN_INVALID_ARGUMENT, "config: it seems to be UTF-16");
+  }
+}
+
 static void bad_values_are_named(void **state) {
   char long_text[2 * TN_SETTING_BYTES] = {0};
   memset(long_text, 'x', sizeof long_text - 1);
@@ -73,6 +87,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       scratch_home_test(defaults_are_quiet_and_cached),
       scratch_home_test(options_beat_variables_which_beat_the_file),
+      scratch_home_test(the_file_may_come_from_any_editor),
       scratch_home_test(bad_values_are_named),
       scratch_home_test(dumps_stay_in_their_folder),
   };

@@ -150,6 +150,20 @@ def test_a_damaged_file_is_named(tmp_path, damage, words):
     assert_fails(tenon("run", SOFTMAX, path), 1, words)
 
 
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("latin-1", "\r"), ("utf-8", " // é\n")])
+def test_a_program_may_come_from_any_editor(tmp_path, encoding, line_end):
+    np.save(tmp_path / "logits.npy", LOGITS)
+    (tmp_path / "saved.mlir").write_bytes(("// café\n" + SOFTMAX.read_text()).replace("\n", line_end).encode(encoding))
+    done = tenon("run", tmp_path / "saved.mlir", tmp_path / "logits.npy")
+    assert (done.stdout, done.stderr) == (tenon("run", SOFTMAX, tmp_path / "logits.npy").stdout, "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_wide_encoding_is_named(tmp_path, encoding):
+    (tmp_path / "wide.mlir").write_text(SOFTMAX.read_text(), encoding)
+    assert_fails(tenon("run", tmp_path / "wide.mlir"), 1, "UTF-16 or UTF-32; save it as UTF-8")
+
+
 def test_missing_things_are_named(tmp_path):
     assert_fails(tenon("run", tmp_path / "absent.mlir"), 1, "absent.mlir: No such file")
     assert_fails(tenon("run", SOFTMAX), 1, "takes 1 input (tensor<2x3xf32>), but got 0")
