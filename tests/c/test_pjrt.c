@@ -1,22 +1,7 @@
 /* The plugin through its function table, in the ways that JAX never calls it: as EXLA and Reactant do, with bad
  * arguments, and with objects destroyed out of order. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include <cmocka.h>
-
 #include "base/file.h"
-#include "pjrt/abi.h"
-
-enum { PRED = 1, S32 = 4, F32 = 11, TOKEN = 23 };
-
-/* Declares `args`, filled as given. */
-#define ARGS(handler, ...) tn_pjrt_##handler##_args args = {.struct_size = sizeof args, __VA_ARGS__}
-#define CALL(slot) GetPjrtApi()->slot(&args)
+#include "pjrt_host.h"
 
 static const char sum_program[] =
     "func.func @main(%a: tensor<4xf32> {tf.aliasing_output = 0 : i32}, %b: tensor<4xf32>) -> tensor<4xf32> {\n"
@@ -25,28 +10,6 @@ static const char sum_program[] =
     "}\n";
 static const float counting[] = {1, 2, 3, 4, 5, 6}, doubled[] = {2, 4, 6, 8};
 static const char portable[] = "\x20\x01";
-
-static tn_pjrt_client *client;
-static tn_pjrt_device *device;
-
-/* Checks that the call failed with these words in its message or, if there are none, that it succeeded. */
-static void expect(tn_pjrt_error *error, const char *words) {
-  char message[sizeof(tn_error)] = "";
-  if (error) {
-    ARGS(error_message, .error = error);
-    CALL(Error_Message);
-    memcpy(message, args.message, args.message_size);
-  }
-  ARGS(error_destroy, .error = error);
-  CALL(Error_Destroy);
-  if (words ? !strstr(message, words) : message[0]) fail_msg("expected '%s', found '%s'", words ? words : "", message);
-}
-
-static void await(tn_event *event) {
-  ARGS(event_await, .event = event);
-  expect(CALL(Event_Await), NULL);
-  tn_event_release(event);
-}
 
 static int open_client(void **state) {
   (void)state;
@@ -60,73 +23,14 @@ static int open_client(void **state) {
        .value_size = 1},
       {.name = "for_another", .name_size = 11, .type = TN_PJRT_FLOAT, .float_value = 0.75F},
   };
-  ARGS(client_create, .create_options = options, .num_options = 4);
-  expect(CALL(Client_Create), NULL);
-  client = args.client;
-  tn_pjrt_client_find_device_args find = {.struct_size = sizeof find, .client = client};
-  expect(GetPjrtApi()->Client_LookupDevice(&find), NULL);
-  device = find.device;
+  expect(create_client(options, 4), NULL);
   return 0;
 }
 
-static int close_client(void **state) {
-  (void)state;
-  ARGS(client_destroy, .client = client);
-  client = NULL;
-  return CALL(Client_Destroy) != NULL;
-}
-
-static tn_buffer *put(int type, tn_ints shape, const char *failure) {
-  ARGS(buffer_from_host, .client = client, .data = counting, .type = type, .dims = shape.at,
-       .num_dims = (size_t)shape.count, .device = device);
-  expect(CALL(Client_BufferFromHostBuffer), failure);
-  if (!failure) await(args.done_with_host_buffer);
-  return args.buffer;
-}
+static tn_buffer *put(int type, tn_ints shape, const char *failure) { return put_data(counting, type, shape, failure); }
 
 /* Destroys the buffer too. */
-static void expect_values(tn_buffer *buffer, const float *expected) {
-  float found[4];
-  ARGS(buffer_to_host, .src = buffer, .dst = found, .dst_size = sizeof found);
-  expect(CALL(Buffer_ToHostBuffer), NULL);
-  await(args.event);
-  assert_memory_equal(found, expected, sizeof found);
-  tn_buffer_destroy(buffer);
-}
-
-static tn_pjrt_executable *compile(const char *text, const char *options, const char *failure) {
-  tn_pjrt_program program = {.code = text, .code_size = strlen(text), .format = "mlir", .format_size = 4};
-  ARGS(client_compile, .client = client, .program = &program, .compile_options = options,
-       .compile_options_size = strlen(options));
-  expect(CALL(Client_Compile), failure);
-  return args.executable;
-}
-
-static void destroy(tn_pjrt_executable *executable) {
-  ARGS(loaded_destroy, .executable = executable);
-  expect(CALL(LoadedExecutable_Destroy), NULL);
-}
-
-typedef struct {
-  tn_buffer *a, *b; /* without b, there is one argument */
-  tn_pjrt_device *device;
-  bool keeps_a;
-  const char *failure;
-} run_request;
-
-static tn_buffer *run(tn_pjrt_executable *executable, run_request request) {
-  tn_pjrt_execute_options options = {.struct_size = sizeof options,
-                                     .non_donatable_input_indices = (int64_t[]){0},
-                                     .num_non_donatable_input_indices = request.keeps_a};
-  tn_buffer *arguments[] = {request.a, request.b}, *result = NULL;
-  tn_event *done = NULL;
-  ARGS(loaded_execute, .executable = executable, .options = &options,
-       .argument_lists = (tn_buffer *const *[]){arguments}, .num_devices = 1, .num_args = request.b ? 2 : 1,
-       .output_lists = (tn_buffer * *[]){&result}, .device_complete_events = &done, .execute_device = request.device);
-  expect(CALL(LoadedExecutable_Execute), request.failure);
-  if (!request.failure) await(done);
-  return result;
-}
+static void expect_values(tn_buffer *buffer, const float *expected) { expect_data(buffer, expected, 4); }
 
 static void every_slot_is_filled(void **state) {
   (void)state;
