@@ -65,6 +65,11 @@ if(TENON_TESTS)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
 
+  foreach(name malloc calloc realloc aligned_alloc mmap pthread_create)
+    target_link_options(test_faults PRIVATE LINKER:--wrap=${name})
+  endforeach()
+  add_test(NAME test_faults_full COMMAND test_faults full CONFIGURATIONS full)
+
   # With the CUDA toolkit, our declarations are checked against its headers, and the driver is run over a double.
   find_path(TENON_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
   if(TENON_CUDA_HEADERS)

@@ -5,11 +5,13 @@
 #include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* After those, which it needs. */
 #include <cmocka.h>
@@ -44,10 +46,13 @@
 static inline int scratch_home_create(void **state) {
   char *folder = *state = strdup("/tmp/tenon-test-XXXXXX");
   if (!folder || !mkdtemp(folder)) return -1;
-  static const char *const variables[] = {
-      "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "TENON_BACKEND", "TENON_CACHE_DIR", "TENON_CPU_COMPILE",   "TENON_DUMP",
-      "TENON_FUSE",     "TENON_LOG",       "TENON_TARGET",  "TENON_THREADS",   "NVIDIA_TF32_OVERRIDE"};
-  for (size_t i = 0; i < sizeof variables / sizeof variables[0]; i++) unsetenv(variables[i]);
+  for (size_t i = 0; environ[i];) {
+    char name[128];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[i], "="), environ[i]);
+    bool is_read = strstr(name, "TENON_") == name || strstr(name, "XLA_") == name || strstr(name, "XDG_") == name ||
+                   strcmp(name, "NVIDIA_TF32_OVERRIDE") == 0;
+    if (!is_read || unsetenv(name) != 0) i++;
+  }
   return setenv("HOME", folder, 1);
 }
 

@@ -61,8 +61,8 @@ static void the_file_may_come_from_any_editor(void **state) {
 static void bad_values_are_named(void **state) {
   char long_text[2 * TN_SETTING_BYTES] = {0};
   memset(long_text, 'x', sizeof long_text - 1);
-  const tn_option bad[] = {
-      {"threads", "0"}, {"threads", "2x"}, {"fuse", "maybe"}, {"log", "loud"}, {"dump", long_text}};
+  const tn_option bad[] = {{"threads", "0"},  {"threads", "2x"},     {"fuse", "maybe"},      {"log", "loud"},
+                           {"spill", "disk"}, {"spill", "off,host"}, {"device_count", "65"}, {"dump", long_text}};
   for (size_t i = 0; i < sizeof bad / sizeof bad[0]; i++) {
     assert_fails(tn_settings_read(&bad[i], 1, &err, &settings), TN_INVALID_ARGUMENT, bad[i].name);
   }
@@ -72,6 +72,45 @@ static void bad_values_are_named(void **state) {
   assert_fails(tn_settings_read(NULL, 0, &err, &settings), TN_INVALID_ARGUMENT, "config:2: no setting is called \"thr");
   write_config(state, "threads 2\n");
   assert_fails(tn_settings_read(NULL, 0, &err, &settings), TN_INVALID_ARGUMENT, "config:1: expected `name = value`");
+}
+
+static int64_t limit_from(const char *text) {
+  assert_ok(tn_settings_read(&(tn_option){"memory_limit", text}, 1, &err, &settings));
+  return tn_amount_of(settings.memory_limit, 1000);
+}
+
+static void sizes_are_read_as_people_write_them(void **state) {
+  (void)state;
+  const char *const same[] = {"8G", "8GiB", "8 gb", "8gi", " 8192 MB ", "8.0g", "8589934592", "8589934592 B"};
+  for (size_t i = 0; i < sizeof same / sizeof same[0]; i++) assert_int_equal(limit_from(same[i]), (int64_t)8 << 30);
+  assert_int_equal(limit_from(".5k"), 512);
+  assert_int_equal(limit_from("75%"), 750);
+  const char *const bad[] = {"0", "-1G", "G", "8 GG", "8,5G", "1.2.3", "101%", "0.75", "nan", "1e9", "99999999999T"};
+  for (size_t i = 0; i < sizeof bad / sizeof bad[0]; i++) {
+    assert_fails(tn_settings_read(&(tn_option){"memory_limit", bad[i]}, 1, &err, &settings), TN_INVALID_ARGUMENT,
+                 bad[i]);
+  }
+}
+
+static void our_settings_beat_those_for_xla(void **state) {
+  const char *const fractions[] = {"XLA_REACTANT_GPU_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION",
+                                   "XLA_CLIENT_MEM_FRACTION"};
+  const char *const switches[] = {"XLA_REACTANT_GPU_PREALLOCATE", "XLA_PYTHON_CLIENT_PREALLOCATE"};
+  for (int i = 0; i < 3; i++) {
+    setenv(fractions[i], ".25", 1);
+    setenv(switches[i % 2], "True", 1);
+    assert_int_equal(limit_from(""), 250);
+    assert_true(settings.preallocate);
+    unsetenv(fractions[i]);
+    unsetenv(switches[i % 2]);
+  }
+  const tn_option options[] = {{"memory_fraction", "0.5"}, {"preallocate", "1"}};
+  assert_ok(tn_settings_read(options, 2, &err, &settings));
+  assert_true(settings.preallocate && settings.memory_limit.share == 0.5);
+  write_config(state, "memory_limit = 1K");
+  setenv("TENON_PREALLOCATE", "0", 1);
+  assert_ok(tn_settings_read(options, 2, &err, &settings));
+  assert_true(!settings.preallocate && settings.memory_limit.bytes == 1024);
 }
 
 static void dumps_stay_in_their_folder(void **state) {
@@ -89,6 +128,8 @@ int main(void) {
       scratch_home_test(options_beat_variables_which_beat_the_file),
       scratch_home_test(the_file_may_come_from_any_editor),
       scratch_home_test(bad_values_are_named),
+      scratch_home_test(sizes_are_read_as_people_write_them),
+      scratch_home_test(our_settings_beat_those_for_xla),
       scratch_home_test(dumps_stay_in_their_folder),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
