@@ -116,9 +116,9 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
     most_threads = tn_min(most_threads, GROUP_THREADS);
   schedule->col_threads = (int)tn_min(threads, most_threads);
   schedule->loops = !is_resident;
-  schedule->steps = (int)tn_ceil_div(chunks, schedule->col_threads);
-  if (schedule->loops)
-    schedule->steps = (int)tn_min(schedule->steps, choose_steps(s, lanes, 2 * (int64_t)BYTES_IN_FLIGHT));
+  int64_t steps = tn_ceil_div(chunks, schedule->col_threads);
+  schedule->steps =
+      (int)(schedule->loops ? tn_min(choose_steps(s, lanes, 2 * (int64_t)BYTES_IN_FLIGHT), steps) : steps);
   /* Small groups spread few rows over more of the device. */
   int64_t group_threads =
       s->rows * schedule->col_threads >= s->device_threads ? s->group_threads : tn_min(64, s->group_threads);

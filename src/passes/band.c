@@ -10,7 +10,7 @@
 #include "kernel/value.h"
 #include "passes/attention.h"
 
-enum { QUERY_AXIS, KEY_AXIS, MOST_VISITS = 256 };
+enum { QUERY_AXIS, KEY_AXIS, MOST_VISITS = 256, MOST_POSITIONS = 1 << 22 };
 
 static bool reads_no_memory(const tn_graph *graph, tn_id id, int *visits) {
   const tn_node *node = tn_graph_node(graph, id);
@@ -78,6 +78,7 @@ static const double *evaluate_along(const tn_kernel *kernel, tn_id value, uint32
 
 static bool read_band(const tn_kernel *kernel, tn_id value, double kept, double dropped, tn_band *out_band) {
   int64_t queries = kernel->axes.at[QUERY_AXIS].extent, keys = kernel->axes.at[KEY_AXIS].extent, count = 0;
+  if (tn_max(queries, keys) > MOST_POSITIONS) return false;
   const double *column = evaluate_along(kernel, value, QUERY_AXIS), *row = evaluate_along(kernel, value, KEY_AXIS);
   for (int64_t offset = 1 - queries; offset < keys; offset++) {
     double entry = offset < 0 ? column[-offset] : row[offset];
