@@ -41,9 +41,8 @@ typedef struct {
 
 static bool has_ending(const builder *b, tn_attention_result result) { return b->match.endings[result].id != TN_NO_ID; }
 
-static bool has_gradient(const builder *b) {
-  return has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT) || has_ending(b, TN_VALUE_GRADIENT);
-}
+static bool has_slopes(const builder *b) { return has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT); }
+static bool has_gradient(const builder *b) { return has_slopes(b) || has_ending(b, TN_VALUE_GRADIENT); }
 
 static tn_ints extents_of(const builder *b, tn_ints axes) { return tn_ints_pick(b->arena, b->match.extents, axes); }
 
@@ -60,11 +59,14 @@ static tn_dtype choose_dtype(const builder *b) {
   tn_dtype narrow = own_dtype(b, &match->q);
   const tn_factor *factors[5] = {&match->q, &match->k, &match->v};
   int count = 3;
-  if (has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT)) factors[count++] = &match->u;
+  if (has_slopes(b)) factors[count++] = &match->u;
   if (has_ending(b, TN_VALUE_GRADIENT)) factors[count++] = &match->endings[TN_VALUE_GRADIENT].other;
   bool is_narrow = false;
-  for (uint32_t i = 0; i < match->members.count; i++)
-    is_narrow |= tn_dtype_of(b->rewriter->old, match->members.at[i]) == narrow;
+  for (uint32_t i = 0; i < match->members.count; i++) {
+    tn_dtype dtype = tn_dtype_of(b->rewriter->old, match->members.at[i]);
+    if (dtype == TN_F64) return TN_F64;
+    is_narrow |= dtype == narrow;
+  }
   for (int i = 0; i < count; i++) {
     tn_dtype dtype = own_dtype(b, factors[i]);
     if (dtype != TN_BF16 && dtype != TN_F16 && dtype != TN_F32) return TN_F64;
@@ -264,7 +266,8 @@ static placement place_sums(const builder *b, tn_attention_result result) {
   tn_ints kept = {places, ending->layout.count}, summed = tn_ints_others(b->arena, kept, axes.count);
   tn_ints permutation = tn_ints_join(b->arena, summed, kept);
   int summed_count = tn_ints_product(tn_ints_pick(b->arena, shape, summed)) > 1 ? summed.count : 0;
-  tn_dtype dtype = summed_count > 0 ? TN_F32 : tn_dtype_of(b->rewriter->old, ending->id);
+  bool gives_deltas_in_f32 = result == TN_ATTENTION_OUTPUT && has_slopes(b) && b->dtype == TN_F32;
+  tn_dtype dtype = summed_count > 0 || gives_deltas_in_f32 ? TN_F32 : tn_dtype_of(b->rewriter->old, ending->id);
   return (placement){{dtype, tn_ints_pick(b->arena, shape, permutation)}, permutation, summed_count};
 }
 
@@ -322,19 +325,19 @@ static tn_id add_deltas(const builder *b, tn_id u) {
 static tn_id add_gradient(const builder *b, tn_attention_result result) {
   tn_graph *graph = b->graph;
   const tn_ending *ending = &b->match.endings[result];
-  bool has_slopes = tn_attention_has_slopes(result);
-  tn_id u = add_factor(b, has_slopes ? &b->match.u : &ending->other, b->match.query_axis);
-  tn_id statistics = has_slopes ? add_deltas(b, u) : b->output + 1;
-  tn_id slopes = has_slopes ? add_hook(b, ending->weights) : TN_NO_ID;
+  bool sums_slopes = tn_attention_has_slopes(result);
+  tn_id u = add_factor(b, sums_slopes ? &b->match.u : &ending->other, b->match.query_axis);
+  tn_id statistics = sums_slopes ? add_deltas(b, u) : b->output + 1;
+  tn_id slopes = sums_slopes ? add_hook(b, ending->weights) : TN_NO_ID;
   double slope_scale = 1;
-  bool has_hook = b->has_hook || (has_slopes && !peel_slopes(b, slopes, &slope_scale));
+  bool has_hook = b->has_hook || (sums_slopes && !peel_slopes(b, slopes, &slope_scale));
 
   placement placed = place_sums(b, result);
   tn_node node = {.op = TN_OP_ATTENTION_GRADIENT,
                   .type = placed.type,
                   .operands = (tn_id[]){b->factors[0], b->factors[1], b->factors[2], tn_transpose_matrices(graph, u),
                                         statistics, b->scores, slopes},
-                  .operand_count = has_hook ? 6 + has_slopes : 5};
+                  .operand_count = has_hook ? 6 + sums_slopes : 5};
   tn_id sums = add_op(b, node, result, placed.permutation, slope_scale);
   return placed.summed_count > 0 ? tn_reduce(graph, TN_OP_ADD, sums, tn_ints_range(b->arena, 0, placed.summed_count))
                                  : sums;

@@ -368,7 +368,7 @@ static bool take_ending(matcher *m, tn_id dot) {
   bool is_first = slot->id == TN_NO_ID;
   *slot = ending;
   tn_dtype dtype = tn_dtype_of(m->graph, dot);
-  return is_first && tn_dtype_is(dtype, TN_CLASS_FLOAT) && tn_dtype_bytes(dtype) > 1;
+  return is_first && (dtype == TN_BF16 || dtype == TN_F16 || dtype == TN_F32);
 }
 
 /* The whole. */

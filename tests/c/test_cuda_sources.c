@@ -42,9 +42,11 @@ static const program products = {"tests/c/programs/kernels/products.mlir",
                                   {"\"gemm_wgmma.cu\"", HOPPER, HOPPER},
                                   {"\"gemm_patches.h\"", TURING, HOPPER}}};
 
-static const program attention = {
-    "tests/c/programs/kernels/attention.mlir",
-    {{"\"attention_mma.cu\"", AMPERE, AMPERE}, {"\"attention_wgmma.cu\"", HOPPER, HOPPER}}};
+static const program attention = {"tests/c/programs/kernels/attention.mlir",
+                                  {{"\"attention_portable.cl\"", TURING, TURING},
+                                   {"#define TN_HAS_SLOPES 1", TURING, HOPPER},
+                                   {"\"attention_mma.cu\"", AMPERE, AMPERE},
+                                   {"\"attention_wgmma.cu\"", HOPPER, HOPPER}}};
 
 typedef struct {
   tn_rtc *nvrtc;

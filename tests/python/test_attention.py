@@ -129,7 +129,7 @@ def cases(quick):
     ]
 
 
-@pytest.mark.parametrize(("spelling", "length"), cases({"sliding"}))
+@pytest.mark.parametrize(("spelling", "length"), cases(quick=set()))
 def test_attention_matches_the_unfused_ops(backend, spelling, length, tmp_path):
     arguments = make_arguments(length)[:4]
     (found,), graph = run_fused(backend, tmp_path, SPELLINGS[spelling], arguments)
@@ -141,7 +141,7 @@ def test_attention_matches_the_unfused_ops(backend, spelling, length, tmp_path):
         assert "tenon.scores" not in graph
 
 
-@pytest.mark.parametrize(("spelling", "length"), cases({"grouped", "masked_rows"}))
+@pytest.mark.parametrize(("spelling", "length"), cases(quick={"sliding"}))
 def test_gradient_matches_the_unfused_ops(backend, spelling, length, tmp_path):
     tolerance = 2e-2 if spelling == "peaked" else 1e-2
     graph = check(backend, tmp_path, with_gradients(SPELLINGS[spelling]), make_arguments(length), tolerance)
@@ -164,7 +164,8 @@ def test_other_types_and_shapes(backend, spelling, dtype, tolerance, queries, ke
         assert_fused(graph, 3)
 
 
-@pytest.mark.parametrize("spelling", ["causal", pytest.param("masked_rows", marks=pytest.mark.full("opencl"))])
+@pytest.mark.full("opencl")
+@pytest.mark.parametrize("spelling", ["causal", "masked_rows"])
 def test_highest_precision_keeps_f32(backend, spelling, tmp_path):
     function = with_gradients(functools.partial(SPELLINGS[spelling], precision="highest"))
     assert_fused(check(backend, tmp_path, function, make_arguments(70, 200, F32, 21, 35), 2e-6), 3)
@@ -177,6 +178,33 @@ def test_only_the_gradients_in_use_are_computed(backend, argument, tmp_path):
         return jax.grad(lambda *inputs: (attend(*inputs).astype(F32) ** 2).sum(), argument)(q, k, v, extra)
 
     assert_fused(check(backend, tmp_path, gradient, make_arguments(65), 1e-2), 1)
+
+
+@pytest.mark.full("opencl")
+def test_gradient_of_a_plain_sum(backend, tmp_path):
+    """The output's gradient is a constant, and nothing uses the output itself."""
+
+    def gradient(q, k, v, extra, _):
+        return jax.grad(lambda *inputs: attend(*inputs).astype(F32).sum(), (0, 1, 2))(q, k, v, extra)
+
+    assert_fused(check(backend, tmp_path, gradient, make_arguments(65), 1e-2), 3)
+
+
+@pytest.mark.full("opencl")
+def test_gradient_of_recomputed_layers_in_a_loop(backend, tmp_path):
+    def layers(q, k, v, extra):
+        layer = jax.checkpoint(lambda x, _: (SPELLINGS["causal"](x, k, v, extra), None))
+        return jax.lax.scan(layer, q, length=2)[0]
+
+    assert_fused(check(backend, tmp_path, with_gradients(layers), make_arguments(65), 1e-2), 3)
+
+
+@pytest.mark.full("opencl")
+def test_gradient_has_the_same_bits_each_time(backend):
+    device, arguments = backends.open_device(backend), make_arguments(700)
+    executable = backends.compile_text(device, backends.lower(with_gradients(SPELLINGS["grouped"]), *arguments))
+    first, second = (backends.execute(device, executable, arguments) for _ in range(2))
+    assert [x.tobytes() for x in first] == [x.tobytes() for x in second]
 
 
 def with_dropout(q, k, v, extra, u):
@@ -202,17 +230,13 @@ def with_other_keys(q, k, v, extra, u):
     return jnp.einsum("bhqk,bkhd->bqhd", slopes.astype(k.dtype), k[:, ::-1])
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        with_other_keys,
-        *(pytest.param(f, marks=pytest.mark.full("opencl")) for f in (with_dropout, with_learnt_bias, with_tangents)),
-    ],
-)
+@pytest.mark.full("opencl")
+@pytest.mark.parametrize("function", [with_dropout, with_learnt_bias, with_tangents, with_other_keys])
 def test_what_the_kernels_do_not_compute_stays_right(backend, function, tmp_path):
     assert "tenon.attention_gradient" not in check(backend, tmp_path, function, make_arguments(65), 1e-2)
 
 
+@pytest.mark.full("opencl")
 def test_training_keeps_nothing_as_large_as_the_scores(backend):
     length = 4096
     shapes = [jax.ShapeDtypeStruct((1, length, 8, 64), BF16)] * 3

@@ -83,6 +83,10 @@ CASES = {
     "rounding prime FFT": (jnp.fft.rfft, spread(2, 67)),
     "rounding long FFT": (jnp.fft.fft, spread(1 << 13)),
     "rounding attention": (lambda q: jax.nn.dot_product_attention(q, q, q, is_causal=True), spread(1, 33, 2, 16)),
+    "rounding attention's gradient": (
+        jax.grad(lambda q: (jax.nn.dot_product_attention(q, q, q, is_causal=True) ** 2).sum()),
+        spread(1, 70, 1, 12),
+    ),
     "rounding functions": (special, spread(50)),
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),
 }

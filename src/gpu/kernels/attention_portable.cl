@@ -4,6 +4,7 @@
  * whole. Both hold a line for each step in depth, so a thread's operands are vectors.
  *
  * Loops around barriers test at their end. A barrier that might be skipped takes PoCL many times as long to compile.
+ * Such a loop must have no unrolling hint, on which Mesa's rusticl aborts.
  *
  * Given: TN_ROWS, TN_KEYS, TN_THREADS (2 for each row); TN_COLS (a multiple of 32); the buffers q, k, v and, for
  * slopes, u; tn_epilogue, at most 4 wide. */
@@ -84,15 +85,13 @@ TN_DEVICE void find_products(tn_f32 *products, TN_LOCAL shared_memory *shared, c
   TN_LOCAL quad *key_stage = shared->stage + STAGE_DEPTH * ROW_PITCH;
   TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) products[n] = 0;
   int depth = 0;
-  TN_NO_UNROLL do {
+  do {
     stage_transposed(shared->stage, rows, TN_ROWS, depth);
     stage_transposed(key_stage, keys, TN_KEYS, depth);
     TN_BARRIER();
     multiply(products, OWN_KEYS, shared->stage, key_stage, KEY_PITCH, STAGE_DEPTH);
     TN_BARRIER();
-  }
-  while ((depth += STAGE_DEPTH) < rows->cols)
-    ;
+  } while ((depth += STAGE_DEPTH) < rows->cols);
 }
 
 TN_DEVICE void add_sums(tn_f32 *sums, TN_LOCAL shared_memory *shared, const tn_f32 *weights, const lines *values) {
@@ -229,7 +228,7 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
 #endif
 
   int key = tile.first_key;
-  TN_NO_UNROLL do {
+  do {
     const lines k = LINES(&args, k, batch, key, args.size.keys, args.size.depth);
     const lines v = LINES(&args, v, batch, key, args.size.keys, args.size.value_depth);
     find_products(products, &shared, &q, &k);
@@ -244,9 +243,7 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
     scale_rows(sums, weigh(&args, &tile, key, &shared, &so_far, products));
 #endif
     add_sums(sums, &shared, products, TN_HAS_SLOPES ? &k : &v);
-  }
-  while ((key += TN_KEYS) < tile.end_key)
-    ;
+  } while ((key += TN_KEYS) < tile.end_key);
 
 #if TN_IS_GRADIENT
   const tn_f32 scale = tn_gradient_scale(&args);
