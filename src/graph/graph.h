@@ -149,6 +149,9 @@ _Noreturn void tn_node_fail(const tn_graph *graph, const tn_node *node, tn_statu
  * its op's rules. Nothing after this checks a shape or an attribute again. */
 void tn_node_verify(const tn_graph *graph, const tn_node *node);
 
+/* Takes the node's `types` as a guess, and returns them with whatever its op's rules determine put right. */
+const tn_type *tn_node_infer(const tn_graph *graph, const tn_node *node);
+
 /* print.c */
 void tn_graph_print(const tn_graph *graph, tn_text *text);
 

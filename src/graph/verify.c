@@ -33,6 +33,7 @@ void tn_check_operand_type(const tn_check *c, int i, tn_dtype dtype, tn_ints sha
 }
 
 void tn_check_result_type(const tn_check *c, int i, tn_dtype dtype, tn_ints shape) {
+  if (c->inferred) c->inferred[i] = (tn_type){dtype, tn_ints_copy(c->graph->arena, shape)};
   check_type(c, "result", i, c->node->types[i], (tn_type){dtype, shape});
 }
 
@@ -270,8 +271,9 @@ static void verify_transfer(const tn_check *c) {
   if (c->node->op == TN_OP_SEND) tn_check_result_type(c, 0, TN_TOKEN, TN_NO_INTS);
 }
 
-void tn_node_verify(const tn_graph *graph, const tn_node *node) {
-  const tn_check *c = &(tn_check){graph, node};
+static void verify(const tn_check *c) {
+  const tn_graph *graph = c->graph;
+  const tn_node *node = c->node;
   check_against_table(c);
   switch (node->op) {
     case TN_OP_PARAMETER: tn_check_int(c, TN_ATTR_INDEX, 0, graph->parameters.count); break;
@@ -370,4 +372,15 @@ void tn_node_verify(const tn_graph *graph, const tn_node *node) {
     case TN_OP_EIGH: tn_verify_eigh(c); break;
     case TN_OP_RNG_BITS: tn_verify_rng_bits(c); break;
   }
+}
+
+void tn_node_verify(const tn_graph *graph, const tn_node *node) { verify(&(tn_check){graph, node, NULL}); }
+
+const tn_type *tn_node_infer(const tn_graph *graph, const tn_node *node) {
+  tn_type *types = TN_COPY(graph->arena, tn_type, node->types, node->result_count);
+  tn_node guess = *node;
+  guess.type = types[0];
+  guess.types = types;
+  verify(&(tn_check){graph, &guess, types});
+  return types;
 }

@@ -11,6 +11,7 @@
 typedef struct {
   const tn_graph *graph;
   const tn_node *node;
+  tn_type *inferred; /* unless NULL, takes the types that the results must have */
 } tn_check;
 
 /* The message's arguments are evaluated only on failure. */

@@ -200,7 +200,7 @@ static void bind(const tn_site *site, const char *role, tn_id first, uint32_t co
     importer->bindings[first + i] = (binding){importer->scope, type->leaf_count > 0 ? &ids[used] : NULL};
     for (int j = 0; j < type->leaf_count; j++) {
       tn_type found = tn_type_of(importer->scope->graph, ids[used++]);
-      if (type->unsupported || tn_type_equal(found, type->leaves[j])) continue;
+      if (type->unsupported || site->module->guesses_types || tn_type_equal(found, type->leaves[j])) continue;
       tn_site_fail(site, TN_INVALID_ARGUMENT, "%s %u is declared as %s, but is %s", role, i,
                    tn_type_string(importer->scratch, type->leaves[j]), tn_type_string(importer->scratch, found));
     }

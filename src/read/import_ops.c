@@ -28,6 +28,7 @@ static void add_node(tn_site *site, tn_node node) {
   node.result_count = site->result_count;
   node.region_count = (int)site->op->regions.count;
   if (node.result_count > 0) {
+    if (site->module->guesses_types) node.types = tn_node_infer(site->graph, &node);
     tn_graph_add_all(site->graph, &node, site->results);
   } else if (node.op == TN_OP_WHILE || node.op == TN_OP_CASE) {
     tn_site_keep_effects(site, node);

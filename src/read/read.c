@@ -3,8 +3,9 @@
 
 #include "read/mlir.h"
 
-tn_program tn_read_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name) {
-  tn_mlir_module module = {.arena = tn_arena_create_scratch(arena), .lasting = arena};
+static tn_program read_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name,
+                               bool guesses_types) {
+  tn_mlir_module module = {.arena = tn_arena_create_scratch(arena), .lasting = arena, .guesses_types = guesses_types};
   if (tn_is_bytecode(bytes, size_bytes)) {
     tn_read_bytecode(&module, bytes, size_bytes);
   } else {
@@ -13,4 +14,12 @@ tn_program tn_read_program(tn_arena *arena, const void *bytes, size_t size_bytes
   tn_program program = tn_import_module(&module);
   tn_arena_destroy(module.arena);
   return program;
+}
+
+tn_program tn_read_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name) {
+  return read_program(arena, bytes, size_bytes, source_name, false);
+}
+
+tn_program tn_read_guessed_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name) {
+  return read_program(arena, bytes, size_bytes, source_name, true);
 }
