@@ -8,6 +8,7 @@ typedef struct {
   const char *name;
   const tn_graph *graph;
   const bool *donated;    /* for each parameter: the program may overwrite it */
+  bool updates_in_place;  /* its results end in the memory of its donated parameters, one for one */
   const bool *is_on_host; /* for each parameter, and then each result: its caller keeps it in the host's memory */
 
   /* A test program's `check` ops. Each adds an i64 after the program's own results: how many elements fail it. */

@@ -110,7 +110,9 @@ static uint32_t take_operand(region *r, const tn_node *node, int i, bool is_read
 /* Whether the kernel can write buffer `written` over buffer `read`: each point loads only what it then replaces. */
 static bool may_overwrite(const tn_job *job, uint32_t written, uint32_t read, tn_arena *scratch) {
   const tn_kernel *kernel = job->kernel;
-  if (job->kind != TN_JOB_LOOP || kernel->reductions.count > 0 || kernel->stores_collide) return false;
+  bool is_epilogue = job->kind == TN_JOB_PRODUCT && read != job->product.a.buffer && read != job->product.b.buffer;
+  if ((job->kind != TN_JOB_LOOP && !is_epilogue) || kernel->reductions.count > 0 || kernel->stores_collide)
+    return false;
   const tn_store *store = kernel->stores.at;
   while (store->buffer != written) store++;
   if (tn_dtype_bytes(kernel->buffers.at[written].dtype) != tn_dtype_bytes(kernel->buffers.at[read].dtype)) return false;
@@ -361,6 +363,24 @@ static void place_results(region *r, const tn_program *program) {
   }
 }
 
+/* Each result moves into its own donated argument, or else is copied there once nothing more is read. */
+static void return_results(region *r, const tn_program *program) {
+  scheduler *s = r->s;
+  uint32_t count = 0, *homes = s->plan->result_slots = TN_NEW(s->plan->arena, uint32_t, program->graph->results.count);
+  for (uint32_t p = 0; p < program->graph->parameters.count; p++) {
+    if (program->donated[p]) homes[count++] = p;
+  }
+  const uint32_t *slots = settle_results(r, homes);
+  for (uint32_t i = 0; i < count; i++) {
+    if (slots[i] == homes[i]) continue;
+    if (try_follow(s, slots[i], homes[i])) {
+      merge_slot(s, slots[i], homes[i]);
+    } else {
+      add_copy(r, homes[i], slots[i]);
+    }
+  }
+}
+
 static void resolve_merges(const tn_plan *plan, tn_steps *steps) {
   for (uint32_t i = 0; i < steps->count; i++) {
     tn_step *step = &steps->at[i];
@@ -389,7 +409,7 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
   }
   s.time++;
   region top = schedule_region(&s, 0, graph, arguments, &plan->steps);
-  place_results(&top, program);
+  (program->updates_in_place ? return_results : place_results)(&top, program);
   resolve_merges(plan, &plan->steps);
   plan->end_time = s.time;
   return s.jobs;
