@@ -14,13 +14,19 @@ typedef struct tn_fence tn_fence;         /* a point on the stream */
 typedef struct tn_function tn_function;   /* loaded code */
 typedef struct tn_recording tn_recording; /* launches and copies that can be replayed as one */
 
-/* Every buffer starts at a multiple of this, and owns its bytes up to the next one. */
-enum { TN_BUFFER_ALIGN_BYTES = 256 };
+/* Our buffers start at a multiple of the first. A GPU's kernels need a multiple of the second, and the CPU's only that
+ * of an element. No kernel changes a byte past a buffer's end. */
+enum { TN_BUFFER_ALIGN_BYTES = 256, TN_GPU_ALIGN_BYTES = 16 };
 
 typedef struct {
   tn_region *region;
   int64_t offset_bytes;
 } tn_span;
+
+/* On the back ends whose regions are addresses, which are all but OpenCL. */
+static inline tn_span tn_span_at_address(uintptr_t address) {
+  return (tn_span){(tn_region *)address, 0}; /* NOLINT(performance-no-int-to-ptr) */
+}
 
 /* What a generator makes of one kernel: the first member of tn_cpu_code or tn_gpu_code. It needs no device. */
 typedef struct {
@@ -60,6 +66,11 @@ typedef struct {
   tn_status (*add_fence)(tn_device *device, tn_error *err, tn_fence **out_fence);
   tn_status (*wait_fence)(tn_device *device, tn_fence *fence, tn_error *err);
   tn_status (*finish)(tn_device *device, tn_error *err);
+
+  /* NULL on a device that cannot adopt a stream. Between the two, stream calls go to that stream of the caller's. The
+   * work keeps its order with all the rest of ours, and the caller may destroy its stream once it is returned. */
+  tn_status (*adopt_stream)(tn_device *device, void *native, tn_error *err);
+  tn_status (*return_stream)(tn_device *device, tn_error *err);
 
   /* NULL on a device that cannot replay. Between the first two, launches and copies are recorded instead of run; a
    * recording that was begun must be ended. A recording may be destroyed while a replay is on the stream. */

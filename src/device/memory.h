@@ -37,7 +37,7 @@ tn_memory_stats tn_memory_read_stats(tn_memory *memory);
 TN_MUST_USE tn_status tn_allocation_create(tn_memory *memory, int64_t size_bytes, const void *image, tn_error *err,
                                            tn_allocation **out_allocation);
 
-/* Memory on the device that someone else owns, and that obeys TN_BUFFER_ALIGN_BYTES. It is not counted, and never
+/* Memory on the device that someone else owns, and that obeys its kernels' alignment. It is not counted, and never
  * moves. */
 TN_MUST_USE tn_status tn_allocation_wrap(tn_memory *memory, tn_span span, int64_t size_bytes, tn_error *err,
                                          tn_allocation **out_allocation);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/fork.h"
+#include "runtime/turn.h"
 
 struct tn_buffer {
   tn_client_device *device;
@@ -13,6 +14,7 @@ struct tn_buffer {
   int pin_count;               /* likewise */
   tn_storage *pinned;          /* a further reference, while there are pins */
   int fixed_count;             /* likewise: how often that storage has been pinned in memory, for its address */
+  uintptr_t loan_address;
   tn_type type;
   int64_t extents[];
 };
@@ -33,6 +35,23 @@ tn_status tn_buffer_create(tn_client_device *device, tn_type type, tn_event *wri
   tn_client_retain(device->client);
   *out_buffer = buffer;
   return TN_OK;
+}
+
+tn_status tn_buffer_from_address(tn_client_device *device, tn_type type, tn_loan loan, tn_error *err,
+                                 tn_buffer **out_buffer) {
+  tn_event *written;
+  TN_TRY(tn_event_create(err, &written));
+  tn_event_finish(written, NULL);
+  tn_buffer *buffer = NULL;
+  tn_storage *storage = NULL;
+  tn_status status = tn_buffer_create(device, type, written, err, &buffer, &storage);
+  if (status == TN_OK) status = tn_storage_borrow(storage, loan, tn_type_bytes(type), err);
+  if (status == TN_OK) buffer->loan_address = (uintptr_t)loan.address;
+  if (status != TN_OK) tn_buffer_destroy(buffer);
+  tn_storage_release(storage);
+  tn_event_release(written);
+  *out_buffer = status == TN_OK ? buffer : NULL;
+  return status;
 }
 
 void tn_buffer_delete(tn_buffer *buffer) {
@@ -60,6 +79,14 @@ void tn_buffer_destroy(tn_buffer *buffer) {
 bool tn_buffer_is_deleted(const tn_buffer *buffer) { return !buffer->storage; }
 tn_type tn_buffer_type(const tn_buffer *buffer) { return buffer->type; }
 tn_client_device *tn_buffer_device(const tn_buffer *buffer) { return buffer->device; }
+uintptr_t tn_buffer_loan_address(const tn_buffer *buffer) { return buffer->loan_address; }
+
+bool tn_buffer_is_shared(tn_buffer *buffer) {
+  pthread_mutex_lock(&buffer->device->buffer_lock);
+  bool is_shared = buffer->storage && buffer->storage->is_shared;
+  pthread_mutex_unlock(&buffer->device->buffer_lock);
+  return is_shared;
+}
 
 tn_status tn_buffer_hold(tn_buffer *buffer, tn_error *err, tn_storage **out_storage) {
   TN_TRY(tn_fork_check(err));
@@ -70,6 +97,30 @@ tn_status tn_buffer_hold(tn_buffer *buffer, tn_error *err, tn_storage **out_stor
   if (!storage) return TN_FAIL(err, TN_INVALID_ARGUMENT, "the buffer has been deleted or donated");
   *out_storage = storage;
   return TN_OK;
+}
+
+typedef struct {
+  tn_storage *to;
+  const tn_buffer *from;
+} assignment;
+
+static tn_status copy_in_turn(void *context, tn_error *err) {
+  const assignment *a = context;
+  TN_TRY(tn_storage_check(a->from->storage, err));
+  tn_status status = tn_storage_copy(a->to, a->from->storage, tn_type_bytes(a->from->type), err);
+  a->to->is_filled = true; /* a copy that fails leaves it as it was */
+  return status;
+}
+
+tn_status tn_buffer_assign(tn_buffer *to, tn_buffer *from, tn_error *err) {
+  pthread_mutex_lock(&to->device->buffer_lock);
+  tn_storage *old = to->storage, *shared = old && old->is_shared ? tn_storage_retain(old) : NULL;
+  if (!shared) to->storage = atomic_exchange(&from->storage, old);
+  pthread_mutex_unlock(&to->device->buffer_lock);
+  tn_status status =
+      shared ? tn_turn_take(to->device, TN_OWN_STREAM, copy_in_turn, &(assignment){shared, from}, err) : TN_OK;
+  tn_storage_release(shared);
+  return status;
 }
 
 tn_status tn_buffer_ready_event(tn_buffer *buffer, tn_error *err, tn_event **out_event) {

@@ -14,6 +14,13 @@ typedef struct tn_buffer tn_buffer;
 TN_MUST_USE tn_status tn_buffer_from_host(tn_client_device *device, tn_type type, const void *data,
                                           const int64_t *stride_bytes, tn_error *err, tn_buffer **out_buffer);
 
+/* With room on the device, and a value that is unspecified. */
+TN_MUST_USE tn_status tn_buffer_reserve(tn_client_device *device, tn_type type, tn_error *err, tn_buffer **out_buffer);
+
+/* The loan ends once the value has no more users, but not if this fails. */
+TN_MUST_USE tn_status tn_buffer_from_address(tn_client_device *device, tn_type type, tn_loan loan, tn_error *err,
+                                             tn_buffer **out_buffer);
+
 /* `data` must stay valid until the event, which the caller releases, has finished. */
 TN_MUST_USE tn_status tn_buffer_to_host(tn_buffer *buffer, void *data, const int64_t *stride_bytes, tn_error *err,
                                         tn_event **out_done);
@@ -25,6 +32,10 @@ TN_MUST_USE tn_status tn_buffer_read(tn_buffer *buffer, void *data, tn_error *er
 
 TN_MUST_USE tn_status tn_buffer_copy(tn_buffer *buffer, tn_client_device *to, tn_error *err, tn_buffer **out_buffer);
 
+/* Gives `to` the value of `from`, which has the same type and device and is not used again. Shared memory gets a copy,
+ * and then the caller waits for a turn. */
+TN_MUST_USE tn_status tn_buffer_assign(tn_buffer *to, tn_buffer *from, tn_error *err);
+
 /* Deleting gives up the memory, once pending work is done with it, and keeps the handle. Destroying accepts NULL. */
 void tn_buffer_delete(tn_buffer *buffer);
 void tn_buffer_destroy(tn_buffer *buffer);
@@ -32,6 +43,10 @@ void tn_buffer_destroy(tn_buffer *buffer);
 bool tn_buffer_is_deleted(const tn_buffer *buffer);
 tn_type tn_buffer_type(const tn_buffer *buffer); /* its shape lives as long as the buffer */
 tn_client_device *tn_buffer_device(const tn_buffer *buffer);
+
+/* Whether its storage is shared; and where it starts if it is a loan, or else 0. */
+bool tn_buffer_is_shared(tn_buffer *buffer);
+uintptr_t tn_buffer_loan_address(const tn_buffer *buffer);
 
 /* The event that finishes when the value is there. The caller releases it. */
 TN_MUST_USE tn_status tn_buffer_ready_event(tn_buffer *buffer, tn_error *err, tn_event **out_event);

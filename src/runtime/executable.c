@@ -14,6 +14,7 @@ struct tn_executable {
   const tn_plan_info *info;
   bool is_brief, uses_host_memory;
   tn_label label;
+  void *front;
   pthread_mutex_t load_lock;
   tn_runner *_Atomic runners[]; /* by device */
 };
@@ -117,17 +118,25 @@ void tn_executable_release(tn_executable *executable) {
   for (int id = 0; id < tn_client_device_count(client); id++) tn_runner_destroy(executable->runners[id]);
   tn_plan_destroy(executable->plan);
   pthread_mutex_destroy(&executable->load_lock);
+  free(executable->front);
   free(executable);
   tn_client_release(client);
 }
 
 const tn_plan_info *tn_executable_describe(const tn_executable *executable) { return executable->info; }
+tn_runner *tn_executable_runner(const tn_executable *executable) { return executable->runners[executable->home->id]; }
+void tn_executable_set_front(tn_executable *executable, void *front) { executable->front = front; }
+const void *tn_executable_front(const tn_executable *executable) { return executable->front; }
 
 /* Running, once it is the task's turn. */
 
-/* The plan may overwrite only storage that no one else can see, so any other is traded for a copy. */
-static tn_status make_private(tn_storage **storage, int64_t size_bytes, tn_error *err) {
-  if ((*storage)->references == 1) return TN_OK;
+/* The plan may overwrite only storage that no one else can see, and its kernels need any to be aligned. */
+static bool suits_plan(const tn_storage *storage, bool is_donated) {
+  if (is_donated) return storage->references == 1 && !storage->is_shared;
+  return (uintptr_t)storage->loan.address % (uintptr_t)tn_launch_align_bytes(storage->device) == 0;
+}
+
+static tn_status trade_for_copy(tn_storage **storage, int64_t size_bytes, tn_error *err) {
   tn_storage *copy;
   TN_TRY(tn_storage_create((*storage)->device, size_bytes, (*storage)->written, err, &copy));
   tn_status status = tn_storage_copy(copy, *storage, size_bytes, err);
@@ -140,7 +149,8 @@ static tn_status prepare_arguments(execution *run, tn_error *err) {
   const tn_plan_info *info = run->executable->info;
   for (int i = 0; i < info->parameter_count; i++) {
     TN_TRY(tn_storage_check(run->storages[i], err));
-    if (info->donated[i]) TN_TRY(make_private(&run->storages[i], tn_type_bytes(info->parameter_types[i]), err));
+    if (!suits_plan(run->storages[i], info->donated[i]))
+      TN_TRY(trade_for_copy(&run->storages[i], tn_type_bytes(info->parameter_types[i]), err));
   }
   return TN_OK;
 }

@@ -16,6 +16,11 @@ void tn_executable_release(tn_executable *executable); /* accepts NULL; pending 
 
 /* Lives as long as the executable. */
 const tn_plan_info *tn_executable_describe(const tn_executable *executable);
+tn_runner *tn_executable_runner(const tn_executable *executable); /* on the device that it was compiled for */
+
+/* For its creator to set, once: a heap block that is freed with it. */
+void tn_executable_set_front(tn_executable *executable, void *front);
+const void *tn_executable_front(const tn_executable *executable);
 
 typedef struct {
   tn_client_device *device;

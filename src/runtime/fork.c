@@ -16,6 +16,8 @@ static bool is_child; /* written while the process has one thread */
 static void enter_child(void) { is_child = true; }
 static void start_watching(void) { is_watching = pthread_atfork(NULL, NULL, enter_child) == 0; }
 
+void tn_fork_forget(void) { is_child = false; }
+
 const tn_error *tn_fork_failure(void) { return is_child ? &failure : NULL; }
 
 tn_status tn_fork_check(tn_error *err) {

@@ -14,4 +14,7 @@ const tn_error *tn_fork_failure(void);
 /* The same, as a status. */
 TN_MUST_USE tn_status tn_fork_check(tn_error *err);
 
+/* For a child that will never touch what its parent made: lets it make clients of its own, on the CPU. */
+void tn_fork_forget(void);
+
 #endif

@@ -23,6 +23,10 @@ tn_saved tn_saved_write(tn_saved saved, void *out_bytes) {
   return (tn_saved){options, saved.options_bytes, program, saved.program_bytes};
 }
 
+bool tn_is_saved(const void *bytes, size_t size_bytes) {
+  return size_bytes >= strlen(FAMILY) && memcmp(bytes, FAMILY, strlen(FAMILY)) == 0;
+}
+
 static tn_status refuse(tn_error *err, const char *cause) {
   return TN_FAIL(err, TN_INVALID_ARGUMENT, "the saved executable is not in the format '%s': %s; compile it again",
                  format_name, cause);
@@ -31,7 +35,7 @@ static tn_status refuse(tn_error *err, const char *cause) {
 tn_status tn_saved_read(const void *bytes, size_t size_bytes, tn_error *err, tn_saved *out_saved) {
   const uint8_t *header = bytes;
   if (size_bytes < HEADER_BYTES) return refuse(err, "it is cut short");
-  if (memcmp(header, FAMILY, strlen(FAMILY)) != 0) return refuse(err, "Tenon did not write it");
+  if (!tn_is_saved(bytes, size_bytes)) return refuse(err, "Tenon did not write it");
   if (memcmp(header, format_name, NAME_BYTES) != 0) return refuse(err, "a later release wrote it");
   uint64_t options_bytes = 0;
   for (int i = 0; i < LENGTH_BYTES; i++) options_bytes |= (uint64_t)header[NAME_BYTES + i] << 8 * i;

@@ -20,14 +20,35 @@ tn_status tn_storage_create(tn_client_device *device, int64_t size_bytes, tn_eve
   return TN_OK;
 }
 
+tn_status tn_storage_borrow(tn_storage *storage, tn_loan loan, int64_t size_bytes, tn_error *err) {
+  tn_allocation *foreign;
+  TN_TRY(tn_allocation_wrap(storage->device->memory, tn_span_at_address((uintptr_t)loan.address), size_bytes, err,
+                            &foreign));
+  tn_allocation_destroy(storage->allocation);
+  storage->allocation = foreign;
+  storage->loan = loan;
+  storage->is_filled = storage->is_rewritten = true;
+  storage->is_shared = true;
+  return TN_OK;
+}
+
 tn_storage *tn_storage_retain(tn_storage *storage) {
   atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
   return storage;
 }
 
+/* After a fault the device does no more with the memory either. */
+static void end_loan(const tn_storage *storage) {
+  tn_device *hardware = storage->device->hardware;
+  tn_error ignored;
+  if (hardware->ops->finish) hardware->ops->finish(hardware, &ignored);
+  storage->loan.release(storage->loan.context);
+}
+
 void tn_storage_release(tn_storage *storage) {
   if (!storage || tn_fork_failure() || atomic_fetch_sub(&storage->references, 1) > 1) return;
   tn_allocation_destroy(storage->allocation);
+  if (storage->loan.release) end_loan(storage);
   tn_event_release(storage->written);
   tn_client_release(storage->device->client);
   free(storage);

@@ -87,6 +87,15 @@ static tn_status run_upload(tn_task *task, tn_error *err) {
   return traced(move, "upload", began_ns, status);
 }
 
+static tn_status run_reservation(tn_task *task, tn_error *err) {
+  tn_storage *storage = ((transfer *)task)->to;
+  tn_use use = {storage->allocation, .writes = true};
+  TN_TRY(tn_memory_pin(storage->device->memory, &use, 1, err));
+  tn_memory_unpin(storage->device->memory, &use, 1);
+  storage->is_filled = storage->is_rewritten = true;
+  return TN_OK;
+}
+
 static tn_status run_copy(tn_task *task, tn_error *err) {
   transfer *move = (transfer *)task;
   TN_TRY(tn_storage_check(move->from, err));
@@ -174,6 +183,13 @@ tn_status tn_buffer_from_host(tn_client_device *device, tn_type type, const void
   return keep_if_started(start_upload(move, (host_tensor){type, data, stride_bytes}, err), out_buffer);
 }
 
+tn_status tn_buffer_reserve(tn_client_device *device, tn_type type, tn_error *err, tn_buffer **out_buffer) {
+  transfer *move;
+  TN_TRY(create_fill(run_reservation, device, type, err, &move, out_buffer));
+  move->task.is_brief = move->task.needs_no_fence = true;
+  return keep_if_started(submit_fill(move, tn_client_foresee_shortage(device, 0), err), out_buffer);
+}
+
 /* Takes the transfer. */
 static tn_status start_copy(transfer *move, tn_buffer *source, tn_error *err) {
   tn_client_device *to = move->to->device;
@@ -206,7 +222,8 @@ static tn_status run_download(tn_task *task, tn_error *err) {
   transfer *move = (transfer *)task;
   tn_device *hardware = move->from->device->hardware;
   TN_TRY(tn_storage_check(move->from, err));
-  if (!tn_event_is_finished(move->from->written) && hardware->ops->finish) TN_TRY(hardware->ops->finish(hardware, err));
+  bool is_at_rest = tn_event_is_finished(move->from->written) && !move->from->is_rewritten;
+  if (!is_at_rest && hardware->ops->finish) TN_TRY(hardware->ops->finish(hardware, err));
   int64_t began_ns = tn_now_ns();
   tn_status status =
       tn_allocation_read(move->from->allocation, move->offset_bytes, move->size_bytes, tn_host_place(move->host), err);
