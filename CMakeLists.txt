@@ -30,7 +30,7 @@ include(cmake/embed.cmake)
 include(cmake/isa.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/cli/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|blas)/")
 file(GLOB gpu_kernels CONFIGURE_DEPENDS src/gpu/kernels/* src/kernel/butterflies.h)
 tenon_embed(sources ${gpu_kernels} ${PROJECT_SOURCE_DIR}/src/kernel/interpreter/maths.h ${PROJECT_SOURCE_DIR}/src/cpu/prelude.h)
 tenon_expand_isas(sources)
@@ -43,6 +43,7 @@ target_link_libraries(tenon_static PUBLIC ${system_libraries})
 
 add_library(tenon SHARED $<TARGET_OBJECTS:tenon_objects>)
 target_link_libraries(tenon PRIVATE ${system_libraries})
+include(cmake/blas.cmake)
 # The wheel is this component, beside the files in python/.
 install(TARGETS tenon LIBRARY DESTINATION jax_plugins/tenon COMPONENT wheel EXCLUDE_FROM_ALL)
 

@@ -1,6 +1,6 @@
 # CMake does the building. Every target but `all` and `clean` first installs what it needs, through scripts/setup.sh.
 #
-#   make            build/tenon and build/libtenon.so
+#   make            build/tenon, build/libtenon.so and build/libtenon_blas.so
 #   make demo       list the devices, run a StableHLO program, and fill a mask with BERT through JAX
 #   make test       the C and Python tests
 #   make test-full  those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
@@ -26,7 +26,7 @@ MAKEFLAGS += --no-print-directory
 
 all:
 	$(CONFIGURE) -B build
-	cmake --build build --parallel $(JOBS) --target tenon tenon_command
+	cmake --build build --parallel $(JOBS) --target tenon tenon_blas tenon_command
 
 demo: setup-demo all
 	build/tenon info

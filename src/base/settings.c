@@ -80,6 +80,10 @@ static const char *parse_device_count(const char *text, void *field) {
   return read_count(text, TN_MAX_DEVICES, field) ? NULL : "a whole number from 1 to 64";
 }
 
+static const char *parse_side(const char *text, void *field) {
+  return read_count(text, INT32_MAX, field) ? NULL : "a whole number from 1 up";
+}
+
 static const char *parse_amount(const char *text, void *field) {
   return tn_amount_parse(text, field) ? NULL : "a size such as 8G, 8GiB or 512 mb, or a share such as 75%";
 }
@@ -140,6 +144,7 @@ static const setting table[] = {
     SETTING(fuse, parse_switch),
     SETTING(log, parse_level),
     SETTING(cpu_compile, parse_cpu_compile),
+    SETTING(blas_threshold, parse_side),
     SETTING(device_count, parse_device_count),
     SETTING(memory_limit, parse_amount),
     SETTING(host_memory_limit, parse_amount),
@@ -285,6 +290,7 @@ tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_err
                                 .spill = TN_SPILL_TO_PEERS | TN_SPILL_TO_HOST,
                                 .fuse = true,
                                 .self_test = true,
+                                .blas_threshold = 1024,
                                 .log = TN_LOG_NOTICE};
   find_xdg_path("XDG_CACHE_HOME", ".cache", "tenon", out_settings->cache_dir);
   for (const setting *row = xla_variables; row < xla_variables + TN_COUNT_OF(xla_variables); row++) {

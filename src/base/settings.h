@@ -26,7 +26,8 @@ typedef struct {
   char trace[TN_SETTING_BYTES];
   char spill_dir[TN_SETTING_BYTES];
   int threads;
-  int device_count; /* 0 for as many as there are */
+  int blas_threshold; /* the least side of a product that BLAS sends to a GPU */
+  int device_count;   /* 0 for as many as there are */
   tn_amount memory_limit, host_memory_limit;
   bool preallocate, check;
   int spill;                  /* TN_SPILL_TO_* */
