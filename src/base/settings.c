@@ -27,10 +27,13 @@ static int find_word(const char *text, const char *const *words, size_t count) {
 }
 
 static const char *parse_backend(const char *text, void *field) {
-  static const char *const words[] = {
-      [TN_BACKEND_AUTO] = "auto", [TN_BACKEND_CPU] = "cpu", [TN_BACKEND_CUDA] = "cuda", [TN_BACKEND_OPENCL] = "opencl"};
+  static const char *const words[] = {[TN_BACKEND_AUTO] = "auto",
+                                      [TN_BACKEND_CPU] = "cpu",
+                                      [TN_BACKEND_CUDA] = "cuda",
+                                      [TN_BACKEND_HIP] = "hip",
+                                      [TN_BACKEND_OPENCL] = "opencl"};
   int found = find_word(text, words, TN_COUNT_OF(words));
-  if (found < 0) return "cuda, opencl, cpu or auto";
+  if (found < 0) return "cuda, hip, opencl, cpu or auto";
   *(tn_backend *)field = (tn_backend)found;
   return NULL;
 }

@@ -9,7 +9,7 @@
 #include "base/size.h"
 #include "base/status.h"
 
-typedef enum { TN_BACKEND_AUTO, TN_BACKEND_CPU, TN_BACKEND_CUDA, TN_BACKEND_OPENCL } tn_backend;
+typedef enum { TN_BACKEND_AUTO, TN_BACKEND_CPU, TN_BACKEND_CUDA, TN_BACKEND_HIP, TN_BACKEND_OPENCL } tn_backend;
 typedef enum { TN_COMPILE_HOT, TN_COMPILE_ALWAYS, TN_COMPILE_NEVER } tn_cpu_compile;
 typedef enum { TN_LOG_OFF, TN_LOG_NOTICE, TN_LOG_ERROR, TN_LOG_INFO, TN_LOG_DEBUG } tn_log_level;
 

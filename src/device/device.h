@@ -99,6 +99,6 @@ typedef struct {
 } tn_driver;
 
 /* A driver numbers its GPUs before any other devices. */
-extern const tn_driver tn_cpu_driver, tn_cuda_driver, tn_opencl_driver;
+extern const tn_driver tn_cpu_driver, tn_cuda_driver, tn_hip_driver, tn_opencl_driver;
 
 #endif

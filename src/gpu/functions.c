@@ -102,14 +102,21 @@ static void destroy_entry(const tn_gpu_functions *table, entry *e) {
 
 /* ---- Building ---- */
 
-static bool restore(const tn_gpu_functions *table, const tn_digest *key, void **out_handle) {
-  tn_bytes binary;
-  if (!tn_cache_read(table->device->settings, key, &binary)) return false;
-  tn_error err;
-  tn_status status = table->compiler->restore(table->device, binary, &err, out_handle);
+/* Takes the binary. `out_refusal` is written only if the driver will not have it. */
+static bool restore(const tn_gpu_functions *table, tn_bytes binary, tn_error *out_refusal, void **out_handle) {
+  tn_status status = table->compiler->restore(table->device, binary, out_refusal, out_handle);
   free(binary.at);
-  if (status != TN_OK) tn_log(table->device->settings, TN_LOG_INFO, "a cached kernel was refused: %s", err.message);
+  if (status != TN_OK)
+    tn_log(table->device->settings, TN_LOG_INFO, "a cached kernel was refused: %s", out_refusal->message);
   return status == TN_OK;
+}
+
+static bool restore_from_disk(const tn_gpu_functions *table, const tn_digest *key, const char *source,
+                              tn_error *out_refusal, void **out_handle) {
+  const tn_precompiled *precompiled = &((tn_gpu_device *)table->device)->precompiled;
+  tn_bytes binary;
+  if (tn_precompiled_read(precompiled, source, &binary) && restore(table, binary, out_refusal, out_handle)) return true;
+  return tn_cache_read(table->device->settings, key, &binary) && restore(table, binary, out_refusal, out_handle);
 }
 
 static tn_status compile(const tn_gpu_functions *table, const tn_digest *key, const char *source, tn_error *err,
@@ -130,8 +137,10 @@ static tn_status build(const tn_gpu_functions *table, entry *e, const char *name
   int64_t start_ns = tn_now_ns();
   tn_digest key = tn_cache_key(table->toolchain, e->source);
   void *handle = NULL;
-  bool cached = restore(table, &key, &handle);
+  tn_error refusal = {0};
+  bool cached = restore_from_disk(table, &key, e->source, &refusal, &handle);
   if (!cached && compile(table, &key, e->source, err, &handle) != TN_OK) {
+    if (err->status == TN_UNAVAILABLE && refusal.status != TN_OK) *err = refusal; /* no compiler could replace it */
     tn_error_prefix(err, "cannot build the kernel %s (TENON_DUMP=FOLDER saves it): ", file_name);
     return err->status;
   }

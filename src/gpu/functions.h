@@ -1,12 +1,14 @@
 /* A GPU's loaded functions: the `load` and `unload` that every GPU driver shares.
  *
- * A source is looked for among the functions in memory, then in the cache on disk, and only then compiled. Functions
- * that nobody holds stay loaded for a while, so an op that comes back at another shape costs one lookup. */
+ * A source is looked for among the functions in memory, then among the precompiled ones, then in the cache on disk, and
+ * only then compiled. Functions that nobody holds stay loaded for a while, so an op that comes back at another shape
+ * costs one lookup. */
 #ifndef TN_GPU_FUNCTIONS_H
 #define TN_GPU_FUNCTIONS_H
 
 #include "base/file.h"
 #include "gpu/code.h"
+#include "gpu/precompiled.h"
 
 enum { TN_MAX_IDLE_FUNCTIONS = 1024 };
 
@@ -26,6 +28,7 @@ typedef struct tn_gpu_functions tn_gpu_functions;
 typedef struct {
   tn_device base;
   tn_gpu_functions *functions;
+  tn_precompiled precompiled; /* zero if there are none */
 } tn_gpu_device;
 
 /* `toolchain` is copied, and is what tn_cache_key takes. */

@@ -74,6 +74,7 @@ tn_digest tn_precompiled_locate(const tn_precompiled *kernels, const char *sourc
 }
 
 bool tn_precompiled_read(const tn_precompiled *kernels, const char *source, tn_bytes *out_binary) {
+  if (kernels->unit_count == 0) return false;
   char path[TN_PATH_BYTES];
   tn_digest key = tn_precompiled_locate(kernels, source, path);
   tn_error ignored;

@@ -24,13 +24,14 @@ struct tn_client {
   tn_client_device devices[TN_MAX_DEVICES], hosts[TN_MAX_DEVICES];
 };
 
-const tn_driver *const tn_drivers[] = {&tn_cuda_driver, &tn_opencl_driver, &tn_cpu_driver};
+const tn_driver *const tn_drivers[] = {&tn_cuda_driver, &tn_hip_driver, &tn_opencl_driver, &tn_cpu_driver};
 
 const tn_driver *tn_named_driver(tn_backend backend) {
   switch (backend) {
     case TN_BACKEND_AUTO: break;
     case TN_BACKEND_CPU: return &tn_cpu_driver;
     case TN_BACKEND_CUDA: return &tn_cuda_driver;
+    case TN_BACKEND_HIP: return &tn_hip_driver;
     case TN_BACKEND_OPENCL: return &tn_opencl_driver;
   }
   return NULL;

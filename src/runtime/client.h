@@ -30,7 +30,7 @@ typedef struct tn_client_device {
 } tn_client_device;
 
 /* In the order in which a client tries them. */
-enum { TN_DRIVER_COUNT = 3 };
+enum { TN_DRIVER_COUNT = 4 };
 extern const tn_driver *const tn_drivers[TN_DRIVER_COUNT];
 
 const tn_driver *tn_named_driver(tn_backend backend); /* NULL for TN_BACKEND_AUTO */

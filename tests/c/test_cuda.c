@@ -1,16 +1,13 @@
 /* The CUDA back end with no card: targets, the real NVRTC, and the driver over a double. The last two need the CUDA
  * toolkit. */
-#include <dlfcn.h>
-
-#include "doubles/libcuda.h"
-#include "gpu/code.h"
+#include "doubles/session.h"
 #include "gpu/cuda/nvrtc.h"
 #include "gpu/cuda/target.h"
 #include "runtime/client.h"
-#include "support.h"
 
-static tn_error err;
-static tn_settings settings;
+#ifndef TN_CUDA_DOUBLE
+#define TN_CUDA_DOUBLE NULL
+#endif
 
 static void targets_can_only_be_lowered(void **state) {
   (void)state;
@@ -57,23 +54,6 @@ static void a_future_card_gets_ptx_with_exact_arithmetic(void **state) {
   free(ptx.at);
 }
 
-/* Once the double is loaded, it is what the driver's name resolves to. */
-static cuda_double_state *start_double(void) {
-#ifdef TN_CUDA_DOUBLE
-  void *library = dlopen(TN_CUDA_DOUBLE, RTLD_NOW);
-  assert_non_null(library);
-  cuda_double_state *card = dlsym(library, "cuda_double");
-  *card = (cuda_double_state){.compute_capability = 90};
-  assert_ok(tn_settings_read(NULL, 0, &err, &settings));
-  return card;
-#else
-  skip();
-  abort();
-#endif
-}
-
-enum { HALF_BYTES = 5 << 20 };
-
 static const tn_tensor_map map = {.buffer = 1,
                                   .offset_bytes = 512,
                                   .element_bytes = 4,
@@ -95,67 +75,14 @@ static const tn_gpu_code code = {.base = {"sample", 2},
                                  .tensor_maps = &map,
                                  .tensor_map_count = 1};
 
-static tn_status record_and_replay(tn_device *device, tn_function *function, const tn_span *halves) {
-  const tn_device_ops *ops = device->ops;
-  TN_TRY(ops->begin_recording(device, &err));
-  tn_status status = ops->launch(device, &code.base, function, halves, &err);
-  tn_region *meanwhile = NULL;
-  if (status == TN_OK) status = ops->allocate_region(device, 256, &err, &meanwhile);
-  if (status == TN_OK) ops->free_region(device, meanwhile, 256);
-  tn_recording *recording;
-  TN_TRY(ops->end_recording(device, &err, &recording));
-  for (int i = 0; i < 2 && status == TN_OK; i++) status = ops->replay(device, recording, &err);
-  ops->destroy_recording(device, recording);
-  return status;
-}
-
-static tn_status work(tn_device *device, tn_function *function, tn_region *region) {
-  static char sent[HALF_BYTES], received[HALF_BYTES];
-  for (int i = 0; i < HALF_BYTES; i += 97) sent[i] = (char)(sent[i] + i % 251 + 1);
-  const tn_device_ops *ops = device->ops;
-  const tn_span halves[] = {{region, 0}, {region, HALF_BYTES}};
-  TN_TRY(ops->upload(device, halves[0], sent, 3, &err));
-  TN_TRY(ops->upload(device, (tn_span){region, 3}, sent + 3, HALF_BYTES - 3, &err));
-  TN_TRY(ops->copy(device, halves[1], halves[0], HALF_BYTES, &err));
-  TN_TRY(ops->launch(device, &code.base, function, halves, &err));
-  TN_TRY(record_and_replay(device, function, halves));
-  for (int i = 0; i < 2; i++) {
-    tn_fence *fence;
-    TN_TRY(ops->add_fence(device, &err, &fence));
-    TN_TRY(ops->wait_fence(device, fence, &err));
-  }
-  TN_TRY(ops->download(device, received, halves[1], HALF_BYTES, &err));
-  assert_true(memcmp(sent, received, HALF_BYTES) == 0);
-  return TN_OK;
-}
-
-/* Uses every operation, and cleans up however far it gets. */
-static tn_status run_session(void) {
-  int count, gpu_count;
-  TN_TRY(tn_cuda_driver.count_devices(&settings, &err, &count, &gpu_count));
-  tn_device *device;
-  TN_TRY(tn_cuda_driver.open_device(&settings, 0, &err, &device));
-  tn_function *function = NULL;
-  tn_region *region = NULL;
-  tn_status status = device->ops->load(device, &(const tn_code *){&code.base}, 1, &err, &function);
-  if (status == TN_OK) status = device->ops->allocate_region(device, 2 * HALF_BYTES, &err, &region);
-  if (status == TN_OK) status = work(device, function, region);
-  if (region) device->ops->free_region(device, region, 2 * HALF_BYTES);
-  device->ops->unload(device, function);
-  device->ops->destroy(device);
-  return status;
-}
-
 static void launches_pass_buffers_sizes_and_maps(void **state) {
   (void)state;
-  cuda_double_state *card = start_double();
-  assert_ok(run_session());
-  assert_int_equal(card->launches, 3);
-  assert_true(card->last_launch.blocks == 7 && card->last_launch.threads == 384 && card->last_launch.size == 12345);
+  card_double_state *card = start_double(TN_CUDA_DOUBLE);
+  assert_ok(run_session(&tn_cuda_driver, &code));
+  assert_sample_was_launched(card);
   assert_int_equal(card->last_launch.shared_bytes, 200 << 10);
   assert_true(card->last_launch.starts_early);
-  assert_ptr_equal(card->last_launch.buffers[1], card->last_launch.buffers[0] + HALF_BYTES);
-  const cuda_double_map *given = &card->last_launch.map;
+  const card_double_map *given = &card->last_launch.map;
   assert_ptr_equal(given->address, card->last_launch.buffers[1] + 512);
   assert_true(given->rank == 2 && given->extents[0] == 100 && given->extents[1] == 200 && given->stride_bytes == 416);
   assert_true(given->box[0] == 32 && given->box[1] == 64 && given->is_tf32 && given->is_swizzled_by_128);
@@ -163,7 +90,7 @@ static void launches_pass_buffers_sizes_and_maps(void **state) {
 
 static void maps_can_gather_windows(void **state) {
   (void)state;
-  const cuda_double_map *given = &start_double()->last_launch.map;
+  const card_double_map *given = &start_double(TN_CUDA_DOUBLE)->last_launch.map;
   tn_gpu_code convolution = code;
   convolution.tensor_maps = &(const tn_tensor_map){.element_bytes = 2,
                                                    .rank = 4,
@@ -187,23 +114,13 @@ static void maps_can_gather_windows(void **state) {
 
 static void each_failing_call_leaks_nothing(void **state) {
   (void)state;
-  cuda_double_state *card = start_double();
-  int error_count = 0;
-  for (int failing = 1; card->calls_until_failure == 0; failing++) {
-    card->calls_until_failure = failing;
-    tn_status status = run_session();
-    if (status != TN_OK) assert_fails(status, TN_RESOURCE_EXHAUSTED, "CUDA_ERROR_OUT_OF_MEMORY");
-    error_count += status != TN_OK;
-    assert_int_equal(card->live_objects, 0);
-    assert_int_equal(card->misuses, 0);
-  }
-  assert_true(error_count > 30);
+  fail_each_call(start_double(TN_CUDA_DOUBLE), &tn_cuda_driver, &code, "CUDA_ERROR_OUT_OF_MEMORY");
 }
 
 static void a_lesser_target_still_compiles_for_the_card(void **state) {
   (void)state;
   setenv("TENON_TARGET", "sm_86", 1);
-  start_double();
+  start_double(TN_CUDA_DOUBLE);
   tn_device *device;
   assert_ok(tn_cuda_driver.open_device(&settings, 0, &err, &device));
   assert_string_equal(device->target.name, "sm_86");
@@ -222,7 +139,7 @@ static void a_lesser_target_still_compiles_for_the_card(void **state) {
 /* The double runs no kernel, like a card that silently leaves its output unwritten. */
 static void a_card_that_fails_its_first_test_is_not_used(void **state) {
   (void)state;
-  cuda_double_state *card = start_double();
+  card_double_state *card = start_double(TN_CUDA_DOUBLE);
   tn_client *client;
   assert_fails(tn_client_create(&(tn_option){"backend", "cuda"}, 1, &err, &client), TN_UNAVAILABLE,
                "a double fails its known-answer test");

@@ -48,9 +48,11 @@ static void close_device(void) {
 }
 
 static tn_status load(tn_gpu_code *code, const char *body, tn_function **out_function) {
+  static const char *const dialects[] = {
+      [TN_DIALECT_CUDA] = "TN_CUDA", [TN_DIALECT_HIP] = "TN_HIP", [TN_DIALECT_OPENCL] = "TN_OPENCL"};
   char *source;
   assert_true(asprintf(&source, "#define %s %d\n#define TN_HAS_F64 0\n#define TN_HAS_WIDE_ATOMICS 0\n%s\n%s",
-                       device->backend == TN_BACKEND_CUDA ? "TN_CUDA" : "TN_OPENCL", device->target.cuda_version,
+                       dialects[device->target.dialect], device->target.cuda_version + device->target.gfx_version,
                        tn_embedded_dialect_h, body) > 0);
   code->source = source;
   tn_status status = device->ops->load(device, &(const tn_code *){&code->base}, 1, &err, out_function);
@@ -131,7 +133,13 @@ static void cuda_works(void **state) {
   check_driver(&tn_cuda_driver);
 }
 
+static void hip_works(void **state) {
+  (void)state;
+  check_driver(&tn_hip_driver);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {scratch_home_test(opencl_works), scratch_home_test(cuda_works)};
+  const struct CMUnitTest tests[] = {scratch_home_test(opencl_works), scratch_home_test(cuda_works),
+                                     scratch_home_test(hip_works)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

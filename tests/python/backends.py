@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.backend import get_compile_options
 from jaxlib import xla_client
 
-NAMES = ["cpu", "opencl", "cuda"]
+NAMES = ["cpu", "opencl", "cuda", "hip"]
 
 # XLA's simplifier drops the inner clamp of nested dynamic slices, and its YNN library gets sums of bytes wrong.
 PLAIN_XLA = {

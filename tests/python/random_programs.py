@@ -609,7 +609,7 @@ def check(program, backend):
         assert_same(unfused, run(backends.xla_device()), "XLA")
     device = backends.open_device(backend, threads=THREADS)
     executable = backends.compile_text(device, program.text)
-    for _ in range(3 if backend == "cuda" else 1):  # launches are made, then recorded, then replayed
+    for _ in range(3 if backend in ("cuda", "hip") else 1):  # launches are made, then recorded, then replayed
         fused = backends.execute(device, executable, program.inputs)
         assert_same(fused, unfused, "the unfused program", zeros_have_signs=backend == "cpu")
 

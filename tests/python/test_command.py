@@ -61,7 +61,7 @@ def test_bad_usage(arguments, words):
 def test_info_gives_each_back_end_devices_or_a_reason():
     report = json.loads(tenon("info", "--json", TENON_BACKEND="cpu", TENON_CACHE_DIR='/no/"such"\tfolder').stdout)
     assert (report["backend"], report["cache_dir"]) == ("cpu", '/no/"such"\tfolder')
-    assert [backend["name"] for backend in report["backends"]] == ["cuda", "opencl", "cpu"]
+    assert [backend["name"] for backend in report["backends"]] == ["cuda", "hip", "opencl", "cpu"]
     for backend in report["backends"]:
         assert bool(backend["devices"]) != bool(backend["error"])
     assert report["backends"][2]["devices"][0]["name"] in tenon("info").stdout

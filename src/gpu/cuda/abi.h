@@ -1,4 +1,5 @@
-/* What we use of the CUDA driver API and of NVRTC, both from version 12.0 on, as rows for gpu/vendor.h. */
+/* What we use of the CUDA driver API and of NVRTC, both from version 12.0 on, as rows for gpu/vendor.h. What
+ * HIP has too is in gpu/native/abi.h. */
 #ifndef TN_GPU_CUDA_ABI_H
 #define TN_GPU_CUDA_ABI_H
 
@@ -16,7 +17,7 @@ typedef struct {
 
 typedef struct {
   unsigned grid[3], block[3], shared_bytes;
-  struct CUstream_st *stream;
+  struct tn_native_stream *stream;
   tn_launch_attribute *attributes;
   unsigned attribute_count;
 } tn_launch_config;
@@ -27,29 +28,20 @@ typedef struct {
   X(CUdevice, int)                       \
   X(CUdeviceptr, unsigned long long)     \
   X(CUcontext, struct CUctx_st *)        \
-  X(CUstream, struct CUstream_st *)      \
-  X(CUevent, struct CUevent_st *)        \
-  X(CUmodule, struct CUmod_st *)         \
-  X(CUfunction, struct CUfunc_st *)      \
-  X(CUgraph, struct CUgraph_st *)        \
-  X(CUgraphExec, struct CUgraphExec_st *) \
+  X(CUstream, tn_native_stream)          \
+  X(CUfunction, tn_native_kernel)        \
   X(CUlaunchConfig, tn_launch_config)    \
   X(CUlaunchAttribute, tn_launch_attribute) \
   X(CUtensorMap, tn_encoded_tensor_map)
 
 #define TN_CUDA_CONSTANTS(X)                                   \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
-  X(CUDA_SUCCESS, 0)                                           \
-  X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                   \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
-  X(CU_STREAM_NON_BLOCKING, 1)                                 \
-  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
-  X(CU_EVENT_DISABLE_TIMING, 2)                                \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                          \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                         \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                         \
@@ -65,46 +57,18 @@ typedef struct {
 
 /* A parameter that is an enumeration is `unsigned` here, which is the type that the compilers give it. */
 #define TN_CUDA_FUNCTIONS(X)                                                                                \
-  X(CUresult, cuInit, "", (unsigned))                                                                       \
   X(CUresult, cuDriverGetVersion, "", (int *))                                                              \
   X(CUresult, cuGetErrorName, "", (CUresult, const char **))                                                \
   X(CUresult, cuGetErrorString, "", (CUresult, const char **))                                              \
-  X(CUresult, cuDeviceGetCount, "", (int *))                                                                \
-  X(CUresult, cuDeviceGet, "", (CUdevice *, int))                                                           \
-  X(CUresult, cuDeviceGetName, "", (char *, int, CUdevice))                                                 \
   X(CUresult, cuDeviceGetAttribute, "", (int *, unsigned, CUdevice))                                        \
   X(CUresult, cuDevicePrimaryCtxRetain, "", (CUcontext *, CUdevice))                                        \
   X(CUresult, cuDevicePrimaryCtxRelease, "_v2", (CUdevice))                                                 \
   X(CUresult, cuCtxPushCurrent, "_v2", (CUcontext))                                                         \
   X(CUresult, cuCtxPopCurrent, "_v2", (CUcontext *))                                                        \
   X(CUresult, cuCtxEnablePeerAccess, "", (CUcontext, unsigned))                                             \
-  X(CUresult, cuMemGetInfo, "_v2", (size_t *, size_t *))                                                    \
-  X(CUresult, cuMemAlloc, "_v2", (CUdeviceptr *, size_t))                                                   \
-  X(CUresult, cuMemFree, "_v2", (CUdeviceptr))                                                              \
-  X(CUresult, cuMemHostAlloc, "", (void **, size_t, unsigned))                                              \
-  X(CUresult, cuMemFreeHost, "", (void *))                                                                  \
-  X(CUresult, cuMemcpyHtoDAsync, "_v2", (CUdeviceptr, const void *, size_t, CUstream))                      \
-  X(CUresult, cuMemcpyDtoHAsync, "_v2", (void *, CUdeviceptr, size_t, CUstream))                            \
-  X(CUresult, cuMemcpyDtoDAsync, "_v2", (CUdeviceptr, CUdeviceptr, size_t, CUstream))                       \
   X(CUresult, cuMemcpyPeerAsync, "", (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream))    \
-  X(CUresult, cuStreamCreate, "", (CUstream *, unsigned))                                                   \
-  X(CUresult, cuStreamDestroy, "_v2", (CUstream))                                                           \
-  X(CUresult, cuStreamSynchronize, "", (CUstream))                                                          \
-  X(CUresult, cuStreamBeginCapture, "_v2", (CUstream, unsigned))                                            \
-  X(CUresult, cuStreamEndCapture, "", (CUstream, CUgraph *))                                                \
-  X(CUresult, cuEventCreate, "", (CUevent *, unsigned))                                                     \
-  X(CUresult, cuEventDestroy, "_v2", (CUevent))                                                             \
-  X(CUresult, cuEventRecord, "", (CUevent, CUstream))                                                       \
-  X(CUresult, cuEventSynchronize, "", (CUevent))                                                            \
-  X(CUresult, cuModuleLoadData, "", (CUmodule *, const void *))                                             \
-  X(CUresult, cuModuleUnload, "", (CUmodule))                                                               \
-  X(CUresult, cuModuleGetFunction, "", (CUfunction *, CUmodule, const char *))                              \
   X(CUresult, cuFuncSetAttribute, "", (CUfunction, unsigned, int))                                          \
   X(CUresult, cuLaunchKernelEx, "", (const CUlaunchConfig *, CUfunction, void **, void **))                 \
-  X(CUresult, cuGraphInstantiateWithFlags, "", (CUgraphExec *, CUgraph, unsigned long long))                \
-  X(CUresult, cuGraphLaunch, "", (CUgraphExec, CUstream))                                                   \
-  X(CUresult, cuGraphDestroy, "", (CUgraph))                                                                \
-  X(CUresult, cuGraphExecDestroy, "", (CUgraphExec))                                                        \
   X(CUresult, cuTensorMapEncodeTiled, "",                                                                   \
     (CUtensorMap *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *,       \
      const uint32_t *, unsigned, unsigned, unsigned, unsigned))                                             \

@@ -1,4 +1,5 @@
-/* What we use of HIP, hiprtc and comgr, from ROCm 5 to 7, as rows for gpu/vendor.h. */
+/* What we use of HIP, hiprtc and comgr, from ROCm 5 to 7, as rows for gpu/vendor.h. What CUDA has too is in
+ * gpu/native/abi.h. */
 #ifndef TN_GPU_HIP_ABI_H
 #define TN_GPU_HIP_ABI_H
 
@@ -9,7 +10,34 @@ typedef struct {
   uint64_t handle;
 } tn_comgr_handle;
 
+/* A card's properties are a long struct, which ROCm 6 laid out anew under another symbol. We read two of them. */
+typedef struct {
+  const char *function;
+  size_t architecture_offset, unit_count_offset; /* gcnArchName and multiProcessorCount */
+} tn_hip_properties;
+
+static const tn_hip_properties tn_hip_5_properties = {"hipGetDeviceProperties", 396, 336};
+static const tn_hip_properties tn_hip_6_properties = {"hipGetDevicePropertiesR0600", 1160, 388};
+enum { TN_HIP_PROPERTIES_BYTES = 4096 }; /* more than either */
+
 /* clang-format off */
+#define TN_HIP_TYPES(X)              \
+  X(hipError_t, unsigned)            \
+  X(hipStream_t, tn_native_stream)   \
+  X(hipFunction_t, tn_native_kernel)
+
+#define TN_HIP_FUNCTIONS(X)                                                                                   \
+  X(const char *, hipGetErrorName, "", (hipError_t))                                                          \
+  X(const char *, hipGetErrorString, "", (hipError_t))                                                        \
+  X(hipError_t, hipGetLastError, "", (void))                                                                  \
+  X(hipError_t, hipGetDevice, "", (int *))                                                                    \
+  X(hipError_t, hipSetDevice, "", (int))                                                                      \
+  X(hipError_t, hipDeviceEnablePeerAccess, "", (int, unsigned))                                               \
+  X(hipError_t, hipMemcpyPeerAsync, "", (void *, int, const void *, int, size_t, hipStream_t))                \
+  X(hipError_t, hipModuleLaunchKernel, "",                                                                    \
+    (hipFunction_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, hipStream_t, void **, \
+     void **))
+
 #define TN_HIPRTC_TYPES(X)                  \
   X(hiprtcResult, unsigned)                 \
   X(hiprtcProgram, struct tn_rtc_program *)

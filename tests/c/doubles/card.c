@@ -1,0 +1,165 @@
+/* The functions of gpu/native/abi.h, exported under AMD's names if DOUBLE_IS_HIP is defined, or else under NVIDIA's. */
+#include "card.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/native/api.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters,performance-no-int-to-ptr) */
+
+enum { INVALID_IMAGE = 200, NOT_FOUND = 500 };
+
+card_double_state card_double = CARD_DOUBLE_DEFAULTS;
+_Thread_local bool double_is_current;
+
+static unsigned count_call(void) {
+  bool fails = card_double.calls_until_failure > 0 && --card_double.calls_until_failure == 0;
+  return fails ? TN_NATIVE_OUT_OF_MEMORY : TN_NATIVE_SUCCESS;
+}
+
+unsigned double_answer(int *out, int value) {
+  *out = value;
+  return count_call();
+}
+
+unsigned double_work(void) {
+  card_double.misuses += !double_is_current;
+  return count_call();
+}
+
+unsigned double_copy(void *to, const void *from, size_t size_bytes) {
+  unsigned result = double_work();
+  if (result == TN_NATIVE_SUCCESS) memcpy(to, from, size_bytes);
+  return result;
+}
+
+unsigned double_launch(unsigned blocks, unsigned threads, unsigned shared_bytes, void *stream, void **parameters) {
+  card_double.last_launch.blocks = blocks;
+  card_double.last_launch.threads = threads;
+  card_double.last_launch.shared_bytes = shared_bytes;
+  for (int i = 0; i < 2 && parameters[2]; i++)
+    memcpy(&card_double.last_launch.buffers[i], parameters[i], sizeof(char *));
+  if (parameters[2]) memcpy(&card_double.last_launch.size, parameters[2], sizeof(int64_t));
+  double_object *queue = stream;
+  ++*(queue->capturing ? &queue->launches : &card_double.launches);
+  return double_work();
+}
+
+static unsigned create_block(void *out_handle, size_t size_bytes) {
+  if (double_work() != TN_NATIVE_SUCCESS) return TN_NATIVE_OUT_OF_MEMORY;
+  void *block = calloc(1, size_bytes);
+  memcpy(out_handle, &block, sizeof block);
+  card_double.live_objects++;
+  return TN_NATIVE_SUCCESS;
+}
+
+static unsigned create(void *out_handle) { return create_block(out_handle, sizeof(double_object)); }
+
+static unsigned create_from(void *out_handle, const void *original) {
+  unsigned result = create(out_handle);
+  if (result == TN_NATIVE_SUCCESS) **(double_object **)out_handle = *(const double_object *)original;
+  return result;
+}
+
+static unsigned destroy(void *handle) {
+  card_double.misuses += !double_is_current || !handle;
+  card_double.live_objects--;
+  free(handle);
+  return TN_NATIVE_SUCCESS;
+}
+
+static unsigned outside_capture(tn_native_stream stream) {
+  card_double.misuses += ((double_object *)stream)->capturing;
+  return double_work();
+}
+
+/* ---- The exported functions ---- */
+
+static unsigned init(unsigned flags) { return card_double.init_result; }
+static unsigned count_cards(int *count) { return double_answer(count, card_double.card_count); }
+static unsigned get_card(int *handle, int ordinal) { return double_answer(handle, ordinal); }
+
+static unsigned get_name(char *name, int size_bytes, int handle) {
+  snprintf(name, (size_t)size_bytes, "a double");
+  return TN_NATIVE_SUCCESS;
+}
+
+static unsigned measure_memory(size_t *free_bytes, size_t *total_bytes) {
+  *free_bytes = *total_bytes = 1 << 30;
+  return double_work();
+}
+
+static unsigned allocate(tn_native_address *address, size_t size_bytes) { return create_block(address, size_bytes); }
+static unsigned deallocate(tn_native_address address) { return destroy((void *)address); }
+static unsigned allocate_pinned(void **block, size_t size_bytes, unsigned flags) {
+  return create_block(block, size_bytes);
+}
+static unsigned deallocate_pinned(void *block) { return destroy(block); }
+
+static unsigned upload(tn_native_address to, const void *from, size_t size_bytes, tn_native_stream stream) {
+  return double_copy((void *)to, from, size_bytes);
+}
+
+static unsigned download(void *to, tn_native_address from, size_t size_bytes, tn_native_stream stream) {
+  return double_copy(to, (void *)from, size_bytes);
+}
+
+static unsigned copy(tn_native_address to, tn_native_address from, size_t size_bytes, tn_native_stream stream) {
+  return double_copy((void *)to, (void *)from, size_bytes);
+}
+
+static unsigned create_stream(tn_native_stream *stream, unsigned flags) { return create(stream); }
+static unsigned destroy_stream(tn_native_stream stream) { return destroy(stream); }
+static unsigned await_stream(tn_native_stream stream) { return outside_capture(stream); }
+static unsigned create_event(tn_native_event *event, unsigned flags) { return create(event); }
+static unsigned destroy_event(tn_native_event event) { return destroy(event); }
+static unsigned record_event(tn_native_event event, tn_native_stream stream) { return outside_capture(stream); }
+static unsigned await_event(tn_native_event event) { return double_work(); }
+static unsigned unload_module(tn_native_module module) { return destroy(module); }
+static unsigned destroy_graph(tn_native_graph graph) { return destroy(graph); }
+static unsigned destroy_instance(tn_native_instance instance) { return destroy(instance); }
+
+static unsigned load_module(tn_native_module *module, const void *image) {
+  return memcmp(image, "\177ELF", 4) == 0 ? create(module) : INVALID_IMAGE;
+}
+
+static unsigned get_kernel(tn_native_kernel *kernel, tn_native_module module, const char *name) {
+  *kernel = (tn_native_kernel)module;
+  return strcmp(name, "tn_main") == 0 ? double_work() : NOT_FOUND;
+}
+
+static unsigned begin_capture(tn_native_stream stream, unsigned mode) {
+  unsigned result = outside_capture(stream);
+  *(double_object *)stream = (double_object){.capturing = result == TN_NATIVE_SUCCESS};
+  return result;
+}
+
+static unsigned end_capture(tn_native_stream stream, tn_native_graph *graph) {
+  card_double.misuses += !((double_object *)stream)->capturing;
+  ((double_object *)stream)->capturing = false;
+  return create_from(graph, stream);
+}
+
+static unsigned instantiate(tn_native_instance *instance, tn_native_graph graph, unsigned long long flags) {
+  return create_from(instance, graph);
+}
+
+static unsigned launch_instance(tn_native_instance instance, tn_native_stream stream) {
+  card_double.launches += ((double_object *)instance)->launches;
+  return outside_capture(stream);
+}
+
+#ifdef DOUBLE_IS_HIP
+#define SYMBOL(cuda_name, version, hip_name) #hip_name
+#else
+#define SYMBOL(cuda_name, version, hip_name) #cuda_name version
+#endif
+#define EXPORT(name, cuda_name, version, hip_name, parameters)                                    \
+  DOUBLE_EXPORT unsigned exported_##name parameters __asm__(SYMBOL(cuda_name, version, hip_name)) \
+      __attribute__((alias(#name)));
+TN_NATIVE_FUNCTIONS(EXPORT)
+
+/* NOLINTEND(misc-unused-parameters,performance-no-int-to-ptr) */

@@ -1,0 +1,59 @@
+/* Stand-ins for libcuda and libamdhip64. Device memory is host memory, and kernels do not run. A test steers one and
+ * inspects it through the exported `card_double`. card.c has the functions that the two share. */
+#ifndef TN_TESTS_DOUBLES_CARD_H
+#define TN_TESTS_DOUBLES_CARD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* What the double's tensor maps hold: the arguments that they were encoded from. */
+typedef struct {
+  char *address;
+  uint64_t extents[2], stride_bytes;
+  uint32_t rank, box[2];
+  int is_tf32, is_swizzled_by_128;
+  int steps[2], low[2], high[2]; /* of a map that gathers windows */
+} card_double_map;
+
+/* Kernels are taken to have two buffers, a 64-bit size and at most one tensor map. */
+typedef struct {
+  int card_count, unit_count;
+  int compute_capability;   /* times ten */
+  const char *architecture; /* AMD's */
+  unsigned init_result;
+  int calls_until_failure; /* counts down; the call that reaches 0 runs out of memory */
+  int live_objects;        /* contexts, streams, events, modules, graphs and blocks of memory */
+  int misuses;             /* calls that need the device to be current and it was not, or that wait for a capture */
+  int launches;            /* that ran, not counting those that were captured */
+  struct {
+    unsigned blocks, threads, shared_bytes;
+    char *buffers[2];
+    int64_t size;
+    card_double_map map;
+    int starts_early;
+  } last_launch;
+} card_double_state;
+
+#define CARD_DOUBLE_DEFAULTS \
+  { .card_count = 1, .unit_count = 132, .compute_capability = 90, .architecture = "gfx1100" }
+
+/* ---- For the doubles' own files. Results are 0, or 2 for want of memory. ---- */
+
+#define DOUBLE_EXPORT __attribute__((visibility("default")))
+
+/* Every handle points to one of these. */
+typedef struct {
+  bool capturing;
+  int launches, shared_bytes;
+} double_object;
+
+DOUBLE_EXPORT extern card_double_state card_double;
+extern _Thread_local bool double_is_current;
+
+unsigned double_answer(int *out, int value);
+unsigned double_work(void); /* any call that needs the device to be current */
+unsigned double_copy(void *to, const void *from, size_t size_bytes);
+unsigned double_launch(unsigned blocks, unsigned threads, unsigned shared_bytes, void *stream, void **parameters);
+
+#endif

@@ -1,0 +1,62 @@
+/* What only AMD's runtime has. Our work belongs on the last card, so with two the first stands for the host's own.
+ * With DOUBLE_IS_OLD it lacks a function. */
+#include <stdio.h>
+#include <string.h>
+
+#include "card.h"
+#include "gpu/hip/abi.h"
+#include "gpu/native/api.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+#define DECLARE(result, name, version, parameters) DOUBLE_EXPORT result name parameters;
+TN_HIP_TYPES(TN_VENDOR_TYPE)
+TN_HIP_FUNCTIONS(DECLARE)
+DOUBLE_EXPORT hipError_t hipGetDevicePropertiesR0600(char *properties, int handle);
+
+enum { NO_DEVICE = 100, PEER_ACCESS_UNSUPPORTED = 217 };
+
+static _Thread_local int current_card;
+
+const char *hipGetErrorName(hipError_t error) {
+  return error == TN_NATIVE_OUT_OF_MEMORY ? "hipErrorOutOfMemory"
+         : error == NO_DEVICE             ? "hipErrorNoDevice"
+                                          : "hipErrorUnknown";
+}
+
+const char *hipGetErrorString(hipError_t error) { return "says the double"; }
+hipError_t hipGetLastError(void) { return TN_NATIVE_SUCCESS; }
+hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags) { return PEER_ACCESS_UNSUPPORTED; }
+
+hipError_t hipGetDevice(int *handle) {
+  *handle = current_card;
+  return hipSetDevice(current_card);
+}
+
+hipError_t hipSetDevice(int handle) {
+  current_card = handle;
+  double_is_current = handle == card_double.card_count - 1;
+  return TN_NATIVE_SUCCESS;
+}
+
+hipError_t hipGetDevicePropertiesR0600(char *properties, int handle) {
+  snprintf(properties + tn_hip_6_properties.architecture_offset, 256, "%s", card_double.architecture);
+  return double_answer((int *)(properties + tn_hip_6_properties.unit_count_offset), card_double.unit_count);
+}
+
+hipError_t hipMemcpyPeerAsync(void *to, int target, const void *from, int source, size_t size_bytes,
+                              hipStream_t stream) {
+  return double_copy(to, from, size_bytes);
+}
+
+#ifndef DOUBLE_IS_OLD
+hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
+                                 unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
+                                 hipStream_t stream, void **parameters, void **extra) {
+  return double_launch(blocks_x * blocks_y * blocks_z, threads_x * threads_y * threads_z, shared_bytes, stream,
+                       parameters);
+}
+#endif
+
+/* NOLINTEND(misc-unused-parameters) */
