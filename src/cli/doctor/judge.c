@@ -261,8 +261,8 @@ static void judge_rusticl(tn_facts *facts) {
 
 static void judge_outcome(tn_facts *facts, const tn_outcome *outcome, const char *backend, const char *task) {
   const char *way_out =
-      SAY("Mend any other finding first, then update the driver. Until then set TENON_BACKEND to a back end other than "
-          "%s. If it stays so, report it with this output.",
+      SAY("Mend any other finding, and then update the driver. Meanwhile leave the device out of "
+          "TENON_VISIBLE_DEVICES, or set TENON_BACKEND to other than %s. If it stays so, report it with this output.",
           backend);
   switch (outcome->verdict) {
     case TN_FAILED: add(facts, PROBLEM, "failure", SAY("%s failed: %s", task, outcome->detail), way_out); break;

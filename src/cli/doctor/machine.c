@@ -120,8 +120,11 @@ static void gather_card(tn_facts *facts, const char *folder) {
 
 /* ---- OpenCL's drivers and the environment ---- */
 
-/* OCL_ICD_VENDORS names a folder of .icd files, or one of them. */
+/* OCL_ICD_VENDORS names a folder of .icd files, or one of them. Some loaders also take libraries from
+ * OCL_ICD_FILENAMES. */
 static void gather_icds(tn_facts *facts) {
+  const char *libraries = getenv("OCL_ICD_FILENAMES");
+  if (libraries) TN_PUSH(facts->arena, facts->icds, {"OCL_ICD_FILENAMES", libraries});
   const char *place = getenv("OCL_ICD_VENDORS");
   if (!place || place[0] == '\0') place = "/etc/OpenCL/vendors";
   tn_strings files = tn_machine_match(facts, place, fnmatch("*.icd", place, 0) == 0 ? "" : "/*.icd");
@@ -131,7 +134,7 @@ static void gather_icds(tn_facts *facts) {
   }
 }
 
-/* Named one by one where a prefix would do, since reports get published and variables may hold secrets. */
+/* No others are gathered, since reports get published and variables may hold secrets. */
 static bool steers(const char *name) {
   static const char *const patterns[] = {
       "TENON_*",  "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "HSA_*",           "ROCM_PATH",

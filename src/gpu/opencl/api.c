@@ -109,9 +109,9 @@ static void start(void) {
   list_devices(platforms, count, CL_DEVICE_TYPE_ACCELERATOR);
   list_devices(platforms, count, CL_DEVICE_TYPE_CPU);
   if (tn_opencl.device_count == 0) {
-    tn_error_set(
-        &start_error, TN_UNAVAILABLE,
-        "the installed OpenCL drivers offer no device that compiles OpenCL C 1.2; `clinfo` shows what they see");
+    tn_error_set(&start_error, TN_UNAVAILABLE,
+                 "the installed OpenCL drivers offer no device that compiles OpenCL C 1.2; Mesa's rusticl needs "
+                 "RUSTICL_ENABLE=radeonsi or iris, and `tenon doctor` looks for other causes");
   }
 }
 
