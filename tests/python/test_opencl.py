@@ -41,6 +41,10 @@ def halves(a, b):
     return [jnp.matmul(a.astype(t), b.astype(t), preferred_element_type=np.float32) for t in (jnp.bfloat16, np.float16)]
 
 
+def attend(q, k, v):
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+
 def special(x):
     return jax.scipy.special.erfinv(x / 9), lax.lgamma(x), lax.digamma(x * x + 1), jnp.sin(x * 99), jnp.exp(x + 1j * x)
 
@@ -82,10 +86,10 @@ CASES = {
     "rounding short FFT": (jnp.fft.fft, spread(5, 8)),
     "rounding prime FFT": (jnp.fft.rfft, spread(2, 67)),
     "rounding long FFT": (jnp.fft.fft, spread(1 << 13)),
-    "rounding attention": (lambda q: jax.nn.dot_product_attention(q, q, q, is_causal=True), spread(1, 33, 2, 16)),
+    "rounding attention": (attend, *spread(3, 1, 70, 1, 16)),
     "rounding attention's gradient": (
-        jax.grad(lambda q: (jax.nn.dot_product_attention(q, q, q, is_causal=True) ** 2).sum()),
-        spread(1, 70, 1, 12),
+        jax.grad(lambda *x: (attend(*x) ** 2).sum(), (0, 1, 2)),
+        *spread(3, 1, 70, 1, 16),
     ),
     "rounding functions": (special, spread(50)),
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),
