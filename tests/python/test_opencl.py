@@ -102,6 +102,9 @@ SHORT = {
     "rusticl": ["resident rows", "scatter of 64 bits"],
 }
 
+# As ordinary ops, each of these takes minutes to simulate.
+LEFT_OUT = {("small_oclgrind", case) for case in ("radix sort", "sort of 64 bits", "top k", "rounding long FFT")}
+
 
 def run(folder, variables, function, *arguments):
     """Returns the finished command, which leaves its results in the folder."""
@@ -115,7 +118,12 @@ def run(folder, variables, function, *arguments):
 
 @pytest.mark.parametrize(
     ("driver", "case"),
-    [pytest.param(d, case, marks=[] if case in SHORT[d] else pytest.mark.full) for d in SHORT for case in CASES],
+    [
+        pytest.param(d, case, marks=[] if case in SHORT[d] else pytest.mark.full)
+        for d in SHORT
+        for case in CASES
+        if (d, case) not in LEFT_OUT
+    ],
 )
 def test_kernels_are_clean_and_right(tmp_path, driver, case):
     function, *arguments = CASES[case]
