@@ -154,7 +154,7 @@ def test_an_array_beyond_the_largest_buffer_is_a_clear_error(tmp_path):
         tmp_path, opencl_drivers.pocl(tmp_path) | {"POCL_MEMORY_LIMIT": "1"}, lambda x: jnp.tile(x, 100 << 20), whole(1)
     )
     assert done.returncode == 1
-    assert "no single buffer that large" in done.stderr
+    assert "at most 256.00 MiB in one buffer" in done.stderr
 
 
 MISCOMPILED = {
