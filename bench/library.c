@@ -45,22 +45,27 @@ static int count_compiles(void) {
 }
 
 static tn_tensor matrix(int which, tn_dtype dtype, int64_t rows, int64_t cols) {
-  return (tn_tensor){sizeof(tn_tensor), buffers[which], .dtype = dtype, .rank = 2, .shape = {rows, cols}, .strides = {cols, 1}};
+  return (tn_tensor){sizeof(tn_tensor), buffers[which],        .dtype = dtype,
+                     .rank = 2,         .shape = {rows, cols}, .strides = {cols, 1}};
 }
 
 static void multiply(tn_dtype dtype, int64_t m, int64_t n, int64_t k, double alpha, double beta) {
   tn_tensor a = matrix(0, dtype, m, k), b = matrix(1, dtype, k, n), d = matrix(2, dtype, m, n);
-  check(tn_matmul(&stream, &(tn_matmul_args){sizeof(tn_matmul_args), &a, &b, &d, .alpha.real = alpha, .beta.real = beta}, &err));
+  check(tn_matmul(&stream,
+                  &(tn_matmul_args){sizeof(tn_matmul_args), &a, &b, &d, .alpha.real = alpha, .beta.real = beta}, &err));
 }
 
 static void allocate(int64_t side) {
   for (int i = 0; i < 3; i++) {
     tn_buffer_free(buffers[i]);
-    check(tn_buffer_allocate(stream.client, 0, &(tn_array_type){TN_F32, 2, (int64_t[]){side, side}}, &err, &buffers[i]));
+    check(
+        tn_buffer_allocate(stream.client, 0, &(tn_array_type){TN_F32, 2, (int64_t[]){side, side}}, &err, &buffers[i]));
   }
 }
 
-static int compare(const void *a, const void *b) { return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b); }
+static int compare(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
 
 /* The median over bursts that are too short to fill the driver's queue. */
 static void time_calls(const char *name, tn_dtype dtype, int64_t side, double alpha, double alpha_step, double beta) {
@@ -107,7 +112,8 @@ int main(void) {
   tn_device_info info = {.size = sizeof info};
   getrusage(RUSAGE_SELF, &usage);
   check(tn_device_describe(stream.client, 0, &err, &info));
-  printf("%s\na first 16x16 product: %.2f s, %ld MiB of host memory\n", info.name, first_us / 1e6, usage.ru_maxrss >> 10);
+  printf("%s\na first 16x16 product: %.2f s, %ld MiB of host memory\n", info.name, first_us / 1e6,
+         usage.ru_maxrss >> 10);
 
   /* On a CPU, which OpenCL's device may be too, large products would take most of the time. */
   int64_t most_side = strcmp(info.backend, "cpu") == 0 || strcmp(info.backend, "opencl") == 0 ? 32 : MOST_SIDE;

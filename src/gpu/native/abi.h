@@ -47,6 +47,7 @@
   X(destroy_event, cuEventDestroy, "_v2", hipEventDestroy, (tn_native_event))                                          \
   X(record_event, cuEventRecord, "", hipEventRecord, (tn_native_event, tn_native_stream))                              \
   X(await_event, cuEventSynchronize, "", hipEventSynchronize, (tn_native_event))                                       \
+  X(follow_event, cuStreamWaitEvent, "", hipStreamWaitEvent, (tn_native_stream, tn_native_event, unsigned))            \
   X(load_module, cuModuleLoadData, "", hipModuleLoadData, (tn_native_module *, const void *))                          \
   X(unload_module, cuModuleUnload, "", hipModuleUnload, (tn_native_module))                                            \
   X(get_kernel, cuModuleGetFunction, "", hipModuleGetFunction, (tn_native_kernel *, tn_native_module, const char *))   \

@@ -82,7 +82,15 @@ struct tn_native_device {
   pthread_mutex_t side_lock;
   tn_native_ring side_ring; /* with a stream of its own, for memory that is at rest */
 
+  /* Our work moves between `stream` and the streams of callers, and `handover` keeps it in order. */
+  tn_native_event handover;
+  pthread_mutex_t adoption_lock; /* for changing the next two, and for reading them without holding the stream */
+  bool has_adopted;
+  tn_native_stream adopted;
+
   /* The rest belongs to the thread that holds the stream. */
+  tn_native_stream latest; /* which has our latest work */
+  bool is_handed_over;     /* `handover` follows that work, and `latest` may be gone and its handle reused */
   bool recording;
   tn_native_ring ring;
   tn_native_address addresses[TN_NATIVE_MAX_BUFFERS];
@@ -102,6 +110,9 @@ static inline tn_status tn_native_leave(const tn_native_device *device, tn_statu
 static inline void *tn_native_pointer(tn_native_address address) {
   return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the host never follows it */
 }
+
+/* Waits for our work on every stream. The device is current. Thread-safe. */
+tn_status tn_native_await(tn_native_device *device, tn_error *err);
 
 /* All but `destroy`. */
 tn_device_ops tn_native_ops(const tn_native_runtime *runtime);

@@ -14,7 +14,7 @@ static void release_function(tn_device *base, void *handle) {
   tn_native_function *function = handle;
   tn_error ignored;
   if (tn_native_enter(device, &ignored) == TN_OK) {
-    device->api->await_stream(device->stream);
+    tn_native_await(device, &ignored);
     device->api->unload_module(function->module);
     tn_native_leave(device, TN_OK);
   }
@@ -129,6 +129,7 @@ static void destroy_driver_objects(tn_native_device *device) {
   for (const tn_native_fence *fence = device->spare_fences; fence; fence = fence->next_spare) {
     if (fence->event) device->api->destroy_event(fence->event);
   }
+  if (device->handover) device->api->destroy_event(device->handover);
   if (device->recorder) device->api->destroy_stream(device->recorder);
 }
 
@@ -148,6 +149,7 @@ static void destroy(tn_device *base) {
     free(fence);
   }
   pthread_mutex_destroy(&device->fence_lock);
+  pthread_mutex_destroy(&device->adoption_lock);
   pthread_mutex_destroy(&device->side_lock);
   free(device);
 }
@@ -180,7 +182,8 @@ static tn_status open_streams(tn_native_device *device, tn_error *err) {
   tn_device *base = &device->gpu.base;
   device->ring = device->side_ring = (tn_native_ring){.api = api, .thread_count = base->settings->threads};
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->stream, TN_NATIVE_NON_BLOCKING));
-  device->ring.stream = device->stream;
+  device->latest = device->ring.stream = device->stream;
+  TN_TRY(TN_NATIVE_CALL(api, err, create_event, &device->handover, TN_NATIVE_UNTIMED));
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->recorder, TN_NATIVE_NON_BLOCKING));
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->side_ring.stream, TN_NATIVE_NON_BLOCKING));
   size_t free_bytes, total_bytes;
@@ -234,6 +237,7 @@ tn_status tn_native_open(const tn_native_vendor *vendor, const tn_settings *sett
   device->gpu.base = (tn_device){.ops = &device->ops, .settings = settings, .backend = vendor->backend};
   device->vendor = vendor;
   pthread_mutex_init(&device->fence_lock, NULL);
+  pthread_mutex_init(&device->adoption_lock, NULL);
   pthread_mutex_init(&device->side_lock, NULL);
   tn_status status = tn_thread_call(open_card, &(opening){device, ordinal}, err);
   if (status == TN_OK) {

@@ -10,8 +10,60 @@ static tn_native_address address_of(tn_span span) {
   return (uintptr_t)span.region + (tn_native_address)span.offset_bytes;
 }
 
+/* ---- Streams ---- */
+
 static tn_native_stream working_stream(const tn_native_device *device) {
-  return device->recording ? device->recorder : device->stream;
+  return device->recording ? device->recorder : device->has_adopted ? device->adopted : device->stream;
+}
+
+/* Makes the device current, and has whatever now goes on `stream` follow all our earlier work. */
+static tn_status enter_stream(tn_native_device *device, tn_native_stream stream, tn_error *err) {
+  TN_TRY(tn_native_enter(device, err));
+  if (device->recording && stream == device->recorder) return TN_OK;
+  tn_status status = TN_OK;
+  if (stream != device->latest || device->is_handed_over) {
+    if (!device->is_handed_over)
+      status = TN_NATIVE_CALL(device->api, err, record_event, device->handover, device->latest);
+    if (status == TN_OK) status = TN_NATIVE_CALL(device->api, err, follow_event, stream, device->handover, 0);
+  }
+  if (status != TN_OK) return tn_native_leave(device, status);
+  device->latest = stream;
+  device->is_handed_over = false;
+  return TN_OK;
+}
+
+static void set_adoption(tn_native_device *device, bool has_adopted, tn_native_stream stream) {
+  pthread_mutex_lock(&device->adoption_lock);
+  device->has_adopted = has_adopted;
+  device->adopted = stream;
+  pthread_mutex_unlock(&device->adoption_lock);
+}
+
+/* The switch is made at once, so that our own stream follows the caller's work even if nothing is launched. */
+static tn_status adopt_stream(tn_device *base, void *native, tn_error *err) {
+  tn_native_device *device = (tn_native_device *)base;
+  TN_TRY(enter_stream(device, native, err));
+  set_adoption(device, true, native);
+  return tn_native_leave(device, TN_OK);
+}
+
+static tn_status return_stream(tn_device *base, tn_error *err) {
+  tn_native_device *device = (tn_native_device *)base;
+  tn_status status = enter_stream(device, device->adopted, err);
+  if (status == TN_OK)
+    status = tn_native_leave(device, TN_NATIVE_CALL(device->api, err, record_event, device->handover, device->adopted));
+  device->is_handed_over = true; /* even so, since the stream must not be used again */
+  set_adoption(device, false, NULL);
+  return status;
+}
+
+tn_status tn_native_await(tn_native_device *device, tn_error *err) {
+  pthread_mutex_lock(&device->adoption_lock);
+  tn_status status = device->has_adopted ? TN_NATIVE_CALL(device->api, err, await_stream, device->adopted) : TN_OK;
+  pthread_mutex_unlock(&device->adoption_lock);
+  TN_TRY(status);
+  TN_TRY(TN_NATIVE_CALL(device->api, err, await_event, device->handover));
+  return TN_NATIVE_CALL(device->api, err, await_stream, device->stream);
 }
 
 /* ---- Regions ---- */
@@ -30,7 +82,7 @@ static void free_region(tn_device *base, tn_region *region, int64_t size_bytes) 
   tn_native_device *device = (tn_native_device *)base;
   tn_error ignored;
   if (tn_native_enter(device, &ignored) != TN_OK) return;
-  device->api->await_stream(device->stream);
+  tn_native_await(device, &ignored);
   device->api->deallocate((uintptr_t)region);
   tn_native_leave(device, TN_OK);
 }
@@ -55,7 +107,7 @@ static tn_status launch(tn_device *base, const tn_code *code, tn_function *funct
   tn_native_device *device = (tn_native_device *)base;
   const tn_gpu_code *gpu_code = (const tn_gpu_code *)code;
   if (gpu_code->group_count == 0) return TN_OK;
-  TN_TRY(tn_native_enter(device, err));
+  TN_TRY(enter_stream(device, working_stream(device), err));
   tn_status status = enqueue_kernel(device, gpu_code, tn_gpu_function_handle(function), buffers, err);
   if (status != TN_OK) tn_error_prefix(err, "cannot launch the kernel %s: ", code->name);
   return tn_native_leave(device, status);
@@ -66,21 +118,21 @@ static tn_status launch(tn_device *base, const tn_code *code, tn_function *funct
 static tn_status copy(tn_device *base, tn_span to, tn_span from, int64_t size_bytes, tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
   if (size_bytes == 0) return TN_OK;
-  TN_TRY(tn_native_enter(device, err));
+  TN_TRY(enter_stream(device, working_stream(device), err));
   return tn_native_leave(device, TN_NATIVE_CALL(device->api, err, copy, address_of(to), address_of(from),
                                                 (size_t)size_bytes, working_stream(device)));
 }
 
 static tn_status upload(tn_device *base, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
-  TN_TRY(tn_native_enter(device, err));
+  TN_TRY(enter_stream(device, device->stream, err));
   return tn_native_leave(device, tn_native_ring_upload(&device->ring, address_of(to), from, size_bytes, err));
 }
 
 static tn_status download(tn_device *base, void *to, tn_span from, int64_t size_bytes, tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
   if (size_bytes == 0) return TN_OK;
-  TN_TRY(tn_native_enter(device, err));
+  TN_TRY(enter_stream(device, device->stream, err));
   return tn_native_leave(device, tn_native_ring_download(&device->ring, to, address_of(from), size_bytes, err));
 }
 
@@ -142,7 +194,7 @@ static tn_native_fence *take_fence(tn_native_device *device) {
 }
 
 static tn_status record_fence(tn_native_device *device, tn_native_fence *fence, tn_error *err) {
-  TN_TRY(tn_native_enter(device, err));
+  TN_TRY(enter_stream(device, device->stream, err));
   tn_status status =
       fence->event ? TN_OK : TN_NATIVE_CALL(device->api, err, create_event, &fence->event, TN_NATIVE_UNTIMED);
   if (status == TN_OK) status = TN_NATIVE_CALL(device->api, err, record_event, fence->event, device->stream);
@@ -176,7 +228,7 @@ static tn_status wait_fence(tn_device *base, tn_fence *fence, tn_error *err) {
 static tn_status finish(tn_device *base, tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
   tn_status status = tn_native_enter(device, err);
-  if (status == TN_OK) status = tn_native_leave(device, TN_NATIVE_CALL(device->api, err, await_stream, device->stream));
+  if (status == TN_OK) status = tn_native_leave(device, tn_native_await(device, err));
   if (status != TN_OK) tn_error_prefix(err, "work on %s failed: ", base->name);
   return status;
 }
@@ -220,16 +272,16 @@ static tn_status end_recording(tn_device *base, tn_error *err, tn_recording **ou
 
 static tn_status replay(tn_device *base, tn_recording *recording, tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
-  TN_TRY(tn_native_enter(device, err));
+  TN_TRY(enter_stream(device, working_stream(device), err));
   return tn_native_leave(
-      device, TN_NATIVE_CALL(device->api, err, launch_instance, (tn_native_instance)recording, device->stream));
+      device, TN_NATIVE_CALL(device->api, err, launch_instance, (tn_native_instance)recording, working_stream(device)));
 }
 
 static void destroy_recording(tn_device *base, tn_recording *recording) {
-  const tn_native_device *device = (tn_native_device *)base;
+  tn_native_device *device = (tn_native_device *)base;
   tn_error ignored;
   if (!recording || tn_native_enter(device, &ignored) != TN_OK) return;
-  if (!device->runtime->keeps_graphs) device->api->await_stream(device->stream);
+  if (!device->runtime->keeps_graphs) tn_native_await(device, &ignored);
   device->api->destroy_instance((tn_native_instance)recording);
   tn_native_leave(device, TN_OK);
 }
@@ -250,6 +302,8 @@ tn_device_ops tn_native_ops(const tn_native_runtime *runtime) {
       .add_fence = add_fence,
       .wait_fence = wait_fence,
       .finish = finish,
+      .adopt_stream = adopt_stream,
+      .return_stream = return_stream,
   };
   if (runtime->has_graphs) {
     ops.begin_recording = begin_recording;

@@ -36,6 +36,11 @@ unsigned double_copy(void *to, const void *from, size_t size_bytes) {
   return result;
 }
 
+static void run_launches(double_object *stream, int count) {
+  card_double.races += stream->followed != card_double.launches;
+  stream->followed = card_double.launches += count;
+}
+
 unsigned double_launch(unsigned blocks, unsigned threads, unsigned shared_bytes, void *stream, void **parameters) {
   card_double.last_launch.blocks = blocks;
   card_double.last_launch.threads = threads;
@@ -44,7 +49,11 @@ unsigned double_launch(unsigned blocks, unsigned threads, unsigned shared_bytes,
     memcpy(&card_double.last_launch.buffers[i], parameters[i], sizeof(char *));
   if (parameters[2]) memcpy(&card_double.last_launch.size, parameters[2], sizeof(int64_t));
   double_object *queue = stream;
-  ++*(queue->capturing ? &queue->launches : &card_double.launches);
+  if (queue->capturing) {
+    queue->launches++;
+  } else {
+    run_launches(queue, 1);
+  }
   return double_work();
 }
 
@@ -116,7 +125,6 @@ static unsigned destroy_stream(tn_native_stream stream) { return destroy(stream)
 static unsigned await_stream(tn_native_stream stream) { return outside_capture(stream); }
 static unsigned create_event(tn_native_event *event, unsigned flags) { return create(event); }
 static unsigned destroy_event(tn_native_event event) { return destroy(event); }
-static unsigned record_event(tn_native_event event, tn_native_stream stream) { return outside_capture(stream); }
 static unsigned await_event(tn_native_event event) { return double_work(); }
 static unsigned unload_module(tn_native_module module) { return destroy(module); }
 static unsigned destroy_graph(tn_native_graph graph) { return destroy(graph); }
@@ -129,6 +137,17 @@ static unsigned load_module(tn_native_module *module, const void *image) {
 static unsigned get_kernel(tn_native_kernel *kernel, tn_native_module module, const char *name) {
   *kernel = (tn_native_kernel)module;
   return strcmp(name, "tn_main") == 0 ? double_work() : NOT_FOUND;
+}
+
+static unsigned record_event(tn_native_event event, tn_native_stream stream) {
+  ((double_object *)event)->followed = ((double_object *)stream)->followed;
+  return outside_capture(stream);
+}
+
+static unsigned follow_event(tn_native_stream stream, tn_native_event event, unsigned flags) {
+  double_object *follower = (double_object *)stream, *followed = (double_object *)event;
+  if (followed->followed > follower->followed) follower->followed = followed->followed;
+  return outside_capture(stream);
 }
 
 static unsigned begin_capture(tn_native_stream stream, unsigned mode) {
@@ -148,7 +167,7 @@ static unsigned instantiate(tn_native_instance *instance, tn_native_graph graph,
 }
 
 static unsigned launch_instance(tn_native_instance instance, tn_native_stream stream) {
-  card_double.launches += ((double_object *)instance)->launches;
+  run_launches((double_object *)stream, ((double_object *)instance)->launches);
   return outside_capture(stream);
 }
 

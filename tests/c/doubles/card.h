@@ -25,6 +25,7 @@ typedef struct {
   int calls_until_failure; /* counts down; the call that reaches 0 runs out of memory */
   int live_objects;        /* contexts, streams, events, modules, graphs and blocks of memory */
   int misuses;             /* calls that need the device to be current and it was not, or that wait for a capture */
+  int races;               /* launches that do not come after all earlier ones */
   int launches;            /* that ran, not counting those that were captured */
   struct {
     unsigned blocks, threads, shared_bytes;
@@ -46,6 +47,7 @@ typedef struct {
 typedef struct {
   bool capturing;
   int launches, shared_bytes;
+  int followed; /* of the launches so far, how many a stream or an event comes after */
 } double_object;
 
 DOUBLE_EXPORT extern card_double_state card_double;

@@ -39,6 +39,16 @@ static tn_status record_and_replay(tn_device *device, const tn_code *code, tn_fu
   return status;
 }
 
+static tn_status launch_on_adopted(tn_device *device, const tn_code *code, tn_function *function,
+                                   const tn_span *halves) {
+  double_object adopted = {0};
+  TN_TRY(device->ops->adopt_stream(device, &adopted, &err));
+  tn_status status = device->ops->launch(device, code, function, halves, &err);
+  TN_TRY(device->ops->return_stream(device, &err));
+  if (status == TN_OK) assert_true(adopted.followed > 0);
+  return status;
+}
+
 static tn_status work(tn_device *device, const tn_code *code, tn_function *function, tn_region *region) {
   static char sent[HALF_BYTES], received[HALF_BYTES];
   for (int i = 0; i < HALF_BYTES; i += 97) sent[i] = (char)(sent[i] + i % 251 + 1);
@@ -48,6 +58,7 @@ static tn_status work(tn_device *device, const tn_code *code, tn_function *funct
   TN_TRY(ops->upload(device, (tn_span){region, 3}, sent + 3, HALF_BYTES - 3, &err));
   TN_TRY(ops->copy(device, halves[1], halves[0], HALF_BYTES, &err));
   TN_TRY(ops->launch(device, code, function, halves, &err));
+  for (int i = 0; i < 2; i++) TN_TRY(launch_on_adopted(device, code, function, halves));
   TN_TRY(record_and_replay(device, code, function, halves));
   for (int i = 0; i < 2; i++) {
     tn_fence *fence;
@@ -82,7 +93,8 @@ static tn_status run_session(const tn_driver *driver, const tn_gpu_code *code) {
 
 /* For a session with 7 groups of 384 threads, and the size 12345. */
 static void assert_sample_was_launched(const card_double_state *card) {
-  assert_int_equal(card->launches, 3);
+  assert_int_equal(card->launches, 5);
+  assert_int_equal(card->races, 0);
   assert_true(card->last_launch.blocks == 7 && card->last_launch.threads == 384 && card->last_launch.size == 12345);
   assert_ptr_equal(card->last_launch.buffers[1], card->last_launch.buffers[0] + HALF_BYTES);
 }

@@ -30,19 +30,22 @@ static void work_keeps_its_order_across_streams(void **state) {
   tn_buffer *wrapped;
   assert_ok(tn_compile(client, 0, text, strlen(text), &err, &doubling));
   assert_ok(tn_buffer_wrap(client, 0, TYPE(TN_I32, COUNT), y, NULL, NULL, &err, &wrapped));
-  tn_tensor addend = {sizeof addend, x, TN_ON_DEVICE, TN_I32, .rank = 1, .shape = {COUNT}, .strides = {1}}, sum = addend;
+  tn_tensor addend = {sizeof addend, x, TN_ON_DEVICE, TN_I32, .rank = 1, .shape = {COUNT}, .strides = {1}},
+            sum = addend;
   sum.data = y;
   int32_t expected = 0, found;
   for (int round = 0; round < ROUNDS; round++) {
     for (int i = 0; i < 2; i++) DRIVER("cuStreamCreate", (void **, unsigned), &streams[i], 1);
-    tn_stream first = {sizeof first, client, 0, true, streams[0]}, second = {sizeof second, client, 0, true, streams[1]};
+    tn_stream first = {sizeof first, client, 0, true, streams[0]},
+              second = {sizeof second, client, 0, true, streams[1]};
     assert_ok(tn_axpby(&first, &(tn_factor){0}, &sum, &(tn_factor){.real = round > 0}, &sum, &err));
     DRIVER("cuMemsetD32Async", (void *, unsigned, size_t, void *), x, (unsigned)round + 1, COUNT, streams[0]);
     assert_ok(tn_axpby(&first, &one, &addend, &one, &sum, &err));
     DRIVER("cuStreamDestroy_v2", (void *), streams[0]);
     assert_ok(tn_execute(doubling, &second, &wrapped, 1, &wrapped, 1, &err, NULL));
     expected = 2 * (expected + round + 1);
-    DRIVER("cuMemcpyDtoHAsync_v2", (void *, void *, size_t, void *), &found, (int32_t *)y + COUNT - 1, sizeof found, streams[1]);
+    DRIVER("cuMemcpyDtoHAsync_v2", (void *, void *, size_t, void *), &found, (int32_t *)y + COUNT - 1, sizeof found,
+           streams[1]);
     DRIVER("cuStreamSynchronize", (void *), streams[1]);
     assert_int_equal(found, expected);
     assert_ok(tn_axpby(&second, &one, &addend, &one, &sum, &err));
