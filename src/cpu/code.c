@@ -1,8 +1,11 @@
 #include "cpu/code.h"
 
+#include <string.h>
+
 #include "base/numbers.h"
-#include "cpu/gemm.h"
+#include "cpu/attention.h"
 #include "kernel/index.h"
+#include "kernel/regroup.h"
 
 enum {
   LEAST_TASK_NS = 5000, /* below this, waking another thread costs more than it saves */
@@ -26,9 +29,29 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   tn_arena *scratch = tn_arena_create_scratch(arena);
   tn_tiled tiled = job->kind == TN_JOB_LOOP ? tn_tile(job->kernel, scratch) : tn_tile_epilogue(job->kernel, scratch);
   code->program = tn_tile_assemble(&tiled, target->isa, arena);
-  code->workspace_bytes += code->program->scratch_bytes * target->unit_count;
+  code->scratch_bytes = tn_max(code->scratch_bytes, code->program->scratch_bytes);
   code->cost_ns += code->program->cost;
   code->source = tn_cpu_write_source(&tiled, arena);
+  tn_arena_destroy(scratch);
+}
+
+/* The hook stores its scores as if the rows of a block went on for every query, and its columns for every key. Its
+ * scratch memory is followed by a table of its buffers. */
+static void add_score_hook(tn_cpu_code *code, const tn_target *target, const tn_job *job, tn_arena *arena) {
+  tn_arena *scratch = tn_arena_create_scratch(arena);
+  tn_kernel *hook = tn_kernel_regroup(
+      job->score_hook, (tn_axis_set[]){tn_axis_only(0), tn_axis_only(1), tn_axis_only(2)}, 3, TN_NO_ID, scratch);
+  tn_id row = tn_index_scale_add(hook, job->attention.queries, tn_index_of_axis(hook, 0), tn_index_of_axis(hook, 1));
+  tn_id index = tn_index_scale_add(hook, TN_SCORES_STRIDE_ELEMS, row, tn_index_of_axis(hook, 2));
+  hook->buffers = tn_kernel_create_like(job->kernel, hook->arena)->buffers;
+  hook->stores.at[0] =
+      (tn_store){hook->buffers.count, index, hook->stores.at[0].value, tn_expr_bits(hook, TN_BOOL, 1), false};
+  TN_PUSH(hook->arena, hook->buffers,
+          {.value = TN_NO_ID, .dtype = TN_F32, .elements = tn_expr_at(hook, index)->high + 1, .is_written = true});
+  tn_tiled tiled = tn_tile_epilogue(hook, scratch);
+  code->score_hook = tn_tile_assemble(&tiled, target->isa, arena);
+  code->scratch_bytes =
+      code->score_hook->scratch_bytes + tn_round_up(hook->buffers.count * (int64_t)sizeof(void *), 64);
   tn_arena_destroy(scratch);
 }
 
@@ -49,7 +72,14 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
     code->cost_ns = tn_kernel_points(kernel) / 32 * tn_min(product->k, 1024);
     code->result_buffer = kernel->stores.at[0].buffer;
   }
+  if (job->kind == TN_JOB_ATTENTION) {
+    code->attention = TN_COPY(arena, tn_attention, &job->attention, 1);
+    code->workspace_bytes = tn_attention_workspace_bytes(code->attention, target->isa, target->unit_count);
+    code->cost_ns = tn_kernel_points(kernel) / 16 * tn_min(job->attention.keys, 1024);
+    if (job->score_hook) add_score_hook(code, target, job, arena);
+  }
   if (!code->product || !only_stores_sums(kernel, product)) add_program(code, target, job, arena);
+  code->workspace_bytes += code->scratch_bytes * target->unit_count;
   return &code->base;
 }
 
@@ -61,31 +91,47 @@ typedef struct {
   int64_t tiles_per_task;
 } launch;
 
+static char *scratch_of(const launch *work, int worker) { return work->scratch + worker * work->code->scratch_bytes; }
+
 static void run_tiles(void *context, int64_t task, int worker) {
   const launch *work = context;
   const tn_tile_program *program = work->code->program;
   int64_t first = task * work->tiles_per_task, end = tn_min(first + work->tiles_per_task, program->tile_count);
-  if (!work->entry) tn_tile_run(program, work->buffers, work->scratch + worker * program->scratch_bytes, first, end);
+  if (!work->entry) tn_tile_run(program, work->buffers, scratch_of(work, worker), first, end);
   for (int64_t tile = first; work->entry && tile < end; tile++) {
     tn_tile_block block = tn_tile_at(&program->tiling, tile);
     work->entry(work->buffers, &block);
   }
 }
 
-static void run_epilogue(void *context, const tn_gemm_block *sums, int worker) {
-  const launch *work = context;
-  const tn_tile_program *program = work->code->program;
-  tn_tile_block block = {.first_row = sums->batch * work->code->product->m + sums->first_row,
+static tn_tile_block tile_block_of(const tn_cpu_code *code, const tn_gemm_block *sums) {
+  int64_t rows_per_batch = code->product ? code->product->m : code->attention->queries;
+  return (tn_tile_block){.first_row = sums->batch * rows_per_batch + sums->first_row,
                          .first_col = sums->first_col,
                          .rows = sums->rows,
                          .cols = sums->cols,
                          .sums = sums->sums,
                          .row_stride_elems = sums->row_stride_elems};
+}
+
+static void run_epilogue(void *context, const tn_gemm_block *sums, int worker) {
+  const launch *work = context;
+  tn_tile_block block = tile_block_of(work->code, sums);
   if (work->entry) {
     work->entry(work->buffers, &block);
   } else {
-    tn_tile_run_epilogue(program, work->buffers, work->scratch + worker * program->scratch_bytes, &block);
+    tn_tile_run_epilogue(work->code->program, work->buffers, scratch_of(work, worker), &block);
   }
+}
+
+static void run_score_hook(void *context, const tn_gemm_block *products, float *out_scores, int worker) {
+  const launch *work = context;
+  const tn_cpu_code *code = work->code;
+  tn_tile_block block = tile_block_of(code, products);
+  void **buffers = (void **)(scratch_of(work, worker) + code->score_hook->scratch_bytes);
+  memcpy(buffers, work->buffers, (size_t)code->base.buffer_count * sizeof *buffers);
+  buffers[code->base.buffer_count] = out_scores - (block.first_row * TN_SCORES_STRIDE_ELEMS + block.first_col);
+  tn_tile_run_epilogue(code->score_hook, buffers, scratch_of(work, worker), &block);
 }
 
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
@@ -103,8 +149,19 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
                          .result = program ? NULL : buffers[code->result_buffer],
                          .finish = run_epilogue,
                          .context = &work,
-                         .workspace = workspace + (program ? program->scratch_bytes * workers : 0)};
+                         .workspace = workspace + code->scratch_bytes * workers};
     tn_gemm_run(code->product, isa, &call, pool);
+    return;
+  }
+  if (code->attention) {
+    tn_attention_call call = {.q = buffers[code->attention->q.buffer],
+                              .k = buffers[code->attention->k.buffer],
+                              .v = buffers[code->attention->v.buffer],
+                              .hook = run_score_hook,
+                              .finish = run_epilogue,
+                              .context = &work,
+                              .workspace = workspace + code->scratch_bytes * workers};
+    tn_attention_run(code->attention, isa, &call, pool);
     return;
   }
   int64_t tasks =

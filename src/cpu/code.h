@@ -1,4 +1,4 @@
-/* A kernel for the CPU: a tile program, after a matrix product if there is one; or else a routine. */
+/* A kernel for the CPU: a tile program, after a matrix product or an attention if there is one; or else a routine. */
 #ifndef TN_CPU_CODE_H
 #define TN_CPU_CODE_H
 
@@ -13,8 +13,11 @@ typedef struct {
   const tn_tile_program *program; /* NULL for a product whose sums go straight to `result_buffer` */
   tn_cpu_source source;           /* the same, for the C compiler */
   const tn_product *product;
+  const tn_attention *attention;
+  const tn_tile_program *score_hook; /* always interpreted. It stores to one more buffer, after the launch's. */
   const tn_cpu_routine *routine;
   uint32_t result_buffer;
+  int64_t scratch_bytes; /* that each worker has for the programs, at the start of the workspace */
   int64_t workspace_bytes;
   int64_t cost_ns; /* roughly, on one thread */
 } tn_cpu_code;

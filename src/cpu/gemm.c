@@ -8,7 +8,6 @@
 #include "cpu/gemm.h"
 
 #include "cpu/gemm_image.h"
-#include "cpu/gemm_plan.h"
 
 enum { LINE_BYTES = 64 };
 
@@ -39,18 +38,22 @@ static tn_gemm_patch narrow(const tn_gemm_patch *patch, int64_t row, int64_t row
                          patch->depth_stride_bytes};
 }
 
-static tn_gemm_patch patch_of(const piece *p, const void *buffer, const tn_matrix *matrix, tn_gemm_range rows,
-                              tn_gemm_range depth) {
+tn_gemm_patch tn_gemm_patch_of(const void *buffer, const tn_matrix *matrix, int64_t element_bytes,
+                               const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range depth) {
   int64_t first = matrix->offset_elems + rows.first * matrix->row_stride_elems;
   first += depth.first * matrix->depth_stride_elems;
-  int64_t batch = p->batch, size_bytes = p->job->plan.element_bytes;
   for (int dim = TN_MAX_BATCH_DIMS - 1; dim >= 0 && batch > 0; dim--) {
-    int64_t extent = p->job->product->batch[dim], outer = batch < extent ? 0 : batch / extent;
+    int64_t extent = batch_extents[dim], outer = batch < extent ? 0 : batch / extent;
     first += (batch - outer * extent) * matrix->batch_strides_elems[dim];
     batch = outer;
   }
-  return (tn_gemm_patch){(const char *)buffer + first * size_bytes, rows.count, depth.count,
-                         matrix->row_stride_elems * size_bytes, matrix->depth_stride_elems * size_bytes};
+  return (tn_gemm_patch){(const char *)buffer + first * element_bytes, rows.count, depth.count,
+                         matrix->row_stride_elems * element_bytes, matrix->depth_stride_elems * element_bytes};
+}
+
+static tn_gemm_patch patch_of(const piece *p, const void *buffer, const tn_matrix *matrix, tn_gemm_range rows,
+                              tn_gemm_range depth) {
+  return tn_gemm_patch_of(buffer, matrix, p->job->plan.element_bytes, p->job->product->batch, p->batch, rows, depth);
 }
 
 /* Contiguous runs of memory that are still to be prefetched. */
@@ -87,20 +90,20 @@ static inline __attribute__((always_inline)) void prefetch(const runs *ahead, in
 /* The loop nest. */
 
 /* `tile` comes with all but its b and its width. */
-static void multiply_panel(const piece *p, tn_gemm_tile tile, const tn_gemm_patch *b, const runs *ahead) {
-  const tn_gemm_plan *plan = &p->job->plan;
+static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t row_count, const tn_gemm_patch *b,
+                           char *packed_b, const runs *ahead) {
   int64_t vector_bytes = plan->kernels->vector_bytes, tile_rows = plan->kernels->tile_rows;
   int64_t vectors = tn_ceil_div(b->rows * plan->sum_bytes, vector_bytes);
   tile.last_vector_bytes = (int)(b->rows * plan->sum_bytes - (vectors - 1) * vector_bytes);
   tile.b = b->at;
   tile.b_stride_bytes = b->depth_stride_bytes;
   if (plan->packs_b || tile.last_vector_bytes < vector_bytes) {
-    tile.b = p->packed_b;
+    tile.b = packed_b;
     tile.b_stride_bytes = vectors * vector_bytes;
-    plan->format->pack_b(b, p->packed_b, tile.b_stride_bytes);
+    plan->format->pack_b(b, packed_b, tile.b_stride_bytes);
   }
-  int64_t share = ahead->count > 0 ? tn_ceil_div(ahead->count * tile_rows, p->rows.count) : 0;
-  for (int64_t left = p->rows.count, fetched = 0; left > 0; fetched += share) {
+  int64_t share = ahead->count > 0 ? tn_ceil_div(ahead->count * tile_rows, row_count) : 0;
+  for (int64_t left = row_count, fetched = 0; left > 0; fetched += share) {
     /* A tile of very few rows has too few sums to hide the latency of an FMA, so the last two share theirs. */
     int64_t rows = left <= tile_rows ? left : left < 2 * tile_rows ? (left + 1) / 2 : tile_rows;
     prefetch(ahead, fetched, share);
@@ -108,6 +111,18 @@ static void multiply_panel(const piece *p, tn_gemm_tile tile, const tn_gemm_patc
     tile.a += rows * tile.a_stride_bytes;
     tile.sums += rows * tile.sums_stride_bytes;
     left -= rows;
+  }
+}
+
+void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format *format, tn_gemm_tile tile,
+                           int64_t row_count, const tn_gemm_patch *b, char *packed_b) {
+  const tn_gemm_plan plan = {.kernels = kernels, .format = format, .sum_bytes = sizeof(float), .packs_b = true};
+  int64_t panel_bytes = (int64_t)kernels->tile_vectors * kernels->vector_bytes,
+          panel_cols = panel_bytes / plan.sum_bytes;
+  tile.steps = tn_ceil_div(b->depth, format->depth_per_step);
+  for (int64_t col = 0; col < b->rows; col += panel_cols, tile.sums += panel_bytes) {
+    tn_gemm_patch panel = narrow(b, col, panel_cols, 0, b->depth);
+    multiply_panel(&plan, tile, row_count, &panel, packed_b, &(runs){0});
   }
 }
 
@@ -142,7 +157,7 @@ static void multiply_block(const piece *p, int64_t first) {
       tn_gemm_patch b = narrow(&p->b, col, plan->panel_cols, first, depth);
       runs ahead = next_panel(p, col, first);
       tile.sums = sums + (col - start) * plan->sum_bytes;
-      multiply_panel(p, tile, &b, &ahead);
+      multiply_panel(plan, tile, p->rows.count, &b, p->packed_b, &ahead);
     }
     if (finishes) {
       tn_gemm_block block = {p->batch,

@@ -4,7 +4,7 @@
 
 #include "base/isa.h"
 #include "base/pool.h"
-#include "kernel/product.h"
+#include "cpu/gemm_plan.h"
 
 /* Finished sums, row-major, in the product's `sum_dtype`. */
 typedef struct {
@@ -27,5 +27,16 @@ int64_t tn_gemm_workspace_bytes(const tn_product *product, tn_isa isa, int worke
 
 /* The bits of a sum depend only on the product, the instruction set and the pool's size. */
 void tn_gemm_run(const tn_product *product, tn_isa isa, const tn_gemm_call *call, tn_pool *pool);
+
+/* For kernels that have products as their steps. */
+
+/* Part of one matrix of an operand. */
+tn_gemm_patch tn_gemm_patch_of(const void *buffer, const tn_matrix *matrix, int64_t element_bytes,
+                               const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range depth);
+
+/* One block of depth, on this thread, with f32 sums. `tile` has its sums and an a that is words. `packed_b` has room
+ * for a panel. */
+void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format *format, tn_gemm_tile tile,
+                           int64_t row_count, const tn_gemm_patch *b, char *packed_b);
 
 #endif

@@ -26,7 +26,7 @@ static bool has_bf16_dot(tn_isa isa) {
 #endif
 }
 
-static const tn_gemm_format *format_for(tn_dtype dtype, tn_isa isa) {
+const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
   if (dtype == TN_BF16) return has_bf16_dot(isa) ? &kernels->bf16_pairs : &kernels->bf16;
   if (dtype == TN_F16) return &kernels->f16;
@@ -130,8 +130,7 @@ static int64_t even_block_depth(const tn_product *product, const tn_gemm_plan *p
   return longest_part(&blocks);
 }
 
-/* An odd number of cache lines, so that rows fall into different sets. */
-static int64_t spread_stride_bytes(int64_t row_bytes) { return (tn_ceil_div(row_bytes, LINE_BYTES) | 1) * LINE_BYTES; }
+int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes) { return (tn_ceil_div(row_bytes, LINE_BYTES) | 1) * LINE_BYTES; }
 
 static int64_t block_steps(const tn_gemm_plan *plan) {
   return tn_ceil_div(plan->block_depth, plan->format->depth_per_step);
@@ -160,8 +159,8 @@ static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, int
   if (plan->block_depth >= plan->depth.extent) cols = tn_min(cols, plan->finish_cols);
 
   int64_t excess_steps = product->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
-  plan->a_stride_bytes = spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
-  plan->sums_stride_bytes = spread_stride_bytes(cols * plan->sum_bytes);
+  plan->a_stride_bytes = tn_gemm_spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
+  plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
   plan->b_offset_bytes = plan->packs_a ? tn_round_up(rows, lanes) * plan->a_stride_bytes : 0;
   plan->sums_offset_bytes = plan->b_offset_bytes + tn_round_up(steps * plan->panel_cols * plan->sum_bytes, LINE_BYTES);
   plan->worker_bytes = plan->sums_offset_bytes + (plan->depth.parts == 1 ? rows * plan->sums_stride_bytes : 0);
@@ -176,7 +175,7 @@ tn_gemm_plan tn_gemm_plan_make(const tn_product *product, tn_isa isa, int worker
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
   tn_gemm_plan plan = {
       .kernels = kernels,
-      .format = format_for(product->dtype, isa),
+      .format = tn_gemm_format_for(product->dtype, isa),
       .element_bytes = tn_dtype_bytes(product->dtype),
       .sum_bytes = tn_dtype_bytes(product->sum_dtype),
       .batches = {tn_product_batches(product), 1, 1},

@@ -45,6 +45,12 @@ typedef struct {
 
 tn_gemm_plan tn_gemm_plan_make(const tn_product *product, tn_isa isa, int worker_count);
 
+/* The fastest that this processor runs. */
+const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa);
+
+/* An odd number of cache lines, so that rows fall into different sets. */
+int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes);
+
 static inline int64_t tn_gemm_plan_tasks(const tn_gemm_plan *plan) {
   return plan->batches.parts * plan->rows.parts * plan->cols.parts * plan->depth.parts;
 }

@@ -66,7 +66,9 @@ static inline bool tn_attention_is_supported(const tn_target *target, const tn_a
   tn_dtype dtype = attention->dtype;
   int64_t depth = attention->depth, value_depth = attention->value_depth;
   int64_t deepest = depth > value_depth ? depth : value_depth;
-  if (target->dialect == TN_DIALECT_CPU || (dtype != TN_BF16 && dtype != TN_F16 && dtype != TN_F32)) return false;
+  if (dtype != TN_BF16 && dtype != TN_F16 && dtype != TN_F32) return false;
+  if (target->dialect == TN_DIALECT_CPU)
+    return !attention->has_statistics && depth > 1 && value_depth > 1 && deepest <= 256;
   if (!tn_attention_uses_matrix_unit(target, attention))
     return deepest <= 256 && target->max_group_threads >= 128 && target->shared_bytes >= 32 << 10;
   return deepest * tn_dtype_bytes(dtype) <= 512 && depth % 8 == 0 && value_depth % 8 == 0;
