@@ -23,6 +23,7 @@ static const struct {
     {"reductions", .rule = tn_shape_reductions},
     {"tidied", .rule = tn_simplify},
     {"arranged", .rule = tn_arrange_operands},
+    {"hoisted", .rule = tn_hoist_invariants},
 };
 
 const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
@@ -30,7 +31,7 @@ const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool
   tn_target own_target = *target;
   observe(context, "read", graph);
   for (size_t i = 0; i < TN_COUNT_OF(stages); i++) {
-    if (!fuses && stages[i].pass == tn_find_attention) continue;
+    if (!fuses && (stages[i].pass == tn_find_attention || stages[i].rule == tn_hoist_invariants)) continue;
     graph = stages[i].rule ? tn_graph_rewrite(graph, graph->arena, stages[i].rule, &own_target)
                            : stages[i].pass(graph, target);
     observe(context, stages[i].name, graph);

@@ -37,6 +37,9 @@ tn_id tn_before_widening(const tn_graph *graph, tn_id x);
 /* arrange.c: copies the operands of matmuls that lie in a way the target cannot read. No view may change after it. */
 tn_rule tn_arrange_operands;
 
+/* hoist.c: moves work that is the same on every trip out of loops. */
+tn_rule tn_hoist_invariants;
+
 /* reductions.c: gives each reduction the types and the shape that kernels take, and enough rows to fill the device. */
 tn_rule tn_shape_reductions;
 
