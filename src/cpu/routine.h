@@ -6,7 +6,7 @@
 #include "base/pool.h"
 #include "kernel/routine.h"
 
-enum { TN_MOST_ROUTINE_OPERANDS = 3, TN_MOST_ROUTINE_RESULTS = 2 };
+enum { TN_MOST_ROUTINE_OPERANDS = 3, TN_MOST_ROUTINE_RESULTS = 3 };
 
 /* An optional operand or result that is missing is NULL. */
 typedef struct {
@@ -34,6 +34,8 @@ TN_ISA_DECLARE(tn_routine_planner, tn_scan_planner);
 TN_ISA_DECLARE(tn_routine_planner, tn_sort_planner);
 TN_ISA_DECLARE(tn_routine_planner, tn_fft_f32_planner);
 TN_ISA_DECLARE(tn_routine_planner, tn_fft_f64_planner);
+TN_ISA_DECLARE(tn_routine_planner, tn_factor_f32_planner);
+TN_ISA_DECLARE(tn_routine_planner, tn_factor_f64_planner);
 
 typedef struct {
   tn_routine_plan plan;

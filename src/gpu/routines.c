@@ -1,5 +1,5 @@
-/* Fills in the template of each routine. Scans and sorts take their sizes at run time, so that one kernel serves every
- * shape; an FFT's kernel is made for its length. */
+/* Fills in the template of each routine. Scans, sorts and factorisations take their sizes at run time, so that one
+ * kernel serves every shape; an FFT's kernel is made for its length. */
 #include "gpu/routines.h"
 
 #include <inttypes.h>
@@ -9,7 +9,9 @@
 extern const char tn_embedded_scan_h[], tn_embedded_scan_threads_h[], tn_embedded_scan_rows_cl[],
     tn_embedded_scan_columns_cl[], tn_embedded_sort_keys_h[], tn_embedded_sort_network_h[], tn_embedded_sort_rows_cl[],
     tn_embedded_select_first_cl[], tn_embedded_sort_digits_h[], tn_embedded_count_digits_cl[],
-    tn_embedded_sort_by_digit_cl[], tn_embedded_fft_types_h[], tn_embedded_butterflies_h[], tn_embedded_fft_cl[];
+    tn_embedded_sort_by_digit_cl[], tn_embedded_scalar_h[], tn_embedded_butterflies_h[], tn_embedded_fft_cl[],
+    tn_embedded_new_rows_h[], tn_embedded_cholesky_rows_cl[], tn_embedded_solve_rows_cl[], tn_embedded_panel_h[],
+    tn_embedded_lu_panel_cl[], tn_embedded_qr_panel_cl[];
 
 enum { THREADS = TN_ROUTINE_THREADS, SECTOR_BYTES = 32 };
 
@@ -49,6 +51,11 @@ static int64_t add_chunks(const call *c) {
   tn_gpu_add_size(c->writer, "chunk", tn_min(attr(c, TN_ATTR_CHUNK), length));
   tn_gpu_add_size(c->writer, "chunks", chunks);
   return chunks;
+}
+
+static void add_scalar(const call *c) {
+  tn_gpu_define(c->writer, "TN_IS_F64", c->input.dtype == TN_F64);
+  tn_gpu_add_file(c->writer, "scalar.h", tn_embedded_scalar_h);
 }
 
 /* Scans. */
@@ -222,7 +229,6 @@ static tn_gpu_code *write_dft(const call *c) {
   bool is_padded = inner == 1 && radices.at[0] % 2 == 0;
   int64_t shared_points = batch * points + (is_padded ? batch * points / 16 : 0);
 
-  tn_gpu_define(writer, "TN_IS_F64", c->input.dtype == TN_F64);
   tn_gpu_define(writer, "TN_IS_REAL", kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE);
   tn_gpu_define(writer, "TN_IS_INVERSE", kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE);
   tn_gpu_define(writer, "TN_IS_STRIDED", inner > 1);
@@ -241,12 +247,91 @@ static tn_gpu_code *write_dft(const call *c) {
   name_operand(c, "twiddles", 1);
   name_result(c, "out", 0);
   declare_stages(c, radices);
-  tn_gpu_add_file(writer, "fft_types.h", tn_embedded_fft_types_h);
+  add_scalar(c);
   tn_gpu_add_file(writer, "butterflies.h", tn_embedded_butterflies_h);
   tn_gpu_add_file(writer, "fft.cl", tn_embedded_fft_cl);
   tn_gpu_code *code = finish(c, tn_ceil_div(signals, batch), threads);
   if (c->target->dialect == TN_DIALECT_CUDA) code->dynamic_shared_bytes = (int)(shared_points * point_bytes);
   return code;
+}
+
+/* Factorisations. Small matrices share a group, each with a team of its threads. */
+
+/* One warp for each scheduler of a multiprocessor, since the steps are a chain and each warp makes it longer. */
+enum { ROWS_THREADS = 128, TRIANGLES_BYTES = 16 << 10, LEAST_HELD_ROWS = 4 };
+
+static tn_gpu_code *finish_teams(const call *c, int64_t batch, int64_t parts, int64_t team_threads, int64_t threads) {
+  tn_gpu_restrict_nothing(c->writer); /* all blocks share one kernel */
+  tn_gpu_add_size(c->writer, "batch", batch);
+  tn_gpu_add_size(c->writer, "parts", parts);
+  tn_gpu_add_size(c->writer, "team_bits", tn_ceil_log2(team_threads));
+  return finish(c, tn_ceil_div(batch * parts, threads / team_threads), threads);
+}
+
+static void add_window(const call *c, const char *name, uint32_t buffer, tn_window window) {
+  tn_gpu_name_buffer(c->writer, name, buffer);
+  tn_gpu_add_size(c->writer, tn_arena_format(c->arena, "%s_offset", name), window.offset);
+  tn_gpu_add_size(c->writer, tn_arena_format(c->arena, "%s_batch_stride", name), window.batch_stride);
+  tn_gpu_add_size(c->writer, tn_arena_format(c->arena, "%s_row_stride", name), window.row_stride);
+  tn_gpu_add_size(c->writer, tn_arena_format(c->arena, "%s_col_stride", name), window.col_stride);
+}
+
+/* Returns how many rows a thread holds, which is the same for all blocks of a matrix. */
+static int64_t add_new_rows(const call *c, const tn_new_rows *block) {
+  int64_t capacity = tn_new_rows_capacity(c->target, c->input.dtype);
+  int64_t held_rows = tn_clamp(tn_ceil_power_of_two(c->node->type.shape.at[1]), LEAST_HELD_ROWS, capacity);
+  tn_gpu_define(c->writer, "TN_ROWS", held_rows);
+  tn_gpu_add_size(c->writer, "rows", block->rows);
+  tn_gpu_add_size(c->writer, "cols", block->cols);
+  add_window(c, "rest", c->routine->operands[block->rest_operand], block->rest);
+  add_window(c, "out", c->routine->results[0], block->out);
+  add_scalar(c);
+  tn_gpu_add_file(c->writer, "new_rows.h", tn_embedded_new_rows_h);
+  return held_rows;
+}
+
+static tn_gpu_code *write_cholesky_rows(const call *c) {
+  tn_new_rows block = tn_describe_new_rows(c->routine);
+  int64_t held_rows = add_new_rows(c, &block);
+  tn_gpu_add_file(c->writer, "cholesky_rows.cl", tn_embedded_cholesky_rows_cl);
+  if (block.cols <= held_rows) return finish_teams(c, block.batch, 1, held_rows, ROWS_THREADS);
+  int64_t parts = tn_ceil_div(block.cols - held_rows, ROWS_THREADS - held_rows);
+  return finish_teams(c, block.batch, parts, ROWS_THREADS, ROWS_THREADS);
+}
+
+static tn_gpu_code *write_solve_rows(const call *c) {
+  tn_new_rows block = tn_describe_new_rows(c->routine);
+  int64_t held_rows = add_new_rows(c, &block);
+  int64_t most_teams = tn_min(TRIANGLES_BYTES / (held_rows * held_rows * tn_dtype_bytes(c->input.dtype)), ROWS_THREADS);
+  int64_t team_threads = tn_clamp(tn_ceil_power_of_two(block.cols), ROWS_THREADS / most_teams, ROWS_THREADS);
+  tn_gpu_define(c->writer, "TN_MOST_TEAMS", most_teams);
+  tn_gpu_add_size(c->writer, "has_unit_diagonal", block.has_unit_diagonal);
+  add_window(c, "triangle", c->routine->operands[block.rest_operand + 1], block.triangle);
+  tn_gpu_add_file(c->writer, "solve_rows.cl", tn_embedded_solve_rows_cl);
+  return finish_teams(c, block.batch, tn_ceil_div(block.cols, team_threads), team_threads, ROWS_THREADS);
+}
+
+/* A team has a thread for each row, if a group can and the batch leaves it that many. */
+static tn_gpu_code *write_panel(const call *c) {
+  int64_t batch = c->input.shape.at[0], cols = c->input.shape.at[1], rows = c->input.shape.at[2];
+  int64_t threads = c->target->max_group_threads >= 2 * THREADS ? 2 * THREADS : THREADS;
+  int64_t share = tn_floor_power_of_two(c->target->unit_count * threads / batch);
+  int64_t team_threads = tn_clamp(tn_min(tn_ceil_power_of_two(rows), share), tn_ceil_power_of_two(cols), threads);
+  tn_gpu_add_size(c->writer, "rows", rows);
+  tn_gpu_add_size(c->writer, "cols", cols);
+  name_operand(c, "in", 0);
+  name_result(c, "out", 0);
+  add_scalar(c);
+  tn_gpu_add_file(c->writer, "panel.h", tn_embedded_panel_h);
+  if (c->node->op == TN_OP_QR_PANEL) {
+    name_result(c, "taus", 1);
+    tn_gpu_add_file(c->writer, "qr_panel.cl", tn_embedded_qr_panel_cl);
+  } else {
+    name_result(c, "pivots", 1);
+    name_result(c, "order", 2);
+    tn_gpu_add_file(c->writer, "lu_panel.cl", tn_embedded_lu_panel_cl);
+  }
+  return finish_teams(c, batch, 1, team_threads, threads);
 }
 
 tn_gpu_code *tn_gpu_write_routine(tn_gpu_writer *writer, const tn_target *target, const tn_routine *routine,
@@ -257,5 +342,8 @@ tn_gpu_code *tn_gpu_write_routine(tn_gpu_writer *writer, const tn_target *target
   if (op == TN_OP_SORT_ROWS) return write_sort_rows(c);
   if (op == TN_OP_SELECT_FIRST) return write_select_first(c);
   if (op == TN_OP_COUNT_DIGITS) return write_count_digits(c);
+  if (op == TN_OP_CHOLESKY_ROWS) return write_cholesky_rows(c);
+  if (op == TN_OP_SOLVE_ROWS) return write_solve_rows(c);
+  if (op == TN_OP_LU_PANEL || op == TN_OP_QR_PANEL) return write_panel(c);
   return op == TN_OP_SORT_BY_DIGIT ? write_sort_by_digit(c) : write_dft(c);
 }

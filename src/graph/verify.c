@@ -133,7 +133,8 @@ typedef struct {
 static arity arity_of(tn_op op) {
   if (op == TN_OP_SCATTER || op == TN_OP_REDUCE || op == TN_OP_REDUCE_WINDOW || op == TN_OP_SORT) return (arity){-1, 1};
   if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT || op == TN_OP_ATTENTION) return (arity){-1, 0};
-  if (op == TN_OP_SELECT_FIRST) return (arity){2, 0};
+  if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL) return (arity){2, 0};
+  if (op == TN_OP_LU || op == TN_OP_LU_PANEL) return (arity){3, 0};
   if (op == TN_OP_WHILE) return (arity){-1, 2};
   if (op == TN_OP_CASE) return (arity){-1, -1};
   if (op == TN_OP_SELECT_AND_SCATTER) return (arity){1, 2};
@@ -362,12 +363,17 @@ static void verify(const tn_check *c) {
     case TN_OP_SORT_BY_DIGIT: tn_verify_sort_by_digit(c); break;
     case TN_OP_SELECT_FIRST: tn_verify_select_first(c); break;
     case TN_OP_DFT: tn_verify_dft(c); break;
+    case TN_OP_CHOLESKY_ROWS: tn_verify_cholesky_rows(c); break;
+    case TN_OP_SOLVE_ROWS: tn_verify_solve_rows(c); break;
+    case TN_OP_LU_PANEL: tn_verify_lu_panel(c); break;
+    case TN_OP_QR_PANEL: tn_verify_qr_panel(c); break;
     case TN_OP_SORT: tn_verify_sort(c); break;
     case TN_OP_TOP_K: tn_verify_top_k(c); break;
     case TN_OP_FFT: tn_verify_fft(c); break;
     case TN_OP_CHOLESKY: tn_verify_cholesky(c); break;
     case TN_OP_TRIANGULAR_SOLVE: tn_verify_triangular_solve(c); break;
     case TN_OP_QR: tn_verify_qr(c); break;
+    case TN_OP_LU: tn_verify_lu(c); break;
     case TN_OP_REFLECTOR_PRODUCT: tn_verify_reflector_product(c); break;
     case TN_OP_EIGH: tn_verify_eigh(c); break;
     case TN_OP_RNG_BITS: tn_verify_rng_bits(c); break;

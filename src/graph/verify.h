@@ -84,6 +84,7 @@ void tn_verify_fft(const tn_check *c);
 void tn_verify_cholesky(const tn_check *c);
 void tn_verify_triangular_solve(const tn_check *c);
 void tn_verify_qr(const tn_check *c);
+void tn_verify_lu(const tn_check *c);
 void tn_verify_reflector_product(const tn_check *c);
 void tn_verify_eigh(const tn_check *c);
 void tn_verify_rng_bits(const tn_check *c);
@@ -95,5 +96,9 @@ void tn_verify_count_digits(const tn_check *c);
 void tn_verify_sort_by_digit(const tn_check *c);
 void tn_verify_select_first(const tn_check *c);
 void tn_verify_dft(const tn_check *c);
+void tn_verify_cholesky_rows(const tn_check *c);
+void tn_verify_solve_rows(const tn_check *c);
+void tn_verify_lu_panel(const tn_check *c);
+void tn_verify_qr_panel(const tn_check *c);
 
 #endif

@@ -348,6 +348,16 @@ void tn_verify_qr(const tn_check *c) {
   tn_check_result_type(c, 1, a.dtype, vectors_for(a.shape, count, extents));
 }
 
+void tn_verify_lu(const tn_check *c) {
+  tn_check_min_rank(c, 0, 2);
+  tn_type a = tn_check_operand(c, 0);
+  int64_t rows = a.shape.at[a.shape.count - 2], cols = a.shape.at[a.shape.count - 1], extents[TN_MAX_RANK];
+  TN_REQUIRE(c, rows <= INT32_MAX, "expected rows that i32 can index, found %s", tn_show_type(c, a));
+  tn_check_result_type(c, 0, a.dtype, a.shape);
+  tn_check_result_type(c, 1, TN_I32, vectors_for(a.shape, tn_min(rows, cols), extents));
+  tn_check_result_type(c, 2, TN_I32, vectors_for(a.shape, rows, extents));
+}
+
 void tn_verify_reflector_product(const tn_check *c) {
   tn_check_min_rank(c, 0, 2);
   tn_check_min_rank(c, 1, 1);

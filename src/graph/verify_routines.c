@@ -93,3 +93,48 @@ void tn_verify_dft(const tn_check *c) {
   tn_check_operand_type(c, 1, dtype, TN_INTS(n, 2));
   tn_check_result_type(c, 0, dtype, kind == TN_FFT_REAL_INVERSE ? signal : spectrum);
 }
+
+/* Checks all but the `extra_count` operands after the rest, which has `cols_skipped` fewer columns than the result. */
+static void check_rows(const tn_check *c, int extra_count, int64_t cols_skipped) {
+  tn_type type = c->node->type;
+  check_rank(c, 3);
+  TN_REQUIRE(c, type.shape.count == 3, "expected a result of rank 3, found %s", tn_show_type(c, type));
+  int64_t found = tn_check_int(c, TN_ATTR_FOUND_ROWS, 0, type.shape.at[1] - 1);
+  bool updates = check_optional_operand(c, 1 + extra_count);
+  TN_REQUIRE(c, updates == (found > 0), "expected rows to update if and only if some are found");
+  if (updates) tn_check_operand_type(c, 0, type.dtype, type.shape);
+  tn_check_min_rank(c, updates, 3);
+  int64_t rest_rows = tn_check_operand(c, updates).shape.at[1];
+  tn_check_operand_type(c, updates, type.dtype, TN_INTS(type.shape.at[0], rest_rows, type.shape.at[2] - cols_skipped));
+  tn_check_int(c, TN_ATTR_NEW_ROWS, 1, tn_min(rest_rows, type.shape.at[1] - found));
+}
+
+void tn_verify_cholesky_rows(const tn_check *c) {
+  check_rows(c, 0, tn_node_int(c->node, TN_ATTR_FOUND_ROWS));
+  tn_ints shape = c->node->type.shape;
+  TN_REQUIRE(c, shape.at[1] == shape.at[2], "expected square matrices, found %s", tn_show_ints(c, shape));
+}
+
+void tn_verify_solve_rows(const tn_check *c) {
+  check_rows(c, 1, 0);
+  tn_type type = c->node->type;
+  tn_check_operand_type(c, c->node->operand_count - 1, type.dtype,
+                        TN_INTS(type.shape.at[0], type.shape.at[1], type.shape.at[1]));
+}
+
+/* The second result has a number for each step. */
+static tn_ints check_panel(const tn_check *c, tn_dtype step_dtype) {
+  tn_ints shape = check_rank(c, 3);
+  TN_REQUIRE(c, shape.at[1] <= shape.at[2] && shape.at[2] <= INT32_MAX,
+             "expected a tall panel whose rows i32 can index, found %s", tn_show_ints(c, shape));
+  tn_check_result_type(c, 0, tn_check_operand(c, 0).dtype, shape);
+  tn_check_result_type(c, 1, step_dtype, TN_INTS(shape.at[0], shape.at[1], 1));
+  return shape;
+}
+
+void tn_verify_lu_panel(const tn_check *c) {
+  tn_ints shape = check_panel(c, TN_I32);
+  tn_check_result_type(c, 2, TN_I32, TN_INTS(shape.at[0], shape.at[2], 1));
+}
+
+void tn_verify_qr_panel(const tn_check *c) { check_panel(c, c->node->type.dtype); }

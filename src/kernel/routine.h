@@ -1,6 +1,6 @@
 /* A routine as the back ends receive it: one op marked TN_ROUTINE, which is one launch of hand-written code on dense
- * arrays in memory. It writes every element of its results and nothing else. Whatever takes several passes is several
- * nodes in the graph. */
+ * arrays in memory. It writes its results and nothing else. Whatever takes several passes is several nodes in the
+ * graph. */
 #ifndef TN_KERNEL_ROUTINE_H
 #define TN_KERNEL_ROUTINE_H
 
@@ -13,6 +13,9 @@ typedef struct {
   const tn_type *operand_types;
   const uint32_t *operands, *results; /* among the launch's buffers */
 } tn_routine;
+
+/* Whether the result must have the memory of the first operand, since only a part of it is written. */
+static inline bool tn_routine_updates(const tn_node *node) { return tn_node_int(node, TN_ATTR_FOUND_ROWS) > 0; }
 
 /* Whether the result may take the memory of the first operand. A complex FFT reads a signal before it writes it. */
 static inline bool tn_routine_works_in_place(const tn_node *node) {
@@ -29,6 +32,7 @@ enum {
   TN_CPU_SCAN_COLUMNS = 512, /* that one task scans */
   TN_CPU_SORT_ROW = 1 << 16, /* items that a thread sorts within its cache, and the most that it selects */
   TN_CPU_MOST_RADIX = 10,
+  TN_PANEL_COLS = 32, /* the most that TN_OP_LU_PANEL and TN_OP_QR_PANEL take */
 };
 
 static inline bool tn_runs_routines(const tn_target *target) {
@@ -48,5 +52,26 @@ static inline int64_t tn_dft_capacity(const tn_target *target, tn_dtype dtype) {
   int64_t held_bytes = tn_min(target->shared_bytes * 16 / 17, 256 * tn_min(target->max_group_threads, 512));
   return held_bytes / 2 / tn_dtype_bytes(dtype);
 }
+
+/* The most new rows for TN_OP_CHOLESKY_ROWS and TN_OP_SOLVE_ROWS. On a GPU, a column of them lies in registers. */
+static inline int64_t tn_new_rows_capacity(const tn_target *target, tn_dtype dtype) {
+  return target->dialect == TN_DIALECT_CPU ? 128 : 256 / tn_dtype_bytes(dtype);
+}
+
+/* Element [b, i, j] lies at offset + b * batch_stride + i * row_stride + j * col_stride, all in elements. */
+typedef struct {
+  int64_t offset, batch_stride, row_stride, col_stride;
+} tn_window;
+
+/* Either of those two ops, with its new rows numbered in the order in which they are found. The triangle of a solve is
+ * then a lower one, `rows` square. `rest` and `out` have a column stride of 1. */
+typedef struct {
+  int64_t batch, rows, cols;
+  tn_window rest, out, triangle;
+  int rest_operand; /* the triangle's is the next */
+  bool has_unit_diagonal;
+} tn_new_rows;
+
+tn_new_rows tn_describe_new_rows(const tn_routine *routine);
 
 #endif

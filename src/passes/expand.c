@@ -3,6 +3,7 @@
 #include "passes/expand_eigh.h"
 #include "passes/expand_fft.h"
 #include "passes/expand_linalg.h"
+#include "passes/expand_lu.h"
 #include "passes/expand_qr.h"
 #include "passes/expand_random.h"
 #include "passes/expand_sort.h"
@@ -10,6 +11,7 @@
 #include "passes/passes.h"
 #include "passes/route_fft.h"
 #include "passes/route_sort.h"
+#include "passes/route_triangular.h"
 
 /* The first rule for an op that does not decline it is taken. */
 static const struct {
@@ -25,8 +27,11 @@ static const struct {
     {TN_OP_TOP_K, tn_expand_top_k},
     {TN_OP_FFT, tn_route_fft},
     {TN_OP_FFT, tn_expand_fft},
+    {TN_OP_CHOLESKY, tn_route_cholesky},
     {TN_OP_CHOLESKY, tn_expand_cholesky},
+    {TN_OP_TRIANGULAR_SOLVE, tn_route_triangular_solve},
     {TN_OP_TRIANGULAR_SOLVE, tn_expand_triangular_solve},
+    {TN_OP_LU, tn_expand_lu},
     {TN_OP_QR, tn_expand_qr},
     {TN_OP_REFLECTOR_PRODUCT, tn_expand_reflector_product},
     {TN_OP_EIGH, tn_expand_eigh},

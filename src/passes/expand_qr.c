@@ -2,28 +2,30 @@
  * columns, so everything here is transposed: a column of the op's matrix is a row, which is contiguous.
  *
  * The reflectors of a block, applied in turn, take a row x to x - (x V*) W. The rows of V are the v, and those of W
- * are each tau v after the reflectors that follow it. So outside a block the work is two matrix products. */
+ * are each tau v after the reflectors that follow it, which makes W the solution of a triangular system. So outside a
+ * panel the work is matrix products. */
 #include "passes/expand_qr.h"
 
 #include "base/numbers.h"
+#include "kernel/routine.h"
 #include "passes/matrices.h"
 
-enum { MAX_BLOCK_ROWS = 32 };
+enum {
+  BLOCK_ROWS = 4 * TN_PANEL_COLS, /* which make products deep enough to run well */
+  MOST_BLOCKS = 1 << 10,          /* the graph grows with them, and no device holds a matrix with more */
+};
 
-/* As even as can be, to need little padding. Padding is zeros, for which tau is 0 and H does nothing. */
-static int64_t block_rows(int64_t count) { return tn_ceil_div(count, tn_ceil_div(count, MAX_BLOCK_ROWS)); }
-static int64_t padded_rows(int64_t count) { return tn_round_up(count, block_rows(count)); }
+static int64_t block_rows(int64_t count) { return tn_max(BLOCK_ROWS, count / MOST_BLOCKS); }
 
-static value row_at(value x, value index) { return tn_matrices_take(x, ROWS, index, 1); }
 static value rows_where(value x, tn_direction direction, value index) {
   return compare(tn_matrices_indices(x, ROWS), direction, index);
 }
 
 /* Applying reflectors. */
 
-/* The v whose tails are in `rows`, which start at row `first` of the matrix. */
-static value unpack(value rows, value first) {
-  value diagonal = add(tn_matrices_indices(rows, ROWS), first), col = tn_matrices_indices(rows, COLS);
+/* The v whose tails are in `rows`, each right of its column in `diagonal`. */
+static value unpack(value rows, value diagonal) {
+  value col = tn_matrices_indices(rows, COLS);
   return unless(compare(col, TN_LT, diagonal), 0, unless(compare(col, TN_EQ, diagonal), 1, rows));
 }
 
@@ -32,24 +34,12 @@ static value reflect(value rows, value v, value tau) {
   return sub(rows, mul(mul(along, tau), v));
 }
 
-enum { WEIGHTS, VECTORS, FACTORS, WEIGHT_VARIABLES };
-
-/* Applies reflector j to the rows of W whose index stands to j as `direction` says. */
-static void reflect_weights(value *x, tn_direction direction, value j) {
-  value reflected = reflect(x[WEIGHTS], row_at(x[VECTORS], j), row_at(x[FACTORS], j));
-  x[WEIGHTS] = choose(rows_where(x[WEIGHTS], direction, j), reflected, x[WEIGHTS]);
-}
-
-static void weigh_forwards(value trip, value *x) { reflect_weights(x, TN_LT, plus(trip, 1)); }
-static void weigh_backwards(value trip, value *x) {
-  reflect_weights(x, TN_GT, sub(like(trip, (double)extent(x[VECTORS], ROWS) - 2), trip));
-}
-
-/* `weigh` is one of the two above, and sets the order. */
-static value reflect_by_block(value rows, value vectors, value taus, void (*weigh)(value, value *)) {
-  value x[] = {[WEIGHTS] = mul(taus, vectors), [VECTORS] = vectors, [FACTORS] = taus};
-  tn_matrices_repeat((tn_matrices_loop){extent(vectors, ROWS) - 1, 1, WEIGHT_VARIABLES, weigh, NULL}, x);
-  return sub(rows, tn_matrices_product(tn_matrices_inner_products(rows, vectors), x[WEIGHTS]));
+/* Row i of W is tau[i] (v[i] - the sum of (v[i] v[j]*) w[j]), over the j that are applied after i. */
+static value reflect_by_block(tn_rewriter *rewriter, value rows, value packed, value taus, bool is_backward) {
+  value vectors = unpack(packed, tn_matrices_indices(packed, ROWS));
+  value overlaps = mul(taus, tn_matrices_inner_products(vectors, vectors));
+  value weights = tn_matrices_solve_unit(rewriter, overlaps, is_backward, mul(taus, vectors));
+  return sub(rows, tn_matrices_product(tn_matrices_inner_products(rows, vectors), weights));
 }
 
 /* Factorising. */
@@ -80,88 +70,71 @@ static reflector find_reflector(value row, value diagonal) {
                      unless(is_done, 0, by_parts(TN_OP_DIVIDE, pivot, minus_beta))};
 }
 
-/* OFFSET is the column where the first row meets the diagonal. */
-enum { MATRIX, TAUS, OFFSET };
+enum { MATRIX, TAUS, FACTOR_COUNT };
+
+typedef struct {
+  value at[FACTOR_COUNT];
+} factors;
 
 static void factor_row(value j, value *x) {
-  value diagonal = add(x[OFFSET], j);
-  reflector h = find_reflector(row_at(x[MATRIX], j), diagonal);
-  value reflected = reflect(x[MATRIX], unpack(h.row, diagonal), conjugate_of(h.tau));
+  reflector h = find_reflector(tn_matrices_take(x[MATRIX], ROWS, j, 1), j);
+  value reflected = reflect(x[MATRIX], unpack(h.row, j), conjugate_of(h.tau));
   value others = choose(rows_where(x[MATRIX], TN_GT, j), reflected, x[MATRIX]);
   x[MATRIX] = choose(rows_where(x[MATRIX], TN_EQ, j), h.row, others);
   x[TAUS] = tn_matrices_put_rows(x[TAUS], j, h.tau);
 }
 
-static void factor_rows(value *x) {
-  tn_matrices_repeat((tn_matrices_loop){extent(x[TAUS], ROWS), 2, 3, factor_row, NULL}, x);
+static factors factor_panel(const tn_rewriter *rewriter, value a) {
+  factors f = {{[MATRIX] = a, [TAUS] = like(span(a, COLS, 0, 1), 0)}};
+  if (extent(a, ROWS) > TN_PANEL_COLS || !tn_matrices_route_panel(rewriter, TN_OP_QR_PANEL, a, f.at))
+    tn_matrices_repeat((tn_matrices_loop){extent(a, ROWS), FACTOR_COUNT, FACTOR_COUNT, factor_row, NULL}, f.at);
+  return f;
 }
 
-static void factor_block(value trip, value *x) {
-  int64_t count = block_rows(extent(x[TAUS], ROWS));
-  value first = times(trip, (double)count);
-  value block[] = {[MATRIX] = tn_matrices_take(x[MATRIX], ROWS, first, count),
-                   [TAUS] = like(tn_matrices_resize(x[TAUS], count, 1), 0),
-                   [OFFSET] = first};
-  factor_rows(block);
-  value vectors = unpack(block[MATRIX], first);
-  value reflected = reflect_by_block(x[MATRIX], vectors, conjugate_of(block[TAUS]), weigh_forwards);
-  value others = choose(rows_where(x[MATRIX], TN_LT, first), x[MATRIX], reflected);
-  x[MATRIX] = tn_matrices_put_rows(others, first, block[MATRIX]);
-  x[TAUS] = tn_matrices_put_rows(x[TAUS], first, block[TAUS]);
-}
-
-static value columns_as_rows(tn_graph *graph, tn_id matrices) {
-  tn_ints shape = tn_shape_of(graph, matrices);
-  return transpose(tn_matrices_from(graph, matrices, shape.at[shape.count - 2], shape.at[shape.count - 1]));
-}
-
-static value extend_to(value a, int64_t least) {
-  return tn_matrices_resize(a, tn_max(extent(a, ROWS), least), tn_max(extent(a, COLS), least));
+/* Factors `step` rows at a time, themselves in panels if they are more than one. `rest` is what is left to do. */
+static factors factor(tn_rewriter *rewriter, value a, int64_t step) {
+  int64_t rows = extent(a, ROWS), count = tn_min(rows, extent(a, COLS));
+  factors f = {{[MATRIX] = like(a, 0), [TAUS] = like(span(span(a, ROWS, 0, count), COLS, 0, 1), 0)}};
+  value rest = a;
+  for (int64_t first = 0; first < count; first += step) {
+    int64_t taken = tn_min(step, count - first);
+    value top = span(rest, ROWS, 0, taken);
+    bool is_panel = taken <= TN_PANEL_COLS || step > BLOCK_ROWS;
+    factors block = is_panel ? factor_panel(rewriter, top) : factor(rewriter, top, TN_PANEL_COLS);
+    if (taken == rows) return block;
+    f.at[MATRIX] = tn_matrices_put(f.at[MATRIX], first, first, block.at[MATRIX]);
+    f.at[TAUS] = tn_matrices_put(f.at[TAUS], first, 0, block.at[TAUS]);
+    if (first + taken == rows) break;
+    rest =
+        reflect_by_block(rewriter, span_from(rest, ROWS, taken), block.at[MATRIX], conjugate_of(block.at[TAUS]), false);
+    f.at[MATRIX] = tn_matrices_put(f.at[MATRIX], first + taken, first, span(rest, COLS, 0, taken));
+    rest = span_from(rest, COLS, taken);
+  }
+  return f;
 }
 
 bool tn_expand_qr(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
-  tn_graph *graph = rewriter->graph;
-  value a = columns_as_rows(graph, node->operands[0]);
-  int64_t count = tn_min(extent(a, ROWS), extent(a, COLS)), padded = padded_rows(count);
-  value x[] = {[MATRIX] = extend_to(a, padded),
-               [TAUS] = like(tn_matrices_resize(a, padded, 1), 0),
-               [OFFSET] = {graph, tn_scalar(graph, TN_I64, 0)}};
-  if (count <= MAX_BLOCK_ROWS) {
-    factor_rows(x);
-  } else {
-    tn_matrices_repeat((tn_matrices_loop){padded / block_rows(count), 2, 2, factor_block, NULL}, x);
-  }
-  value packed = tn_matrices_resize(x[MATRIX], extent(a, ROWS), extent(a, COLS));
-  out_results[0] = tn_matrices_to(transpose(packed), node->types[0]);
-  out_results[1] = tn_matrices_to(tn_matrices_resize(x[TAUS], count, 1), node->types[1]);
+  value a = transpose(tn_matrices_of(rewriter->graph, node->operands[0]));
+  factors f = factor(rewriter, a, block_rows(tn_min(extent(a, ROWS), extent(a, COLS))));
+  out_results[0] = tn_matrices_to(transpose(f.at[MATRIX]), node->types[0]);
+  out_results[1] = tn_matrices_to(f.at[TAUS], node->types[1]);
   return true;
 }
 
-/* The product: the reflectors are applied to the identity, from the last to the first. */
-
-enum { PRODUCT, PACKED, PACKED_TAUS, PRODUCT_VARIABLES };
-
-static int64_t rows_at_once(int64_t count) { return count <= MAX_BLOCK_ROWS ? 1 : block_rows(count); }
-
-static void apply_block(value trip, value *x) {
-  int64_t total = extent(x[PACKED], ROWS), count = rows_at_once(total);
-  value first = sub(like(trip, (double)(total - count)), times(trip, (double)count));
-  value vectors = unpack(tn_matrices_take(x[PACKED], ROWS, first, count), first);
-  value taus = tn_matrices_take(x[PACKED_TAUS], ROWS, first, count);
-  x[PRODUCT] =
-      count == 1 ? reflect(x[PRODUCT], vectors, taus) : reflect_by_block(x[PRODUCT], vectors, taus, weigh_backwards);
-}
-
+/* The product: the reflectors are applied to the identity, from the last to the first. A block changes only what lies
+ * below and right of its first element, so the product grows up and to the left. */
 bool tn_expand_reflector_product(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;
-  value a = columns_as_rows(graph, node->operands[0]), x[PRODUCT_VARIABLES] = {[PRODUCT] = tn_matrices_identity(a)};
-  int64_t count = tn_elements_of(graph, node->operands[1]) / extent(a, BATCH);
-  if (count > 0) {
-    int64_t padded = padded_rows(count);
-    x[PACKED] = tn_matrices_resize(tn_matrices_resize(a, count, extent(a, COLS)), padded, extent(a, COLS));
-    x[PACKED_TAUS] = tn_matrices_resize(tn_matrices_from(graph, node->operands[1], count, 1), padded, 1);
-    tn_matrices_repeat((tn_matrices_loop){padded / rows_at_once(count), 1, PRODUCT_VARIABLES, apply_block, NULL}, x);
+  value a = transpose(tn_matrices_of(graph, node->operands[0]));
+  int64_t count = tn_elements_of(graph, node->operands[1]) / extent(a, BATCH), step = block_rows(count);
+  value product = tn_matrices_identity(span_from(span_from(a, ROWS, count), COLS, count));
+  for (int64_t end = count, first; end > 0; end = first) {
+    first = (end - 1) / step * step;
+    value corner = span_from(span_from(a, ROWS, first), COLS, first);
+    value taus = span(tn_matrices_from(graph, node->operands[1], count, 1), ROWS, first, end);
+    product = tn_matrices_put(tn_matrices_identity(corner), end - first, end - first, product);
+    product = reflect_by_block(rewriter, product, span(corner, ROWS, 0, end - first), taus, true);
   }
-  out_results[0] = tn_matrices_to(transpose(x[PRODUCT]), node->type);
+  out_results[0] = tn_matrices_to(transpose(product), node->type);
   return true;
 }

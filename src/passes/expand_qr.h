@@ -1,4 +1,4 @@
-/* Householder's QR factorisation as loops of ordinary ops, whose number does not grow with the matrices. */
+/* Householder's QR factorisation as panels, triangular solves and products. */
 #ifndef TN_PASSES_EXPAND_QR_H
 #define TN_PASSES_EXPAND_QR_H
 

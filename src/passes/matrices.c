@@ -1,6 +1,12 @@
 #include "passes/matrices.h"
 
 #include "base/numbers.h"
+#include "kernel/routine.h"
+#include "passes/passes.h"
+
+/* A panel is the work of one group. Beyond this many rows, kernels that use the whole GPU for each column are faster.
+ */
+enum { GPU_MOST_PANEL_ROWS = 1 << 15 };
 
 static tn_ints shape_with(value x, int dim, int64_t count) {
   return tn_ints_with(x.graph->arena, shape_of(x), dim, count);
@@ -9,6 +15,11 @@ static tn_ints shape_with(value x, int dim, int64_t count) {
 value tn_matrices_from(tn_graph *graph, tn_id x, int64_t rows, int64_t cols) {
   value matrices = reshape((value){graph, x}, TN_INTS(tn_elements_of(graph, x) / (rows * cols), rows, cols));
   return tn_dtypes[dtype_of(matrices)].bits < 32 ? convert(matrices, TN_F32) : matrices;
+}
+
+value tn_matrices_of(tn_graph *graph, tn_id x) {
+  tn_ints shape = tn_shape_of(graph, x);
+  return tn_matrices_from(graph, x, shape.at[shape.count - 2], shape.at[shape.count - 1]);
 }
 
 tn_id tn_matrices_to(value x, tn_type type) { return reshape(convert(x, type.dtype), type.shape).id; }
@@ -31,6 +42,13 @@ value tn_matrices_identity(value x) {
   return unless(compare(tn_matrices_indices(x, ROWS), TN_EQ, tn_matrices_indices(x, COLS)), 1, like(x, 0));
 }
 
+value tn_matrices_put(value x, int64_t row, int64_t col, value block) {
+  const int64_t places[] = {0, row, col};
+  tn_id starts[3];
+  for (int dim = 0; dim < 3; dim++) starts[dim] = tn_scalar(x.graph, TN_I64, (double)places[dim]);
+  return (value){x.graph, tn_dynamic_update(x.graph, x.id, block.id, starts)};
+}
+
 value tn_matrices_take(value x, int dim, value first, int64_t count) {
   tn_id zero = like(first, 0).id, starts[] = {zero, zero, zero};
   starts[dim] = first.id;
@@ -42,6 +60,16 @@ value tn_matrices_put_rows(value x, value first, value rows) {
   return (value){x.graph, tn_dynamic_update(x.graph, x.id, rows.id, (const tn_id[]){zero, first.id, zero})};
 }
 
+static value gather(value x, value indices, tn_ints shape, const tn_attr *attrs, int attr_count) {
+  tn_node node = {.op = TN_OP_GATHER,
+                  .type = {dtype_of(x), shape},
+                  .operands = (const tn_id[]){x.id, indices.id},
+                  .operand_count = 2,
+                  .attrs = attrs,
+                  .attr_count = attr_count};
+  return (value){x.graph, tn_graph_add(x.graph, &node)};
+}
+
 value tn_matrices_pick(value x, int dim, value indices) {
   int64_t count = tn_ints_product(shape_of(indices));
   tn_attr attrs[] = {{TN_ATTR_OFFSET_DIMS, TN_INTS(BATCH, ROWS + COLS - dim)},
@@ -49,13 +77,18 @@ value tn_matrices_pick(value x, int dim, value indices) {
                      {TN_ATTR_INDEX_MAP, TN_INTS(dim)},
                      {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(1)},
                      {TN_ATTR_SLICE_SIZES, shape_with(x, dim, 1)}};
-  tn_node gather = {.op = TN_OP_GATHER,
-                    .type = {dtype_of(x), shape_with(x, dim, count)},
-                    .operands = (const tn_id[]){x.id, reshape(indices, TN_INTS(count, 1)).id},
-                    .operand_count = 2,
-                    .attrs = attrs,
-                    .attr_count = TN_COUNT_OF(attrs)};
-  return (value){x.graph, tn_graph_add(x.graph, &gather)};
+  return gather(x, reshape(indices, TN_INTS(count, 1)), shape_with(x, dim, count), attrs, TN_COUNT_OF(attrs));
+}
+
+value tn_matrices_reorder(value x, value order) {
+  tn_attr attrs[] = {{TN_ATTR_OFFSET_DIMS, TN_INTS(COLS)},
+                     {TN_ATTR_COLLAPSED_DIMS, TN_INTS(ROWS)},
+                     {TN_ATTR_OPERAND_BATCH_DIMS, TN_INTS(BATCH)},
+                     {TN_ATTR_INDEX_BATCH_DIMS, TN_INTS(BATCH)},
+                     {TN_ATTR_INDEX_MAP, TN_INTS(ROWS)},
+                     {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(COLS)},
+                     {TN_ATTR_SLICE_SIZES, TN_INTS(1, 1, extent(x, COLS))}};
+  return gather(x, order, shape_with(x, ROWS, extent(order, ROWS)), attrs, TN_COUNT_OF(attrs));
 }
 
 value tn_matrices_reduce(tn_op op, value x, int dim) {
@@ -79,6 +112,43 @@ static value contract(value x, value y, int y_dim) {
 
 value tn_matrices_product(value x, value y) { return contract(x, y, ROWS); }
 value tn_matrices_inner_products(value x, value y) { return contract(x, conjugate_of(y), COLS); }
+
+value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, value b) {
+  tn_attr attrs[] = {{TN_ATTR_LEFT_SIDE, TN_INTS(1)},
+                     {TN_ATTR_LOWER, TN_INTS(is_lower)},
+                     {TN_ATTR_UNIT_DIAGONAL, TN_INTS(1)},
+                     {TN_ATTR_TRANSPOSE_A, TN_INTS(TN_SOLVE_PLAIN)}};
+  tn_node solve = {.op = TN_OP_TRIANGULAR_SOLVE,
+                   .type = tn_type_of(b.graph, b.id),
+                   .operands = (const tn_id[]){a.id, b.id},
+                   .operand_count = 2,
+                   .attrs = attrs,
+                   .attr_count = TN_COUNT_OF(attrs)};
+  tn_expand(rewriter, &solve, &b.id);
+  return b;
+}
+
+bool tn_matrices_are_routed(const tn_rewriter *rewriter, value x) {
+  return tn_runs_routines(rewriter->context) && !is_complex(x);
+}
+
+bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel, value *out_results) {
+  const tn_target *target = rewriter->context;
+  int64_t batch = extent(panel, BATCH), steps = extent(panel, ROWS), length = extent(panel, COLS);
+  if (!tn_matrices_are_routed(rewriter, panel)) return false;
+  if (target->dialect != TN_DIALECT_CPU && length > GPU_MOST_PANEL_ROWS && batch < target->unit_count / 8) return false;
+  tn_type types[] = {tn_type_of(panel.graph, panel.id),
+                     {op == TN_OP_LU_PANEL ? TN_I32 : dtype_of(panel), TN_INTS(batch, steps, 1)},
+                     {TN_I32, TN_INTS(batch, length, 1)}};
+  tn_node node = {.op = op,
+                  .operands = &panel.id,
+                  .operand_count = 1,
+                  .types = types,
+                  .result_count = op == TN_OP_LU_PANEL ? 3 : 2};
+  tn_id first = tn_graph_add(panel.graph, &node);
+  for (int i = 0; i < node.result_count; i++) out_results[i] = (value){panel.graph, first + (tn_id)i};
+  return true;
+}
 
 /* The parameters of a new region: the trip's number, and then the variables. */
 static value *open_region(const value *variables, int count) {

@@ -4,6 +4,7 @@
 #define TN_PASSES_MATRICES_H
 
 #include "graph/formula.h"
+#include "graph/rewrite.h"
 
 enum { BATCH, ROWS, COLS };
 
@@ -15,6 +16,7 @@ static inline value transpose(value x) {
 
 /* Merges the batch dimensions of a tensor into matrices of this size, and widens it to at least f32. */
 value tn_matrices_from(tn_graph *graph, tn_id x, int64_t rows, int64_t cols);
+value tn_matrices_of(tn_graph *graph, tn_id x); /* the size is its last two dimensions */
 tn_id tn_matrices_to(value x, tn_type type);
 
 /* Cuts each matrix short, or extends it with zeros. */
@@ -24,12 +26,28 @@ value tn_matrices_resize(value x, int64_t rows, int64_t cols);
 value tn_matrices_indices(value x, int dim);
 value tn_matrices_identity(value x);
 
+/* The rows or columns from `first` up to `end`, or up to the last. */
+static inline value span(value x, int dim, int64_t first, int64_t end) {
+  return (value){x.graph, tn_slice_dim(x.graph, x.id, dim, first, end)};
+}
+static inline value span_from(value x, int dim, int64_t first) { return span(x, dim, first, extent(x, dim)); }
+
+static inline value join(value x, int dim, value y) {
+  return (value){x.graph, tn_concatenate(x.graph, (const tn_id[]){x.id, y.id}, 2, dim)};
+}
+
+/* x, with `block` in it from [row, col] on. */
+value tn_matrices_put(value x, int64_t row, int64_t col, value block);
+
 /* `first` is a scalar. */
 value tn_matrices_take(value x, int dim, value first, int64_t count);
 value tn_matrices_put_rows(value x, value first, value rows);
 
 /* The rows or columns at `indices`, which are the same for every matrix. */
 value tn_matrices_pick(value x, int dim, value indices);
+
+/* The rows that a column of indices names, for each matrix its own. */
+value tn_matrices_reorder(value x, value order);
 
 /* Leaves `dim` with an extent of 1. */
 value tn_matrices_reduce(tn_op op, value x, int dim);
@@ -41,6 +59,16 @@ value tn_matrices_squares(value x);
 /* x y and x y*, at full precision. */
 value tn_matrices_product(value x, value y);
 value tn_matrices_inner_products(value x, value y);
+
+/* The x for which t x = b, where t has ones on its diagonal and one triangle of `a`. It comes already expanded. */
+value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, value b);
+
+/* Whether the target's routines take these matrices. */
+bool tn_matrices_are_routed(const tn_rewriter *rewriter, value x);
+
+/* Factors a panel with TN_OP_LU_PANEL or TN_OP_QR_PANEL, unless it returns false because ordinary ops would do better.
+ */
+bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel, value *out_results);
 
 typedef struct {
   int64_t trips;

@@ -5,6 +5,7 @@
  * light. Views are always inlined. The caps keep every kernel, and so the work of lowering it, bounded. */
 #include "base/numbers.h"
 #include "kernel/operands.h"
+#include "kernel/routine.h"
 #include "kernel/value.h"
 #include "kernel/view.h"
 #include "passes/fuse.h"
@@ -62,6 +63,7 @@ tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {
 }
 
 int tn_overwritten_operand_count(const tn_graph *graph, const tn_node *node) {
+  if (tn_op_is(node->op, TN_ROUTINE)) return tn_routine_updates(node);
   return node->op == TN_OP_WHILE || tn_root_kind(graph, node) == TN_GROUP_UPDATE ? node->result_count : 0;
 }
 
@@ -84,10 +86,12 @@ static void force_roots(chooser *c, bool fuses, tn_arena *scratch) {
     for (int i = 0; i < node->operand_count; i++) {
       if (i < tn_matrix_operand_count(node->op)) keep_in_memory(c, tn_matrix_operand_base(graph, node, i));
       if (kind == TN_GROUP_OTHER || kind == TN_GROUP_ROUTINE || i < overwritten) keep_in_memory(c, node->operands[i]);
-      if (i < overwritten) is_overwritten[tn_graph_storage(graph, node->operands[i])] = true;
+      if (i < overwritten && kind != TN_GROUP_ROUTINE)
+        is_overwritten[tn_graph_storage(graph, node->operands[i])] = true;
     }
   }
-  /* A small piece of an array that is updated in place is taken out, or a late use of it would force a whole copy. */
+  /* A small piece of an array that is updated in place is taken out, or a late use of it would force a whole copy. The
+   * passes that update with routines make no late uses. */
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     const tn_node *node = tn_graph_node(graph, id);
     bool takes_piece = node->op == TN_OP_SLICE || node->op == TN_OP_DYNAMIC_SLICE || node->op == TN_OP_GATHER;

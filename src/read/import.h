@@ -77,7 +77,7 @@ tn_import_rule tn_import_send, tn_import_receive;
 void tn_site_keep_effects(const tn_site *site, tn_node node);
 
 /* import_numeric.c */
-tn_import_rule tn_import_qr, tn_import_reflector_product, tn_import_eigh, tn_import_approximate_top_k;
+tn_import_rule tn_import_lu, tn_import_qr, tn_import_reflector_product, tn_import_eigh, tn_import_approximate_top_k;
 tn_import_rule tn_import_batch_norm_inference, tn_import_batch_norm_training, tn_import_batch_norm_grad;
 
 /* import_chlo.c: NULL unless this is the name of an elementwise op of CHLO. */

@@ -7,6 +7,7 @@
 
 /* Linear algebra. */
 
+void tn_import_lu(tn_site *site) { tn_site_import_as(site, TN_OP_LU); }
 void tn_import_qr(tn_site *site) { tn_site_import_as(site, TN_OP_QR); }
 void tn_import_reflector_product(tn_site *site) { tn_site_import_as(site, TN_OP_REFLECTOR_PRODUCT); }
 

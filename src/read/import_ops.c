@@ -346,6 +346,7 @@ static const named_rule extensions[] = {
     {"mhlo.topk", import_top_k},
     {"ApproxTopK", tn_import_approximate_top_k},
     {"Eigh", tn_import_eigh},
+    {"LuDecomposition", tn_import_lu},
     {"ProductOfElementaryHouseholderReflectors", tn_import_reflector_product},
     {"Qr", tn_import_qr},
     /* Only the program's parameters and results have a memory kind. */

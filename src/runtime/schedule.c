@@ -147,11 +147,12 @@ static uint32_t take_updated_operand(region *r, const tn_job *job, const uint32_
   return take_operand(r, node, operand, is_read_again);
 }
 
-/* If a routine can write its result over its first operand, marks the two so and returns true. */
+/* Whether a routine will write its result over its first operand, or over a copy if it must. Marks the two so. */
 static bool try_routine_in_place(region *r, const tn_job *job) {
   const tn_routine *routine = &job->routine;
   tn_kernel_buffer *operand = &job->kernel->buffers.at[routine->operands[0]];
-  if (!tn_routine_works_in_place(routine->node) || !is_expendable(r, operand->value)) return false;
+  bool may = tn_routine_works_in_place(routine->node) && is_expendable(r, operand->value);
+  if (!may && !tn_routine_updates(routine->node)) return false;
   operand->is_aliased = job->kernel->buffers.at[routine->results[0]].is_aliased = true;
   return true;
 }
@@ -170,7 +171,7 @@ static void schedule_kernel(region *r, const tn_partition *partition, const tn_g
     if (group->kind == TN_GROUP_UPDATE) {
       slots[i] = take_updated_operand(r, &job, slots, i);
     } else if (job.kind == TN_JOB_ROUTINE && try_routine_in_place(r, &job)) {
-      slots[i] = slots[job.routine.operands[0]];
+      slots[i] = take_operand(r, job.routine.node, 0, false);
     } else {
       slots[i] = add_temporary(r, buffers[i].elements * tn_dtype_bytes(buffers[i].dtype));
       s->facts.at[slots[i]].maker = s->jobs.count;

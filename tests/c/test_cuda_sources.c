@@ -42,6 +42,12 @@ static const program products = {"tests/c/programs/kernels/products.mlir",
                                   {"\"gemm_wgmma.cu\"", HOPPER, HOPPER},
                                   {"\"gemm_patches.h\"", TURING, HOPPER}}};
 
+static const program factorisations = {"tests/c/programs/kernels/factorisations.mlir",
+                                       {{"\"cholesky_rows.cl\"", TURING, HOPPER},
+                                        {"\"solve_rows.cl\"", TURING, HOPPER},
+                                        {"\"lu_panel.cl\"", TURING, HOPPER},
+                                        {"\"qr_panel.cl\"", TURING, HOPPER}}};
+
 static const program attention = {"tests/c/programs/kernels/attention.mlir",
                                   {{"\"attention_portable.cl\"", TURING, TURING},
                                    {"#define TN_HAS_SLOPES 1", TURING, HOPPER},
@@ -98,8 +104,8 @@ static void compiles_for_each_card(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      program_test(loops),    program_test(reductions), program_test(scatters),
-      program_test(products), program_test(attention),
+      program_test(loops),    program_test(reductions),     program_test(scatters),
+      program_test(products), program_test(factorisations), program_test(attention),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

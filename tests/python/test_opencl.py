@@ -49,6 +49,10 @@ def special(x):
     return jax.scipy.special.erfinv(x / 9), lax.lgamma(x), lax.digamma(x * x + 1), jnp.sin(x * 99), jnp.exp(x + 1j * x)
 
 
+def solve_positive(a):
+    return jax.scipy.linalg.solve(a + 9 * jnp.eye(a.shape[-1], dtype=a.dtype), a[..., :2], assume_a="pos")
+
+
 PLACES = whole(300, dtype=np.int32)
 
 # A function and its arguments. Results must be exact, except in the cases that round.
@@ -93,6 +97,10 @@ CASES = {
     ),
     "rounding functions": (special, spread(50)),
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),
+    "rounding Cholesky": (lambda a: jnp.linalg.cholesky(a + 99 * jnp.eye(131, dtype=a.dtype)), spread(131, 131)),
+    "rounding small solves": (solve_positive, spread(35, 3, 3)),
+    "rounding LU": (lax.linalg.lu, spread(3, 40, 7)),
+    "rounding QR": (lambda a: jnp.linalg.qr(a, "r"), spread(3, 40, 7)),
 }
 
 SHORT = {
@@ -132,7 +140,8 @@ def test_kernels_are_clean_and_right(tmp_path, driver, case):
         variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
     done = run(tmp_path, variables, function, *arguments)
     assert (done.returncode, done.stderr.replace(LLVMPIPE_NOTICE, "")) == (0, "")
-    text = (tmp_path / "program.mlir").read_text()
+    with jax.default_device(backends.xla_device()):  # each platform has its own calls for some factorisations
+        text = backends.lower(function, *arguments)
     for i, answer in enumerate(backends.run_text(backends.xla_device(), text, arguments)):
         result = np.load(tmp_path / "results" / f"result_{i}.npy")
         if case.startswith("rounding"):

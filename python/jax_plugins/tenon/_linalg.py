@@ -24,6 +24,13 @@ def eigh(a: Array, *, lower: bool, subset_by_index: Subset, **_: Any) -> Sequenc
     return [x[..., slice(*subset_by_index or (None,))] for x in call(a)]
 
 
+def lu(a: Array) -> Sequence[Array]:
+    """This one too."""
+    *batch, m, n = a.shape
+    indices = [jax.ShapeDtypeStruct((*batch, count), jnp.int32) for count in (min(m, n), m)]
+    return jax.ffi.ffi_call("LuDecomposition", [jax.ShapeDtypeStruct(a.shape, a.dtype), *indices])(a)
+
+
 def svd(a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: Subset, **_: Any) -> Sequence[Array]:
     *batch, m, n = a.shape
     if min(m, n) == 0:
@@ -87,5 +94,5 @@ def _for_each(function: Callable[..., Sequence[Array]], a: Array, *others: Array
 
 # By the name of the primitive.
 RULES: dict[str, Callable[..., Sequence[Array]]] = {
-    rule.__name__: rule for rule in (eigh, svd, eig, schur, hessenberg, tridiagonal, geqp3, tridiagonal_solve)
+    rule.__name__: rule for rule in (eigh, lu, svd, eig, schur, hessenberg, tridiagonal, geqp3, tridiagonal_solve)
 }
