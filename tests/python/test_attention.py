@@ -57,7 +57,7 @@ MODIFIERS = {
     "plain": lambda s, _: s,
     "peaked": lambda s, _: s * 40,
     "causal": lambda s, _: jnp.where(causal(s), s, -1e30),
-    "causal_by_adding": lambda s, _: s + (1 - jnp.tril(jnp.ones(s.shape[-2:]))) * -1e9,
+    "causal_by_adding": lambda s, _: s + (1 - jnp.tril(jnp.ones(s.shape[-2:], s.dtype))) * -1e9,
     "causal_inverted": lambda s, _: jnp.where(~causal(s), -jnp.inf, s),
     "first_row_fully_masked": lambda s, _: jnp.where(causal(s, -1), s, -1e30),
     "bias": lambda s, extra: s + extra,
