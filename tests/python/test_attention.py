@@ -141,6 +141,13 @@ def test_attention_matches_the_unfused_ops(backend, spelling, length, tmp_path):
         assert "tenon.scores" not in graph
 
 
+@pytest.mark.full("opencl")
+@pytest.mark.parametrize("spelling", ["plain", "bias", "heads_as_batch", "keys_first"])
+def test_one_query_with_many_keys(backend, spelling, tmp_path):
+    graph = check(backend, tmp_path, SPELLINGS[spelling], make_arguments(1, 200)[:4], 1e-2)
+    assert backend != "cuda" or "tenon.attention" in graph
+
+
 @pytest.mark.parametrize(("spelling", "length"), cases(quick={"sliding"}))
 def test_gradient_matches_the_unfused_ops(backend, spelling, length, tmp_path):
     tolerance = 2e-2 if spelling == "peaked" else 1e-2
