@@ -35,6 +35,12 @@ typedef struct {
   tn_pixel_walk walk;
 } tn_tensor_map;
 
+/* One legal choice of a template and its parameters. Tuning files hold these names, so a name keeps its meaning. */
+typedef struct {
+  const char *name;
+  double cost; /* as modelled, in the template's own unit */
+} tn_variant;
+
 typedef struct {
   tn_code base;
   const char *source;
@@ -46,6 +52,8 @@ typedef struct {
   int sizes_bytes; /* never 0 */
   const tn_tensor_map *tensor_maps;
   int tensor_map_count;
+  const tn_variant *variants; /* that the job could have had, if its template has any */
+  int variant_count, chosen_variant;
 } tn_gpu_code;
 
 #endif

@@ -337,23 +337,44 @@ static void visit_points(emitter *e, int phase, bool reduces, partials *rows) {
   if (s->loops) tn_print_close(&e->printer);
 }
 
-/* The loads, of weights for instance, that need nothing from the kernel before this one. */
-static void print_early_loads(emitter *e) {
+/* The live loads that need no reduction's total and, if `only_stable`, nothing from the kernel before this one. */
+static tn_ids find_ready_loads(const emitter *e, bool only_stable) {
   const bool *live = tn_kernel_find_live(e->from, e->arena);
   bool *must_wait = TN_NEW(e->arena, bool, e->from->exprs.count);
   tn_ids loads = {0};
   for (tn_id id = 0; id < e->from->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(e->from, id);
     bool is_load = expr->op == TN_EXPR_LOAD || expr->op == TN_EXPR_PREVIOUS;
-    must_wait[id] = tn_expr_op_is(expr->op, TN_SUPPLIED) || (is_load && !e->from->buffers.at[expr->number].is_stable);
+    must_wait[id] = tn_expr_op_is(expr->op, TN_SUPPLIED) ||
+                    (is_load && only_stable && !e->from->buffers.at[expr->number].is_stable);
     for (int i = 0; i < tn_expr_child_count(expr); i++) must_wait[id] |= must_wait[tn_expr_child(expr, i)];
-    for (int point = 0; live[id] && is_load && !must_wait[id] &&
-                        point < e->schedule.row_lanes * e->schedule.steps * e->schedule.col_lanes;
-         point++) {
-      TN_PUSH(e->arena, loads, tn_substitute(&e->points[point], id));
-    }
+    if (live[id] && is_load && !must_wait[id]) TN_PUSH(e->arena, loads, id);
   }
-  tn_print_loads(&e->printer, &loads);
+  return loads;
+}
+
+/* Prints those of the loads that vary along none of these axes, for every point, and keeps them where they stand. */
+static void print_loads_here(emitter *e, tn_gpu_writer *writer, tn_ids loads, tn_axis_set excluded) {
+  tn_ids copies = {0};
+  for (uint32_t i = 0; i < loads.count; i++) {
+    const tn_expr *load = tn_expr_at(e->from, loads.at[i]);
+    if (load->axes & excluded) continue;
+    tn_gpu_unrestrict(writer, (uint32_t)load->number);
+    for (int point = 0; point < e->schedule.row_lanes * e->schedule.steps * e->schedule.col_lanes; point++)
+      TN_PUSH(e->arena, copies, tn_substitute(&e->points[point], loads.at[i]));
+  }
+  tn_print_loads(&e->printer, &copies);
+}
+
+/* Weights are loaded while the kernel before this one still runs. What a row's own stores need, a residual say, is
+ * loaded beside the row, and not after its reduction. */
+static void await_previous(emitter *e, tn_gpu_writer *writer) {
+  bool hides_latency = tn_gpu_starts_early(writer) && !e->schedule.loops;
+  if (hides_latency) print_loads_here(e, writer, find_ready_loads(e, true), 0);
+  tn_print_line(&e->printer, "TN_AWAIT_PREVIOUS();");
+  tn_print_line(&e->printer, "TN_ADMIT_NEXT();");
+  if (hides_latency && e->from->reductions.count > 0)
+    print_loads_here(e, writer, find_ready_loads(e, false), tn_axis_only(1));
 }
 
 static void print_phases(emitter *e) {
@@ -397,9 +418,7 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
                   s->row_lanes, parts, s->row_threads);
   }
   place_thread(&e);
-  if (tn_gpu_starts_early(writer) && !s->loops) print_early_loads(&e);
-  tn_print_line(&e.printer, "TN_AWAIT_PREVIOUS();");
-  tn_print_line(&e.printer, "TN_ADMIT_NEXT();");
+  await_previous(&e, writer);
   print_phases(&e);
   tn_print_close(&e.printer);
 

@@ -15,6 +15,7 @@ enum {
   MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
   MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
+  LEAST_STENCIL_LOADS = 8,
   MOST_SHARED_BYTES = 16384,
   MOST_UNSHUFFLED_THREADS = 64, /* without shuffles, each of a row's threads reads every other's partial result */
 };
@@ -85,6 +86,15 @@ static void schedule_transpose(const survey *s, tn_gpu_schedule *schedule) {
   schedule->row_threads = s->group_threads / schedule->col_threads;
   schedule->steps = (int)tn_min(choose_steps(s, schedule->col_lanes * schedule->row_lanes, BYTES_IN_FLIGHT),
                                 tn_ceil_div(s->cols / schedule->col_lanes, schedule->col_threads));
+}
+
+/* A thread takes a few rows, so that it loads their common operands once. */
+static void schedule_stencil(const survey *s, int64_t run, tn_gpu_schedule *schedule) {
+  int rows = schedule->row_lanes = (int)tn_gcd(run, tn_floor_power_of_two(tn_min(2L * s->most_points, 8)));
+  schedule->col_lanes = choose_lanes(s, s->cols, tn_min(2 * s->most_points / rows, rows > 2 ? 4 : 8));
+  int64_t chunks = s->cols / schedule->col_lanes;
+  schedule->col_threads = (int)tn_min(tn_ceil_div(chunks, tn_ceil_div(chunks, 64)), s->group_threads);
+  schedule->row_threads = s->group_threads / schedule->col_threads;
 }
 
 static bool revisits_rows(const tn_kernel *kernel) {
@@ -196,6 +206,34 @@ static uint32_t find_transposed_axis(const tn_kernel *kernel, const int64_t *wei
   return matters && after >= 8 ? rival : TN_NO_ID;
 }
 
+/* Whether a point has many loads, and its neighbour along the last axis but one has most of them too, as in a depthwise
+ * convolution or a pooling. */
+static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
+  uint32_t count = kernel->axes.count;
+  if (count < 2 || kernel->axes.at[count - 2].extent % 2 != 0 || kernel->axes.at[count - 1].extent < 16) return false;
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  tn_ids loads = {0}, distinct = {0};
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    if (live[id] && tn_expr_at(kernel, id)->op == TN_EXPR_LOAD) TN_PUSH(arena, loads, id);
+  }
+  if (loads.count < LEAST_STENCIL_LOADS) return false;
+  tn_kernel *pair = tn_kernel_create_like(kernel, arena);
+  tn_id *positions = TN_NEW(arena, tn_id, count);
+  for (uint32_t axis = 0; axis < count; axis++)
+    positions[axis] = tn_index_add_axis(pair, kernel->axes.at[axis].extent / (axis == count - 2 ? 2 : 1), false);
+  uint32_t moving = 0;
+  for (int lane = 0; lane < 2; lane++) {
+    positions[count - 2] = tn_index_affine(pair, 2, tn_index_of_axis(pair, count - 2), lane);
+    tn_substitution substitution = tn_substitution_make(pair, kernel, positions);
+    for (uint32_t i = 0; i < loads.count; i++) {
+      if (!(tn_expr_at(kernel, loads.at[i])->axes & tn_axis_only(count - 2))) continue;
+      tn_ids_include(arena, &distinct, tn_substitute(&substitution, loads.at[i]));
+      moving++;
+    }
+  }
+  return moving >= LEAST_STENCIL_LOADS && 4 * distinct.count <= 3 * moving;
+}
+
 tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
@@ -209,12 +247,15 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
                               .store_mode = choose_store_mode(kernel, target)};
   tn_axis_set cols = reduces ? tn_kernel_reduced_axes(kernel) : ~(tn_axis_set)0;
   uint32_t fastest = TN_NO_ID;
+  bool shares_loads = false;
   if (reduces) {
     uint32_t along = tn_kernel_heaviest_axis(kernel, weights, cols),
              across = tn_kernel_heaviest_axis(kernel, weights, ~cols);
     fastest = across != TN_NO_ID && weights[across] > weights[along] ? across : along;
   } else if (!schedule.is_generic && !kernel->stores_collide) {
     fastest = find_transposed_axis(kernel, weights);
+    shares_loads = fastest == TN_NO_ID && is_stencil(kernel, arena);
+    if (shares_loads) fastest = kernel->axes.count - 2;
     if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
   schedule.kernel = tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
@@ -224,6 +265,8 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   } else if (reduces) {
     (cols & tn_axis_only(fastest) ? schedule_along_memory : schedule_across_memory)(&s, &schedule);
     fit_shared_memory(target, &schedule);
+  } else if (shares_loads) {
+    schedule_stencil(&s, kernel->axes.at[fastest].extent, &schedule);
   } else {
     (fastest == TN_NO_ID ? schedule_flat : schedule_transpose)(&s, &schedule);
   }

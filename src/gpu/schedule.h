@@ -9,9 +9,9 @@
  *     | t4  | t5  | t6  | t7  | t4  | t5  | t6  | t7  |
  *     +-----+-----+-----+-----+-----+-----+-----+-----+
  *
- * That one form is an elementwise kernel (one row), a transpose (square tiles), and a reduction along memory or
- * across it. A reduction's group owns whole rows. If the steps cover them, what one phase loads or computes is still
- * in registers for the next; otherwise each phase loops. */
+ * That one form is an elementwise kernel (one row), a transpose or a stencil (oblong tiles), and a reduction along
+ * memory or across it. A reduction's group owns whole rows. If the steps cover them, what one phase loads or computes
+ * is still in registers for the next; otherwise each phase loops. */
 #ifndef TN_GPU_SCHEDULE_H
 #define TN_GPU_SCHEDULE_H
 

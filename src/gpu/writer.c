@@ -1,6 +1,7 @@
 #include "gpu/writer.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -22,10 +23,12 @@ struct tn_gpu_writer {
   const tn_job *job;
   tn_text defines, hooks, files;
   tn_size_table sizes;
-  bool is_unrestricted;
+  bool *is_unrestricted; /* by buffer */
   TN_VEC(buffer_name) buffer_names;
   TN_VEC(const char *) map_names;
   TN_VEC(tn_tensor_map) maps;
+  TN_VEC(tn_variant) variants;
+  uint32_t chosen_variant;
 };
 
 tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, const tn_job *job) {
@@ -35,6 +38,7 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
   int most_sizes = target->max_argument_bytes / 2 / (int)sizeof(int64_t);
   writer->sizes.most_sizes = (uint32_t)(job->kind == TN_JOB_LOOP ? most_sizes : most_sizes / 2);
   writer->sizes.shares_equals = true;
+  writer->is_unrestricted = TN_NEW(scratch, bool, job->kernel->buffers.count);
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++) {
     tn_gpu_name_buffer(writer, tn_arena_format(scratch, "b%u", i), i);
     tn_size_table_admit(&writer->sizes, job->kernel->buffers.at[i].elements);
@@ -44,6 +48,26 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
 
 bool tn_gpu_starts_early(const tn_gpu_writer *writer) {
   return writer->target->cuda_version >= 90 && writer->job->follows_launch;
+}
+
+static bool is_asked_for(const tn_gpu_writer *writer, const tn_variant *variant) {
+  return writer->job->variant && strcmp(writer->job->variant, variant->name) == 0;
+}
+
+bool tn_gpu_offer_variant(tn_gpu_writer *writer, double cost, const char *name_format, ...) {
+  va_list arguments;
+  va_start(arguments, name_format);
+  tn_variant offered = {tn_arena_vformat(writer->scratch, name_format, arguments), cost};
+  va_end(arguments);
+  TN_PUSH(writer->scratch, writer->variants, offered);
+  const tn_variant *chosen = &writer->variants.at[writer->chosen_variant];
+  if (is_asked_for(writer, &offered) || (!is_asked_for(writer, chosen) && cost < chosen->cost))
+    writer->chosen_variant = writer->variants.count - 1;
+  return writer->chosen_variant == writer->variants.count - 1;
+}
+
+void tn_gpu_define_string(tn_gpu_writer *writer, const char *name, const char *value) {
+  tn_text_print(&writer->defines, "#define %s \"%s\"\n", name, value);
 }
 
 void tn_gpu_define(tn_gpu_writer *writer, const char *name, int64_t value) {
@@ -58,7 +82,11 @@ void tn_gpu_name_buffer(tn_gpu_writer *writer, const char *name, uint32_t buffer
   TN_PUSH(writer->scratch, writer->buffer_names, {name, buffer});
 }
 
-void tn_gpu_restrict_nothing(tn_gpu_writer *writer) { writer->is_unrestricted = true; }
+void tn_gpu_unrestrict(tn_gpu_writer *writer, uint32_t buffer) { writer->is_unrestricted[buffer] = true; }
+
+void tn_gpu_restrict_nothing(tn_gpu_writer *writer) {
+  for (uint32_t i = 0; i < writer->job->kernel->buffers.count; i++) tn_gpu_unrestrict(writer, i);
+}
 
 void tn_gpu_add_tensor_map(tn_gpu_writer *writer, const char *name, const tn_tensor_map *map) {
   TN_PUSH(writer->scratch, writer->map_names, name);
@@ -256,7 +284,7 @@ static void print_parameters(const tn_gpu_writer *writer, tn_text *source) {
     /* A restricted pointer lets the compiler move loads ahead of the wait for the kernel that writes them. */
     const tn_kernel_buffer *buffer = &kernel->buffers.at[i];
     bool is_restricted =
-        !writer->is_unrestricted && !buffer->is_aliased && (buffer->is_stable || !tn_gpu_starts_early(writer));
+        !writer->is_unrestricted[i] && !buffer->is_aliased && (buffer->is_stable || !tn_gpu_starts_early(writer));
     tn_text_print(source, "TN_BUFFER_PARAMETER(%s, tn_buffer%u), ", is_restricted ? "TN_RESTRICT" : "", i);
   }
   tn_text_print(source, "const tn_sizes tn_given_sizes");
@@ -278,6 +306,15 @@ static void pack_sizes(const tn_size_table *table, tn_arena *arena, tn_gpu_code 
     memcpy(packed + i * width_bytes, &table->sizes.at[i].value, width_bytes);
   code->sizes = packed;
   code->sizes_bytes = (int)(table->sizes.count * width_bytes);
+}
+
+static void keep_variants(const tn_gpu_writer *writer, tn_arena *arena, tn_gpu_code *code) {
+  tn_variant *variants = TN_COPY(arena, tn_variant, writer->variants.at, writer->variants.count);
+  for (uint32_t i = 0; i < writer->variants.count; i++)
+    variants[i].name = tn_arena_format(arena, "%s", variants[i].name);
+  code->variants = variants;
+  code->variant_count = (int)writer->variants.count;
+  code->chosen_variant = (int)writer->chosen_variant;
 }
 
 tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
@@ -303,5 +340,6 @@ tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   code->tensor_map_count = (int)writer->maps.count;
   code->starts_early = tn_gpu_starts_early(writer);
   pack_sizes(&writer->sizes, arena, code);
+  keep_variants(writer, arena, code);
   return code;
 }

@@ -21,8 +21,13 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
 /* See tn_gpu_code. */
 bool tn_gpu_starts_early(const tn_gpu_writer *writer);
 
+/* Lists a legal variant, whose name has no spaces. Returns whether it is the choice so far: the one that the job asks
+ * for, or failing that the cheapest. */
+bool tn_gpu_offer_variant(tn_gpu_writer *writer, double cost, const char *name_format, ...) TN_PRINTF(3);
+
 /* A macro. Each new value makes a new kernel, so a size belongs in tn_gpu_add_size. */
 void tn_gpu_define(tn_gpu_writer *writer, const char *name, int64_t value);
+void tn_gpu_define_string(tn_gpu_writer *writer, const char *name, const char *value);
 
 /* `args.size.NAME`, a tn_index. */
 void tn_gpu_add_size(tn_gpu_writer *writer, const char *name, int64_t value);
@@ -32,6 +37,9 @@ void tn_gpu_name_buffer(tn_gpu_writer *writer, const char *name, uint32_t buffer
 
 /* Leaves every pointer unrestricted, so that the source is the same wherever in a plan the kernel runs. */
 void tn_gpu_restrict_nothing(tn_gpu_writer *writer);
+
+/* The same for one buffer. The assembler moves a restricted pointer's loads freely, also past TN_AWAIT_PREVIOUS. */
+void tn_gpu_unrestrict(tn_gpu_writer *writer, uint32_t buffer);
 
 /* The entry point's parameter `NAME`, a tn_tensor_map. */
 void tn_gpu_add_tensor_map(tn_gpu_writer *writer, const char *name, const tn_tensor_map *map);
