@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 #include "gpu/gemm_template.h"
 
-extern const char tn_embedded_gemm_tiles_h[], tn_embedded_gemm_patches_h[];
+extern const char tn_embedded_gemm_tiles_h[], tn_embedded_gemm_patches_h[], tn_embedded_ptx_sm80_h[];
 
 static tn_gemm_operand describe_operand(const tn_product *product, const tn_matrix *matrix, int64_t rows) {
   tn_gemm_operand operand = {.buffer = matrix->buffer, .rows = rows, .offset_elems = matrix->offset_elems};
@@ -30,7 +30,7 @@ static tn_gemm_operand describe_a(const tn_product *product) {
   int64_t channels = product->patches.channels;
   if (channels == 0) return describe_operand(product, &product->a, product->m);
   return (tn_gemm_operand){.buffer = product->a.buffer,
-                           .depth_major = true,
+                           .depth_major = !product->patches.is_transposed,
                            .rows = product->m,
                            .line_stride_elems = channels,
                            .alignment_bytes = (int)tn_gcd(channels * tn_dtype_bytes(product->dtype), 16)};
@@ -72,6 +72,7 @@ static void add_patches(tn_gpu_writer *writer, const tn_patches *patches) {
     tn_gpu_add_size(writer, y_and_x[d].span, span);
     reach = tn_max(reach, patches->output[d] * patches->stride[d] + span + llabs(patches->padding[d]));
   }
+  tn_gpu_add_size(writer, "windows", patches->images * patches->output[0] * patches->output[1]);
   tn_gpu_add_size(writer, "channels", patches->channels);
   tn_gpu_add_size(writer, "reach", reach); /* so that tn_index holds every coordinate in the padding too */
   tn_gpu_add_file(writer, "gemm_patches.h", tn_embedded_gemm_patches_h);
@@ -89,6 +90,8 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
   tn_gpu_define(writer, "TN_F16", product->dtype == TN_F16);
   tn_gpu_define(writer, "TN_F32", product->dtype == TN_F32);
   tn_gpu_define(writer, "TN_F64", product->dtype == TN_F64);
+  tn_gpu_define(writer, "TN_F8", tn_product_is_f8(product));
+  tn_gpu_define(writer, "TN_INT8", tn_dtype_is(product->dtype, TN_CLASS_INTEGER));
   tn_gpu_define(writer, "TN_PATCHES", tn_gemm_has_patches(gemm));
   tn_gpu_add_size(writer, "m", product->m);
   tn_gpu_add_size(writer, "n", product->n);
@@ -108,14 +111,21 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
   if (tn_gemm_has_patches(gemm)) add_patches(writer, &product->patches);
 }
 
-static bool uses_tf32(const tn_target *target, const tn_product *product) {
-  return product->dtype == TN_F32 && product->may_use_tf32 && target->allows_tf32;
+static const char *ptx_byte_type(tn_dtype dtype) {
+  return dtype == TN_I8 ? "s8" : dtype == TN_U8 ? "u8" : dtype == TN_F8E5M2 ? "e5m2" : "e4m3";
+}
+
+void tn_gemm_add_ptx(const tn_gemm *gemm) {
+  if (gemm->element_bytes == 1) {
+    tn_gpu_define_string(gemm->writer, "TN_A_TYPE", ptx_byte_type(gemm->product->dtype));
+    tn_gpu_define_string(gemm->writer, "TN_B_TYPE", ptx_byte_type(gemm->product->b_dtype));
+  }
+  tn_gpu_add_file(gemm->writer, "ptx_sm80.h", tn_embedded_ptx_sm80_h);
 }
 
 static bool suits_matrix_unit(const tn_gemm *gemm) {
   if (gemm->target->matrix_unit == TN_MATRIX_UNIT_NONE || gemm->target->cuda_version < 80) return false;
-  if (gemm->a.alignment_bytes < 16 || gemm->b.alignment_bytes < 16) return false;
-  return gemm->product->dtype != TN_F32 || uses_tf32(gemm->target, gemm->product);
+  return gemm->product->dtype != TN_F32 || gemm->product->may_use_tf32;
 }
 
 tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_product *product,

@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "gpu/gemm_template.h"
 
-extern const char tn_embedded_ptx_sm80_h[], tn_embedded_gemm_mma_cu[];
+extern const char tn_embedded_gemm_mma_cu[];
 
 typedef struct {
   int rows, cols, warp_rows, warp_cols;
@@ -34,7 +34,7 @@ typedef struct {
  * Padding a line by as much puts them in different banks. */
 static layout lay_out(const tn_gemm *gemm, const tn_gemm_operand *operand, int rows, int depth_bytes) {
   int bytes = gemm->element_bytes;
-  int padding = bytes == 2 || (bytes == 4 && operand->depth_major) ? 16 : 32;
+  int padding = bytes <= 2 || (bytes == 4 && operand->depth_major) ? 16 : 32;
   if (operand->depth_major) return (layout){rows, depth_bytes + padding};
   return (layout){depth_bytes / bytes, rows * bytes + padding};
 }
@@ -64,7 +64,7 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
   size_t count = is_f64 ? TN_COUNT_OF(f64_tilings) : TN_COUNT_OF(narrow_tilings);
   for (const tiling *t = tilings; t < tilings + count; t++) {
     if (shared_bytes(gemm, t) > gemm->target->shared_bytes) continue;
-    if (!best || estimate_time(gemm, t) < estimate_time(gemm, best)) best = t;
+    if (tn_gpu_offer_variant(gemm->writer, estimate_time(gemm, t), "mma:%dx%d", t->rows, t->cols)) best = t;
   }
   return best;
 }
@@ -81,9 +81,9 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->depth_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->depth_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_SUM_PITCH", sum_pitch_bytes(gemm, t));
-  tn_gpu_add_epilogue(writer, 16 / gemm->element_bytes);
+  tn_gpu_add_epilogue(writer, (int)tn_min(16 / gemm->element_bytes, 8));
   tn_gemm_add_tiles(gemm, t->rows, t->cols, 2 * (int64_t)gemm->target->unit_count);
-  tn_gpu_add_file(writer, "ptx_sm80.h", tn_embedded_ptx_sm80_h);
+  tn_gemm_add_ptx(gemm);
   tn_gpu_add_file(writer, "gemm_mma.cu", tn_embedded_gemm_mma_cu);
 
   tn_gpu_code *code = tn_gpu_writer_finish(writer, gemm->arena);
@@ -94,6 +94,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
 }
 
 tn_gpu_code *tn_gemm_write_mma(const tn_gemm *gemm) {
+  if (gemm->a.alignment_bytes < 16 || gemm->b.alignment_bytes < 16) return NULL;
   const tiling *best = choose_tiling(gemm);
   return best ? write_tiling(gemm, best) : NULL;
 }

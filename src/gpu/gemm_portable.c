@@ -49,7 +49,9 @@ static double estimate_time(const tn_gemm *gemm, const tiling *t) {
 static const tiling *choose_tiling(const tn_gemm *gemm) {
   const tiling *best = NULL;
   for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
-    if (fits(gemm, t) && (!best || estimate_time(gemm, t) < estimate_time(gemm, best))) best = t;
+    if (fits(gemm, t) && tn_gpu_offer_variant(gemm->writer, estimate_time(gemm, t), "portable:%dx%dx%d:%dx%d", t->rows,
+                                              t->cols, t->depth, t->thread_rows, t->thread_cols))
+      best = t;
   }
   if (!best) {
     tn_arena_fail(gemm->arena, TN_UNIMPLEMENTED,

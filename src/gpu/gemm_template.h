@@ -25,12 +25,18 @@ typedef struct {
 
 static inline bool tn_gemm_has_patches(const tn_gemm *gemm) { return gemm->product->patches.channels > 0; }
 
+/* Whether `a` is the transpose of an image's patches. */
+static inline bool tn_gemm_sums_windows(const tn_gemm *gemm) { return gemm->product->patches.is_transposed; }
+
 /* The tiles of `rows` by `cols` that cover the results of all batches. */
 int64_t tn_gemm_count_tiles(const tn_gemm *gemm, int rows, int cols);
 
 /* Adds kernels/gemm_tiles.h, for tiles of which about `concurrent` run at once, then kernels/gemm_patches.h if `a` is
  * an image, and all that they are given. */
 void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurrent);
+
+/* Adds kernels/ptx_sm80.h, for the product's types. */
+void tn_gemm_add_ptx(const tn_gemm *gemm);
 
 /* The templates, fastest first. Each but the last returns NULL, with nothing written, if it cannot take the product. */
 tn_gpu_code *tn_gemm_write_wgmma(const tn_gemm *gemm);

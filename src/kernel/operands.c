@@ -14,20 +14,39 @@ static bool is_zero_border(const tn_graph *graph, const tn_node *pad) {
          high.at[0] == 0 && low.at[3] == 0 && high.at[3] == 0;
 }
 
+/* Whether `matrix` is [length, count] or [parts, length, count / parts], where `windows` is dense as [count, length].
+ */
+static bool is_transpose_of(const tn_graph *graph, tn_id matrix, tn_id windows, int64_t length) {
+  tn_ints shape = tn_shape_of(graph, matrix);
+  tn_layout layout;
+  if (shape.count > 3 || shape.at[shape.count - 2] != length ||
+      !tn_view_find_layout_on(graph, matrix, windows, graph->arena, &layout))
+    return false;
+  tn_ints strides = TN_INTS(shape.at[shape.count - 1] * length, 1, length);
+  return tn_ints_equal(layout.strides_elems, tn_ints_slice(strides, 3 - shape.count, shape.count));
+}
+
 tn_id tn_find_patches(const tn_graph *graph, tn_id matrix, tn_patches *out_patches) {
-  const tn_node *reshape = tn_graph_node(graph, matrix);
-  if (reshape->op != TN_OP_RESHAPE || reshape->type.shape.count != 2) return TN_NO_ID;
-  const tn_node *windows = tn_graph_node(graph, reshape->operands[0]);
+  tn_id under = matrix;
+  bool is_transposed = false;
+  const tn_node *windows = tn_graph_node(graph, under);
+  for (; windows->op == TN_OP_RESHAPE || windows->op == TN_OP_TRANSPOSE; windows = tn_graph_node(graph, under)) {
+    is_transposed |= windows->op == TN_OP_TRANSPOSE;
+    under = windows->operands[0];
+  }
   if (windows->op != TN_OP_WINDOWS || windows->type.shape.count != 8) return TN_NO_ID;
   tn_id image = windows->operands[0];
   const int64_t *counts = windows->type.shape.at, *sizes = counts + 4, *padded = tn_shape_of(graph, image).at;
-  bool is_whole = counts[0] == padded[0] && sizes[0] == 1 && sizes[3] == padded[3];
-  if (!is_whole || reshape->type.shape.at[1] != sizes[1] * sizes[2] * sizes[3]) return TN_NO_ID;
+  if (counts[0] != padded[0] || sizes[0] != 1 || sizes[3] != padded[3]) return TN_NO_ID;
+  int64_t length = sizes[1] * sizes[2] * sizes[3];
+  tn_ints shape = tn_shape_of(graph, matrix);
+  if (is_transposed ? !is_transpose_of(graph, matrix, under, length) : shape.count != 2 || shape.at[1] != length)
+    return TN_NO_ID;
 
   const tn_node *pad = tn_graph_node(graph, image);
   bool has_border = is_zero_border(graph, pad), is_plain = !has_border;
   if (has_border) image = pad->operands[0];
-  *out_patches = (tn_patches){.images = padded[0], .channels = padded[3]};
+  *out_patches = (tn_patches){.images = padded[0], .channels = padded[3], .is_transposed = is_transposed};
   for (int i = 0; i < 2; i++) {
     out_patches->input[i] = tn_shape_of(graph, image).at[1 + i];
     out_patches->output[i] = counts[1 + i];
@@ -84,6 +103,7 @@ tn_product tn_describe_product(tn_kernel *kernel, const tn_target *target, const
                                const tn_node *matmul) {
   tn_type left = tn_type_of(graph, matmul->operands[0]);
   tn_product product = {.dtype = left.dtype,
+                        .b_dtype = tn_dtype_of(graph, matmul->operands[1]),
                         .sum_dtype = tn_compute_dtype(left.dtype),
                         .may_use_tf32 = may_use_tf32(target, graph, matmul),
                         .may_round_sums = matmul->type.dtype == left.dtype,

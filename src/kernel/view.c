@@ -54,6 +54,10 @@ tn_id tn_view_base(const tn_graph *graph, tn_id value) {
 }
 
 bool tn_view_find_layout(const tn_graph *graph, tn_id value, tn_arena *arena, tn_layout *out_layout) {
+  return tn_view_find_layout_on(graph, value, tn_view_base(graph, value), arena, out_layout);
+}
+
+bool tn_view_find_layout_on(const tn_graph *graph, tn_id value, tn_id base, tn_arena *arena, tn_layout *out_layout) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   tn_kernel *kernel = tn_kernel_create(scratch, "layout");
   tn_ints shape = tn_shape_of(graph, value);
@@ -61,9 +65,8 @@ bool tn_view_find_layout(const tn_graph *graph, tn_id value, tn_arena *arena, tn
   for (int dim = 0; dim < shape.count; dim++) {
     coords[dim] = shape.at[dim] > 1 ? tn_index_add_axis(kernel, shape.at[dim], false) : tn_index_constant(kernel, 0);
   }
-  for (const tn_node *view; tn_view_is_static((view = tn_graph_node(graph, value))->op); value = view->operands[0]) {
-    coords = tn_view_operand_coords(kernel, graph, view, coords);
-  }
+  for (; value != base; value = tn_graph_node(graph, value)->operands[0])
+    coords = tn_view_operand_coords(kernel, graph, tn_graph_node(graph, value), coords);
   tn_id position = tn_index_flatten(kernel, coords, tn_shape_of(graph, value));
 
   int64_t *strides = TN_NEW(arena, int64_t, shape.count);

@@ -27,4 +27,7 @@ typedef struct {
 /* False if no strides describe it. The strides live in `arena`. */
 bool tn_view_find_layout(const tn_graph *graph, tn_id value, tn_arena *arena, tn_layout *out_layout);
 
+/* The same on the elements of `base`, which is `value` or any view under it, as if that were dense. */
+bool tn_view_find_layout_on(const tn_graph *graph, tn_id value, tn_id base, tn_arena *arena, tn_layout *out_layout);
+
 #endif

@@ -8,6 +8,13 @@
 enum {
   ALIGN_BYTES = 16, /* what matrix units need */
   LINE_BYTES = 128, /* what they read fastest */
+  /* A copy that only makes a product faster may take this much, or else this share of what the product itself does. */
+  WORKSPACE_BYTES = 32 << 20,
+  WORKSPACE_DIVISOR = 8,
+  /* From so many uses of each element on, a copy beats mending the operand in every tile; see gemm_wgmma.cu. Shared
+   * memory has the bandwidth to spare for transposing `b` alone. Measured on an H100. */
+  COPYING_REUSE = 1024,
+  COPYING_REUSE_OF_LONE_B = 8192,
 };
 
 /* Whether a template can read this layout, whose contiguous dimension is `along`. */
@@ -19,6 +26,17 @@ static bool is_readable(const tn_layout *layout, tn_ints shape, int along, int64
     is_fit &= dim == along || (strides[dim] >= !may_repeat && strides[dim] % align_elems == 0);
   }
   return is_fit;
+}
+
+static int64_t alignment_elems(const tn_graph *graph, const tn_target *target, tn_id x) {
+  return target->matrix_unit == TN_MATRIX_UNIT_NONE ? 1 : ALIGN_BYTES / tn_dtype_bytes(tn_dtype_of(graph, x));
+}
+
+/* The rows if only they are contiguous, and else the depth. */
+static int contiguous_dim(const tn_layout *layout) {
+  const int64_t *strides = layout->strides_elems.at;
+  int rank = layout->strides_elems.count;
+  return strides[rank - 2] == 1 && strides[rank - 1] != 1 ? rank - 2 : rank - 1;
 }
 
 static tn_id copy_aligned(tn_graph *graph, tn_id x, int64_t align_elems) {
@@ -34,14 +52,65 @@ static tn_id copy_aligned(tn_graph *graph, tn_id x, int64_t align_elems) {
 static tn_id arrange(tn_graph *graph, const tn_target *target, tn_id x, bool needs_depth_major) {
   tn_type type = tn_type_of(graph, x);
   int rank = type.shape.count;
-  int64_t align_elems = target->matrix_unit == TN_MATRIX_UNIT_NONE ? 1 : ALIGN_BYTES / tn_dtype_bytes(type.dtype);
+  int64_t align_elems = alignment_elems(graph, target, x);
   tn_layout layout;
   bool is_strided = tn_view_find_layout(graph, x, graph->arena, &layout);
-  const int64_t *strides = layout.strides_elems.at;
-  bool is_row_major = is_strided && !needs_depth_major && strides[rank - 2] == 1 && strides[rank - 1] != 1;
+  bool is_row_major = is_strided && !needs_depth_major && contiguous_dim(&layout) == rank - 2;
   if (is_strided && is_readable(&layout, type.shape, is_row_major ? rank - 2 : rank - 1, align_elems)) return x;
   if (!is_row_major) return copy_aligned(graph, x, align_elems);
   return tn_transpose_matrices(graph, copy_aligned(graph, tn_transpose_matrices(graph, x), align_elems));
+}
+
+/* Whether Hopper's template can read `x` where it lies only by transposing or realigning it in shared memory. */
+static bool needs_mending(const tn_graph *graph, const tn_target *target, tn_id x, bool may_be_unaligned) {
+  tn_type type = tn_type_of(graph, x);
+  tn_layout layout;
+  if (target->matrix_unit != TN_MATRIX_UNIT_WGMMA || !tn_view_find_layout(graph, x, graph->arena, &layout))
+    return false;
+  int rank = type.shape.count, along = contiguous_dim(&layout), across = along == rank - 1 ? rank - 2 : rank - 1;
+  int64_t align_elems = alignment_elems(graph, target, x), stride = layout.strides_elems.at[across];
+  if (is_readable(&layout, type.shape, along, align_elems)) return type.dtype == TN_F32 && along == rank - 2;
+  layout.offset_elems = 0;
+  layout.strides_elems = tn_ints_with(graph->arena, layout.strides_elems, across, stride * align_elems);
+  return may_be_unaligned && tn_reads_unaligned(target, type.dtype, type.shape.at[across], stride) &&
+         is_readable(&layout, type.shape, along, align_elems);
+}
+
+static int64_t bytes_of(const tn_graph *graph, tn_id x) { return tn_type_bytes(tn_type_of(graph, x)); }
+
+static int64_t rows_of(const tn_graph *graph, tn_id x) {
+  tn_ints shape = tn_shape_of(graph, x);
+  return shape.at[shape.count - 2];
+}
+
+static void arrange_product(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
+  tn_dtype dtype = tn_dtype_of(graph, operands[0]);
+  bool is_default = tn_node_int(matmul, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
+  bool on_tensor_cores = tn_has_tensor_cores(target, dtype, is_default), are_bytes = tn_dtype_bytes(dtype) == 1;
+  tn_patches patches = {0};
+  bool reads_patches = tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
+       mends[2] = {patches.is_transposed && dtype == TN_F32};
+  if (reads_patches) {
+    int64_t align_elems = alignment_elems(graph, target, operands[0]);
+    bool is_aligned = patches.channels % align_elems == 0;
+    if (patches.is_transposed ? !on_tensor_cores || are_bytes || !is_aligned : are_bytes && !is_aligned)
+      operands[0] = copy_aligned(graph, operands[0], align_elems);
+  }
+  for (int i = reads_patches; i < 2; i++)
+    mends[i] = on_tensor_cores && needs_mending(graph, target, operands[i], !reads_patches);
+
+  int64_t room_bytes = tn_max(
+      WORKSPACE_BYTES,
+      (bytes_of(graph, operands[0]) + bytes_of(graph, operands[1]) + tn_type_bytes(matmul->type)) / WORKSPACE_DIVISOR);
+  for (int i = reads_patches; i < 2; i++) {
+    bool transposes = mends[i] && dtype == TN_F32, is_lone_b = transposes && i == 1 && !mends[0];
+    bool has_room = bytes_of(graph, operands[i]) <= room_bytes || (transposes && !is_lone_b);
+    bool is_reused = rows_of(graph, operands[1 - i]) >= (is_lone_b ? COPYING_REUSE_OF_LONE_B : COPYING_REUSE);
+    if (mends[i] && !(has_room && is_reused)) continue;
+    if (mends[i]) room_bytes -= bytes_of(graph, operands[i]);
+    operands[i] = arrange(graph, target, operands[i], are_bytes || transposes);
+    mends[i] = false;
+  }
 }
 
 bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
@@ -55,10 +124,7 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
       operands[i] =
           tn_transpose_matrices(graph, arrange(graph, target, tn_transpose_matrices(graph, operands[i]), true));
   } else {
-    bool reads_patches = tn_find_patches(graph, operands[0], &(tn_patches){0}) != TN_NO_ID;
-    bool is_default = tn_node_int(node, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
-    bool needs_depth_major = tn_product_wants_depth_major(target, tn_dtype_of(graph, operands[0]), is_default);
-    for (int i = reads_patches; i < 2; i++) operands[i] = arrange(graph, target, operands[i], needs_depth_major);
+    arrange_product(graph, target, node, operands);
   }
   tn_node arranged = *node;
   arranged.operands = operands;

@@ -1,5 +1,6 @@
 /* Sends each op that has no kernel of its own to its expansion. The simplifier has removed those with empty results. */
 #include "base/numbers.h"
+#include "passes/expand_convolution.h"
 #include "passes/expand_eigh.h"
 #include "passes/expand_fft.h"
 #include "passes/expand_linalg.h"

@@ -7,105 +7,17 @@
 
 enum { SCAN_BLOCK = 16 };
 
-/* One column of a PADDING attribute. */
-static tn_ints padding_side(tn_arena *arena, const tn_node *node, int side) {
+tn_ints tn_padding_side(tn_arena *arena, const tn_node *node, int side) {
   tn_ints pairs = tn_node_ints(node, TN_ATTR_PADDING);
   int64_t *amounts = TN_NEW(arena, int64_t, pairs.count / 2);
   for (int i = side; i < pairs.count; i += 2) amounts[i / 2] = pairs.at[i];
   return (tn_ints){amounts, pairs.count / 2};
 }
 
-static tn_ints gaps_of(tn_arena *arena, tn_ints dilations) {
+tn_ints tn_dilation_gaps(tn_arena *arena, tn_ints dilations) {
   int64_t *gaps = TN_NEW(arena, int64_t, dilations.count);
   for (int i = 0; i < dilations.count; i++) gaps[i] = dilations.at[i] - 1;
   return (tn_ints){gaps, dilations.count};
-}
-
-static tn_ints between(tn_arena *arena, int64_t first, tn_ints middle, int64_t last) {
-  return tn_ints_join(arena, TN_INTS(first), tn_ints_join(arena, middle, TN_INTS(last)));
-}
-
-/* Gives a convolution of fewer than two spatial dimensions leading ones, since kernels read patches from images. */
-static tn_ints as_image(tn_arena *arena, int64_t first, tn_ints spatial, int64_t filler, int64_t last) {
-  tn_ints fillers = tn_ints_repeat(arena, filler, (int)tn_max(2 - spatial.count, 0));
-  return between(arena, first, tn_ints_join(arena, fillers, spatial), last);
-}
-
-/* The kernel as [window..., input features, output features]. */
-static tn_id arrange_filters(tn_graph *graph, const tn_node *node) {
-  tn_arena *arena = graph->arena;
-  tn_ints spatial = tn_node_ints(node, TN_ATTR_KERNEL_SPATIAL_DIMS),
-          reversal = tn_node_ints(node, TN_ATTR_WINDOW_REVERSAL);
-  tn_ints features = TN_INTS(tn_node_int(node, TN_ATTR_KERNEL_INPUT_FEATURE_DIM),
-                             tn_node_int(node, TN_ATTR_KERNEL_OUTPUT_FEATURE_DIM));
-  tn_ints reversed = TN_NO_INTS;
-  for (int i = 0; i < reversal.count; i++) {
-    if (reversal.at[i]) reversed = tn_ints_join(arena, reversed, TN_INTS(i));
-  }
-  return tn_reverse(graph, tn_transpose(graph, node->operands[1], tn_ints_join(arena, spatial, features)), reversed);
-}
-
-/* Every window of the input, in the order [batch, place..., window..., features]. */
-static tn_id take_patches(tn_graph *graph, const tn_node *node, tn_ints window, int64_t added_features) {
-  tn_arena *arena = graph->arena;
-  tn_id x = tn_transpose(
-      graph, node->operands[0],
-      between(arena, tn_node_int(node, TN_ATTR_INPUT_BATCH_DIM), tn_node_ints(node, TN_ATTR_INPUT_SPATIAL_DIMS),
-              tn_node_int(node, TN_ATTR_INPUT_FEATURE_DIM)));
-  tn_id zero = tn_scalar(graph, tn_dtype_of(graph, x), 0);
-  x = tn_pad_dim(graph, x, zero, window.count + 1, 0, added_features);
-  tn_ints shape = tn_shape_of(graph, x);
-  int64_t features = shape.at[shape.count - 1];
-  x = tn_reshape(graph, x, as_image(arena, shape.at[0], tn_ints_slice(shape, 1, window.count), 1, features));
-  x = tn_pad(graph, x, zero, as_image(arena, 0, padding_side(arena, node, 0), 0, 0),
-             as_image(arena, 0, padding_side(arena, node, 1), 0, 0),
-             as_image(arena, 0, gaps_of(arena, tn_node_ints(node, TN_ATTR_LHS_DILATIONS)), 0, 0));
-  return tn_windows(graph, x, as_image(arena, 1, window, 1, features),
-                    as_image(arena, 1, tn_node_ints(node, TN_ATTR_WINDOW_STRIDES), 1, 1),
-                    as_image(arena, 1, tn_node_ints(node, TN_ATTR_RHS_DILATIONS), 1, 1));
-}
-
-/* Groups split the input's features or its batch, and the filters' outputs. They become the dot's batch. */
-bool tn_expand_convolution(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
-  tn_graph *graph = rewriter->graph;
-  tn_arena *arena = graph->arena;
-  tn_ints order =
-      between(arena, tn_node_int(node, TN_ATTR_OUTPUT_BATCH_DIM), tn_node_ints(node, TN_ATTR_OUTPUT_SPATIAL_DIMS),
-              tn_node_int(node, TN_ATTR_OUTPUT_FEATURE_DIM));
-  tn_ints shape = tn_ints_pick(arena, node->type.shape, order);
-  tn_id filters = arrange_filters(graph, node);
-  tn_ints window = tn_ints_slice(tn_shape_of(graph, filters), 0, shape.count - 2);
-  int64_t feature_groups = tn_node_int(node, TN_ATTR_FEATURE_GROUPS),
-          batch_groups = tn_node_int(node, TN_ATTR_BATCH_GROUPS);
-  int64_t groups = feature_groups * batch_groups, inputs = tn_shape_of(graph, filters).at[window.count];
-  int64_t outputs = shape.at[shape.count - 1], places = tn_ints_product(shape) / outputs,
-          taps = tn_ints_product(window);
-
-  /* Matrix units read features 16 bytes at a time. */
-  bool needs_alignment =
-      groups == 1 && outputs > 1 && ((const tn_target *)rewriter->context)->matrix_unit != TN_MATRIX_UNIT_NONE;
-  int64_t added =
-      needs_alignment ? tn_round_up(inputs, tn_max(16 / tn_dtype_bytes(tn_dtype_of(graph, filters)), 1)) - inputs : 0;
-  filters = tn_pad_dim(graph, filters, tn_scalar(graph, tn_dtype_of(graph, filters), 0), window.count, 0, added);
-  inputs += added;
-  tn_id patches = take_patches(graph, node, window, added);
-  int precision = tn_dot_form_of(node).precision;
-  tn_id sums;
-  if (groups == 1) {
-    tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(1), TN_INTS(0), precision};
-    sums = tn_dot(graph, tn_reshape(graph, patches, TN_INTS(places, taps * inputs)),
-                  tn_reshape(graph, filters, TN_INTS(taps * inputs, outputs)), &form, node->type.dtype);
-  } else {
-    bool by_batch = batch_groups > 1;
-    patches = tn_reshape(graph, patches,
-                         by_batch ? TN_INTS(groups, places, taps, inputs) : TN_INTS(places, taps, groups, inputs));
-    tn_dot_form form = {TN_INTS(by_batch ? 0 : 2), TN_INTS(2), TN_INTS(by_batch ? 2 : 1, 3), TN_INTS(0, 1), precision};
-    sums = tn_dot(graph, patches, tn_reshape(graph, filters, TN_INTS(taps, inputs, groups, outputs / groups)), &form,
-                  node->type.dtype);
-    sums = tn_transpose(graph, sums, TN_INTS(1, 0, 2));
-  }
-  out_results[0] = tn_transpose(graph, tn_reshape(graph, sums, shape), tn_ints_invert(arena, order));
-  return true;
 }
 
 /* A running reduction along the middle of [outer, length, inner] arrays. */
@@ -211,7 +123,7 @@ bool tn_expand_reduce_window(tn_rewriter *rewriter, const tn_node *node, tn_id *
   tn_graph *graph = rewriter->graph;
   tn_arena *arena = graph->arena;
   int count = node->result_count, rank = node->type.shape.count;
-  tn_ints low = padding_side(arena, node, 0), high = padding_side(arena, node, 1);
+  tn_ints low = tn_padding_side(arena, node, 0), high = tn_padding_side(arena, node, 1);
   int scanned = find_scanned_dim(node, tn_shape_of(graph, node->operands[0]), low, high);
   if (scanned >= 0 && is_routine_scan(graph, rewriter->context, node)) {
     out_results[0] = tn_route_scan(graph, rewriter->context, tn_region_binary_op(node->regions[0]), node->operands[0],
@@ -224,7 +136,7 @@ bool tn_expand_reduce_window(tn_rewriter *rewriter, const tn_node *node, tn_id *
   }
   for (int i = 0; i < count; i++) {
     tn_id padded = tn_pad(graph, node->operands[i], node->operands[count + i], low, high,
-                          gaps_of(arena, tn_node_ints(node, TN_ATTR_BASE_DILATIONS)));
+                          tn_dilation_gaps(arena, tn_node_ints(node, TN_ATTR_BASE_DILATIONS)));
     out_results[i] =
         tn_windows(graph, padded, tn_node_ints(node, TN_ATTR_WINDOW_SIZES), tn_node_ints(node, TN_ATTR_WINDOW_STRIDES),
                    tn_node_ints(node, TN_ATTR_WINDOW_DILATIONS));
@@ -262,7 +174,7 @@ bool tn_expand_select_and_scatter(tn_rewriter *rewriter, const tn_node *node, tn
   tn_id inits[] = {tn_scalar(graph, operand.dtype, 0), tn_scalar(graph, flat.dtype, -1)};
   tn_id windows[] = {node->operands[0], tn_reshape(graph, tn_iota(graph, flat, 0), operand.shape)};
   for (int i = 0; i < 2; i++) {
-    tn_id padded = tn_pad(graph, windows[i], inits[i], padding_side(arena, node, 0), padding_side(arena, node, 1),
+    tn_id padded = tn_pad(graph, windows[i], inits[i], tn_padding_side(arena, node, 0), tn_padding_side(arena, node, 1),
                           tn_ints_repeat(arena, 0, rank));
     windows[i] = tn_windows(graph, padded, tn_node_ints(node, TN_ATTR_WINDOW_SIZES),
                             tn_node_ints(node, TN_ATTR_WINDOW_STRIDES), tn_ints_repeat(arena, 1, rank));

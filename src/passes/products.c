@@ -13,6 +13,7 @@ enum {
   GPU_LEAST_WORK = 32768, /* multiplications for each batch; below this, tiles are mostly padding */
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
+  GPU_STEP_DEPTH = 64,
   LEAST_SPLIT_DEPTH = 512,
 };
 
@@ -113,14 +114,24 @@ static tn_id add_matmul(const contraction *c, tn_id a, tn_id b, tn_type sums, tn
                                            .attr_count = 2});
 }
 
-/* A GPU product with too few tiles to fill the device is cut along its depth, into parts that keep their alignment. */
+/* The most parts, from `least` to `most`, whose depth is a multiple of `grain`; or 1. */
+static int64_t find_even_parts(int64_t depth, int64_t grain, int64_t least, int64_t most) {
+  for (int64_t parts = most; parts >= tn_max(least, 3); parts--) {
+    if (depth % (parts * grain) == 0) return parts;
+  }
+  return 1;
+}
+
+/* A GPU product with too few tiles to fill the device is cut along its depth, into parts that keep their alignment,
+ * and are whole steps of a template where that costs few of them. */
 static int64_t count_depth_parts(const contraction *c) {
   if (c->target->dialect == TN_DIALECT_CPU) return 1;
   int64_t tiles =
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
-  int64_t parts = tn_min(c->target->unit_count / tiles, c->depth / LEAST_SPLIT_DEPTH);
-  while (parts > 2 && c->depth % (parts * 8) != 0) parts--;
-  return parts > 2 ? parts : 1;
+  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / LEAST_SPLIT_DEPTH);
+  int64_t parts = find_even_parts(c->depth, GPU_STEP_DEPTH, most - most / 4, most);
+  bool are_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value)) == 1;
+  return parts > 1 ? parts : find_even_parts(c->depth, are_bytes ? 16 : 8, 0, most);
 }
 
 static tn_id split_depth(const contraction *c, const side *own, int64_t parts) {
@@ -143,8 +154,8 @@ static tn_id multiply_in_parts(const contraction *c, int64_t parts, tn_dtype tot
                     c->dtype);
 }
 
-/* Bytes are exact in bf16, and sums of their products are exact in f32 up to 2^24. So the depth is cut into parts
- * that cannot pass that, and the parts are added as integers. */
+/* Without tensor cores for them, bytes are exact in bf16, and sums of their products are exact in f32 up to 2^24. So
+ * the depth is cut into parts that cannot pass that, and the parts are added as integers. */
 static tn_id multiply_bytes(contraction c, tn_dtype left, tn_dtype right) {
   tn_graph *graph = c.graph;
   int value_bits = tn_dtypes[left].bits - tn_dtype_is(left, TN_CLASS_SIGNED) + tn_dtypes[right].bits -
@@ -177,11 +188,31 @@ static tn_id multiply(contraction *c, tn_ints permutation) {
                     (tn_type){c->dtype, sums_shape(c)}, permutation);
 }
 
+static tn_id multiply_tiles(contraction *c, tn_ints permutation) {
+  int64_t parts = count_depth_parts(c);
+  if (parts == 1) return multiply(c, permutation);
+  tn_id totals = multiply_in_parts(c, parts, tn_compute_dtype(tn_dtype_of(c->graph, c->left.value)));
+  return tn_transpose(c->graph, totals, permutation);
+}
+
 /* Whether `x` holds integers of a byte or less, which converting to `dtype` leaves as they are. */
 static bool is_byte(const tn_graph *graph, tn_id x, tn_dtype dtype) {
   tn_dtype own = tn_dtype_of(graph, x);
   bool is_kept = own == dtype || (tn_dtype_is(dtype, TN_CLASS_SIGNED) && tn_dtypes[dtype].bits > tn_dtypes[own].bits);
   return tn_dtype_is(own, TN_CLASS_INTEGER) && tn_dtype_bytes(own) == 1 && is_kept;
+}
+
+/* Whether tensor cores can take the operands as they are. Their integer sums wrap at 32 bits. */
+static bool are_native_bytes(const contraction *c, tn_id lhs, tn_id rhs) {
+  bool is_float = tn_dtype_is(c->dtype, TN_CLASS_FLOAT), are_native = tn_dtype_bytes(c->dtype) <= 4;
+  for (int i = 0; i < 2; i++) {
+    tn_id x = i == 0 ? lhs : rhs;
+    tn_dtype own = tn_dtype_of(c->graph, x);
+    are_native &= tn_dtype_bytes(own) == 1 &&
+                  tn_has_tensor_cores(c->target, own, c->precision == TN_PRECISION_DEFAULT) &&
+                  (is_float ? tn_dtype_is(own, TN_CLASS_FLOAT) : is_byte(c->graph, x, c->dtype));
+  }
+  return are_native;
 }
 
 /* The dot of these operands, transposed by `permutation`. */
@@ -201,13 +232,16 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   bool fills_tiles = c.left.rows > 1 && c.right.rows > 1 && c.depth >= LEAST_DEPTH &&
                      work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
   bool are_bytes = tn_dtype_is(dtype, TN_CLASS_INTEGER) && is_byte(graph, lhs, dtype) && is_byte(graph, rhs, dtype);
+  if (fills_tiles && c.dtype != TN_BOOL && are_native_bytes(&c, lhs, rhs)) {
+    c.left = make_side(&c, lhs, form.lhs_batch, form.lhs_contracted);
+    c.right = make_side(&c, rhs, form.rhs_batch, form.rhs_contracted);
+    return multiply_tiles(&c, permutation);
+  }
   if (fills_tiles && are_bytes)
     return tn_transpose(graph, multiply_bytes(c, tn_dtype_of(graph, lhs), tn_dtype_of(graph, rhs)), permutation);
   if (!fills_tiles || !tn_dtype_is(dtype, TN_CLASS_FLOAT))
     return tn_transpose(graph, multiply_and_sum(&c), permutation);
-  int64_t parts = count_depth_parts(&c);
-  return parts > 1 ? tn_transpose(graph, multiply_in_parts(&c, parts, tn_compute_dtype(dtype)), permutation)
-                   : multiply(&c, permutation);
+  return multiply_tiles(&c, permutation);
 }
 
 /* The old dot that the node in hand is, or is the only use of and a transpose of; else TN_NO_ID. Such a transpose goes

@@ -82,7 +82,7 @@ struct matrix : stage_layout<rows, depth_major, pitch> {
   }
 };
 
-#if TN_PATCHES
+#if TN_PATCHES && TN_A_DEPTH_MAJOR
 /* A chunk lies within one pixel, as the channels are a multiple of its elements. */
 struct operand_a : stage_layout<TN_ROWS, true, TN_A_PITCH> {
   const tn_args &args;
@@ -101,6 +101,25 @@ struct operand_a : stage_layout<TN_ROWS, true, TN_A_PITCH> {
       tn_copy_async(stage + offset(first_line() + i * pass_lines, first_element()), args.a + at, at < 0 ? 0 : 16);
     }
     tn_tap_advance(&args, &tap, TN_DEPTH);
+  }
+};
+#elif TN_PATCHES
+struct operand_a : stage_layout<TN_ROWS, false, TN_A_PITCH> {
+  const tn_args &args;
+  const tn_tap tap;
+  tn_index next_window;
+
+  __device__ operand_a(const tn_args &args, const tn_tile &tile)
+      : args(args), tap(tn_tap_at(&args, (int)tile.row + first_element())), next_window(tile.batch * args.size.k) {}
+
+  __device__ void copy(tn_u32 stage, int depth_left) {
+    TN_UNROLL for (int i = 0; i < lines / pass_lines; i++) {
+      const int line = first_line() + i * pass_lines;
+      const tn_window window = tn_window_at(&args, next_window, line);
+      const tn_index at = line < depth_left ? tn_patch_offset(&args, &window, &tap) : -1;
+      tn_copy_async(stage + offset(first_element(), line), args.a + at, at < 0 ? 0 : 16);
+    }
+    next_window += TN_DEPTH;
   }
 };
 #else

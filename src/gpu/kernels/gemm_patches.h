@@ -1,8 +1,9 @@
 /* Where a convolution's operand `a` lies in its image. A row of `a` is a window, a place in the depth is a tap and a
- * channel, and each is an offset in the image, so an element's place is their sum. It follows gemm_tiles.h.
+ * channel, and each is an offset in the image, so an element's place is their sum. If `a` is not depth-major, its rows
+ * and its depth trade these roles. It follows gemm_tiles.h.
  *
- * Given: the sizes `channels`, and `input`, `output`, `stride`, `dilation`, `padding` and `span` (the window times the
- * dilation), each with _y and with _x. */
+ * Given: the sizes `windows`, `channels`, and `input`, `output`, `stride`, `dilation`, `padding` and `span` (the window
+ * times the dilation), each with _y and with _x. */
 
 /* Its first pixel, which may lie in the padding. */
 typedef struct {
@@ -14,9 +15,9 @@ typedef struct {
   tn_index y, x, channel;
 } tn_tap;
 
-/* A row past the last, whose sums nobody reads, gets the last window. */
+/* A window past the last, which nobody needs, is the last again. */
 TN_DEVICE tn_window tn_window_at(const tn_args *args, tn_index first_row, int rows_on) {
-  tn_index row = first_row + tn_lesser(rows_on, args->size.m - 1 - first_row), line = row / args->size.output_x;
+  tn_index row = first_row + tn_lesser(rows_on, args->size.windows - 1 - first_row), line = row / args->size.output_x;
   tn_window window;
   window.image = line / args->size.output_y;
   window.y = line % args->size.output_y * args->size.stride_y - args->size.padding_y;

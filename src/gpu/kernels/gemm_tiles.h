@@ -10,7 +10,8 @@
  *
  * An operand is a sequence of contiguous lines, `a_stride` or `b_stride` elements apart. They run along the depth if
  * TN_A_DEPTH_MAJOR or TN_B_DEPTH_MAJOR is set, and along the result's rows or columns otherwise.
- * Given: those two; TN_BF16, TN_F16, TN_F32 and TN_F64, one of which is set; TN_PATCHES (`a` is an image). */
+ * Given: those two; TN_INT8, TN_F8, TN_BF16, TN_F16, TN_F32 and TN_F64, one of which is set; TN_PATCHES (`a` is an
+ * image). */
 
 #define TN_NO_UNROLL _Pragma("unroll 1")
 
@@ -18,6 +19,8 @@
 typedef tn_f64 tn_element;
 #elif TN_F32
 typedef tn_f32 tn_element;
+#elif TN_INT8 || TN_F8
+typedef tn_u8 tn_element;
 #else
 typedef tn_u16 tn_element;
 #endif
@@ -48,13 +51,15 @@ TN_DEVICE tn_tile tn_tile_at(const tn_args *args, tn_index number, int rows, int
 
 /* Where the tile's part of each operand starts. */
 TN_DEVICE const TN_GLOBAL tn_element *tn_tile_a(const tn_args *args, const tn_tile *tile) {
-  return args->a + (args->size.a_offset + tile->batch0 * args->size.a_batch0 + tile->batch1 * args->size.a_batch1 +
-                    tile->batch2 * args->size.a_batch2 + tile->row * (TN_A_DEPTH_MAJOR ? args->size.a_stride : 1));
+  return (const TN_GLOBAL tn_element *)args->a +
+         (args->size.a_offset + tile->batch0 * args->size.a_batch0 + tile->batch1 * args->size.a_batch1 +
+          tile->batch2 * args->size.a_batch2 + tile->row * (TN_A_DEPTH_MAJOR ? args->size.a_stride : 1));
 }
 
 TN_DEVICE const TN_GLOBAL tn_element *tn_tile_b(const tn_args *args, const tn_tile *tile) {
-  return args->b + (args->size.b_offset + tile->batch0 * args->size.b_batch0 + tile->batch1 * args->size.b_batch1 +
-                    tile->batch2 * args->size.b_batch2 + tile->col * (TN_B_DEPTH_MAJOR ? args->size.b_stride : 1));
+  return (const TN_GLOBAL tn_element *)args->b +
+         (args->size.b_offset + tile->batch0 * args->size.b_batch0 + tile->batch1 * args->size.b_batch1 +
+          tile->batch2 * args->size.b_batch2 + tile->col * (TN_B_DEPTH_MAJOR ? args->size.b_stride : 1));
 }
 
 TN_DEVICE tn_sum tn_sum_from_element(tn_element x) {

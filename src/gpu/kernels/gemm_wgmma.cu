@@ -7,12 +7,16 @@
  * The finishers, all other warps, give the slabs to the epilogue while the next tile is multiplied. So the matrix
  * units do not wait for the epilogue, which is compiled once and sees whole runs of a row.
  *
+ * Where the copy engine cannot lay an operand out as the matrix units want it, some warps are menders instead, and put
+ * each stage right between the loader and the multipliers.
+ *
  * The groups of a cluster take neighbouring tiles, and each fetches a share of their common operand for all.
  *
  * Given: TN_ROWS, TN_COLS (a tile); TN_CLUSTER_ROWS, TN_CLUSTER_COLS (a cluster, in tiles; one of them is 1);
- * TN_THREADS; TN_MULTIPLIERS (warp groups); TN_MULTIPLIER_REGISTERS and TN_OTHER_REGISTERS (a thread's, or 0 to leave
- * them even); TN_SPARE_REGISTERS (a finisher's, for the epilogue's inputs); TN_STAGES, TN_SLABS; TN_ROUNDS_SUMS (slabs
- * hold the operands' 16-bit type); a_map, b_map; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
+ * TN_THREADS; TN_MULTIPLIERS (warp groups); TN_MENDERS (warps); TN_MULTIPLIER_REGISTERS and TN_OTHER_REGISTERS (a
+ * thread's, or 0 to leave them even); TN_SPARE_REGISTERS (a finisher's, for the epilogue's inputs); TN_STAGES,
+ * TN_SLABS; TN_ROUNDS_SUMS (slabs hold the operands' 16-bit type); TN_A_UNALIGNED, TN_B_UNALIGNED; a_map, b_map, and
+ * longer_a_map, longer_b_map for those that are; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
 
 #if TN_ROUNDS_SUMS
 typedef tn_element slab_element;
@@ -23,18 +27,27 @@ typedef tn_sum slab_element;
 enum {
   LINE_BYTES = 128,
   LINE_ELEMS = LINE_BYTES / sizeof(tn_element),
-  BLOCK_BYTES = 64 * LINE_BYTES, /* 64 rows of a stage, in either layout */
-  A_BYTES = TN_ROWS * LINE_BYTES,
-  STAGE_BYTES = (TN_ROWS + TN_COLS) * LINE_BYTES,
+  BLOCK_BYTES = 64 * LINE_BYTES, /* 64 rows of a stage, as the matrix units read them */
+  SQUARE_BYTES = LINE_ELEMS * LINE_BYTES,
+  A_BYTES = TN_ROWS * (LINE_BYTES + 16 * TN_A_UNALIGNED),
+  STAGE_BYTES = A_BYTES + TN_COLS * (LINE_BYTES + 16 * TN_B_UNALIGNED),
   SLAB_COLS = LINE_BYTES / sizeof(slab_element),
   CLUSTER_SIZE = TN_CLUSTER_ROWS * TN_CLUSTER_COLS,
   BLOCKS = TN_ROWS / 64 / TN_MULTIPLIERS, /* of one multiplier */
   MULTIPLIER_WARPS = 4 * TN_MULTIPLIERS,
-  FINISHER_WARPS = TN_THREADS / 32 - MULTIPLIER_WARPS - 1,
+  FINISHER_WARPS = TN_THREADS / 32 - MULTIPLIER_WARPS - 1 - TN_MENDERS,
+  /* Only 16-bit elements can be transposed on their way into the units. */
+  READS_A_DEPTH_MAJOR = TN_A_DEPTH_MAJOR || sizeof(tn_element) != 2,
+  READS_B_DEPTH_MAJOR = TN_B_DEPTH_MAJOR || sizeof(tn_element) != 2,
 };
 
 typedef tn_ring<TN_STAGES, STAGE_BYTES> stage_ring;
 typedef tn_ring<TN_SLABS, TN_ROWS * LINE_BYTES> slab_ring;
+
+/* With menders, a second set of barriers follows the stages' own, and says that a stage is mended. */
+TN_DEVICE tn_u32 mended(const stage_ring &stages) {
+  return stages.filled() + (TN_MENDERS ? stage_ring::barrier_bytes : 0);
+}
 
 /* Tiles. The numbered ones are a cluster's. */
 
@@ -54,15 +67,91 @@ TN_DEVICE tn_tile own_tile(const tn_args &args, tn_index number) {
 
 TN_DEVICE int step_count(const tn_args &args) { return (int)args.size.step_count; }
 
+/* An operand of 16-bit elements whose lines start anywhere. The copy engine moves only aligned chunks of 16 bytes, at
+ * aligned strides. Every eighth line is at such a stride, so it fetches each of those eight classes as a box, with one
+ * chunk more in each line, and the menders shift each line into its place:
+ *
+ *     class 0: lines 0, 8, 16...  |01234567|89......|        line 0  |01234567|
+ *     class 1: lines 1, 9, 17...  |...01234|56789...|   ->   line 1  |01234567|
+ */
+template <int rows, bool depth_major>
+struct unaligned {
+  static constexpr int pitch = (depth_major ? LINE_BYTES : 2 * rows) + 16;
+  static constexpr int class_bytes = (depth_major ? rows : LINE_ELEMS) / 8 * pitch;
+  tn_index offset, stride, row_count;
+
+  /* Of a class's lines, in the elements of its map. */
+  __device__ tn_u32 start(tn_u32 line_class) const { return (tn_u32)offset % 8 + line_class * (tn_u32)stride; }
+
+  __device__ void load(const tn_args &args, tn_u32 to, const tn_tensor_map *map, const tn_tensor_map *longer_map,
+                       int3 batch, int row, int depth, tn_u32 barrier) const {
+    const tn_u32 longer_classes = (tn_u32)(depth_major ? row_count : args.size.k) % 8;
+    TN_UNROLL for (tn_u32 c = 0; c < 8; c++) {
+      const int word = (start(c) + (depth_major ? depth : row)) / 8 * 4,
+                group = (tn_u32)(depth_major ? row : depth) / 8;
+      tn_copy_box<1>(to + c * class_bytes, c < longer_classes ? longer_map : map,
+                     {word, group, batch.x, batch.y, batch.z}, barrier);
+    }
+  }
+
+  /* Called by every mender. Each takes 128 bytes; eight neighbours take a diagonal of classes and lines, which lies in
+   * different banks both before and after. */
+  __device__ __forceinline__ void mend(tn_u32 lines, tn_u32 thread, tn_index depth_left) const {
+    asm volatile(
+        ""
+        : "+r"(thread)); /* or the addresses would be kept from step to step, in registers that are not there */
+    const tn_u32 c = thread % 8, group = (thread + thread / 8) % 8, block = thread / 64, shift = start(c) % 8;
+    const tn_u32 from = lines + c * class_bytes + group * pitch + block * (depth_major ? 8 * pitch : LINE_BYTES);
+    tn_u32 words[36];
+    if (thread < rows) {
+      TN_UNROLL for (int i = 0; i < 9; i++) {
+        const uint4 chunk = *(const uint4 *)__cvta_shared_to_generic(from + 16 * i);
+        words[4 * i] = chunk.x, words[4 * i + 1] = chunk.y, words[4 * i + 2] = chunk.z, words[4 * i + 3] = chunk.w;
+      }
+      TN_UNROLL for (int i = 0; i < 34; i++) words[i] = shift & 4 ? words[i + 2] : words[i];
+      TN_UNROLL for (int i = 0; i < 33; i++) words[i] = shift & 2 ? words[i + 1] : words[i];
+      TN_UNROLL for (int i = 0; i < 32; i++) words[i] = __funnelshift_r(words[i], words[i + 1], shift % 2 * 16);
+    }
+    tn_named_barrier_meet<32 * TN_MENDERS>(1);
+    if (thread >= rows) return;
+    const tn_u32 line = 64 * block + 8 * group + c;
+    TN_UNROLL for (int i = 0; i < 8; i++) {
+      tn_swizzled_chunk(lines, line, i) = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
+    }
+    /* What follows a line's end is the next line. */
+    TN_NO_UNROLL for (tn_index i = depth_left; depth_major && i < LINE_ELEMS; i++) {
+      asm volatile(
+          "st.shared.u16 [%0], 0;" ::"r"(tn_shared_address(&tn_swizzled_chunk(lines, line, i / 8)) + (tn_u32)i % 8 * 2)
+          : "memory");
+    }
+  }
+};
+
+typedef unaligned<TN_ROWS, TN_A_DEPTH_MAJOR> unaligned_a;
+typedef unaligned<TN_COLS, TN_B_DEPTH_MAJOR> unaligned_b;
+
+TN_DEVICE unaligned_a lines_of_a(const tn_args &args) { return {args.size.a_offset, args.size.a_stride, args.size.m}; }
+TN_DEVICE unaligned_b lines_of_b(const tn_args &args) { return {args.size.b_offset, args.size.b_stride, args.size.n}; }
+
 /* The loader: the only part that knows where operands come from. */
 
-/* A depth-major operand is one box of `rows` lines. Any other is a box of LINE_ELEMS lines for each 64 rows. */
+enum {
+  LOADED_BYTES = (TN_A_UNALIGNED ? 8 * unaligned_a::class_bytes : TN_ROWS * LINE_BYTES) +
+                 (TN_B_UNALIGNED ? 8 * unaligned_b::class_bytes : TN_COLS * LINE_BYTES),
+};
+
+struct operand_maps {
+  const tn_tensor_map *a, *b, *longer_a, *longer_b;
+};
+
+/* A depth-major operand is one box of `rows` lines. Any other is a square box for each LINE_ELEMS rows. */
 template <int rows, bool depth_major, int sharers>
 TN_DEVICE void load_operand(tn_u32 to, const tn_tensor_map *map, int3 batch, int row, int depth, tn_u32 barrier) {
   const int lines = (depth_major ? rows : LINE_ELEMS) / sharers, line = cluster_rank() % sharers * lines;
-  TN_UNROLL for (int box = 0; box < (depth_major ? 1 : rows / 64); box++) {
-    int at[5] = {depth_major ? depth : row + 64 * box, (depth_major ? row : depth) + line, batch.x, batch.y, batch.z};
-    tn_copy_box<sharers>(to + box * BLOCK_BYTES + line * LINE_BYTES, map, at, barrier);
+  TN_UNROLL for (int box = 0; box < (depth_major ? 1 : rows / LINE_ELEMS); box++) {
+    int at[5] = {depth_major ? depth : row + LINE_ELEMS * box, (depth_major ? row : depth) + line, batch.x, batch.y,
+                 batch.z};
+    tn_copy_box<sharers>(to + box * SQUARE_BYTES + line * LINE_BYTES, map, at, barrier);
   }
 }
 
@@ -83,7 +172,30 @@ TN_DEVICE void copy_taps(tn_u32 to, const tn_tensor_map *map, const tn_window &w
     COPY_TAPS(".multicast::cluster", ", %9");
   }
 }
+#endif
 
+#if TN_PATCHES && !TN_A_DEPTH_MAJOR
+/* A step takes LINE_ELEMS windows. A square lies within one tap, and no other group shares it. */
+struct source {
+  const tn_tap first_tap;
+  const int part, col;
+  int depth = 0;
+
+  __device__ source(const tn_args &args, const tn_tile &tile)
+      : first_tap(tn_tap_at(&args, (int)tile.row)), part((int)tile.batch), col((int)tile.col) {}
+
+  __device__ void load(const tn_args &args, const operand_maps &maps, tn_u32 stage, tn_u32 barrier) {
+    const tn_window window = tn_window_at(&args, part * args.size.k, depth);
+    tn_tap tap = first_tap;
+    TN_UNROLL for (int box = 0; box < TN_ROWS / LINE_ELEMS; box++, tn_tap_advance(&args, &tap, LINE_ELEMS)) {
+      copy_taps<1>(stage + box * SQUARE_BYTES, maps.a, window, tap, barrier);
+    }
+    load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(
+        stage + A_BYTES, maps.b, {args.size.b_batch2 ? part : 0, 0, 0}, col, depth, barrier);
+    depth += LINE_ELEMS;
+  }
+};
+#elif TN_PATCHES
 /* A step takes a line of one tap's channels. b's map has the taps as a dimension of their own, so past the last
  * channel both operands are zero. */
 struct source {
@@ -98,10 +210,9 @@ struct source {
   __device__ source(const tn_args &args, const tn_tile &tile)
       : window(tn_window_at(&args, tile.row, first_line())), col((int)tile.col) {}
 
-  __device__ void load(const tn_args &args, const tn_tensor_map *a_map, const tn_tensor_map *b_map, tn_u32 stage,
-                       tn_u32 barrier) {
-    copy_taps<TN_CLUSTER_COLS>(stage + first_line() * LINE_BYTES, a_map, window, tap, barrier);
-    load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, b_map, {tap_number, 0, 0}, col,
+  __device__ void load(const tn_args &args, const operand_maps &maps, tn_u32 stage, tn_u32 barrier) {
+    copy_taps<TN_CLUSTER_COLS>(stage + first_line() * LINE_BYTES, maps.a, window, tap, barrier);
+    load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, {tap_number, 0, 0}, col,
                                                              (int)tap.channel, barrier);
     tap.channel += LINE_ELEMS;
     if (tap.channel < args.size.channels) return;
@@ -127,27 +238,69 @@ struct source {
         row((int)tile.row),
         col((int)tile.col) {}
 
-  __device__ void load(const tn_args &, const tn_tensor_map *a_map, const tn_tensor_map *b_map, tn_u32 stage,
-                       tn_u32 barrier) {
-    load_operand<TN_ROWS, TN_A_DEPTH_MAJOR, TN_CLUSTER_COLS>(stage, a_map, a_batch, row, depth, barrier);
-    load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, b_map, b_batch, col, depth, barrier);
+  __device__ void load(const tn_args &args, const operand_maps &maps, tn_u32 stage, tn_u32 barrier) {
+    if constexpr (TN_A_UNALIGNED) {
+      lines_of_a(args).load(args, stage, maps.a, maps.longer_a, a_batch, row, depth, barrier);
+    } else {
+      load_operand<TN_ROWS, TN_A_DEPTH_MAJOR, TN_CLUSTER_COLS>(stage, maps.a, a_batch, row, depth, barrier);
+    }
+    if constexpr (TN_B_UNALIGNED) {
+      lines_of_b(args).load(args, stage + A_BYTES, maps.b, maps.longer_b, b_batch, col, depth, barrier);
+    } else {
+      load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, b_batch, col, depth, barrier);
+    }
     depth += LINE_ELEMS;
   }
 };
 #endif
 
-TN_DEVICE void load(const tn_args &args, const tn_tensor_map *a_map, const tn_tensor_map *b_map, stage_ring stages) {
+TN_DEVICE void load(const tn_args &args, const operand_maps &maps, stage_ring stages) {
   FOR_EACH_TILE(number) {
     source operands(args, own_tile(args, number));
     TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
       stages.wait_until_emptied();
-      tn_barrier_expect(stages.filled(), STAGE_BYTES);
-      operands.load(args, a_map, b_map, stages.address(), stages.filled());
+      tn_barrier_expect(stages.filled(), LOADED_BYTES);
+      operands.load(args, maps, stages.address(), stages.filled());
     }
   }
   if (CLUSTER_SIZE == 1) return;
   /* The group must outlive its neighbours' last arrivals at its barriers. */
   TN_NO_UNROLL for (int i = 0; i < TN_STAGES; i++, stages.advance()) stages.wait_until_emptied();
+}
+
+/* The menders. */
+
+/* Transposes squares of f32 in place. A square is 8 by 8 patches of 4 by 4 elements, and a thread moves one patch.
+ * Eight neighbours take those at (i, i ^ d), which are each other's mirror images and lie in different banks. */
+template <int squares>
+TN_DEVICE void transpose_squares(tn_u32 first, tn_u32 thread) {
+  const tn_u32 j = thread % 8, i = j ^ thread / 8 % 8;
+  TN_NO_UNROLL for (tn_u32 square = thread / 64; square < squares; square += TN_MENDERS / 2) {
+    const tn_u32 lines = first + square * SQUARE_BYTES;
+    uint4 v[4];
+    TN_UNROLL for (int r = 0; r < 4; r++) v[r] = tn_swizzled_chunk(lines, 4 * i + r, j);
+    __syncwarp();
+    tn_swizzled_chunk(lines, 4 * j, i) = {v[0].x, v[1].x, v[2].x, v[3].x};
+    tn_swizzled_chunk(lines, 4 * j + 1, i) = {v[0].y, v[1].y, v[2].y, v[3].y};
+    tn_swizzled_chunk(lines, 4 * j + 2, i) = {v[0].z, v[1].z, v[2].z, v[3].z};
+    tn_swizzled_chunk(lines, 4 * j + 3, i) = {v[0].w, v[1].w, v[2].w, v[3].w};
+  }
+}
+
+TN_DEVICE void mend(const tn_args &args, tn_u32 thread, stage_ring stages) {
+  constexpr int first = TN_A_DEPTH_MAJOR ? A_BYTES : 0, end = TN_B_DEPTH_MAJOR ? A_BYTES : STAGE_BYTES;
+  FOR_EACH_TILE(number) {
+    TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
+      stages.wait_until_filled();
+      const tn_index depth_left = args.size.k - (tn_index)step * LINE_ELEMS;
+      if constexpr (TN_F32) transpose_squares<(end - first) / SQUARE_BYTES>(stages.address() + first, thread);
+      if constexpr (TN_A_UNALIGNED) lines_of_a(args).mend(stages.address(), thread, depth_left);
+      if constexpr (TN_B_UNALIGNED) lines_of_b(args).mend(stages.address() + A_BYTES, thread, depth_left);
+      tn_publish_stores();
+      __syncwarp();
+      if (thread % 32 == 0) tn_barrier_arrive(mended(stages));
+    }
+  }
 }
 
 /* Slabs. A row's 16-byte chunks are permuted so that neither their writers nor their readers meet in a bank. */
@@ -167,11 +320,12 @@ TN_DEVICE void write_slab(tn_u32 slab, int row, const tn_sum *sums) {
     tn_store_matrices(slab + row * LINE_BYTES + slab_offset(lane % 16, 32 * i + lane / 16 * 16), pairs);
   }
 #else
+  typedef TN_VECTOR(tn_sum, 2) sum_pair;
   /* A slab is aligned, so each address follows from the first, and none needs a register of its own. */
   const tn_u32 first = slab + row * LINE_BYTES + slab_offset(lane / 4, lane % 4 * 8);
   TN_UNROLL for (int i = 0; i < 8; i++) {
     tn_u32 to = (first ^ i / 2 * 32) + i % 2 * 8 * LINE_BYTES;
-    *(float2 *)__cvta_shared_to_generic(to) = float2{sums[2 * i], sums[2 * i + 1]};
+    *(sum_pair *)__cvta_shared_to_generic(to) = sum_pair{{sums[2 * i], sums[2 * i + 1]}};
   }
 #endif
 }
@@ -193,18 +347,19 @@ template <int first>
 TN_DEVICE void multiply_block(tn_sum (&sums)[TN_COLS / 2], tn_u64 a, tn_u64 b, bool accumulates) {
   constexpr int cols = TN_COLS - first > 256 ? 192 : TN_COLS - first;
   typedef tn_sum part[cols / 2];
-  tn_wgmma<TN_A_DEPTH_MAJOR, TN_B_DEPTH_MAJOR>(*(part *)&sums[first / 2], a, tn_wgmma_skip(b, first / 64 * BLOCK_BYTES),
-                                               accumulates);
+  tn_wgmma<READS_A_DEPTH_MAJOR, READS_B_DEPTH_MAJOR>(*(part *)&sums[first / 2], a,
+                                                     tn_wgmma_skip(b, first / 64 * BLOCK_BYTES), accumulates);
   if constexpr (first + cols < TN_COLS) multiply_block<first + cols>(sums, a, b, accumulates);
 }
 
-TN_DEVICE void multiply_stage(tn_sum (&sums)[BLOCKS][TN_COLS / 2], tn_u32 stage, int first_block, bool accumulates) {
-  const int a_skip = TN_A_DEPTH_MAJOR ? 32 : 16 * LINE_BYTES, b_skip = TN_B_DEPTH_MAJOR ? 32 : 16 * LINE_BYTES;
+template <int blocks>
+TN_DEVICE void multiply_stage(tn_sum (&sums)[blocks][TN_COLS / 2], tn_u32 stage, int first_block, bool accumulates) {
+  const int a_skip = READS_A_DEPTH_MAJOR ? 32 : 16 * LINE_BYTES, b_skip = READS_B_DEPTH_MAJOR ? 32 : 16 * LINE_BYTES;
   tn_u64 a = tn_wgmma_operand(stage + first_block * BLOCK_BYTES, BLOCK_BYTES);
   tn_u64 b = tn_wgmma_operand(stage + A_BYTES, BLOCK_BYTES);
   tn_wgmma_begin();
   TN_UNROLL for (int i = 0; i < LINE_BYTES / 32; i++) {
-    TN_UNROLL for (int block = 0; block < BLOCKS; block++) {
+    TN_UNROLL for (int block = 0; block < blocks; block++) {
       multiply_block<0>(sums[block], tn_wgmma_skip(a, block * BLOCK_BYTES + i * a_skip), tn_wgmma_skip(b, i * b_skip),
                         accumulates || i > 0);
     }
@@ -212,22 +367,55 @@ TN_DEVICE void multiply_stage(tn_sum (&sums)[BLOCKS][TN_COLS / 2], tn_u32 stage,
   tn_wgmma_commit();
 }
 
+#if TN_F8
+/* The units keep only about 14 bits of a sum of f8 products, so each step's is begun anew and added here. Another
+ * multiplier has the units meanwhile. */
+TN_DEVICE void multiply_tile(const tn_args &args, tn_sum (&sums)[BLOCKS][TN_COLS / 2], stage_ring &stages,
+                             int first_block) {
+  tn_sum fresh[1][TN_COLS / 2] = {};
+  TN_UNROLL for (int block = 0; block < BLOCKS; block++) {
+    TN_UNROLL for (int i = 0; i < TN_COLS / 2; i++) sums[block][i] = 0;
+  }
+  TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
+    tn_barrier_wait(mended(stages), stages.parity);
+    TN_UNROLL for (int block = 0; block < BLOCKS; block++) {
+      tn_wgmma_acquire(fresh[0]);
+      multiply_stage(fresh, stages.address(), first_block + block, false);
+      tn_wgmma_wait<0>();
+      tn_wgmma_acquire(fresh[0]);
+      if (block == BLOCKS - 1) release_stage(stages.emptied());
+      TN_UNROLL for (int i = 0; i < TN_COLS / 2; i++) sums[block][i] += fresh[0][i];
+    }
+  }
+}
+#else
+TN_DEVICE void multiply_tile(const tn_args &args, tn_sum (&sums)[BLOCKS][TN_COLS / 2], stage_ring &stages,
+                             int first_block) {
+  tn_u32 in_use = 0; /* the barrier of the stage that is being multiplied */
+  TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
+    tn_barrier_wait(mended(stages), stages.parity);
+    multiply_stage(sums, stages.address(), first_block, step > 0);
+    if constexpr (TN_A_UNALIGNED || TN_B_UNALIGNED) {
+      /* The menders set the pace, so the loader needs the stage sooner than the units need the next. */
+      tn_wgmma_wait<0>();
+      release_stage(stages.emptied());
+      continue;
+    }
+    tn_wgmma_wait<1>();
+    if (step > 0) release_stage(in_use);
+    in_use = stages.emptied();
+  }
+  tn_wgmma_wait<0>();
+  if (!TN_A_UNALIGNED && !TN_B_UNALIGNED) release_stage(in_use);
+  TN_UNROLL for (int block = 0; block < BLOCKS; block++) tn_wgmma_acquire(sums[block]);
+}
+#endif
+
 TN_DEVICE void multiply(const tn_args &args, int warp, stage_ring stages, slab_ring slabs) {
   const int first_block = warp / 4 * BLOCKS;
   tn_sum sums[BLOCKS][TN_COLS / 2] = {};
   FOR_EACH_TILE(number) {
-    tn_u32 in_use = 0; /* the barrier of the stage that is being multiplied */
-    TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
-      stages.wait_until_filled();
-      multiply_stage(sums, stages.address(), first_block, step > 0);
-      tn_wgmma_wait<1>();
-      if (step > 0) release_stage(in_use);
-      in_use = stages.emptied();
-    }
-    tn_wgmma_wait<0>();
-    release_stage(in_use);
-    TN_UNROLL for (int block = 0; block < BLOCKS; block++) tn_wgmma_acquire(sums[block]);
-
+    multiply_tile(args, sums, stages, first_block);
     TN_UNROLL for (int col = 0; col < TN_COLS; col += SLAB_COLS, slabs.advance()) {
       slabs.wait_until_emptied();
       TN_UNROLL for (int block = 0; block < BLOCKS; block++) {
@@ -320,13 +508,21 @@ TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
   extern __shared__ __attribute__((aligned(1024))) char shared[];
   const tn_u32 base = tn_shared_address(shared), barriers = base + stage_ring::data_bytes + slab_ring::data_bytes;
   const stage_ring stages = {base, barriers};
-  const slab_ring slabs = {base + stage_ring::data_bytes, barriers + stage_ring::barrier_bytes};
+  const slab_ring slabs = {base + stage_ring::data_bytes, barriers + 2 * stage_ring::barrier_bytes};
   const int warp = tn_warp();
+  operand_maps maps = {&a_map, &b_map};
+#if TN_A_UNALIGNED
+  maps.longer_a = &longer_a_map;
+#endif
+#if TN_B_UNALIGNED
+  maps.longer_b = &longer_b_map;
+#endif
 
   if (warp == MULTIPLIER_WARPS && tn_elect()) {
-    tn_prefetch_map(&a_map);
-    tn_prefetch_map(&b_map);
+    tn_prefetch_map(maps.a);
+    tn_prefetch_map(maps.b);
     stages.init(1, MULTIPLIER_WARPS * CLUSTER_SIZE);
+    if (TN_MENDERS) stage_ring{base, mended(stages)}.init(TN_MENDERS, 1);
     slabs.init(MULTIPLIER_WARPS, FINISHER_WARPS);
   }
   tn_barriers_publish<CLUSTER_SIZE>();
@@ -336,10 +532,12 @@ TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
     multiply(args, warp, stages, slabs);
   } else {
     if constexpr (TN_OTHER_REGISTERS != 0) tn_registers_shrink<TN_OTHER_REGISTERS>();
-    if (warp > MULTIPLIER_WARPS) {
-      finish(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1), slabs);
+    if (warp > MULTIPLIER_WARPS + TN_MENDERS) {
+      finish(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1 + TN_MENDERS), slabs);
+    } else if (warp > MULTIPLIER_WARPS) {
+      mend(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1), stages);
     } else if (tn_elect()) {
-      load(args, &a_map, &b_map, stages);
+      load(args, maps, stages);
     }
   }
 }

@@ -1,13 +1,32 @@
 /* The PTX instructions of sm_80 and later that matrix kernels need, one a function. Shared memory is addressed by the
  * 32-bit offsets that tn_shared_address returns.
- * Given: TN_BF16, TN_F16, TN_F32 and TN_F64, one of which is set: the operands' type. f32 is multiplied as tf32. */
+ * Given: TN_INT8, TN_F8, TN_BF16, TN_F16, TN_F32 or TN_F64: the operands' type; for the first two, also TN_A_TYPE and
+ * TN_B_TYPE, their names in PTX. f32 is multiplied as tf32. */
 
 #if TN_BF16
 #define TN_PTX_TYPE "bf16"
+#define TN_PTX_DEPTH "k16"
 #elif TN_F16
 #define TN_PTX_TYPE "f16"
+#define TN_PTX_DEPTH "k16"
 #elif TN_F32
 #define TN_PTX_TYPE "tf32"
+#define TN_PTX_DEPTH "k8"
+#else
+#define TN_PTX_DEPTH "k32"
+#endif
+
+#ifdef TN_PTX_TYPE
+#define TN_A_TYPE TN_PTX_TYPE
+#define TN_B_TYPE TN_PTX_TYPE
+#endif
+
+#if TN_INT8
+#define TN_SUM_TYPE "s32"
+#define TN_SUM_REGISTER "+r"
+#else
+#define TN_SUM_TYPE "f32"
+#define TN_SUM_REGISTER "+f"
 #endif
 
 TN_DEVICE tn_u32 tn_shared_address(const void *pointer) { return (tn_u32)__cvta_generic_to_shared(pointer); }
@@ -94,15 +113,19 @@ TN_DEVICE void tn_mma(tn_f64 (&sums)[4], const tn_fragment &a, const tn_fragment
 #endif
 }
 #else
-#if TN_F32
-#define TN_MMA_SHAPE "m16n8k8"
+TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
+  /* The units keep too few bits of a sum of f8 products for a long one, so each is begun anew and added here. */
+#if TN_F8
+  tn_sum fresh[4] = {}, (&out)[4] = fresh;
 #else
-#define TN_MMA_SHAPE "m16n8k16"
+  tn_sum(&out)[4] = sums;
 #endif
-TN_DEVICE void tn_mma(tn_f32 (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
-  asm("mma.sync.aligned." TN_MMA_SHAPE ".row.col.f32." TN_PTX_TYPE "." TN_PTX_TYPE
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+  asm("mma.sync.aligned.m16n8" TN_PTX_DEPTH ".row.col." TN_SUM_TYPE "." TN_A_TYPE "." TN_B_TYPE "." TN_SUM_TYPE
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : TN_SUM_REGISTER(out[0]), TN_SUM_REGISTER(out[1]), TN_SUM_REGISTER(out[2]), TN_SUM_REGISTER(out[3])
       : "r"(a.parts[0]), "r"(a.parts[1]), "r"(a.parts[2]), "r"(a.parts[3]), "r"(b.parts[half]), "r"(b.parts[half + 2]));
+#if TN_F8
+  TN_UNROLL for (int i = 0; i < 4; i++) sums[i] += fresh[i];
+#endif
 }
 #endif

@@ -110,6 +110,14 @@ TN_DEVICE void tn_copy_run(tn_u32 to, const void *from, int bytes, tn_u32 barrie
                : "memory");
 }
 
+/* The 16 bytes numbered `chunk` of one of the 128-byte lines that the copy engine has swizzled. */
+TN_DEVICE uint4 &tn_swizzled_chunk(tn_u32 lines, tn_u32 line, tn_u32 chunk) {
+  return *(uint4 *)__cvta_shared_to_generic(lines + line * 128 + (chunk ^ line % 8) * 16);
+}
+
+/* Lets the copy engine and the matrix units see this thread's earlier stores to shared memory. */
+TN_DEVICE void tn_publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 /* Warps and warp groups. */
 
 /* The warp's number, in a form that the compiler knows its lanes to share. */
@@ -164,8 +172,8 @@ TN_DEVICE void tn_wgmma_wait() {
 
 /* Keeps the compiler from reading `sums` before the wait that precedes this call. */
 template <int count>
-TN_DEVICE void tn_wgmma_acquire(tn_f32 (&sums)[count]) {
-  TN_UNROLL for (int i = 0; i < count; i++) asm volatile("" : "+f"(sums[i])::"memory");
+TN_DEVICE void tn_wgmma_acquire(tn_sum (&sums)[count]) {
+  TN_UNROLL for (int i = 0; i < count; i++) asm volatile("" : TN_SUM_REGISTER(sums[i])::"memory");
 }
 
 /* An instruction must spell out each of its registers. */
@@ -183,32 +191,33 @@ TN_DEVICE void tn_wgmma_acquire(tn_f32 (&sums)[count]) {
   TN_NAMES_96                                                                                      \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define TN_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define TN_SUMS_2(i) TN_SUM_REGISTER(sums[i]), TN_SUM_REGISTER(sums[i + 1])
+#define TN_SUMS_4(i) TN_SUMS_2(i), TN_SUMS_2(i + 2)
 #define TN_SUMS_16(i) TN_SUMS_4(i), TN_SUMS_4(i + 4), TN_SUMS_4(i + 8), TN_SUMS_4(i + 12)
 #define TN_SUMS_32 TN_SUMS_16(0), TN_SUMS_16(16)
 #define TN_SUMS_64 TN_SUMS_32, TN_SUMS_16(32), TN_SUMS_16(48)
 #define TN_SUMS_96 TN_SUMS_64, TN_SUMS_16(64), TN_SUMS_16(80)
 #define TN_SUMS_128 TN_SUMS_96, TN_SUMS_16(96), TN_SUMS_16(112)
 
-#if TN_F32
-#define TN_WGMMA_DEPTH "k8"
-#define TN_WGMMA_LAYOUTS(text) ""
+#if TN_INT8
+#define TN_WGMMA_OPTIONS(layouts) ""
+#elif TN_F8 || TN_F32
+#define TN_WGMMA_OPTIONS(layouts) ", 1, 1"
 #else
-#define TN_WGMMA_DEPTH "k16"
-#define TN_WGMMA_LAYOUTS(text) ", " text
+#define TN_WGMMA_OPTIONS(layouts) ", 1, 1, " layouts
 #endif
 
-#define TN_WGMMA(shape, names, operands, flag, layouts, ...)                                                    \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned." shape TN_WGMMA_DEPTH \
-               ".f32." TN_PTX_TYPE "." TN_PTX_TYPE " {" names "}, " operands                                    \
-               ", p, 1, 1" TN_WGMMA_LAYOUTS(layouts) "; }"                                                      \
-               : __VA_ARGS__                                                                                    \
+#define TN_WGMMA(shape, names, operands, flag, layouts, ...)                                                  \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned." shape TN_PTX_DEPTH \
+               "." TN_SUM_TYPE "." TN_A_TYPE "." TN_B_TYPE " {" names "}, " operands                          \
+               ", p" TN_WGMMA_OPTIONS(layouts) "; }"                                                          \
+               : __VA_ARGS__                                                                                  \
                : "l"(a), "l"(b), "r"((int)accumulates), "n"((int)!a_depth_major), "n"((int)!b_depth_major))
 
 /* Starts the product of 64 rows of `a` and 2 * count rows of `b`, over 32 bytes of depth. Each warp gets 16 rows of it,
- * as a sequence of the blocks that tn_mma describes. tf32 operands must be depth-major. */
+ * as a sequence of the blocks that tn_mma describes. Only 16-bit operands need not be depth-major. */
 template <bool a_depth_major, bool b_depth_major, int count>
-TN_DEVICE void tn_wgmma(tn_f32 (&sums)[count], tn_u64 a, tn_u64 b, bool accumulates) {
+TN_DEVICE void tn_wgmma(tn_sum (&sums)[count], tn_u64 a, tn_u64 b, bool accumulates) {
   if constexpr (count == 32) {
     TN_WGMMA("m64n64", TN_NAMES_32, "%32, %33", "%34", "%35, %36", TN_SUMS_32);
   } else if constexpr (count == 64) {
