@@ -148,6 +148,7 @@ static const setting table[] = {
     SETTING(log, parse_level),
     SETTING(cpu_compile, parse_cpu_compile),
     SETTING(blas_threshold, parse_side),
+    SETTING(tuning_file, parse_path),
     SETTING(device_count, parse_device_count),
     SETTING(memory_limit, parse_amount),
     SETTING(host_memory_limit, parse_amount),
@@ -300,6 +301,7 @@ tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_err
     TN_TRY(apply(out_settings, row, row->name, getenv(row->name), err));
   }
   TN_TRY(apply_options(out_settings, options, option_count, true, err));
+  find_xdg_path("XDG_DATA_HOME", ".local/share", "tenon/tuning", out_settings->tuning_file);
   TN_TRY(apply_config_file(out_settings, err));
   TN_TRY(apply_environment(out_settings, err));
   return apply_options(out_settings, options, option_count, false, err);

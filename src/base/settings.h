@@ -22,6 +22,7 @@ typedef struct {
   char visible_devices[TN_SETTING_BYTES];
   char target[TN_SETTING_BYTES];
   char cache_dir[TN_SETTING_BYTES];
+  char tuning_file[TN_SETTING_BYTES];
   char dump[TN_SETTING_BYTES];
   char trace[TN_SETTING_BYTES];
   char spill_dir[TN_SETTING_BYTES];

@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "cpu/code.h"
 #include "gpu/generate.h"
+#include "gpu/tuning.h"
 #include "passes/passes.h"
 #include "read/read.h"
 #include "runtime/steps.h"
@@ -61,10 +62,13 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
 static void generate(compilation *c, const tn_jobs *jobs, tn_arena *scratch) {
   tn_plan *plan = c->plan;
   tn_text listing = {.arena = scratch};
+  tn_tuning tuning = {.arena = scratch, .path = c->settings->tuning_file};
   plan->info.kernel_count = (int)jobs->count;
   plan->codes = TN_NEW(plan->arena, const tn_code *, jobs->count);
   for (uint32_t i = 0; i < jobs->count; i++) {
-    const tn_job *job = &jobs->at[i];
+    tn_job *job = &jobs->at[i];
+    job->variant = tn_tuning_find(&tuning, c->target, job);
+    if (c->source->observe_job) c->source->observe_job(c->source->observer, job, scratch);
     if (dumps(c)) tn_kernel_print(job->kernel, &listing);
     plan->codes[i] =
         (c->target->dialect == TN_DIALECT_CPU ? tn_cpu_generate : tn_gpu_generate)(c->target, job, plan->arena);

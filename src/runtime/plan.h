@@ -4,6 +4,7 @@
 
 #include "device/device.h"
 #include "graph/program.h"
+#include "kernel/job.h"
 
 /* Steps over numbered slots. Immutable, and tied to a target but to no device. */
 typedef struct tn_plan tn_plan;
@@ -15,6 +16,9 @@ typedef struct {
   const char *name; /* for messages about the bytes */
   tn_program (*build)(tn_arena *arena, const void *context);
   const void *context;
+  /* If set, is shown each launch before its code is made, and may unwind through `arena`. */
+  void (*observe_job)(void *observer, const tn_job *job, tn_arena *arena);
+  void *observer;
 } tn_source;
 
 /* Needs little of the caller's stack. Thread-safe. */
