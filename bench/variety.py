@@ -133,6 +133,12 @@ def int8_product(m: Maker) -> Program:
 
 
 @workload
+def f8_product(m: Maker) -> Program:
+    x = m.normal(*[m.pick(8192, 512)] * 2, dtype=jnp.float8_e4m3fn)
+    return partial(jnp.inner, preferred_element_type=m.half), (x, x[::-1].copy())
+
+
+@workload
 def lstm(m: Maker) -> Program:
     def run(w: jax.Array, xs: jax.Array) -> Any:
         def step(state: Any, x: jax.Array) -> Any:
