@@ -12,6 +12,7 @@ enum {
   BYTES_IN_FLIGHT = 32,       /* that each thread should ask for at once */
   SECTOR_BYTES = 32,          /* the least that memory delivers */
   GENERIC_POINTS = 1 << 17,   /* up to here a launch costs more than the work, so only reuse of the source counts */
+  SMALL_POINTS = 1 << 20,     /* up to here the work costs about a launch, and wide tiles would leave units idle */
   MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
   MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
@@ -74,12 +75,20 @@ static void schedule_flat(const survey *s, tn_gpu_schedule *schedule) {
   schedule->col_threads = s->group_threads;
   if (schedule->is_generic) return;
   schedule->col_lanes = choose_lanes(s, s->cols, s->most_points);
+  schedule->is_generic = s->cols <= SMALL_POINTS;
+  if (schedule->is_generic && schedule->col_lanes < choose_lanes(s, 0, s->most_points)) schedule->col_lanes = 1;
   int64_t spare = s->cols / schedule->col_lanes / (4 * s->device_threads);
   schedule->steps = (int)tn_min(choose_steps(s, schedule->col_lanes, BYTES_IN_FLIGHT), tn_floor_power_of_two(spare));
 }
 
 /* A warp covers 8 tiles by 4, so that it takes whole sectors whichever way an array lies. */
 static void schedule_transpose(const survey *s, tn_gpu_schedule *schedule) {
+  schedule->is_generic = s->rows * s->cols <= SMALL_POINTS;
+  if (schedule->is_generic) {
+    schedule->col_threads = (int)tn_min(8, s->group_threads);
+    schedule->row_threads = s->group_threads / schedule->col_threads;
+    return;
+  }
   schedule->col_lanes = choose_lanes(s, s->cols, s->most_points >= 64 ? 8 : s->most_points >= 16 ? 4 : 2);
   schedule->row_lanes = choose_lanes(s, s->rows, s->most_points / schedule->col_lanes);
   schedule->col_threads = (int)tn_min(tn_min(8, tn_ceil_power_of_two(s->cols / schedule->col_lanes)), s->group_threads);

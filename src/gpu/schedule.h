@@ -32,7 +32,7 @@ typedef struct {
   int steps;
   bool rows_are_fastest; /* neighbouring threads take neighbouring rows */
   bool loops;
-  bool is_generic; /* nothing about the sizes, not even that they divide, is in the source */
+  bool is_generic; /* nothing about the sizes is in the source, but that the lanes divide them */
   tn_store_mode store_mode;
 } tn_gpu_schedule;
 
