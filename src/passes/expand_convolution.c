@@ -105,6 +105,7 @@ static tn_id sum_over_windows(const convolution *c) {
   return tn_transpose(graph, tn_slice_dim(graph, sums, rank, 0, batch), between(arena, rank, spatial_dims, rank + 1));
 }
 
+/* Where a window has more taps than there are places for it, and tensor cores can read the transposed patches. */
 static bool prefers_windows(const convolution *c) {
   tn_dtype dtype = tn_dtype_of(c->graph, c->image);
   return c->places.count <= 2 && tn_ints_product(window_of(c)) > tn_ints_product(c->places) &&

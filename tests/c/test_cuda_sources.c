@@ -42,6 +42,12 @@ static const program products = {"tests/c/programs/kernels/products.mlir",
                                   {"\"gemm_wgmma.cu\"", HOPPER, HOPPER},
                                   {"\"gemm_patches.h\"", TURING, HOPPER}}};
 
+static const program layouts = {"tests/c/programs/kernels/layouts.mlir",
+                                {{"#define TN_INT8 1", AMPERE, HOPPER},
+                                 {"#define TN_F8 1", HOPPER, HOPPER},
+                                 {"#define TN_B_UNALIGNED 1", HOPPER, HOPPER},
+                                 {"#define TN_PATCHES 1\n#define TN_A_DEPTH_MAJOR 0", AMPERE, HOPPER}}};
+
 static const program factorisations = {"tests/c/programs/kernels/factorisations.mlir",
                                        {{"\"cholesky_rows.cl\"", TURING, HOPPER},
                                         {"\"solve_rows.cl\"", TURING, HOPPER},
@@ -104,8 +110,8 @@ static void compiles_for_each_card(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      program_test(loops),    program_test(reductions),     program_test(scatters),
-      program_test(products), program_test(factorisations), program_test(attention),
+      program_test(loops),   program_test(reductions),     program_test(scatters),  program_test(products),
+      program_test(layouts), program_test(factorisations), program_test(attention),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

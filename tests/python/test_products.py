@@ -63,7 +63,9 @@ def test_every_layout(card, layout, dtype, sizes):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("sizes", [(17, 1001, 333), (900, 130, 77), pytest.param((4501, 4103, 4202), marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "sizes", [(17, 1001, 333), (900, 130, 77), pytest.param((4501, 4103, 4202), marks=pytest.mark.full)]
+)
 def test_unaligned_operands(card, layout, sizes):
     check_product(card, layout, sizes, [jnp.bfloat16] * 2)
 

@@ -15,8 +15,8 @@
  * Given: TN_ROWS, TN_COLS (a tile); TN_CLUSTER_ROWS, TN_CLUSTER_COLS (a cluster, in tiles; one of them is 1);
  * TN_THREADS; TN_MULTIPLIERS (warp groups); TN_MENDERS (warps); TN_MULTIPLIER_REGISTERS and TN_OTHER_REGISTERS (a
  * thread's, or 0 to leave them even); TN_SPARE_REGISTERS (a finisher's, for the epilogue's inputs); TN_STAGES,
- * TN_SLABS; TN_ROUNDS_SUMS (slabs hold the operands' 16-bit type); TN_A_UNALIGNED, TN_B_UNALIGNED; a_map, b_map, and
- * longer_a_map, longer_b_map for those that are; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
+ * TN_SLABS; TN_ROUNDS_SUMS (slabs hold the operands' 16-bit type); a_map, b_map; TN_A_UNALIGNED and TN_B_UNALIGNED,
+ * with longer_a_map and longer_b_map; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
 
 #if TN_ROUNDS_SUMS
 typedef tn_element slab_element;
@@ -97,9 +97,8 @@ struct unaligned {
   /* Called by every mender. Each takes 128 bytes; eight neighbours take a diagonal of classes and lines, which lies in
    * different banks both before and after. */
   __device__ __forceinline__ void mend(tn_u32 lines, tn_u32 thread, tn_index depth_left) const {
-    asm volatile(
-        ""
-        : "+r"(thread)); /* or the addresses would be kept from step to step, in registers that are not there */
+    /* Or its addresses would be kept from step to step, and spill. */
+    asm volatile("" : "+r"(thread));
     const tn_u32 c = thread % 8, group = (thread + thread / 8) % 8, block = thread / 64, shift = start(c) % 8;
     const tn_u32 from = lines + c * class_bytes + group * pitch + block * (depth_major ? 8 * pitch : LINE_BYTES);
     tn_u32 words[36];
