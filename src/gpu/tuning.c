@@ -41,20 +41,27 @@ static bool is_remark(const char *text) {
   return text[strspn(text, blanks)] == '\0' || text[strspn(text, blanks)] == '#';
 }
 
+static void copy_to_arena(tn_arena *arena, void *context) {
+  tn_bytes *bytes = context;
+  bytes->at = TN_COPY(arena, char, bytes->at, bytes->size_bytes + 1);
+}
+
 /* Moves the file to the arena, so that parsing may unwind. */
 static char *read_text(const tn_tuning *tuning) {
   tn_error err;
   tn_bytes file;
   if (tn_file_read(tuning->path, &err, &file) != TN_OK) tn_arena_raise(tuning->arena, &err);
-  size_t size_bytes = file.size_bytes;
-  char *text = TN_COPY(tuning->arena, char, file.at, size_bytes + 1);
+  tn_bytes copy = file;
+  tn_status status = tn_arena_run(tuning->arena, copy_to_arena, &copy, &err);
   free(file.at);
-  if (strlen(text) < size_bytes) fail_at(tuning, "UTF-8 text", "zero bytes");
+  if (status != TN_OK) tn_arena_raise(tuning->arena, &err);
+  char *text = copy.at;
+  if (strlen(text) < copy.size_bytes) fail_at(tuning, "UTF-8 text", "zero bytes");
   static const char byte_order_mark[] = "\xEF\xBB\xBF";
   return text + (strncmp(text, byte_order_mark, 3) == 0 ? 3 : 0);
 }
 
-void tn_tuning_read(tn_tuning *tuning) {
+static void read_once(tn_tuning *tuning) {
   if (tuning->is_read) return;
   tuning->is_read = true;
   bool has_header = false;
@@ -97,7 +104,7 @@ const char *tn_tuning_problem(tn_arena *arena, const tn_job *job) {
 
 /* The last entry wins. */
 static line *find_entry(tn_tuning *tuning, const char *target, const char *problem) {
-  tn_tuning_read(tuning);
+  read_once(tuning);
   for (uint32_t i = tuning->lines.count; i-- > 0;) {
     line *entry = &tuning->lines.at[i];
     if (entry->target && strcmp(entry->target, target) == 0 && strcmp(entry->problem, problem) == 0) return entry;

@@ -14,8 +14,6 @@ typedef struct {
   TN_VEC(struct tn_tuning_line) lines;
 } tn_tuning;
 
-void tn_tuning_read(tn_tuning *tuning);
-
 /* What a job is filed under, or NULL if its kind has no variants. */
 const char *tn_tuning_problem(tn_arena *arena, const tn_job *job);
 
