@@ -36,7 +36,7 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
   const tiling *best = &tilings[TN_COUNT_OF(tilings) - 1];
   for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
     bool fits = t->rows * t->cols / THREADS * tn_dtype_bytes(gemm->product->sum_dtype) / 4 <= most_sum_registers(gemm);
-    if (fits && estimate_time(gemm, t) < estimate_time(gemm, best)) best = t;
+    if (fits && tn_gpu_offer_variant(gemm->writer, estimate_time(gemm, t), "amd:%dx%d", t->rows, t->cols)) best = t;
   }
   return best;
 }
