@@ -3,6 +3,7 @@ project(tenon VERSION 0.1.0 LANGUAGES C)
 
 option(TENON_WERROR "Treat compiler warnings as errors" OFF)
 option(TENON_TESTS "Build the C tests, which need cmocka" OFF)
+option(TENON_FUZZ "Build the fuzzer, which needs clang" OFF)
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -73,3 +74,5 @@ if(TENON_TESTS)
 
   include(cmake/vendors.cmake)
 endif()
+
+include(cmake/fuzz.cmake)

@@ -4,10 +4,13 @@
 #   make demo       list the devices, run a StableHLO program, and fill a mask with BERT through JAX
 #   make test       the C and Python tests
 #   make test-full  those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
+#   make fuzz       each of FUZZ_READERS under libFuzzer for FUZZ_SECONDS
 #   make lint       formatting, static analysis and Python's types
 #   make clean      remove what was built; the Python environments stay
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
+FUZZ_READERS ?= text bytecode options npy saved
+FUZZ_SECONDS ?= 600
 
 CONFIGURE = cmake -S . --log-level=WARNING -DTENON_WERROR=$(WERROR)
 CTEST = ctest --output-on-failure --no-tests=error --timeout 600
@@ -20,7 +23,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(
 # Tenon looks for NVRTC in the active environment.
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
-.PHONY: all demo test test-examples test-full lint clean
+.PHONY: all demo test test-examples test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -49,6 +52,12 @@ test-full: test test-examples
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST)
 
+fuzz: setup-fuzz
+	$(CONFIGURE) -B build-fuzz -DCMAKE_C_COMPILER=clang -DTENON_FUZZ=ON -DTENON_SANITIZE=address,undefined
+	cmake --build build-fuzz --parallel $(JOBS) --target fuzzer
+	JAX_PLATFORMS=cpu .venv/bin/python tests/fuzz/seeds.py build-fuzz/corpus
+	for reader in $(FUZZ_READERS); do tests/fuzz/run.sh build-fuzz $(FUZZ_SECONDS) $$reader || exit; done
+
 # clang-tidy reads what the build compiles, less the embedded texts.
 lint: setup-lint
 	@echo clang-format && clang-format --dry-run --Werror $(C_SOURCES)
@@ -60,7 +69,7 @@ lint: setup-lint
 	  tr '\n' '\0' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-fuzz
 
 setup-%:
 	@scripts/setup.sh $*

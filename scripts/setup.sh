@@ -1,17 +1,18 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|examples|lint
+# Usage: scripts/setup.sh demo|test|examples|fuzz|lint
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
 # The examples pin older libraries, so they get an environment of their own, .venv-examples.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|examples|lint}
+target=${1:?usage: scripts/setup.sh demo|test|examples|fuzz|lint}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
 has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
 has_library() { python3 -c "import ctypes; ctypes.CDLL('$1')" 2>/dev/null; }
+has_fuzzer() { echo 'void LLVMFuzzerTestOneInput(void) {}' | clang -xc -fsanitize=fuzzer,address -o /dev/null - 2>/dev/null; }
 has_opencl() { has_library libOpenCL.so.1 && ls "${OCL_ICD_VENDORS:-/etc/OpenCL/vendors}"/*.icd >/dev/null 2>&1; }
 
 # need DESCRIPTION DEBIAN_PACKAGES CHECK...
@@ -47,6 +48,9 @@ find_missing() {
   fi
   if [ "$target" = examples ]; then
     need "eSpeak NG, which speaks for Whisper" espeak-ng has_program espeak-ng
+  fi
+  if [ "$target" = fuzz ]; then
+    need "clang, with libFuzzer and the sanitizers" "clang libclang-rt-dev llvm" has_fuzzer
   fi
   if [ "$target" = lint ]; then
     need "clang-format" clang-format has_program clang-format

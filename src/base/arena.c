@@ -6,6 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
+#if __has_feature(address_sanitizer)
+#define __SANITIZE_ADDRESS__ /* NOLINT(bugprone-reserved-identifier): as GCC and newer clangs define it */
+#endif
+#endif
+
 enum { ALIGN_BYTES = 16, FIRST_CHUNK_BYTES = 4096, LARGEST_CHUNK_BYTES = 1 << 20 };
 
 typedef struct chunk {

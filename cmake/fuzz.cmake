@@ -1,0 +1,15 @@
+# The fuzzer, and the test that replays what it once found. TENON_FUZZ needs clang, and instruments the whole library.
+set(fuzz_readers tests/fuzz/readers.c src/cli/npy.c)
+if(TENON_FUZZ)
+  target_compile_options(tenon_objects PRIVATE -O1 -fsanitize=fuzzer-no-link)
+  # Only the constant folder runs the vector code, which takes minutes to optimise under the sanitizers.
+  file(GLOB vector_code ${PROJECT_BINARY_DIR}/isa/*.c)
+  set_property(SOURCE ${vector_code} APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=fuzzer-no-link)
+  add_executable(fuzzer tests/fuzz/fuzzer.c tests/fuzz/mutate.c ${fuzz_readers})
+  set_source_files_properties(${fuzz_readers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzzer PRIVATE tenon_static)
+endif()
+if(TENON_TESTS)
+  target_sources(test_fuzz_findings PRIVATE ${fuzz_readers})
+endif()
