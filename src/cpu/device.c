@@ -153,4 +153,4 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   return status;
 }
 
-const tn_driver tn_cpu_driver = {"cpu", count_devices, open_device};
+const tn_driver tn_cpu_driver = {.name = "cpu", .count_devices = count_devices, .open_device = open_device};

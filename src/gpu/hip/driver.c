@@ -143,4 +143,9 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   return tn_native_open(&vendor, settings, ordinal, err, out_device);
 }
 
-const tn_driver tn_hip_driver = {.name = "hip", .count_devices = count_devices, .open_device = open_device};
+/* ROCm 6.3 frees its record of a thread twice if that thread has called it and then calls exit, unless it is the one
+ * that loaded the library. The thread that opens a client is the likeliest to do both. */
+static void preload(void) { load(); }
+
+const tn_driver tn_hip_driver = {
+    .name = "hip", .count_devices = count_devices, .open_device = open_device, .preload = preload};
