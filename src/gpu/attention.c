@@ -173,6 +173,7 @@ tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *targ
                   (long long)flash.batches, (long long)attention->queries, (long long)attention->keys);
   }
   if (!tn_attention_uses_matrix_unit(target, attention)) return tn_flash_write_portable(&flash);
+  if (target->dialect == TN_DIALECT_HIP) return tn_flash_write_amd(&flash);
   /* wgmma cannot transpose tf32, which the last product needs. */
   bool uses_wgmma = target->matrix_unit == TN_MATRIX_UNIT_WGMMA && seen.dtype != TN_F32;
   return uses_wgmma ? tn_flash_write_wgmma(&flash) : tn_flash_write_mma(&flash);

@@ -44,6 +44,7 @@ void tn_flash_add_strips(const tn_flash *flash, int rows, int keys);
 
 tn_gpu_code *tn_flash_write_wgmma(const tn_flash *flash);
 tn_gpu_code *tn_flash_write_mma(const tn_flash *flash);
+tn_gpu_code *tn_flash_write_amd(const tn_flash *flash);
 tn_gpu_code *tn_flash_write_portable(const tn_flash *flash);
 
 #endif

@@ -68,11 +68,12 @@ static int64_t find_count(tn_bytes note, const char *key) {
   return count;
 }
 
-/* Both kinds have the packed form (VOP3P), whose prefix is 0xD38 in CDNA and 0xCC0 in RDNA, and opcodes from 0x40 on.
- * CDNA's 0x58 and 0x59 only move registers. */
-static bool is_amd_matrix_instruction(uint32_t word) {
-  uint32_t opcode = word >> 16 & 0x7F;
-  return opcode >= 0x40 && (word >> 23 == 0xCC0 >> 3 || (word >> 23 == 0xD38 >> 3 && opcode != 0x58 && opcode != 0x59));
+/* Both kinds are two words in the packed form (VOP3P), with opcodes from 0x40 on; CDNA's 0x58 and 0x59 only move
+ * registers. Code is not decoded from its start, so every bit of the modifiers, which we never use, is checked too. */
+static bool is_amd_matrix_instruction(uint32_t first, uint32_t second) {
+  bool is_wmma = (first & 0xFFF0FF00) == 0xCC404000;
+  bool is_mfma = (first & 0xFFC07F00) == 0xD3C00000 && (first >> 16 & 0x7E) != 0x58;
+  return (is_wmma || is_mfma) && second >> 29 == 0;
 }
 
 static tn_kernel_resources read_amd(const elf *e) {
@@ -82,7 +83,8 @@ static tn_kernel_resources read_amd(const elf *e) {
                                    .stack_bytes = find_count(note, ".private_segment_fixed_size"),
                                    .shared_bytes = find_count(note, ".group_segment_fixed_size")};
   for (size_t offset = 0; offset < text.size_bytes; offset += 4)
-    resources.matrix_instructions += is_amd_matrix_instruction(number_at(text, offset, 4));
+    resources.matrix_instructions +=
+        is_amd_matrix_instruction(number_at(text, offset, 4), number_at(text, offset + 4, 4));
   return resources;
 }
 

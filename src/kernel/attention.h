@@ -56,8 +56,7 @@ static inline bool tn_attention_has_slopes(tn_attention_result result) {
 }
 
 static inline bool tn_attention_uses_matrix_unit(const tn_target *target, const tn_attention *attention) {
-  bool has_kernel = target->matrix_unit == TN_MATRIX_UNIT_MMA_SYNC || target->matrix_unit == TN_MATRIX_UNIT_WGMMA;
-  return has_kernel && (attention->dtype != TN_F32 || attention->may_use_tf32);
+  return target->matrix_unit != TN_MATRIX_UNIT_NONE && (attention->dtype != TN_F32 || attention->may_use_tf32);
 }
 
 /* Whether the target has a kernel for these types and depths. For a matrix unit, offsets and strides must also be

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.parametrize("backend", ["opencl", "cuda"], indirect=True)
+pytestmark = pytest.mark.parametrize("backend", ["opencl", "cuda", "hip"], indirect=True)
 
 BF16, F16, F32 = jnp.bfloat16, jnp.float16, jnp.float32
 LENGTHS = [1, 63, 65, 1500]

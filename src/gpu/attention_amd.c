@@ -1,0 +1,80 @@
+/* The host's side of kernels/attention_amd.hip: picks the largest tile that fits the registers and shared memory and
+ * still fills the device. */
+#include "base/numbers.h"
+#include "gpu/attention_template.h"
+
+extern const char tn_embedded_amd_matrix_h[], tn_embedded_amd_stage_h[], tn_embedded_attention_amd_hip[];
+
+/* Of a thread's 256 registers, the rest hold addresses and the fragments at work (compiled with ROCm 6.3). */
+enum { THREADS = 256, MOST_COUNTED_REGISTERS = 160 };
+
+typedef struct {
+  int strips, keys;
+  bool keeps_rows, fetches_ahead;
+} tiling;
+
+/* By how much they reuse what they read. The last whose keys span a patch fits every depth. */
+static const tiling tilings[] = {{2, 64, true, true},  {2, 32, true, true},   {1, 64, true, true},
+                                 {1, 32, true, true},  {1, 16, true, true},   {1, 32, false, true},
+                                 {1, 16, false, true}, {1, 32, false, false}, {1, 16, false, false}};
+
+static int wave_threads(const tn_flash *flash) { return flash->target->subgroup_threads; }
+static int span(const tn_flash *flash) { return wave_threads(flash) / 2; }
+static int tile_rows(const tn_flash *flash, const tiling *t) { return THREADS / wave_threads(flash) * t->strips * 16; }
+
+/* Of q and k, and for slopes also of u and v. */
+static int product_depths(const tn_flash *flash) {
+  return (int)(tn_round_up(flash->depth, span(flash)) +
+               (flash->has_slopes ? tn_round_up(flash->value_depth, span(flash)) : 0));
+}
+
+/* A stage pads each line by 24 bytes. */
+static int shared_bytes(const tn_flash *flash, const tiling *t) {
+  return t->keys * (2 * product_depths(flash) + 2 * 24) + flash->cols * (2 * t->keys + 24);
+}
+
+/* A hook's operands, and the statistics that vary along a row, are loaded for all the scores at once. RDNA 3 holds each
+ * fragment twice. */
+static int count_registers(const tn_flash *flash, const tiling *t) {
+  int per_score = 1 + flash->has_slopes + 2 * flash->attention->has_hook + 3 * flash->is_exchanged;
+  int copies = flash->target->gfx_version >> 8 == 0x11 ? 2 : 1;
+  int per_row = flash->cols + t->keys * per_score + (t->keeps_rows ? copies * product_depths(flash) / 2 : 0);
+  int ahead = t->fetches_ahead ? t->keys * (product_depths(flash) + flash->cols) : 0; /* with their addresses */
+  return (tile_rows(flash, t) * per_row + ahead) / THREADS;
+}
+
+static bool suits(const tn_flash *flash, const tiling *t) {
+  if (count_registers(flash, t) > MOST_COUNTED_REGISTERS || shared_bytes(flash, t) > flash->target->shared_bytes)
+    return false;
+  int rows = tile_rows(flash, t);
+  return t->strips == 1 ||
+         (flash->attention->queries > rows / 2 && tn_flash_count_tiles(flash, rows) >= flash->target->unit_count);
+}
+
+static const tiling *choose_tiling(const tn_flash *flash) {
+  const tiling *chosen = tilings;
+  for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
+    if (t->keys < span(flash)) continue;
+    chosen = t;
+    if (suits(flash, t)) break;
+  }
+  return chosen;
+}
+
+tn_gpu_code *tn_flash_write_amd(const tn_flash *flash) {
+  tn_gpu_writer *writer = flash->writer;
+  const tiling *t = choose_tiling(flash);
+  tn_gpu_define(writer, "TN_STRIPS", t->strips);
+  tn_gpu_define(writer, "TN_THREADS", THREADS);
+  tn_gpu_define(writer, "TN_KEEPS_ROWS", t->keeps_rows);
+  tn_gpu_define(writer, "TN_FETCHES_AHEAD", t->fetches_ahead);
+  tn_flash_add_tiles(flash, tile_rows(flash, t), t->keys, 8);
+  tn_gpu_add_file(writer, "amd_matrix.h", tn_embedded_amd_matrix_h);
+  tn_gpu_add_file(writer, "amd_stage.h", tn_embedded_amd_stage_h);
+  tn_gpu_add_file(writer, "attention_amd.hip", tn_embedded_attention_amd_hip);
+
+  tn_gpu_code *code = tn_gpu_writer_finish(writer, flash->arena);
+  code->group_count = tn_flash_count_tiles(flash, tile_rows(flash, t));
+  code->group_threads = THREADS;
+  return code;
+}

@@ -1,0 +1,264 @@
+/* Attention and its gradients on AMD's matrix units. A group computes one tile, TN_KEYS keys at a time, and each of its
+ * waves TN_STRIPS strips of 16 queries. While the keys and values in shared memory are multiplied, the next are on
+ * their way through registers. A lane has a single query of each strip, so its softmax is a few scalars, and its
+ * weights never leave its registers.
+ *
+ * Given: TN_STRIPS; TN_THREADS; TN_KEEPS_ROWS and TN_FETCHES_AHEAD (there are registers for the queries, and for the
+ * next keys); TN_DEPTH, TN_VALUE_DEPTH and TN_COLS. */
+
+enum {
+  DEPTH = (TN_DEPTH + TN_STEP - 1) / TN_STEP * TN_STEP,
+  VALUE_DEPTH = (TN_VALUE_DEPTH + TN_STEP - 1) / TN_STEP * TN_STEP,
+  KEY_PATCHES = TN_KEYS / TN_SPAN,
+  COL_PATCHES = TN_COLS / TN_SPAN,
+};
+
+typedef tn_patch strip_scores[KEY_PATCHES];
+typedef tn_patch strip_sums[COL_PATCHES];
+
+/* ---- Operands ---- */
+
+/* One batch of an operand: a line for each query or key. */
+struct operand {
+  const tn_element *origin;
+  tn_index stride;
+  int line_count, col_count;
+};
+
+#define OPERAND(name, lines, cols) \
+  (operand{TN_ORIGIN(&args, name, batch), args.size.name##_stride, (int)args.size.lines, (int)args.size.cols})
+
+/* A wave's lines of q or u, which go from global memory straight into fragments. */
+template <int depth>
+struct row_operand {
+  operand from;
+  int row;
+  tn_fragment kept[TN_KEEPS_ROWS ? depth / TN_STEP : 1][TN_STRIPS];
+
+  TN_METHOD row_operand(operand from, int row) : from(from), row(row) {
+    TN_UNROLL for (int step = 0; TN_KEEPS_ROWS && step < depth / TN_STEP; step++) load(step, kept[step]);
+  }
+
+  /* The last query stands in for those that do not exist. */
+  TN_METHOD void load(int step, tn_fragment (&to)[TN_STRIPS]) const {
+    int col = step * TN_STEP + tn_team() * TN_CHUNK;
+    asm volatile("" : "+v"(col)); /* or the compiler would keep them all after all */
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
+      const tn_index line = tn_min_i32(row + 16 * i + tn_lane_row(), from.line_count - 1);
+      tn_chunk own = 0;
+      if (col < from.col_count) own = *(const tn_chunk *)(from.origin + (line * from.stride + col));
+      to[i] = tn_fragment_from_chunk(own);
+    }
+  }
+
+  template <typename stage>
+  TN_METHOD void multiply(strip_scores (&products)[TN_STRIPS], const typename stage::memory &keys) const {
+    if constexpr (TN_KEEPS_ROWS) {
+      TN_UNROLL for (int step = 0; step < depth / TN_STEP; step++) {
+        tn_multiply_step<stage>(products, kept[step], keys, 0, step * TN_STEP);
+      }
+    } else {
+      _Pragma("unroll 2") for (int step = 0; step < depth / TN_STEP; step++) {
+        tn_fragment rows[TN_STRIPS];
+        load(step, rows);
+        tn_multiply_step<stage>(products, rows, keys, 0, step * TN_STEP);
+      }
+    }
+  }
+};
+
+typedef tn_stage<TN_KEYS, DEPTH, true> key_stage;
+typedef tn_stage<TN_KEYS, VALUE_DEPTH, true> value_stage; /* for the weights' gradients */
+typedef tn_stage<TN_COLS, TN_KEYS, false> term_stage;     /* what is summed: the values, or with slopes the keys */
+
+struct shared_memory {
+  key_stage::memory keys;
+  term_stage::memory terms;
+#if TN_HAS_SLOPES
+  value_stage::memory values;
+#endif
+};
+
+struct key_operands {
+  operand k, v;
+  key_stage keys;
+  term_stage terms;
+  value_stage values;
+
+  /* Past the tile's last key nothing is read. */
+  TN_METHOD void fetch(int key, int end_key) {
+    const int left = key < end_key ? k.line_count - key : 0;
+    const operand summed = TN_HAS_SLOPES ? k : v;
+    keys.fetch(k.origin + (tn_i64)key * k.stride, k.stride, left, k.col_count);
+    terms.fetch(summed.origin + (tn_i64)key * summed.stride, summed.stride, summed.col_count, left);
+    if (TN_HAS_SLOPES) values.fetch(v.origin + (tn_i64)key * v.stride, v.stride, left, v.col_count);
+  }
+
+  TN_METHOD void stash(shared_memory &to) const {
+    keys.stash(to.keys);
+    terms.stash(to.terms);
+#if TN_HAS_SLOPES
+    values.stash(to.values);
+#endif
+  }
+};
+
+/* ---- Weights ---- */
+
+/* Where a strip's scores lie. A lane's are numbered from 0 to 8 * KEY_PATCHES. */
+struct place {
+  int batch, row, key;
+
+  TN_METHOD int own_row() const { return row + tn_lane_row(); }
+  TN_METHOD int own_key(int n) const { return key + 8 * tn_team() + (n / 8 * TN_SPAN + n % 8); }
+
+  /* To a hook, the last query or key stands in for those that do not exist. */
+  TN_METHOD int hook_row(const tn_args &args) const { return tn_min_i32(own_row(), args.size.queries - 1); }
+  TN_METHOD int hook_key(const tn_args &args, int n) const { return tn_min_i32(own_key(n), args.size.keys - 1); }
+};
+
+#define FOR_SCORES(n) TN_UNROLL for (int n = 0; n < 8 * KEY_PATCHES; n++)
+
+/* Puts `filler` outside the band and after the last key. */
+TN_DEVICE void mask(const tn_args &args, place at, strip_scores &scores, tn_f32 filler) {
+  const int band_first = args.size.band_first, band_last = args.size.band_last, last_key = args.size.keys - 1;
+  if (at.key >= at.row + 15 + band_first && at.key + TN_KEYS - 1 <= tn_min_i32(at.row + band_last, last_key)) return;
+  const int first = at.own_row() + band_first, last = tn_min_i32(at.own_row() + band_last, last_key);
+  FOR_SCORES(n) {
+    if (at.own_key(n) < first || at.own_key(n) > last) scores[n / 8].set(n % 8, filler);
+  }
+}
+
+/* Subnormal results become 0. */
+TN_DEVICE tn_f32 fast_exp2(tn_f32 x) {
+#if __has_builtin(__builtin_amdgcn_exp2f)
+  return __builtin_amdgcn_exp2f(x);
+#else
+  return TN_LIBRARY_F32(exp2)(x);
+#endif
+}
+
+TN_DEVICE void scale_strip(strip_sums &sums, tn_f32 factor) {
+  TN_UNROLL for (int j = 0; j < COL_PATCHES * TN_BLOCKS; j++) sums[j / TN_BLOCKS].blocks[j % TN_BLOCKS] *= factor;
+}
+
+#if TN_IS_GRADIENT
+
+/* Turns products into weights or slopes. Slopes also need the weights' gradients. */
+TN_DEVICE void weigh_again(const tn_args &args, place at, strip_scores &products, const strip_scores &gradients) {
+  FOR_SCORES(n) {
+    tn_pairing pair = {at.batch, at.hook_row(args), at.hook_key(args, n), products[n / 8].at(n % 8)};
+    pair.statistics = *tn_statistics_of(&args, pair.batch, TN_IS_EXCHANGED ? pair.col : pair.row);
+    const tn_f32 weight = fast_exp2(tn_recall_exponent(&args, &pair));
+    products[n / 8].set(n % 8, tn_gradient_weight(&args, &pair, weight, gradients[n / 8].at(n % 8)));
+  }
+  mask(args, at, products, 0);
+}
+
+#else
+
+/* Weights are relative to their row's greatest score so far, and are divided by their total at the end. */
+struct softmax {
+  tn_f32 peak = TN_MINUS_INFINITY;
+  tn_f32 total = 0; /* of this lane's weights only */
+
+  /* Turns products into weights. Returns the factor that brings earlier weights into line with them. */
+  TN_METHOD tn_f32 weigh(const tn_args &args, place at, strip_scores &scores) {
+#if TN_HAS_HOOK
+    FOR_SCORES(n) {
+      scores[n / 8].set(n % 8,
+                        tn_score(&args, at.batch, at.hook_row(args), at.hook_key(args, n), scores[n / 8].at(n % 8)));
+    }
+#endif
+    mask(args, at, scores, TN_MINUS_INFINITY);
+    const tn_f32 scale = tn_f32_from_bits(args.size.exp2_scale_bits), earlier_peak = peak;
+    FOR_SCORES(n) peak = __builtin_fmaxf(peak, scores[n / 8].at(n % 8));
+    TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) peak =
+        __builtin_fmaxf(peak, tn_shuffle(peak, lanes));
+    const tn_f32 origin = peak == TN_MINUS_INFINITY ? 0 : peak, factor = fast_exp2((earlier_peak - origin) * scale);
+    total *= factor;
+    FOR_SCORES(n) {
+      const tn_f32 weight = fast_exp2((scores[n / 8].at(n % 8) - origin) * scale);
+      scores[n / 8].set(n % 8, weight);
+      total += weight;
+    }
+    return factor;
+  }
+
+  /* Leaves the statistics, if gradients need them. Returns the factor that makes the weights add up to 1. */
+  TN_METHOD tn_f32 close(const tn_args &args, place at) {
+    TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) total += tn_shuffle(total, lanes);
+#if TN_HAS_STATISTICS
+    if (tn_team() == 0) tn_record_statistics(&args, at.batch, at.own_row(), peak, total);
+#endif
+    return 1 / total;
+  }
+};
+
+#endif
+
+TN_DEVICE tn_fragment round_weights(const tn_patch &weights) {
+  tn_chunk own;
+  TN_UNROLL for (int i = 0; i < 8; i++) own[i] =
+      TN_BF16 ? tn_bf16_from_f32(weights.at(i)) : tn_f16_from_f32(weights.at(i));
+  return tn_fragment_from_chunk(own);
+}
+
+TN_DEVICE void add_sums(strip_sums (&sums)[TN_STRIPS], const strip_scores (&weights)[TN_STRIPS],
+                        const term_stage::memory &terms) {
+  TN_UNROLL for (int j = 0; j < KEY_PATCHES; j++) {
+    tn_fragment rows[TN_STRIPS];
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) rows[i] = round_weights(weights[i][j]);
+    tn_multiply_step<term_stage>(sums, rows, terms, 0, j * TN_SPAN);
+  }
+}
+
+/* ---- The tile ---- */
+
+TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
+  TN_BIND_ARGUMENTS(args);
+  TN_SHARED shared_memory shared;
+  const tn_tile tile = tn_tile_at(&args, TN_GROUP);
+  const tn_batch batch = tn_tile_batch(&args, &tile);
+  const int row = tile.row + tn_wave() * 16 * TN_STRIPS;
+  key_operands next = {OPERAND(k, keys, depth), OPERAND(v, keys, value_depth)};
+  if (TN_FETCHES_AHEAD) next.fetch(tile.first_key, tile.end_key);
+  const row_operand<DEPTH> q(OPERAND(q, queries, depth), row);
+#if TN_HAS_SLOPES
+  const row_operand<VALUE_DEPTH> u(OPERAND(u, queries, value_depth), row);
+#elif !TN_IS_GRADIENT
+  softmax so_far[TN_STRIPS];
+#endif
+  strip_sums sums[TN_STRIPS] = {};
+
+  TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
+    if (!TN_FETCHES_AHEAD) next.fetch(key, tile.end_key);
+    TN_BARRIER();
+    next.stash(shared);
+    TN_BARRIER();
+    if (TN_FETCHES_AHEAD) next.fetch(key + TN_KEYS, tile.end_key);
+    strip_scores scores[TN_STRIPS] = {}, gradients[TN_STRIPS] = {};
+    q.multiply<key_stage>(scores, shared.keys);
+#if TN_HAS_SLOPES
+    u.multiply<value_stage>(gradients, shared.values);
+#endif
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
+      const place at = {tile.batch, row + 16 * i, key};
+#if TN_IS_GRADIENT
+      weigh_again(args, at, scores[i], gradients[i]);
+#else
+      scale_strip(sums[i], so_far[i].weigh(args, at, scores[i]));
+#endif
+    }
+    add_sums(sums, scores, shared.terms);
+  }
+
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
+#if TN_IS_GRADIENT
+    scale_strip(sums[i], tn_gradient_scale(&args));
+#else
+    scale_strip(sums[i], so_far[i].close(args, {tile.batch, row + 16 * i}));
+#endif
+  }
+  tn_finish_patches(args, sums, tile.batch, row, 0, args.size.queries, args.size.cols);
+}
