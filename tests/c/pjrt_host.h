@@ -45,6 +45,20 @@ static inline tn_pjrt_error *create_client(tn_pjrt_value *options, size_t option
   return error;
 }
 
+/* Skips the test if the back end is missing, unless TENON_BACKEND names it. */
+static inline void open_backend(const char *name) {
+  const char *wanted = getenv("TENON_BACKEND");
+  tn_pjrt_value options[] = {
+      {.name = "backend", .name_size = 7, .type = TN_PJRT_STRING, .string_value = name, .value_size = strlen(name)},
+      {.name = "cache_dir", .name_size = 9, .type = TN_PJRT_STRING, .string_value = "off", .value_size = 3}};
+  tn_pjrt_error *error = create_client(options, 2);
+  if (error && strcmp(name, "cpu") != 0 && strcmp(name, wanted ? wanted : "") != 0) {
+    expect(error, name);
+    skip();
+  }
+  expect(error, NULL);
+}
+
 static inline int close_client(void **state) {
   (void)state;
   ARGS(client_destroy, .client = client);

@@ -2,7 +2,6 @@
  * happens on a thread with 128 KiB, and is repeated on each back end that the machine has. */
 #include <pthread.h>
 
-#include "base/numbers.h"
 #include "pjrt_host.h"
 
 enum { STACK_BYTES = 128 << 10, GUARD_BYTES = 16 << 20 /* so that no frame steps over it */ };
@@ -57,18 +56,8 @@ static void run_chain(void) {
   destroy(executable);
 }
 
-/* A back end that TENON_BACKEND names must be there. */
 static void use_backend(void **state) {
-  const char *name = *state, *wanted = getenv("TENON_BACKEND");
-  tn_pjrt_value options[] = {
-      {.name = "backend", .name_size = 7, .type = TN_PJRT_STRING, .string_value = name, .value_size = strlen(name)},
-      {.name = "cache_dir", .name_size = 9, .type = TN_PJRT_STRING, .string_value = "off", .value_size = 3}};
-  tn_pjrt_error *error = create_client(options, TN_COUNT_OF(options));
-  if (error && strcmp(name, "cpu") != 0 && strcmp(name, wanted ? wanted : "") != 0) {
-    expect(error, name);
-    skip();
-  }
-  expect(error, NULL);
+  open_backend(*state);
   run_convolution();
   run_chain();
   assert_int_equal(close_client(state), 0);

@@ -1,0 +1,75 @@
+"""What shows only in a whole process: its rivals for the cache, and its children."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+
+
+def run_python(program, *arguments):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE), *sys.path])}
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(program), *map(str, arguments)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.full("opencl")
+def test_eight_processes_start_on_an_empty_cache(backend, tmp_path):
+    np.save(tmp_path / "logits.npy", np.float32([[1, 2, 3], [0, 0, 0]]))
+    (tmp_path / "tmp").mkdir()
+    variables = {"TENON_BACKEND": backend, "TENON_CACHE_DIR": tmp_path / "cache", "TMPDIR": tmp_path / "tmp"}
+    environment = os.environ | variables | {"TENON_CPU_COMPILE": "always"}
+    command = [ROOT / "build" / "tenon", "run", ROOT / "examples" / "softmax.mlir", tmp_path / "logits.npy"]
+    processes = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    for process in processes:
+        assert "[0.0900306, 0.244728, 0.665241, 0.333333" in process.communicate(timeout=600)[0]
+        assert process.returncode == 0
+    assert not [*tmp_path.glob("tmp/tenon*"), *tmp_path.glob("cache/kernels/*/*.*")]
+
+
+def test_a_child_forked_amid_work_is_refused_at_once(backend):
+    """Another thread compiles and runs all the while, so the forks catch our locks in many states."""
+    program = """
+        import os, signal, sys, threading, backends, numpy as np
+        device, x = backends.open_device(sys.argv[1]), np.float32([1, 2])
+        text = backends.lower(lambda x: x + x, x)
+        executable = backends.compile_text(device, text)
+        held = backends.jax.device_put(x, device)
+        is_done = threading.Event()
+        def work():
+            while not is_done.is_set():
+                assert list(backends.run_text(device, text, [x])[0]) == [2, 4]
+        worker = threading.Thread(target=work)
+        worker.start()
+        for _ in range(10):
+            if os.fork() == 0:
+                signal.alarm(60)
+                try:
+                    executable.execute([held])
+                except Exception as error:
+                    os._exit("fork" not in str(error))
+                os._exit(2)
+            print(os.wait()[1])
+        print(worker.is_alive())
+        is_done.set()
+    """
+    assert run_python(program, backend) == ["0"] * 10 + ["True"]
+
+
+def test_a_child_forked_before_first_use_works():
+    program = """
+        import os, jax
+        child = os.fork()
+        if child:
+            os.waitpid(child, 0)
+        print(jax.jit(lambda x: x * 2)(21), jax.default_backend(), flush=True)
+    """
+    assert run_python(program) == ["42", "tenon"] * 2
