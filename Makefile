@@ -15,7 +15,7 @@ FUZZ_SECONDS ?= 600
 CONFIGURE = cmake -S . --log-level=WARNING -DTENON_WERROR=$(WERROR)
 CTEST = ctest --output-on-failure --no-tests=error --timeout 600
 PYTHON = PYTHONPATH=python .venv/bin/python
-C_SOURCES = $(shell find include src tests examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cl' -o -name '*.hip')
+C_SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cl' -o -name '*.hip')
 
 # PoCL's LLVM replaces its thread's signal stack, which AddressSanitizer would take for its own and unmap.
 SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(CURDIR)/tests/c/leaks.supp"

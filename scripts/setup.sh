@@ -13,6 +13,7 @@ has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
 has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
 has_library() { python3 -c "import ctypes; ctypes.CDLL('$1')" 2>/dev/null; }
 has_fuzzer() { echo 'void LLVMFuzzerTestOneInput(void) {}' | clang -xc -fsanitize=fuzzer,address -o /dev/null - 2>/dev/null; }
+has_netlib_tests() { ls /usr/lib/*/blas/xblat3d >/dev/null 2>&1; }
 has_opencl() { has_library libOpenCL.so.1 && ls "${OCL_ICD_VENDORS:-/etc/OpenCL/vendors}"/*.icd >/dev/null 2>&1; }
 
 # need DESCRIPTION DEBIAN_PACKAGES CHECK...
@@ -44,6 +45,7 @@ find_missing() {
   if [ "$target" = test ]; then
     need "an OpenCL driver, such as PoCL" "pocl-opencl-icd ocl-icd-libopencl1" has_opencl
     want "Oclgrind, a simulated GPU" oclgrind has_program oclgrind
+    want "Netlib's BLAS tests" libblas-test has_netlib_tests
     want "Mesa's rusticl" mesa-opencl-icd has_library libRusticlOpenCL.so.1
   fi
   if [ "$target" = examples ]; then

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import opencl_drivers
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -34,8 +35,10 @@ def calls_in(log):
 
 
 def run_netlib(program, backend, folder, text=None):
-    """Its report, and the routines that Tenon ran."""
-    report, log = run([NETLIB / program], backend, folder, text, LD_PRELOAD=str(LIBRARY))
+    """Its report, and the routines that Tenon ran. Oclgrind builds a kernel twenty times as fast as PoCL."""
+    driver = opencl_drivers.oclgrind(folder) if backend == "opencl" else {}
+    report, log = run([NETLIB / program], backend, folder, text, LD_PRELOAD=str(LIBRARY), **driver)
+    assert all(line.startswith("tenon ") for line in log.splitlines()), log[-2000:]
     report += "".join(path.read_text() for path in folder.glob("*.out"))
     assert not re.search(r"FAIL|FATAL|SUSPECT|ILLEGAL|\*\*\*\*", report), report
     assert {place for _, place in calls_in(log)} == {backend}
@@ -70,9 +73,10 @@ def check_level(backend, level, is_cblas, precision, folder, sizes=None):
 
 @needs_netlib
 @each_precision
+@pytest.mark.full("opencl", "cuda", "hip")
 @pytest.mark.parametrize(("level", "is_cblas", "sizes"), [(2, False, [3]), (3, False, [3]), (3, True, [2])])
-def test_netlib_briefly(level, is_cblas, sizes, precision, tmp_path):
-    check_level("cpu", level, is_cblas, precision, tmp_path, sizes)
+def test_netlib_briefly(backend, level, is_cblas, sizes, precision, tmp_path):
+    check_level(backend, level, is_cblas, precision, tmp_path, sizes)
 
 
 @needs_netlib
@@ -80,8 +84,9 @@ def test_netlib_briefly(level, is_cblas, sizes, precision, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("is_cblas", [False, True])
 @pytest.mark.parametrize("level", [2, 3])
-def test_netlib_in_full(backend, level, is_cblas, precision, tmp_path):
-    check_level(backend, level, is_cblas, precision, tmp_path)
+def test_netlib_in_full(level, is_cblas, precision, tmp_path):
+    """A device would compile thousands of kernels, so it gets these only if TENON_BACKEND names it."""
+    check_level(os.environ.get("TENON_BACKEND", "cpu"), level, is_cblas, precision, tmp_path)
 
 
 PRELUDE = f"""

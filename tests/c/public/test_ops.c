@@ -7,8 +7,8 @@
 static const tn_factor zero = {0}, one = {.real = 1};
 static int thoroughness = 1;
 
-/* Elsewhere each round compiles kernels. */
-#define EACH_ROUND for (int round = 0; round < thoroughness * (is_on("cpu") ? 150 : 2); round++, free_arrays(NULL))
+/* Elsewhere each round compiles kernels, which takes PoCL a second each. */
+#define EACH_ROUND for (int round = 0; round < thoroughness * (is_on("cpu") ? 100 : is_on("opencl") ? 1 : 4); round++, free_arrays(NULL))
 
 static tn_dtype any_float(void) { return (tn_dtype[]){TN_F32, TN_F64, TN_C64, TN_C128}[pick(4)]; }
 static int64_t any_extent(void) { return pick(12) == 0 ? 0 : (int64_t[]){1, 2, 3, 8, 17, 40}[pick(6)]; }
@@ -151,15 +151,17 @@ static void epilogues_mix_types(void **state) {
   }
 }
 
-/* Large enough for several tiles of every template, with edges. */
+/* Large enough for several tiles of every template, with edges; and deep enough to be split. */
 static void large_products_accumulate(void **state) {
   (void)state;
-  for (int i = 0; i < (is_on("opencl") ? 1 : 4 * thoroughness); i++, free_arrays(NULL)) {
+  static const int64_t sides[][3] = {{296, 392, 72}, {24, 136, 2056}, {1031, 263, 24}};
+  for (int i = 0; i < (is_on("opencl") ? 1 : 12) * thoroughness; i++, free_arrays(NULL)) {
+    int64_t m = sides[i % 3][0], n = sides[i % 3][1], k = sides[i % 3][2];
     tn_dtype dtype = (tn_dtype[]){TN_F32, TN_BF16, TN_I8, TN_F64}[i % 4];
     product p = {.args = {.alpha = {.real = 2}, .beta = {.real = 3}}};
-    p.a = create(dtype, SHAPE(1, 296, 72));
-    p.b = create(dtype, SHAPE(72, 392));
-    p.d = create(dtype == TN_I8 ? TN_I32 : dtype, SHAPE(1, 296, 392));
+    p.a = create(dtype, SHAPE(1, m, k));
+    p.b = create(dtype, SHAPE(k, n));
+    p.d = create(dtype == TN_I8 ? TN_I32 : dtype, SHAPE(1, m, n));
     multiply_and_check(p);
   }
 }
