@@ -8,7 +8,8 @@ static const tn_factor zero = {0}, one = {.real = 1};
 static int thoroughness = 1;
 
 /* Elsewhere each round compiles kernels, which takes PoCL a second each. */
-#define EACH_ROUND for (int round = 0; round < thoroughness * (is_on("cpu") ? 100 : is_on("opencl") ? 1 : 4); round++, free_arrays(NULL))
+#define EACH_ROUND \
+  for (int round = 0; round < thoroughness * (is_on("cpu") ? 100 : is_on("opencl") ? 1 : 4); round++, free_arrays(NULL))
 
 static tn_dtype any_float(void) { return (tn_dtype[]){TN_F32, TN_F64, TN_C64, TN_C128}[pick(4)]; }
 static int64_t any_extent(void) { return pick(12) == 0 ? 0 : (int64_t[]){1, 2, 3, 8, 17, 40}[pick(6)]; }
