@@ -265,7 +265,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     fastest = find_transposed_axis(kernel, weights);
     shares_loads = fastest == TN_NO_ID && is_stencil(kernel, arena);
     if (shares_loads) fastest = kernel->axes.count - 2;
-    if (fastest != TN_NO_ID) cols <<= fastest + 1;
+    if (fastest != TN_NO_ID) cols = ~(2 * tn_axis_only(fastest) - 1); /* the axes after it */
   }
   schedule.kernel = tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
   survey s = take_survey(schedule.kernel, target, arena);
