@@ -219,7 +219,7 @@ static uint32_t find_transposed_axis(const tn_kernel *kernel, const int64_t *wei
  * convolution or a pooling. */
 static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
   uint32_t count = kernel->axes.count;
-  if (count < 2 || kernel->axes.at[count - 2].extent % 2 != 0 || kernel->axes.at[count - 1].extent < 16) return false;
+  if (kernel->axes.at[count - 2].extent % 2 != 0 || kernel->axes.at[count - 1].extent < 16) return false;
   const bool *live = tn_kernel_find_live(kernel, arena);
   tn_ids loads = {0}, distinct = {0};
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
@@ -263,9 +263,9 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     fastest = across != TN_NO_ID && weights[across] > weights[along] ? across : along;
   } else if (!schedule.is_generic && !kernel->stores_collide) {
     fastest = find_transposed_axis(kernel, weights);
-    shares_loads = fastest == TN_NO_ID && is_stencil(kernel, arena);
+    shares_loads = fastest == TN_NO_ID && kernel->axes.count >= 2 && is_stencil(kernel, arena);
     if (shares_loads) fastest = kernel->axes.count - 2;
-    if (fastest != TN_NO_ID) cols = ~(2 * tn_axis_only(fastest) - 1); /* the axes after it */
+    if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
   schedule.kernel = tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
   survey s = take_survey(schedule.kernel, target, arena);
