@@ -2,12 +2,20 @@
 
 #include <inttypes.h>
 
+#include "base/numbers.h"
 #include "kernel/index.h"
 #include "kernel/regroup.h"
 #include "kernel/source.h"
 
 /* A compiled kernel keeps its arrays on the stack, which may be the host's. */
 enum { MOST_STACK_BYTES = 49152 };
+
+enum {
+  LINE_BYTES = 64,
+  LEAST_STREAMED_BYTES = 8 << 20,       /* of an array that comes from memory and not from a cache */
+  LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
+  MOST_PREFETCHED_ROW_BYTES = 128 << 10,
+};
 
 /* A costly value that one phase computes for the whole row, and later ones read. */
 typedef struct {
@@ -142,6 +150,33 @@ static void visit_lanes(writer *w, int phase, const work *inside, int64_t lanes)
   tn_print_close(&w->printer);
 }
 
+static bool is_streamed(const writer *w, const tn_expr *load) {
+  int64_t element_bytes = tn_dtype_bytes(load->dtype), cols = w->tiling->col_count, row_stride, col_stride;
+  if (cols * element_bytes < LEAST_PREFETCHED_ROW_BYTES || cols * element_bytes > MOST_PREFETCHED_ROW_BYTES)
+    return false;
+  return w->kernel->buffers.at[load->number].elements * element_bytes >= LEAST_STREAMED_BYTES &&
+         tn_index_stride(w->kernel, load->operands[0], TN_ROW_AXIS, &row_stride) && row_stride == cols &&
+         tn_index_stride(w->kernel, load->operands[0], TN_COL_AXIS, &col_stride) && col_stride == 1;
+}
+
+/* One stream of loads cannot keep memory busy. So a run asks for as many lines of the next row as it reads of its own,
+ * each from another part of that row. */
+static void prefetch_next_row(writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  for (tn_id id = 0, count = w->kernel->exprs.count; id < count; id++) {
+    tn_expr load = *tn_expr_at(w->kernel, id);
+    if (!is_needed[id] || load.op != TN_EXPR_LOAD || !is_streamed(w, &load)) continue;
+    int64_t cols = w->tiling->col_count,
+            parts = tn_ceil_div((int64_t)TN_PARTIAL_LANES * tn_dtype_bytes(load.dtype), LINE_BYTES);
+    tn_print_open(&w->printer, "for (int part = 0; part < %" PRId64 "; part++)", parts);
+    bind_axis(w, TN_COL_AXIS, tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
+    const char *index = tn_print_value(&w->printer, load.operands[0]);
+    tn_print_line(&w->printer, "__builtin_prefetch(args->b%" PRId64 " + %s + %" PRId64 " + part * %" PRId64 ");",
+                  load.number, index, cols, cols / parts);
+    tn_print_close(&w->printer);
+  }
+}
+
 static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_printer *printer = &w->printer;
   int64_t cols = w->tiling->col_count, whole = cols / TN_PARTIAL_LANES * TN_PARTIAL_LANES;
@@ -152,6 +187,7 @@ static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_print_close(printer);
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
   tn_print_open(printer, "for (tn_index run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
+  if (phase == 0) prefetch_next_row(w, inside);
   visit_lanes(w, phase, inside, TN_PARTIAL_LANES);
   tn_print_close(printer);
   if (whole < cols) {

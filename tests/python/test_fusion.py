@@ -72,6 +72,12 @@ def test_layer_norm_is_one_kernel(plan_of, shape):
     assert plan_of(layer_norm, normal(*shape), normal(shape[-1]), normal(shape[-1]) + 1) == ONE_KERNEL
 
 
+def test_a_compiled_reduction_that_prefetches_gives_the_interpreters_bits():
+    a, x = normal(700, 3001), normal(3001)
+    always, never = (backends.open_device("cpu", cpu_compile=when) for when in ("always", "never"))
+    assert np.array_equal(backends.run(always, jnp.matmul, a, x), backends.run(never, jnp.matmul, a, x))
+
+
 def test_softmax_down_columns_is_one_kernel(plan_of):
     assert plan_of(lambda x: jax.nn.softmax(x, axis=0), normal(100, 300)) == ONE_KERNEL
 
