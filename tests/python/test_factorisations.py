@@ -95,6 +95,7 @@ def test_solve_reads_one_triangle(device, batch, n, count, dtype, left, lower, t
     assert_near((triangle @ x if left else x @ triangle).astype(dtype), b)
 
 
+@pytest.mark.full("opencl")
 def test_a_zero_on_the_diagonal_spoils_only_later_rows(device):
     a, b = np.tri(70, dtype=F32), random((70, 3), F32)
     a[66, 66] = 0

@@ -7,6 +7,8 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
+pytestmark = pytest.mark.full("opencl")
+
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
@@ -50,7 +52,6 @@ def test_it_moves_out_of_nested_loops(device):
     assert "reduce" not in inside
 
 
-@pytest.mark.full("opencl")
 def test_one_of_several_results_moves(device):
     def step(x, w):
         keys, places = lax.sort((w, lax.iota(np.int32, 40)), num_keys=1)

@@ -49,8 +49,9 @@ def special(x):
     return jax.scipy.special.erfinv(x / 9), lax.lgamma(x), lax.digamma(x * x + 1), jnp.sin(x * 99), jnp.exp(x + 1j * x)
 
 
-def solve_positive(a):
-    return jax.scipy.linalg.solve(a + 9 * jnp.eye(a.shape[-1], dtype=a.dtype), a[..., :2], assume_a="pos")
+def solve_with_factor(a):
+    factor = jnp.linalg.cholesky(a + 9 * jnp.eye(a.shape[-1], dtype=a.dtype))
+    return lax.linalg.triangular_solve(factor, a, lower=True)
 
 
 PLACES = whole(300, dtype=np.int32)
@@ -98,7 +99,7 @@ CASES = {
     "rounding functions": (special, spread(50)),
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),
     "rounding Cholesky": (lambda a: jnp.linalg.cholesky(a + 99 * jnp.eye(131, dtype=a.dtype)), spread(131, 131)),
-    "rounding small solves": (solve_positive, spread(35, 3, 3)),
+    "rounding small solves": (solve_with_factor, spread(35, 3, 3)),
     "rounding LU": (lax.linalg.lu, spread(3, 40, 7)),
     "rounding QR": (lambda a: jnp.linalg.qr(a, "r"), spread(3, 40, 7)),
 }
