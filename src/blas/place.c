@@ -1,6 +1,7 @@
 /* Where an op runs. The CPU and the GPU each have a client, opened when the first op needs it and never closed, so that
  * BLAS can be called until the process is gone. This library has its own copy of the runtime, so the child of a fork
  * can abandon both clients and open the CPU afresh. */
+#include <fenv.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -91,7 +92,7 @@ static void report_fallback(const tn_blas_call *call, const tn_error *err) {
          "%s runs on the CPU, because the GPU failed: %s", call->name, err->message);
 }
 
-void tn_blas_run(const tn_blas_call *call, const tn_blas_op *op) {
+static void run_anywhere(const tn_blas_call *call, const tn_blas_op *op) {
   tn_error err;
   pthread_once(&once, start);
   if (!gpu.is_ruled_out && tn_max(op->least_side, 1) >= settings.blas_threshold) {
@@ -103,4 +104,14 @@ void tn_blas_run(const tn_blas_call *call, const tn_blas_op *op) {
   if (ensure_open(&cpu, &err) == TN_OK && run_on(cpu.client, call, op, &err) == TN_OK) return;
   fprintf(stderr, "tenon: %s failed, and gives NaN: %s\n", call->name, err.message);
   spoil(op->written);
+}
+
+/* Kernels compute on lanes that they then discard. NumPy would warn of the flags that those raise, and a program that
+ * traps them would stop. Threads that start meanwhile get the default environment too. */
+void tn_blas_run(const tn_blas_call *call, const tn_blas_op *op) {
+  fenv_t callers;
+  fegetenv(&callers);
+  fesetenv(FE_DFL_ENV);
+  run_anywhere(call, op);
+  fesetenv(&callers);
 }

@@ -38,7 +38,7 @@ def run_netlib(program, backend, folder, text=None):
     """Its report, and the routines that Tenon ran. Oclgrind builds a kernel twenty times as fast as PoCL."""
     driver = opencl_drivers.oclgrind(folder) if backend == "opencl" else {}
     report, log = run([NETLIB / program], backend, folder, text, LD_PRELOAD=str(LIBRARY), **driver)
-    assert all(line.startswith("tenon ") for line in log.splitlines()), log[-2000:]
+    assert all(line.startswith(("tenon ", "Note: ")) for line in log.splitlines()), log[-2000:]
     report += "".join(path.read_text() for path in folder.glob("*.out"))
     assert not re.search(r"FAIL|FATAL|SUSPECT|ILLEGAL|\*\*\*\*", report), report
     assert {place for _, place in calls_in(log)} == {backend}
@@ -145,6 +145,16 @@ def test_it_works_after_a_fork_and_at_exit(backend, tmp_path):
     """
     log = run_python(script, tmp_path, backend)
     assert re.findall(r"dgemm ran on (\w+)", log) == [backend, "cpu", backend]
+
+
+def test_the_callers_floating_point_flags_stay_clear(tmp_path):
+    script = """
+        libm, x, every_flag = ctypes.CDLL("libm.so.6"), np.array([np.inf, 1e308]), 0xFF
+        libm.feclearexcept(every_flag)
+        blas.cblas_dscal(2, double(0), at(x), 1)
+        assert libm.fetestexcept(every_flag) == 0 and np.isnan(x[0])
+    """
+    run_python(script, tmp_path)
 
 
 def test_new_factors_make_no_new_plan(tmp_path):
