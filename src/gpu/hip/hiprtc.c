@@ -3,7 +3,6 @@
 #include "gpu/hip/hiprtc.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,8 +27,11 @@ static struct {
   char title[64];
   api api;
   tn_error load_error;
-  atomic_bool needs_header;
+  bool needs_header; /* under `lock` */
 } hiprtc;
+
+/* ROCm 5's hiprtc crashes if two threads call it. Later ones take turns inside comgr, so nothing is lost. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Arithmetic is IEEE's, and FMA is ours to ask for. Atomics are "unsafe" only on the host's memory. */
 static const char *const flags[] = {"-std=c++17",
@@ -71,13 +73,13 @@ static tn_status check_card(tn_rtc *base, const tn_target *card, tn_error *err) 
   return TN_OK;
 }
 
-static tn_status run(const tn_target *card, const char *source, bool has_header, tn_error *err, tn_bytes *out_binary) {
+static tn_status run(const tn_target *card, const char *source, tn_error *err, tn_bytes *out_binary) {
   char card_flag[64];
   snprintf(card_flag, sizeof card_flag, "--gpu-architecture=%s", card->name);
   const char *all[TN_COUNT_OF(flags) + 2] = {card_flag};
   int count = 1;
   for (size_t i = 0; i < TN_COUNT_OF(flags); i++) all[count++] = flags[i];
-  if (!has_header) all[count++] = no_header_flag;
+  if (!hiprtc.needs_header) all[count++] = no_header_flag;
 
   const tn_rtc_calls calls = {.title = hiprtc.title,
                               .describe_result = hiprtc.api.hiprtcGetErrorString,
@@ -94,12 +96,14 @@ static tn_status run(const tn_target *card, const char *source, bool has_header,
 static tn_status compile(tn_rtc *base, const tn_target *card, const char *source, tn_error *err, tn_bytes *out_binary) {
   *out_binary = (tn_bytes){0};
   TN_TRY(check_card(base, card, err));
-  if (!hiprtc.needs_header) {
-    tn_status status = run(card, source, false, err, out_binary);
-    if (status == TN_OK || !strstr(err->message, no_header_flag)) return status;
+  pthread_mutex_lock(&lock);
+  tn_status status = run(card, source, err, out_binary);
+  if (status != TN_OK && !hiprtc.needs_header && strstr(err->message, no_header_flag)) {
     hiprtc.needs_header = true;
+    status = run(card, source, err, out_binary);
   }
-  return run(card, source, true, err, out_binary);
+  pthread_mutex_unlock(&lock);
+  return status;
 }
 
 /* ---- Finding ---- */
