@@ -34,9 +34,10 @@ static int shared_bytes(const tn_flash *flash, const tiling *t) {
 }
 
 /* A hook's operands, and the statistics that vary along a row, are loaded for all the scores at once. RDNA 3 holds each
- * fragment twice. */
+ * fragment twice, and for both RDNAs the compiler works on many scores together. */
 static int count_registers(const tn_flash *flash, const tiling *t) {
   int per_score = 1 + flash->has_slopes + 2 * flash->attention->has_hook + 3 * flash->is_exchanged;
+  if (flash->target->matrix_unit == TN_MATRIX_UNIT_WMMA) per_score += 2;
   int copies = flash->target->gfx_version >> 8 == 0x11 ? 2 : 1;
   int per_row = flash->cols + t->keys * per_score + (t->keeps_rows ? copies * product_depths(flash) / 2 : 0);
   int ahead = t->fetches_ahead ? t->keys * (product_depths(flash) + flash->cols) : 0; /* with their addresses */
