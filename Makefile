@@ -1,12 +1,13 @@
 # CMake does the building. Every target but `all` and `clean` first installs what it needs, through scripts/setup.sh.
 #
-#   make            build/tenon, build/libtenon.so and build/libtenon_blas.so
-#   make demo       list the devices, run a StableHLO program, and fill a mask with BERT through JAX
-#   make test       the C and Python tests
-#   make test-full  those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
-#   make fuzz       each of FUZZ_READERS under libFuzzer for FUZZ_SECONDS
-#   make lint       formatting, static analysis and Python's types
-#   make clean      remove what was built; the Python environments stay
+#   make               build/tenon, build/libtenon.so and build/libtenon_blas.so
+#   make demo          list the devices, run a StableHLO program, and fill a mask with BERT through JAX
+#   make test          the C and Python tests
+#   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
+#   make test-full     those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
+#   make fuzz          each of FUZZ_READERS under libFuzzer for FUZZ_SECONDS
+#   make lint          formatting, static analysis and Python's types
+#   make clean         remove what was built; the Python environments stay
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 FUZZ_READERS ?= text bytecode options npy saved
@@ -23,7 +24,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(
 # Tenon looks for NVRTC in the active environment.
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
-.PHONY: all demo test test-examples test-full fuzz lint clean
+.PHONY: all demo test test-targets test-examples test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -43,11 +44,16 @@ test: setup-test
 	cd build && $(CTEST)
 	$(PYTHON) -m pytest tests/python $(PYTEST_OPTIONS)
 
+test-targets: setup-targets
+	$(CONFIGURE) -B build -DTENON_TESTS=ON
+	cmake --build build --parallel $(JOBS) --target tenon_command hip_double
+	ROCM_PATH="$${ROCM_PATH:-$(CURDIR)/.rocm}" .venv/bin/python -m pytest -rs tests/targets
+
 test-examples: setup-examples all
 	.venv-examples/bin/python -m pytest tests/python/test_examples.py -m models
 
 test-full: PYTEST_OPTIONS += --full
-test-full: test test-examples
+test-full: test test-targets test-examples
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST)

@@ -29,7 +29,7 @@ if(TENON_CUDA_HEADERS)
   target_compile_definitions(test_vendor_abi PRIVATE TN_HAVE_CUDA_HEADERS)
 endif()
 
-find_path(TENON_HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH /opt/rocm ${PROJECT_SOURCE_DIR}/.rocm/usr
+find_path(TENON_HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH /opt/rocm ${PROJECT_SOURCE_DIR}/.rocm-headers/usr
           PATH_SUFFIXES include)
 if(TENON_HIP_HEADERS)
   target_include_directories(test_vendor_abi SYSTEM PRIVATE ${TENON_HIP_HEADERS})

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|examples|fuzz|lint
+# Usage: scripts/setup.sh demo|test|targets|examples|fuzz|lint
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
 # The examples pin older libraries, so they get an environment of their own, .venv-examples.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|examples|fuzz|lint}
+target=${1:?usage: scripts/setup.sh demo|test|targets|examples|fuzz|lint}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
@@ -38,7 +38,7 @@ find_missing() {
   need "a C compiler" "gcc libc6-dev" has_header stdio.h
   need "CMake 3.18 or newer" cmake has_program cmake
   need "Python 3.11 or newer, with venv" "python3 python3-venv ca-certificates" has_python
-  if [ "$target" = test ] || [ "$target" = lint ]; then
+  if [ "$target" = test ] || [ "$target" = targets ] || [ "$target" = lint ]; then
     need "cmocka" libcmocka-dev has_header cmocka.h
     need "OpenCL's headers" opencl-c-headers has_header CL/cl.h
   fi
@@ -95,7 +95,7 @@ install_requirements() {
 
 # NVIDIA's driver does not bring the kernel compiler. Version 12 works with every driver that Tenon does.
 lacks_nvrtc() {
-  has_library libcuda.so.1 || return 1
+  [ "$target" = targets ] || has_library libcuda.so.1 || return 1
   for library in "${CUDA_HOME:-/usr/local/cuda}"/lib*/libnvrtc.so.1[23] .venv/lib/*/*/nvidia/*/lib/libnvrtc.so.1[23]; do
     [ -e "$library" ] && return 1
   done
@@ -109,5 +109,28 @@ set_up_python() {
   if lacks_nvrtc; then pip_install .venv nvidia-cuda-nvrtc-cu12; fi
 }
 
+has_rocm() { [ -e "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so" ]; }
+
+# AMD's compiler, in .rocm. The tests that need it skip without it.
+set_up_rocm() {
+  if has_rocm || [ -e .rocm/lib/libhiprtc.so ]; then return; fi
+  echo "Installing conda-forge's hip-runtime-amd into .rocm"
+  has_program micromamba && micromamba create -y -q -p "$PWD/.rocm" -c conda-forge hip-runtime-amd=6.3.3 ||
+    echo "That needs micromamba, so nothing will be compiled for AMD's cards." >&2
+}
+
+# Its headers, in .rocm-headers. Installing Debian's packages of them would bring a second runtime.
+set_up_rocm_headers() {
+  if has_rocm || has_header hip/hip_version.h || [ -d .rocm-headers/usr ] || ! has_program apt-get; then return; fi
+  mkdir -p .rocm-headers
+  (cd .rocm-headers && apt-get download -qq libamdhip64-dev libamd-comgr-dev 2>/dev/null &&
+    for package in *.deb; do dpkg -x "$package" . && rm "$package"; done) ||
+    echo "HIP's headers could not be fetched, so our declarations will not be checked against them." >&2
+}
+
 set_up_system
 set_up_python
+case $target in
+  test | lint) set_up_rocm_headers ;;
+  targets) set_up_rocm ;;
+esac

@@ -36,7 +36,7 @@ def pass_through(folder, array, element_type, version=None):
     return np.load(folder / "result_0.npy")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["info", "--help"], ["run", "-h"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["info", "--help"], ["run", "-h"], ["compile", "--help"]])
 def test_help(arguments):
     done = tenon(*arguments)
     assert (done.returncode, done.stderr) == (0, "")
@@ -194,3 +194,20 @@ def test_the_library_exports_only_its_own_names():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", ROOT / "build" / "libtenon.so"], text=True)
     names = {line.split()[-1] for line in listing.splitlines()}
     assert {name for name in names if not name.startswith("tn_")} == {"GetPjrtApi"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--target", "gfx1100", "-o", "out"], "name a program"),
+        ([SOFTMAX, "-o", "out"], "name a card"),
+        ([SOFTMAX, "--target", "gfx1100"], "name a folder"),
+        ([SOFTMAX, "--target"], "--target needs a value"),
+        ([SOFTMAX, "--target", "gfx1100,radeon"], '"radeon" is not `all`'),
+        ([SOFTMAX, "--target", "gfx11-generic"], "not the name of an AMD card"),
+        ([SOFTMAX, "--target", "sm_8"], "not the name of an NVIDIA card"),
+        ([SOFTMAX, "--units", "0"], "expected a number from 1"),
+    ],
+)
+def test_compile_refuses_bad_usage(arguments, words):
+    assert_fails(tenon("compile", *arguments), 2, words)

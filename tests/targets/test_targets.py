@@ -1,0 +1,136 @@
+"""`tenon compile` with the vendors' real compilers and no GPU: every template, for every generation of card."""
+
+import functools
+import json
+import os
+import re
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = sorted((ROOT / "tests" / "c" / "programs" / "kernels").glob("*.mlir"))
+SOFTMAX = ROOT / "examples" / "softmax.mlir"
+
+AMD_MATRIX = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1103", "gfx1151", "gfx1201"]
+AMD = ["gfx803", "gfx900", "gfx906", "gfx1010", "gfx1030", "gfx1031", *AMD_MATRIX]
+NVIDIA_MATRIX = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+NVIDIA = ["sm_75", *NVIDIA_MATRIX]
+LAYOUT_CARDS = ["sm_80", "sm_89", "sm_90"]  # each with paths of its own for layouts.mlir
+
+# Words that show that a path of the generator was taken.
+MARKS = [
+    "typedef tn_i32 tn_index",
+    "typedef tn_i64 tn_index",
+    "= tn_shuffle(",
+    "TN_SHARED tn_f64 parts",
+    "for (tn_index first_col",
+    "is_done = tn_replace_u8",
+    "#define TN_PATCHES 1",
+    "#define TN_HAS_SLOPES 1",
+]
+
+
+def tenon(*arguments, **variables):
+    """Its exit code, output, errors and peak memory in bytes."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        command = [ROOT / "build" / "tenon", *arguments]
+        with subprocess.Popen(command, env=os.environ | variables, stdout=output, stderr=errors) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        output.seek(0)
+        errors.seek(0)
+        return os.waitstatus_to_exitcode(status), output.read(), errors.read(), usage.ru_maxrss << 10
+
+
+def compile_for(target, folder, *programs, **variables):
+    code, output, errors, peak_bytes = tenon(
+        "compile", "--target", target, *programs, "-o", folder, "--json", **variables
+    )
+    if "the kernel compiler" in errors:
+        pytest.skip(errors)
+    assert code == 0, errors
+    assert peak_bytes < 1 << 30
+    return json.loads(output)["targets"]
+
+
+@pytest.fixture(scope="module")
+def kernels_of(tmp_path_factory):
+    """A card's kernels, with their sources. hiprtc compiles one at a time, so each card gets a process."""
+
+    def build(card, folder):
+        programs = [path for path in PROGRAMS if path.stem != "layouts" or card in LAYOUT_CARDS]
+        [report] = compile_for(card, folder, *programs, TENON_DUMP=str(folder), TENON_THREADS="1")
+        return [k | {"source": (folder / f"{Path(k['file']).name}.cu").read_text()} for k in report["kernels"]]
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        builds = {card: pool.submit(build, card, tmp_path_factory.mktemp(card)) for card in AMD + NVIDIA}
+        yield lambda card: builds[card].result()
+
+
+def files_in(kernel):
+    return re.findall(r'^#line 1 "(.*)"', kernel["source"], re.MULTILINE)
+
+
+@pytest.mark.parametrize("card", AMD + NVIDIA)
+def test_products_and_attention_spill_nothing_and_use_matrix_units(card, kernels_of):
+    kernels = kernels_of(card)
+    assert all(kernel["registers"] > 0 for kernel in kernels)
+    assert [mark for mark in MARKS if not any(mark in kernel["source"] for kernel in kernels)] == []
+
+    products = [kernel for kernel in kernels if files_in(kernel)[-1].startswith(("gemm", "attention"))]
+    assert [kernel["name"] for kernel in products if kernel["spills"] > 0] == []
+    narrow = [kernel for kernel in products if re.search("#define TN_B?F16 1", kernel["source"])]
+    assert len(narrow) >= 4
+    assert {kernel["matrix_instructions"] > 0 for kernel in narrow} == {card in AMD_MATRIX + NVIDIA_MATRIX}
+
+
+def test_the_programs_reach_every_template(kernels_of):
+    reached = {name for card in AMD + NVIDIA for kernel in kernels_of(card) for name in files_in(kernel)}
+    assert {path.name for path in (ROOT / "src" / "gpu" / "kernels").iterdir()} - reached == set()
+
+
+def test_all_is_every_card_that_the_compilers_know(tmp_path):
+    built = {r["target"].removesuffix("a") for r in compile_for("all", tmp_path, SOFTMAX) if r["error"] is None}
+    for family in AMD, NVIDIA:
+        assert {card.removesuffix("a") for card in family} <= built or not built & set(family)
+
+
+@pytest.mark.parametrize(
+    "mark", ["TN_INT8 1", "TN_F8 1", "TN_B_UNALIGNED 1", "TN_PATCHES 1\n#define TN_A_DEPTH_MAJOR 0"]
+)
+def test_the_programs_reach_hoppers_own_paths(mark, kernels_of):
+    assert any(f"#define {mark}" in kernel["source"] for kernel in kernels_of("sm_90"))
+
+
+@pytest.mark.parametrize("card", ["gfx9999", "gfx1100:xnack+", "gfx900:sramecc+", "sm_999"])
+def test_a_card_that_the_compiler_does_not_know_is_an_error(card, tmp_path):
+    compile_for("gfx900" if card.startswith("gfx") else "sm_80", tmp_path, SOFTMAX)
+    code, _, errors, _ = tenon("compile", "--target", card, SOFTMAX, "-o", tmp_path)
+    assert (code, f"does not know {card}" in errors) == (1, True)
+
+
+def test_a_card_that_only_the_compiler_knows_gets_generic_kernels(tmp_path):
+    [report] = compile_for("gfx1036", tmp_path, SOFTMAX)
+    assert Path(report["kernels"][0]["file"]).read_bytes().startswith(b"\x7fELF")
+
+
+def test_a_folder_serves_a_card_of_any_size_with_no_compiler(tmp_path):
+    """The double has 132 units, runs no kernel, and claims a release of ROCm whose compiler is not there."""
+    reductions = PROGRAMS[0].with_stem("reductions")
+    compile_for("gfx1100", tmp_path, SOFTMAX, "--units", "2")
+    np.save(tmp_path / "in.npy", np.zeros((2, 3), np.float32))
+    double = {"LD_LIBRARY_PATH": str(ROOT / "build" / "doubles" / "hip"), "TENON_BACKEND": "hip"}
+    run = functools.partial(tenon, "run", TENON_CACHE_DIR=str(tmp_path), **double)
+    assert "or wrote nothing" in run(SOFTMAX, tmp_path / "in.npy")[2]
+    assert run(SOFTMAX, tmp_path / "in.npy", TENON_SELF_TEST="off")[0] == 0
+    assert "gfx1100 lacks it" in run(reductions, TENON_SELF_TEST="off")[2]
+
+    # Every kernel loads, so what stops this run is its missing inputs.
+    compile_for("gfx1100", tmp_path, reductions)
+    assert "inputs" in run(reductions, TENON_SELF_TEST="off")[2]
+    code, _, errors, _ = tenon("compile", "--target", "gfx1100", "--units", "3", SOFTMAX, "-o", tmp_path)
+    assert (code, "holds kernels for 2 units" in errors) == (1, True)
