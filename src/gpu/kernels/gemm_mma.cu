@@ -221,7 +221,14 @@ TN_DEVICE void finish_tile(const tn_args &args, const tn_tile &tile, char *strip
   }
 }
 
-TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
+/* For Blackwell, unless it is told that one group is enough, the compiler spills to make room for a fifth. */
+#if TN_CUDA >= 100
+#define PRODUCT_KERNEL TN_RESIDENT_KERNEL(TN_THREADS, 1)
+#else
+#define PRODUCT_KERNEL TN_KERNEL(TN_THREADS)
+#endif
+
+PRODUCT_KERNEL tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
   extern __shared__ __attribute__((aligned(128))) char shared[];
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
