@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
   tn_kernel *kernel;
-  const tn_tiling *tiling;
+  const tn_tile_grid *tiling;
   tn_arena *arena;
   tn_printer printer;
   TN_VEC(kept_value) kept;

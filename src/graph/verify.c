@@ -2,6 +2,8 @@
  * control flow are here. The operands are already in the graph, so their types are known to be valid. */
 #include "graph/verify.h"
 
+#include "graph/tiling.h"
+
 #include "base/numbers.h"
 
 static const char *show_classes(const tn_check *c, int classes) {
@@ -167,7 +169,7 @@ static void check_against_table(const tn_check *c) {
   check_count(c, "region", node->region_count, arity_of(node->op).regions);
   check_attr_keys(c);
   TN_REQUIRE(c, !node->has_effect || node->region_count == 0 || node->op == TN_OP_WHILE || node->op == TN_OP_CASE,
-             "its region talks to the host, which only those of loops and branches may");
+             "its region talks to the host or to other devices, which only those of loops and branches may");
 
   bool has_tokens = node->op == TN_OP_CASE || node->op == TN_OP_SEND || info->classes & TN_CLASS_TOKEN;
   int others = has_tokens ? TN_CLASS_ANY : TN_CLASS_DATA;
@@ -272,6 +274,26 @@ static void verify_transfer(const tn_check *c) {
   if (c->node->op == TN_OP_SEND) tn_check_result_type(c, 0, TN_TOKEN, TN_NO_INTS);
 }
 
+static void verify_exchange(const tn_check *c) {
+  tn_type held = tn_check_operand(c, 0), wanted = c->node->type;
+  TN_REQUIRE(c, held.shape.count == 2 && wanted.shape.count == 2 && wanted.shape.at[0] > 0, "expected rows");
+  tn_check_result_type(c, 0, held.dtype, TN_INTS(wanted.shape.at[0], held.shape.at[1]));
+  int64_t participant_count = tn_node_ints(c->node, TN_ATTR_ROUTES).count / wanted.shape.at[0];
+  tn_check_ints(c, TN_ATTR_ROUTES, (int)(participant_count * wanted.shape.at[0]), 0,
+                participant_count * held.shape.at[0] - 1);
+}
+
+/* The tiling is the importer's own work, and so is well formed. */
+static void verify_boundary(const tn_check *c) {
+  tn_type global = c->node->op == TN_OP_TO_LOCAL ? tn_check_operand(c, 0) : c->node->type;
+  tn_tiling tiling = tn_node_sharding(c->node, c->graph->arena).tiling;
+  for (int d = 0; d < tiling.rank; d++) {
+    TN_REQUIRE(c, global.shape.at[d] % tiling.dims[d].count == 0,
+               "expected dimension %d of %s to divide among %" PRId64 " devices", d, tn_show_type(c, global),
+               tiling.dims[d].count);
+  }
+}
+
 static void verify(const tn_check *c) {
   const tn_graph *graph = c->graph;
   const tn_node *node = c->node;
@@ -336,6 +358,11 @@ static void verify(const tn_check *c) {
     case TN_OP_AFTER_ALL: verify_after_all(c); break;
     case TN_OP_SEND:
     case TN_OP_RECEIVE: verify_transfer(c); break;
+    case TN_OP_PARTICIPANT: tn_check_result_type(c, 0, TN_I32, TN_NO_INTS); break;
+    case TN_OP_EXCHANGE: verify_exchange(c); break;
+    case TN_OP_SHARD:
+    case TN_OP_TO_LOCAL:
+    case TN_OP_TO_GLOBAL: verify_boundary(c); break;
     case TN_OP_BROADCAST: tn_verify_broadcast(c); break;
     case TN_OP_RESHAPE: tn_verify_reshape(c); break;
     case TN_OP_TRANSPOSE: tn_verify_transpose(c); break;

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/table.h"
+#include "base/text.h"
 #include "pjrt/objects.h"
 #include "pjrt/options.h"
 #include "runtime/saved.h"
@@ -17,8 +18,11 @@ struct tn_pjrt_executable {
   tn_arena *arena;
   tn_executable *runtime;
   const tn_plan_info *info;
-  tn_pjrt_device *device;
-  size_t device_count; /* 0 if it is portable */
+  tn_spread spread;
+  tn_pjrt_device **devices; /* by participant */
+  tn_pjrt_place *places;    /* likewise */
+  size_t device_count;      /* 0 if it is portable */
+  const char *outline;      /* NULL with one partition */
   tn_pjrt_bytes saved, options, assignment;
   const char *fingerprint;
   int *result_element_types;
@@ -26,7 +30,7 @@ struct tn_pjrt_executable {
   int64_t *result_extents;
   const char **memory_kinds; /* of the parameters, and then of the results */
   size_t *memory_kind_sizes;
-  tn_pjrt_value costs[2];
+  tn_pjrt_value costs[3];
 };
 
 static void release(void *object) {
@@ -51,17 +55,49 @@ static void save(tn_pjrt_executable *executable, tn_saved source) {
 static void place(tn_pjrt_executable *executable, const tn_pjrt_client *client) {
   tn_arena *arena = executable->arena;
   tn_pjrt_options options = tn_pjrt_read_options(arena, executable->options);
-  if (options.replica_count > 1 || options.partition_count > 1) {
-    tn_arena_fail(arena, TN_UNIMPLEMENTED,
-                  "Tenon runs a program on one device, but this one asks for %" PRId64 " replicas of %" PRId64
-                  " partitions; put all of its arrays on one device",
-                  options.replica_count, options.partition_count);
+  int count = options.device_ids.count, partition_count = options.spread.partition_count;
+  executable->spread = options.spread;
+  executable->devices = TN_NEW(arena, tn_pjrt_device *, count);
+  executable->places = TN_NEW(arena, tn_pjrt_place, count);
+  for (int p = 0; p < count; p++) {
+    int64_t id = options.device_ids.at[p];
+    tn_error err;
+    if (tn_pjrt_device_at(client, id, &err, &executable->devices[p]) != TN_OK) tn_arena_raise(arena, &err);
+    if (tn_ints_find(options.device_ids, id) < p)
+      tn_arena_fail(arena, TN_INVALID_ARGUMENT, "device %" PRId64 " is assigned twice", id);
+    executable->places[p] = (tn_pjrt_place){p / partition_count, p % partition_count};
   }
-  tn_error err;
-  if (tn_pjrt_device_at(client, options.device_id, &err, &executable->device) != TN_OK) tn_arena_raise(arena, &err);
-  if (options.is_portable) return;
-  executable->device_count = 1;
-  executable->assignment = tn_pjrt_write_assignment(arena, executable->device->runtime->id);
+  if (options.is_portable && count == 1) return;
+  executable->device_count = (size_t)count;
+  executable->assignment = tn_pjrt_write_assignment(arena, &options);
+}
+
+/* Hosts learn the shardings from the attributes of an optimised program, so they get one with the right signature,
+ * which only calls on Tenon. */
+static const char *write_outline(tn_arena *arena, const tn_plan_info *info) {
+  tn_text text = {.arena = arena}, results = {.arena = arena};
+  for (int i = 0; i < info->result_count; i++)
+    tn_text_print(&results, "%s%s", i > 0 ? ", " : "", tn_type_string(arena, info->result_types[i]));
+  tn_text_print(&text, "module attributes {mhlo.spmd_parameters_shardings = [");
+  for (int i = 0; i < info->parameter_count; i++)
+    tn_text_print(&text, "%s\"%s\"", i > 0 ? ", " : "", info->shardings[i]);
+  tn_text_print(&text, "], mhlo.spmd_output_sharding = \"%s", info->result_count == 1 ? "" : "{");
+  for (int i = 0; i < info->result_count; i++)
+    tn_text_print(&text, "%s%s", i > 0 ? ", " : "", info->shardings[info->parameter_count + i]);
+  tn_text_print(&text, "%s\"} {\n  func.func @main(",
+                info->result_count == 1   ? ""
+                : info->result_count == 0 ? "replicated}"
+                                          : "}");
+  for (int i = 0; i < info->parameter_count; i++)
+    tn_text_print(&text, "%s%%p%d: %s", i > 0 ? ", " : "", i, tn_type_string(arena, info->parameter_types[i]));
+  tn_text_print(&text, ") -> (%s) {\n", tn_text_string(&results));
+  if (info->result_count > 0)
+    tn_text_print(&text, "    %%r:%d = stablehlo.custom_call @tenon() : () -> (%s)\n", info->result_count,
+                  tn_text_string(&results));
+  tn_text_print(&text, "    return");
+  for (int i = 0; i < info->result_count; i++) tn_text_print(&text, "%s %%r#%d", i > 0 ? "," : "", i);
+  tn_text_print(&text, "%s%s\n  }\n}\n", info->result_count > 0 ? " : " : "", tn_text_string(&results));
+  return tn_text_string(&text);
 }
 
 static void describe_results(tn_pjrt_executable *executable) {
@@ -85,7 +121,7 @@ static void describe_memories(tn_pjrt_executable *executable) {
   executable->memory_kind_sizes = TN_NEW(executable->arena, size_t, count);
   for (size_t i = 0; i < count; i++) {
     int kind = executable->info->is_on_host[i] ? TN_PJRT_HOST_MEMORY : TN_PJRT_DEVICE_MEMORY;
-    executable->memory_kinds[i] = executable->device->memories[kind].kind_name;
+    executable->memory_kinds[i] = executable->devices[0]->memories[kind].kind_name;
     executable->memory_kind_sizes[i] = strlen(executable->memory_kinds[i]);
   }
 }
@@ -93,7 +129,7 @@ static void describe_memories(tn_pjrt_executable *executable) {
 /* The plan's text goes out among the costs. PJRT's slot for an optimised program takes only XLA's formats, and JAX
  * would convert whatever it got there at every compilation. */
 static void describe_costs(tn_pjrt_executable *executable) {
-  tn_pjrt_value *kernels = &executable->costs[0], *plan = &executable->costs[1];
+  tn_pjrt_value *kernels = &executable->costs[0], *plan = &executable->costs[1], *received = &executable->costs[2];
   *kernels = (tn_pjrt_value){.struct_size = sizeof *kernels,
                              .type = TN_PJRT_FLOAT,
                              .float_value = (float)executable->info->kernel_count,
@@ -102,6 +138,9 @@ static void describe_costs(tn_pjrt_executable *executable) {
                           .type = TN_PJRT_STRING,
                           .string_value = executable->info->text,
                           .value_size = strlen(executable->info->text)};
+  *received = *kernels;
+  received->float_value = (float)executable->info->received_bytes;
+  TN_PJRT_LEND(received, name, "bytes received");
   TN_PJRT_LEND(kernels, name, "kernels");
   TN_PJRT_LEND(plan, name, "plan");
 }
@@ -120,8 +159,11 @@ static void build(tn_arena *arena, void *context) {
   save(executable, job->source);
   place(executable, job->client);
   tn_error err;
-  tn_source source = {.bytes = job->source.program, .size_bytes = job->source.program_bytes, .name = "program"};
-  if (tn_executable_create(executable->device->runtime, &source, &err, &executable->runtime) != TN_OK) {
+  tn_source source = {.bytes = job->source.program,
+                      .size_bytes = job->source.program_bytes,
+                      .name = "program",
+                      .spread = &executable->spread};
+  if (tn_executable_create(executable->devices[0]->runtime, &source, &err, &executable->runtime) != TN_OK) {
     tn_arena_raise(arena, &err);
   }
   executable->info = tn_executable_describe(executable->runtime);
@@ -129,6 +171,11 @@ static void build(tn_arena *arena, void *context) {
     tn_arena_fail(arena, TN_UNIMPLEMENTED, "%s: only `tenon run` honours checks; return the values and compare them",
                   executable->info->check_names[0]);
   }
+  for (size_t p = 1; p < executable->device_count; p++) {
+    if (tn_executable_load(executable->runtime, executable->devices[p]->runtime, &err) != TN_OK)
+      tn_arena_raise(arena, &err);
+  }
+  if (executable->info->shardings) executable->outline = write_outline(arena, executable->info);
   describe_results(executable);
   describe_memories(executable);
   describe_costs(executable);
@@ -171,27 +218,64 @@ tn_status tn_pjrt_executable_deserialize(tn_pjrt_executable_deserialize_args *ar
   return compile(job, err, &args->loaded_executable);
 }
 
+static tn_status find_participant(const tn_pjrt_executable *executable, const tn_pjrt_device *device, tn_error *err,
+                                  int *out_participant) {
+  *out_participant = 0;
+  if (executable->device_count <= 1) return TN_OK;
+  for (; (size_t)*out_participant < executable->device_count; ++*out_participant) {
+    if (executable->devices[*out_participant] == device) return TN_OK;
+  }
+  return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: it has no part for device %d", executable->info->name,
+                 device->runtime->id);
+}
+
+static tn_status make_call(const tn_pjrt_loaded_execute_args *args, size_t position, tn_error *err, tn_call *out_call) {
+  const tn_pjrt_device *device = args->execute_device ? args->execute_device : args->executable->devices[position];
+  const tn_pjrt_execute_options *options = args->options;
+  *out_call = (tn_call){.device = device->runtime,
+                        .arguments = args->num_args > 0 ? args->argument_lists[position] : NULL,
+                        .argument_count = args->num_args};
+  if (options && TN_PJRT_HAS(options, num_non_donatable_input_indices)) {
+    out_call->kept = (tn_ints){options->non_donatable_input_indices, (int)options->num_non_donatable_input_indices};
+  }
+  TN_TRY(find_participant(args->executable, device, err, &out_call->participant));
+  return tn_pjrt_host_create(options, position, err, &out_call->host);
+}
+
 tn_status tn_pjrt_loaded_execute(tn_pjrt_loaded_execute_args *args, tn_error *err) {
   const tn_pjrt_executable *executable = args->executable;
   const char *name = executable->info->name;
+  size_t count = args->execute_device ? 1 : executable->device_count;
   if (executable->is_deleted) return TN_FAIL(err, TN_FAILED_PRECONDITION, "cannot run %s: it has been deleted", name);
-  if (args->num_devices != 1) {
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: expected arguments for 1 device, found them for %zu", name,
-                   args->num_devices);
-  }
-  if (!args->execute_device && executable->device_count == 0) {
+  if (count == 0)
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: it is portable, so the call must name a device", name);
+  if (args->num_devices != count) {
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: expected arguments for %zu device%s, found them for %zu",
+                   name, count, count == 1 ? "" : "s", args->num_devices);
   }
-  tn_call call = {.device = (args->execute_device ? args->execute_device : executable->device)->runtime,
-                  .arguments = args->num_args > 0 ? args->argument_lists[0] : NULL,
-                  .argument_count = args->num_args};
-  const tn_pjrt_execute_options *options = args->options;
-  if (options && TN_PJRT_HAS(options, num_non_donatable_input_indices)) {
-    call.kept = (tn_ints){options->non_donatable_input_indices, (int)options->num_non_donatable_input_indices};
+  tn_call calls[TN_MAX_DEVICES];
+  tn_buffer **results[TN_MAX_DEVICES];
+  for (size_t i = 0; i < count; i++) {
+    results[i] = executable->info->result_count > 0 ? args->output_lists[i] : NULL;
+    if (make_call(args, i, err, &calls[i]) == TN_OK) continue;
+    while (i > 0) free(calls[--i].host);
+    return err->status;
   }
-  TN_TRY(tn_pjrt_host_create(options, 0, err, &call.host));
-  tn_buffer **results = executable->info->result_count > 0 ? args->output_lists[0] : NULL;
-  return tn_executable_run(executable->runtime, &call, err, results, args->device_complete_events);
+  return tn_executable_run_all(executable->runtime, calls, count, err, results, args->device_complete_events);
+}
+
+/* It is called for the size, and then with room for the text. */
+tn_status tn_pjrt_executable_outline(tn_pjrt_executable_outline_args *args, tn_error *err) {
+  const char *outline = args->executable->outline;
+  tn_pjrt_program *program = args->program;
+  if (!outline)
+    return TN_FAIL(err, TN_UNIMPLEMENTED, "Tenon has a plan, which is among the costs, but no optimised program");
+  if (program->code && program->code_size < strlen(outline))
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the host gave too little room for the program");
+  program->code_size = strlen(outline);
+  if (program->code) memcpy((char *)program->code, outline, program->code_size);
+  TN_PJRT_LEND(program, format, "mlir");
+  return TN_OK;
 }
 
 void tn_pjrt_loaded_destroy(tn_pjrt_loaded_destroy_args *args) { release(args->executable); }
@@ -205,13 +289,12 @@ void tn_pjrt_loaded_executable(tn_pjrt_loaded_executable_args *args) {
 }
 
 void tn_pjrt_loaded_devices(tn_pjrt_loaded_devices_args *args) {
-  args->addressable_devices = &args->executable->device;
+  args->addressable_devices = args->executable->devices;
   args->num_addressable_devices = args->executable->device_count;
 }
 
 void tn_pjrt_loaded_places(tn_pjrt_loaded_places_args *args) {
-  static const tn_pjrt_place only = {.replica = 0, .partition = 0};
-  args->addressable_device_logical_ids = &only;
+  args->addressable_device_logical_ids = args->executable->places;
   args->num_addressable_device_logical_ids = args->executable->device_count;
 }
 
@@ -246,8 +329,12 @@ void tn_pjrt_executable_name(tn_pjrt_executable_name_args *args) {
 }
 
 void tn_pjrt_executable_destroy(tn_pjrt_executable_destroy_args *args) { release(args->executable); }
-void tn_pjrt_executable_replicas(tn_pjrt_executable_replicas_args *args) { args->num_replicas = 1; }
-void tn_pjrt_executable_partitions(tn_pjrt_executable_partitions_args *args) { args->num_partitions = 1; }
+void tn_pjrt_executable_replicas(tn_pjrt_executable_replicas_args *args) {
+  args->num_replicas = (size_t)args->executable->spread.replica_count;
+}
+void tn_pjrt_executable_partitions(tn_pjrt_executable_partitions_args *args) {
+  args->num_partitions = (size_t)args->executable->spread.partition_count;
+}
 
 void tn_pjrt_executable_result_count(tn_pjrt_executable_result_count_args *args) {
   args->num_outputs = (size_t)args->executable->info->result_count;

@@ -2,17 +2,25 @@
  * value is stored. Fields that we do not know are skipped. */
 #include "pjrt/options.h"
 
-#include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 
 enum { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };
 
 /* Field numbers, by message. */
 enum { OPTIONS_BUILD = 3, OPTIONS_PORTABLE = 4, OPTIONS_OVERRIDE = 7 };
 enum { OVERRIDE_NAME = 1 };
-enum { BUILD_ORDINAL = 1, BUILD_REPLICAS = 4, BUILD_PARTITIONS = 5, BUILD_ASSIGNMENT = 9 };
+enum {
+  BUILD_ORDINAL = 1,
+  BUILD_REPLICAS = 4,
+  BUILD_PARTITIONS = 5,
+  BUILD_ASSIGNMENT = 9,
+  BUILD_OPEN_RESULTS = 12,
+  BUILD_OPEN_PARAMETERS = 18
+};
 enum { ASSIGNMENT_REPLICAS = 1, ASSIGNMENT_PARTITIONS = 2, ASSIGNMENT_PARTITION = 3 };
 enum { PARTITION_DEVICES = 1 };
 
@@ -67,9 +75,32 @@ static field find(tn_arena *arena, tn_pjrt_bytes message, uint64_t number) {
 }
 
 /* A list of integers may or may not be packed into one field. */
-static int64_t assigned_device(tn_arena *arena, tn_pjrt_bytes assignment) {
-  field devices = find(arena, find(arena, assignment, ASSIGNMENT_PARTITION).bytes, PARTITION_DEVICES);
-  return devices.bytes.count > 0 ? (int64_t)take_varint(arena, &devices.bytes) : devices.integer;
+static tn_ints find_list(tn_arena *arena, tn_pjrt_bytes message, uint64_t number) {
+  TN_VEC(int64_t) list = {0};
+  while (message.count > 0) {
+    field next = take_field(arena, &message);
+    if (next.number == number && !next.bytes.at) TN_PUSH(arena, list, next.integer);
+    while (next.number == number && next.bytes.count > 0)
+      TN_PUSH(arena, list, (int64_t)take_varint(arena, &next.bytes));
+  }
+  return (tn_ints){list.at, (int)list.count};
+}
+
+/* An assignment has a list for each partition, by replica. Without one, the devices are taken in order from `first`. */
+static tn_ints assigned_devices(tn_arena *arena, tn_pjrt_bytes assignment, const tn_spread *spread, int64_t first) {
+  int64_t *ids = TN_NEW(arena, int64_t, tn_spread_count(spread));
+  for (int p = 0; p < tn_spread_count(spread); p++) ids[p] = tn_clamp(first, 0, INT32_MAX) + p;
+  for (int partition = 0; assignment.count > 0;) {
+    field next = take_field(arena, &assignment);
+    if (next.number != ASSIGNMENT_PARTITION) continue;
+    tn_ints devices = find_list(arena, next.bytes, PARTITION_DEVICES);
+    if (partition == spread->partition_count || devices.count != spread->replica_count)
+      fail(arena, "the device assignment has the wrong shape");
+    for (int replica = 0; replica < devices.count; replica++)
+      ids[replica * spread->partition_count + partition] = devices.at[replica];
+    partition++;
+  }
+  return (tn_ints){ids, tn_spread_count(spread)};
 }
 
 static int64_t read_count(tn_arena *arena, tn_pjrt_bytes build, int build_field, tn_pjrt_bytes assignment,
@@ -95,25 +126,42 @@ tn_pjrt_options tn_pjrt_read_options(tn_arena *arena, tn_pjrt_bytes message) {
   check_overrides(arena, message);
   tn_pjrt_bytes build = find(arena, message, OPTIONS_BUILD).bytes;
   tn_pjrt_bytes assignment = find(arena, build, BUILD_ASSIGNMENT).bytes;
+  int64_t replicas = read_count(arena, build, BUILD_REPLICAS, assignment, ASSIGNMENT_REPLICAS);
+  int64_t partitions = read_count(arena, build, BUILD_PARTITIONS, assignment, ASSIGNMENT_PARTITIONS);
+  if (replicas > TN_MAX_PARTICIPANTS / partitions) {
+    tn_arena_fail(arena, TN_RESOURCE_EXHAUSTED,
+                  "%" PRId64 " replicas of %" PRId64
+                  " partitions are more than the %d devices that a program may run on",
+                  replicas, partitions, TN_MAX_PARTICIPANTS);
+  }
+  tn_spread spread = {(int)replicas, (int)partitions, find_list(arena, build, BUILD_OPEN_PARAMETERS),
+                      find_list(arena, build, BUILD_OPEN_RESULTS)};
   int64_t ordinal = find(arena, build, BUILD_ORDINAL).integer; /* -1 if the host has no wish */
-  return (tn_pjrt_options){
-      .replica_count = read_count(arena, build, BUILD_REPLICAS, assignment, ASSIGNMENT_REPLICAS),
-      .partition_count = read_count(arena, build, BUILD_PARTITIONS, assignment, ASSIGNMENT_PARTITIONS),
-      .device_id = assignment.count > 0 ? assigned_device(arena, assignment) : tn_max(ordinal, 0),
-      .is_portable = find(arena, message, OPTIONS_PORTABLE).integer != 0,
-  };
+  return (tn_pjrt_options){spread, assigned_devices(arena, assignment, &spread, ordinal),
+                           .is_portable = find(arena, message, OPTIONS_PORTABLE).integer != 0};
 }
 
-static char tag(int number, int wire) { return (char)(number << 3 | wire); }
+static void put_varint(tn_text *message, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) tn_text_append(message, &(char){(char)(value | 0x80)}, 1);
+  tn_text_append(message, &(char){(char)value}, 1);
+}
 
-tn_pjrt_bytes tn_pjrt_write_assignment(tn_arena *arena, int device_id) {
-  assert(device_id >= 0 && device_id < 0x80);
-  /* clang-format off */
-  const char message[] = {
-      tag(ASSIGNMENT_REPLICAS, WIRE_VARINT), 1,
-      tag(ASSIGNMENT_PARTITIONS, WIRE_VARINT), 1,
-      tag(ASSIGNMENT_PARTITION, WIRE_BYTES), 3, tag(PARTITION_DEVICES, WIRE_BYTES), 1, (char)device_id,
-  };
-  /* clang-format on */
-  return (tn_pjrt_bytes){TN_COPY(arena, char, message, sizeof message), sizeof message};
+static void put_field(tn_text *message, int number, int wire, uint64_t value) {
+  put_varint(message, (uint64_t)(number << 3 | wire));
+  put_varint(message, value);
+}
+
+tn_pjrt_bytes tn_pjrt_write_assignment(tn_arena *arena, const tn_pjrt_options *options) {
+  const tn_spread *spread = &options->spread;
+  tn_text message = {.arena = arena};
+  put_field(&message, ASSIGNMENT_REPLICAS, WIRE_VARINT, (uint64_t)spread->replica_count);
+  put_field(&message, ASSIGNMENT_PARTITIONS, WIRE_VARINT, (uint64_t)spread->partition_count);
+  for (int partition = 0; partition < spread->partition_count; partition++) {
+    tn_text devices = {.arena = arena};
+    for (int p = partition; p < options->device_ids.count; p += spread->partition_count)
+      put_field(&devices, PARTITION_DEVICES, WIRE_VARINT, (uint64_t)options->device_ids.at[p]);
+    put_field(&message, ASSIGNMENT_PARTITION, WIRE_BYTES, devices.length);
+    tn_text_append(&message, devices.chars, devices.length);
+  }
+  return (tn_pjrt_bytes){message.chars, message.length};
 }

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/arena.h"
+#include "graph/tiling.h"
 
 typedef struct {
   const char *at;
@@ -12,15 +12,15 @@ typedef struct {
 } tn_pjrt_bytes;
 
 typedef struct {
-  int64_t replica_count, partition_count;
-  int64_t device_id; /* of the first replica's first partition */
-  bool is_portable;  /* each run names its device */
+  tn_spread spread;
+  tn_ints device_ids; /* by participant */
+  bool is_portable;   /* each run names its device */
 } tn_pjrt_options;
 
 /* Unwinds through `arena` if the message is malformed. An empty one is valid. */
 tn_pjrt_options tn_pjrt_read_options(tn_arena *arena, tn_pjrt_bytes message);
 
-/* The device assignment of one replica and one partition, as a protocol buffer. The id is below 128. */
-tn_pjrt_bytes tn_pjrt_write_assignment(tn_arena *arena, int device_id);
+/* Their device assignment, as a protocol buffer. */
+tn_pjrt_bytes tn_pjrt_write_assignment(tn_arena *arena, const tn_pjrt_options *options);
 
 #endif

@@ -171,7 +171,13 @@ static op_kind vhlo_kind(reader *r, const char *versioned) {
 }
 
 static op_kind kind_of(reader *r, const char *dialect, const char *name) {
-  static const char *const module_properties[] = {"sym_name", NULL}, *const mesh_properties[] = {"mesh", NULL};
+  static const char *const module_properties[] = {"sym_name", NULL};
+  static const struct {
+    const char *name, *properties[4];
+  } shardy_ops[] = {{"sdy.mesh", {"mesh", "sym_name"}},
+                    {"sdy.sharding_constraint", {"sharding"}},
+                    {"sdy.reshard", {"sharding"}},
+                    {"sdy.manual_computation", {"in_shardings", "manual_axes", "out_shardings"}}};
   if (strcmp(dialect, "vhlo") == 0) return vhlo_kind(r, name);
   if (strcmp(dialect, "stablehlo") == 0 || strcmp(dialect, "func") == 0) {
     tn_arena_fail(r->arena, TN_UNIMPLEMENTED,
@@ -181,7 +187,9 @@ static op_kind kind_of(reader *r, const char *dialect, const char *name) {
   }
   op_kind kind = {.name = tn_arena_format(r->arena, "%.100s.%.100s", dialect, name)};
   if (strcmp(kind.name, "builtin.module") == 0) return (op_kind){kind.name, module_properties, true};
-  if (strcmp(kind.name, "sdy.mesh") == 0) return (op_kind){kind.name, mesh_properties, false};
+  for (size_t i = 0; i < TN_COUNT_OF(shardy_ops); i++) {
+    if (strcmp(kind.name, shardy_ops[i].name) == 0) kind.properties = shardy_ops[i].properties;
+  }
   return kind;
 }
 

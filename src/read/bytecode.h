@@ -37,6 +37,11 @@ uint64_t tn_cursor_number(tn_cursor *in);
 uint32_t tn_cursor_count(tn_cursor *in); /* of things that follow, each of a byte or more */
 const char *tn_cursor_string(tn_cursor *in);
 
+static inline int64_t tn_cursor_signed(tn_cursor *in) {
+  uint64_t zigzag = tn_cursor_number(in);
+  return (int64_t)(zigzag >> 1) ^ -(int64_t)(zigzag & 1);
+}
+
 /* Returns `index`, which was read from `in`, if there are more than that many `things`. */
 uint32_t tn_cursor_check_index(const tn_cursor *in, uint64_t index, uint32_t count, const char *things);
 
@@ -50,5 +55,8 @@ static inline const tn_mlir_type *tn_cursor_type(tn_cursor *in) { return tn_byte
 
 /* A count, and that many types. */
 tn_mlir_types tn_cursor_types(tn_cursor *in);
+
+/* bytecode_shardy.c: NULL for one that the importer has no use for. */
+const char *tn_read_shardy_attr(tn_cursor *in);
 
 #endif

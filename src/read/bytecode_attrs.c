@@ -1,5 +1,5 @@
-/* The attributes, types and locations of bytecode, in VHLO's encoding and in as much of the builtin and Shardy
- * dialects' as surrounds it. Each entry starts with a code that says what it is. One with a code that is not listed
+/* The attributes, types and locations of bytecode, in VHLO's encoding and in as much of the builtin
+ * dialect's as surrounds it. Each entry starts with a code that says what it is. One with a code that is not listed
  * here is no error until the importer needs it. */
 #include <inttypes.h>
 #include <string.h>
@@ -55,6 +55,7 @@ enum {
   BUILTIN_ARRAY = 0,
   BUILTIN_DICTIONARY = 1,
   BUILTIN_STRING = 2,
+  BUILTIN_SYMBOL = 4,
   BUILTIN_UNIT = 7,
   BUILTIN_INTEGER = 8,
   BUILTIN_CALL_LOCATION = 10,
@@ -66,14 +67,8 @@ enum {
 };
 
 enum { BUILTIN_INTEGER_TYPE = 0 };
-enum { SDY_MESH_AXIS = 1, SDY_MESH = 2 };
 
 static const tn_mlir_attr other = {.kind = TN_MLIR_OTHER};
-
-static int64_t read_signed(tn_cursor *in) {
-  uint64_t zigzag = tn_cursor_number(in);
-  return (int64_t)(zigzag >> 1) ^ -(int64_t)(zigzag & 1);
-}
 
 /* Types. */
 
@@ -89,7 +84,7 @@ static const tn_mlir_type *read_tensor_type(tn_cursor *in) {
   tn_mlir_module *module = in->file->module;
   uint32_t rank = tn_cursor_count(in);
   int64_t *extents = TN_NEW(module->arena, int64_t, rank);
-  for (uint32_t i = 0; i < rank; i++) extents[i] = read_signed(in);
+  for (uint32_t i = 0; i < rank; i++) extents[i] = tn_cursor_signed(in);
   return tn_mlir_tensor_type(module, tn_cursor_type(in), (tn_ints){extents, (int)rank});
 }
 
@@ -139,7 +134,7 @@ static const tn_mlir_attr *read_number(tn_cursor *in) {
   const tn_mlir_type *type = tn_cursor_type(in);
   if (!tn_mlir_is_tensor(type) || !tn_dtype_is(type->leaves[0].dtype, TN_CLASS_BITS | TN_CLASS_FLOAT)) return &other;
   tn_dtype dtype = type->leaves[0].dtype;
-  uint64_t bits = tn_dtype_bytes(dtype) == 1 ? *tn_cursor_take(in, 1).at : (uint64_t)read_signed(in);
+  uint64_t bits = tn_dtype_bytes(dtype) == 1 ? *tn_cursor_take(in, 1).at : (uint64_t)tn_cursor_signed(in);
   if (tn_dtype_is(dtype, TN_CLASS_FLOAT)) return tn_mlir_float_attr(in->file->module, tn_dtype_decode(dtype, bits));
   return int_attr(in, tn_dtype_decode_integer(dtype, bits));
 }
@@ -219,6 +214,7 @@ static const tn_mlir_attr *read_builtin_attr(tn_cursor *in) {
     case BUILTIN_ARRAY: return read_collection(in, TN_MLIR_ARRAY);
     case BUILTIN_DICTIONARY: return read_collection(in, TN_MLIR_DICTIONARY);
     case BUILTIN_STRING: return read_string(in);
+    case BUILTIN_SYMBOL: return tn_cursor_attr(in);
     case BUILTIN_UNIT: return int_attr(in, 1);
     case BUILTIN_INTEGER: return read_number(in);
     case BUILTIN_POINT_LOCATION: return read_file_location(in, false);
@@ -231,21 +227,13 @@ static const tn_mlir_attr *read_builtin_attr(tn_cursor *in) {
   }
 }
 
-/* A mesh is read as the sizes of its axes. */
-static const tn_mlir_attr *read_sdy_attr(tn_cursor *in) {
-  switch (tn_cursor_number(in)) {
-    case SDY_MESH_AXIS: tn_cursor_string(in); return int_attr(in, read_signed(in));
-    case SDY_MESH: return read_collection(in, TN_MLIR_ARRAY);
-    default: return &other;
-  }
-}
-
 static const tn_mlir_attr *read_attr(const tn_bytecode_entry *entry) {
   tn_cursor in = entry->bytes;
   if (!entry->is_binary) return &other;
   if (strcmp(entry->dialect, "vhlo") == 0) return read_vhlo_attr(&in);
   if (strcmp(entry->dialect, "builtin") == 0) return read_builtin_attr(&in);
-  return strcmp(entry->dialect, "sdy") == 0 ? read_sdy_attr(&in) : &other;
+  const char *text = strcmp(entry->dialect, "sdy") == 0 ? tn_read_shardy_attr(&in) : NULL;
+  return text ? tn_mlir_attr_create(in.file->module, (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = text}) : &other;
 }
 
 static const void *decode(const tn_cursor *in, bool is_type, uint64_t index) {

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "read/sharding.h"
 
 /* A constant up to this size is copied into a region that uses it, where it can be folded. */
 enum { MAX_CLONED_BYTES = 1024 };
@@ -46,7 +47,9 @@ struct tn_importer {
   TN_VEC(function) functions;
   binding *bindings;
   scope *scope; /* has no graph outside `main` */
-  int depth;
+  int depth, manual_depth;
+  tn_names mesh_names;
+  TN_VEC(const char *) meshes;
   TN_VEC(const char *) check_names;
   tn_ids check_results;
   int64_t work; /* ops, operands and results so far: calls can multiply them without adding a node */
@@ -223,6 +226,7 @@ static void import_op(tn_importer *importer, const tn_mlir_op *op) {
   site.result_count = flatten_types(&site, op->first_result, op->result_count, &site.types);
   site.results = tn_ids_unset(importer->scratch, (size_t)site.result_count);
   tn_import_op(&importer->index, &site);
+  tn_site_constrain_results(&site);
   bind(&site, "result", op->first_result, op->result_count, site.results);
   graph->location = outer_location;
 }
@@ -251,7 +255,9 @@ void tn_site_inline(tn_site *site, const tn_mlir_region *region) {
   if (count != site->operand_count) {
     tn_site_fail(site, TN_INVALID_ARGUMENT, "expected %d operands, found %d", count, site->operand_count);
   }
+  site->importer->manual_depth += site->is_manual;
   tn_site end = import_block(site, region, site->operands);
+  site->importer->manual_depth -= site->is_manual;
   if (end.operand_count != site->result_count) {
     tn_site_fail(site, TN_INVALID_ARGUMENT, "expected %d results, found %d", end.operand_count, site->result_count);
   }
@@ -356,13 +362,27 @@ void tn_site_add_check(const tn_site *site, const char *name, tn_id failures) {
 
 /* The module. */
 
-static void require_one_device(const tn_site *site, const char *attribute) {
-  tn_ints counts = tn_site_ints(site, attribute);
-  for (int i = 0; i < counts.count; i++) {
-    if (counts.at[i] == 1) continue;
-    tn_site_fail(site, TN_UNIMPLEMENTED, "programs for several devices are not supported, and this one has %s = %s",
-                 attribute, tn_ints_string(site->module->arena, counts));
-  }
+int tn_site_manual_depth(const tn_site *site) { return site->importer->manual_depth; }
+
+void tn_site_define_mesh(const tn_site *site, const char *name, const char *text) {
+  tn_importer *importer = site->importer;
+  TN_SITE_REQUIRE(site, name && text, "expected a name and a mesh");
+  tn_names_set(importer->scratch, &importer->mesh_names, name, strlen(name), importer->meshes.count);
+  TN_PUSH(importer->scratch, importer->meshes, text);
+}
+
+const char *tn_site_find_mesh(const tn_site *site, const char *name) {
+  tn_id position = tn_names_get(&site->importer->mesh_names, name, strlen(name));
+  return position == TN_NO_ID ? NULL : site->importer->meshes.at[position];
+}
+
+/* Some hosts leave a count at 1 and give the true one only in their options. */
+static void require_count(const tn_site *site, const char *attribute, int given_count) {
+  int64_t count = tn_site_int(site, attribute, 1);
+  TN_SITE_REQUIRE(site, count == 1 || count == given_count,
+                  "the program has %s = %" PRId64
+                  ", but is being compiled for %d; several devices are driven through PJRT",
+                  attribute, count, given_count);
 }
 
 static void add_function(const tn_site *site) {
@@ -382,8 +402,11 @@ static const char *scan_module(tn_importer *importer) {
   if (body->ops.count == 1 && strcmp(body->ops.at[0]->name, "builtin.module") == 0 &&
       body->ops.at[0]->regions.count == 1) {
     tn_site site = site_of(importer, body->ops.at[0]);
-    require_one_device(&site, "mhlo.num_partitions");
-    require_one_device(&site, "mhlo.num_replicas");
+    require_count(&site, "mhlo.num_partitions", site.module->spread.partition_count);
+    require_count(&site, "mhlo.num_replicas", site.module->spread.replica_count);
+    const char *meshes =
+        tn_mlir_find_string(tn_mlir_find_fields(site.attrs, "mhlo.frontend_attributes"), "xla.sdy.meshes");
+    if (meshes) tn_parse_meshes(&site, meshes);
     name = tn_mlir_find_string(site.attrs, "sym_name");
     body = &site.op->regions.at[0];
   }
@@ -392,7 +415,7 @@ static const char *scan_module(tn_importer *importer) {
     if (strcmp(site.op->name, "func.func") == 0) {
       add_function(&site);
     } else if (strcmp(site.op->name, "sdy.mesh") == 0) {
-      require_one_device(&site, "mesh");
+      tn_site_define_mesh(&site, tn_mlir_find_string(site.attrs, "sym_name"), tn_mlir_find_string(site.attrs, "mesh"));
     } else {
       tn_site_fail(&site, TN_INVALID_ARGUMENT, "expected one module of functions, found this op outside any function");
     }
@@ -400,19 +423,20 @@ static const char *scan_module(tn_importer *importer) {
   return name;
 }
 
-static const bool *find_donations(const tn_site *entry, const tn_graph *graph) {
-  const tn_mlir_region *body = &entry->op->regions.at[0];
-  tn_mlir_fields all = tn_mlir_find_fields(entry->attrs, "arg_attrs");
-  bool *donated = TN_NEW(graph->arena, bool, graph->parameters.count);
-  for (uint32_t i = 0, next = 0; i < body->argument_count && i < all.count; i++) {
-    tn_site argument = *entry;
-    argument.attrs = all.at[i].value->fields;
-    bool is_donated =
-        tn_mlir_find(argument.attrs, "tf.aliasing_output") || tn_site_int(&argument, "jax.buffer_donor", 0);
-    for (int j = 0; j < entry->module->values.at[body->first_argument + i]->leaf_count; j++)
-      donated[next++] = is_donated;
-  }
-  return donated;
+/* A leaf of one of the program's parameters or results, with the attributes of the whole. */
+typedef struct {
+  tn_mlir_fields attrs;
+  int position;
+} leaf;
+
+typedef TN_VEC(leaf) leaf_list;
+
+static void list_leaves(const tn_site *entry, const char *attribute, uint32_t position, tn_id value,
+                        leaf_list *leaves) {
+  tn_mlir_fields all = tn_mlir_find_fields(entry->attrs, attribute);
+  tn_mlir_fields attrs = position < all.count ? all.at[position].value->fields : (tn_mlir_fields){0};
+  for (int i = 0; i < entry->module->values.at[value]->leaf_count; i++)
+    TN_PUSH(entry->module->arena, *leaves, {attrs, i});
 }
 
 static bool is_host_kind(const tn_site *entry, tn_mlir_fields attrs) {
@@ -422,26 +446,39 @@ static bool is_host_kind(const tn_site *entry, tn_mlir_fields attrs) {
   tn_site_fail(entry, TN_UNIMPLEMENTED, "the memory kind '%s' is not supported; use 'device' or 'pinned_host'", kind);
 }
 
-/* Marks the leaves of each value whose entry in the list of attributes `name` puts it in the host's memory. */
-static void find_host_values(const tn_site *entry, const char *name, const tn_ids *values, bool *is_on_host) {
-  tn_mlir_fields all = tn_mlir_find_fields(entry->attrs, name);
-  for (uint32_t i = 0; i < values->count && i < all.count; i++) {
-    for (int j = 0; j < entry->module->values.at[values->at[i]]->leaf_count; j++) {
-      *is_on_host++ = is_host_kind(entry, all.at[i].value->fields);
-    }
-  }
+static bool is_flagged(tn_ints flags, uint32_t position) {
+  return flags.count == 1 ? flags.at[0] : position < (uint32_t)flags.count && flags.at[position];
 }
 
-static const bool *find_memory_kinds(const tn_site *entry, const tn_graph *graph) {
+/* Fills in what the attributes of the parameters and results say. Checks have none. */
+static void read_signature(const tn_site *entry, tn_program *program) {
   const tn_mlir_region *body = &entry->op->regions.at[0];
-  bool *is_on_host = TN_NEW(graph->arena, bool, graph->parameters.count + graph->results.count);
-  tn_ids arguments = {0};
+  const tn_graph *graph = program->graph;
+  const tn_spread *spread = &entry->module->spread;
+  const tn_ids *returned = &body->ops.at[body->ops.count - 1]->operands;
+  leaf_list leaves = {0};
   for (uint32_t i = 0; i < body->argument_count; i++)
-    TN_PUSH(entry->module->arena, arguments, body->first_argument + i);
-  find_host_values(entry, "arg_attrs", &arguments, is_on_host);
-  find_host_values(entry, "res_attrs", &body->ops.at[body->ops.count - 1]->operands,
-                   is_on_host + graph->parameters.count);
-  return is_on_host;
+    list_leaves(entry, "arg_attrs", i, body->first_argument + i, &leaves);
+  for (uint32_t i = 0; i < returned->count; i++) list_leaves(entry, "res_attrs", i, returned->at[i], &leaves);
+  uint32_t parameter_count = graph->parameters.count, count = parameter_count + graph->results.count;
+  bool *donated = TN_NEW(graph->arena, bool, parameter_count), *is_on_host = TN_NEW(graph->arena, bool, count);
+  tn_sharding *shardings = spread->partition_count > 1 ? TN_NEW(graph->arena, tn_sharding, count) : NULL;
+  for (uint32_t i = 0; i < count; i++) {
+    bool is_parameter = i < parameter_count;
+    tn_type type = tn_type_of(graph, is_parameter ? graph->parameters.at[i] : graph->results.at[i - parameter_count]);
+    leaf own = i < leaves.count ? leaves.at[i] : (leaf){0};
+    tn_site site = *entry;
+    site.attrs = own.attrs;
+    if (is_parameter)
+      donated[i] = tn_mlir_find(own.attrs, "tf.aliasing_output") || tn_site_int(&site, "jax.buffer_donor", 0);
+    is_on_host[i] = is_host_kind(entry, own.attrs);
+    bool is_open =
+        is_parameter ? is_flagged(spread->open_parameters, i) : is_flagged(spread->open_results, i - parameter_count);
+    if (shardings) shardings[i] = tn_read_entry_sharding(entry, own.attrs, own.position, type, is_open);
+  }
+  program->donated = donated;
+  program->is_on_host = is_on_host;
+  program->shardings = shardings;
 }
 
 tn_program tn_import_module(const tn_mlir_module *module) {
@@ -461,10 +498,10 @@ tn_program tn_import_module(const tn_mlir_module *module) {
   for (uint32_t i = 0; i < importer.check_results.count; i++) {
     tn_graph_add_result(outermost.graph, importer.check_results.at[i]);
   }
-  return (tn_program){.name = tn_arena_format(module->lasting, "%s", name ? name : "main"),
-                      .graph = outermost.graph,
-                      .donated = find_donations(&site, outermost.graph),
-                      .is_on_host = find_memory_kinds(&site, outermost.graph),
-                      .check_count = (int)importer.check_names.count,
-                      .check_names = importer.check_names.at};
+  tn_program program = {.name = tn_arena_format(module->lasting, "%s", name ? name : "main"),
+                        .graph = outermost.graph,
+                        .check_count = (int)importer.check_names.count,
+                        .check_names = importer.check_names.at};
+  read_signature(&site, &program);
+  return program;
 }

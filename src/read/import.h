@@ -18,6 +18,8 @@ typedef struct {
   const tn_type *types; /* that the op declares for its results; the walk holds the rule to them */
   tn_id *results;       /* for the rule to set */
   int result_count;
+  bool is_manual;         /* for the rule to set while it inlines code that works on tiles */
+  bool has_read_sharding; /* likewise, if the op's sharding is not simply that of its results */
 } tn_site;
 
 typedef void tn_import_rule(tn_site *site);
@@ -52,6 +54,13 @@ const tn_graph *tn_site_function(const tn_site *site, const char *name);
 /* Makes `failures` one more result of the program. See tn_program. */
 void tn_site_add_check(const tn_site *site, const char *name, tn_id failures);
 
+/* How many manual computations the op is in. */
+int tn_site_manual_depth(const tn_site *site);
+
+/* Meshes, as text. Both strings are borrowed, and a mesh that is not defined is NULL. */
+void tn_site_define_mesh(const tn_site *site, const char *name, const char *text);
+const char *tn_site_find_mesh(const tn_site *site, const char *name);
+
 /* import_ops.c: what is done with each name. */
 typedef struct {
   tn_names rules, graph_ops;
@@ -75,6 +84,23 @@ tn_import_rule tn_import_send, tn_import_receive;
 
 /* Adds a loop or a branch that has no results, if it has an effect. */
 void tn_site_keep_effects(const tn_site *site, tn_node node);
+
+/* import_spread.c */
+tn_import_rule tn_import_replica_id, tn_import_partition_id;
+tn_import_rule tn_import_all_gather, tn_import_all_to_all, tn_import_all_reduce, tn_import_reduce_scatter;
+tn_import_rule tn_import_permute, tn_import_collective_broadcast;
+tn_import_rule tn_import_constraint, tn_import_manual_computation;
+tn_import_rule tn_import_global_to_local, tn_import_local_to_global, tn_import_full_to_shard, tn_import_shard_to_full;
+
+/* Applies the sharding that any op may have among its attributes. */
+void tn_site_constrain_results(tn_site *site);
+
+/* For a leaf of one of the program's parameters or results, which has these attributes. */
+tn_sharding tn_read_entry_sharding(const tn_site *entry, tn_mlir_fields attrs, int leaf, tn_type type,
+                                   bool may_be_chosen);
+
+/* Adds a send or a receive. If the op's sharding gives it to one partition, that one makes it for all. */
+tn_id tn_site_add_transfer(tn_site *site, tn_node transfer);
 
 /* import_numeric.c */
 tn_import_rule tn_import_lu, tn_import_qr, tn_import_reflector_product, tn_import_eigh, tn_import_approximate_top_k;

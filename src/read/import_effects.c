@@ -5,7 +5,7 @@
 
 static const tn_type token = {.dtype = TN_TOKEN};
 
-static tn_id add_transfer(const tn_site *site, tn_node node) {
+static tn_id add_transfer(tn_site *site, tn_node node) {
   if (!tn_site_int(site, "is_host_transfer", 0)) {
     tn_site_fail(site, TN_UNIMPLEMENTED, "transfers between devices are not supported; only those with the host are");
   }
@@ -13,7 +13,7 @@ static tn_id add_transfer(const tn_site *site, tn_node node) {
   int64_t channel = tn_site_int(site, "channel_id", tn_site_int(site, "handle", -1));
   node.attrs = &(tn_attr){TN_ATTR_CHANNEL, TN_INTS(channel)};
   node.attr_count = 1;
-  return tn_graph_add(site->graph, &node);
+  return tn_site_add_transfer(site, node);
 }
 
 void tn_import_send(tn_site *site) {

@@ -206,11 +206,6 @@ static void import_dimension_size(tn_site *site) {
   site->results[0] = tn_scalar(site->graph, TN_I32, (double)type.shape.at[dim]);
 }
 
-static void import_device_number(tn_site *site) {
-  tn_site_require_counts(site, 0, 1);
-  site->results[0] = tn_scalar(site->graph, TN_U32, 0);
-}
-
 static void import_fma(tn_site *site) { tn_site_import_as(site, TN_OP_FMA); }
 
 static tn_id inexact_operand(const tn_site *site) {
@@ -279,38 +274,11 @@ static void import_map(tn_site *site) {
   tn_graph_map(site->graph, body, site->operands, shape, site->results);
 }
 
-static void import_call(tn_site *site) { tn_site_call(site, tn_mlir_find_string(site->attrs, "callee")); }
-
-static void import_body(tn_site *site) {
-  require_regions(site, 1);
-  tn_site_inline(site, &site->op->regions.at[0]);
-}
-
-/* The program runs on one device, so that device must be the only one that a collective names. */
-static tn_ints require_alone(const tn_site *site, const char *attribute) {
-  tn_ints devices = tn_site_ints(site, attribute);
-  for (int i = 0; i < devices.count; i++) {
-    if (devices.at[i] == 0) continue;
-    tn_site_fail(site, TN_UNIMPLEMENTED,
-                 "collectives among several devices are not supported, and this one has %s = %s", attribute,
-                 tn_ints_string(site->module->arena, devices));
-  }
-  return devices;
-}
-
-/* Among one device, each gives back its operands. A sum may be in a wider type. */
-static void import_collective(tn_site *site) {
-  require_alone(site, "replica_groups");
-  TN_SITE_REQUIRE(site, site->operand_count >= site->result_count, "expected an operand for each result");
-  for (int i = 0; i < site->result_count; i++)
-    site->results[i] = tn_convert(site->graph, site->operands[i], site->types[i].dtype);
-}
-
-/* A device that nothing is sent to gets zeros. */
-static void import_permute(tn_site *site) {
-  tn_site_require_counts(site, 1, 1);
-  bool is_sent = require_alone(site, "source_target_pairs").count > 0;
-  site->results[0] = is_sent ? site->operands[0] : tn_like(site->graph, site->operands[0], 0);
+/* Shardy exports the body of a manual computation as a function that is known by its name. */
+static void import_call(tn_site *site) {
+  const char *name = tn_mlir_find_string(site->attrs, "callee");
+  site->is_manual = site->has_read_sharding = name && strstr(name, "xla.sdy.manual_computation_body");
+  tn_site_call(site, name);
 }
 
 static void refuse_dynamic(tn_site *site) {
@@ -351,13 +319,13 @@ static const named_rule extensions[] = {
     {"Qr", tn_import_qr},
     /* Only the program's parameters and results have a memory kind. */
     {"annotate_device_placement", import_identity},
-    /* On one device these say nothing. */
+    /* The sharding of the first two is applied as any op's is. The last two are only advice. */
     {"Sharding", import_identity},
-    {"SPMDFullToShardShape", import_identity},
-    {"SPMDShardToFullShape", import_identity},
     {"xla.sdy.FuncResultSharding", import_identity},
-    {"xla.sdy.GlobalToLocalShape", import_identity},
-    {"xla.sdy.LocalToGlobalShape", import_identity},
+    {"SPMDFullToShardShape", tn_import_full_to_shard},
+    {"SPMDShardToFullShape", tn_import_shard_to_full},
+    {"xla.sdy.GlobalToLocalShape", tn_import_global_to_local},
+    {"xla.sdy.LocalToGlobalShape", tn_import_local_to_global},
     {"xla.sdy.PropagationBarrier", import_identity},
     {"xla.sdy.ShardingGroup", import_identity},
 };
@@ -407,8 +375,8 @@ static const named_rule rules[] = {
     {"exp2", import_exp2},
     {"log2", import_log2},
     {"get_dimension_size", import_dimension_size},
-    {"partition_id", import_device_number},
-    {"replica_id", import_device_number},
+    {"partition_id", tn_import_partition_id},
+    {"replica_id", tn_import_replica_id},
     {"create_token", import_token},
     {"optimization_barrier", import_barrier},
     {"tuple", import_identity},
@@ -427,19 +395,18 @@ static const named_rule rules[] = {
     {"func.return", refuse_return},
 
     {"builtin.unrealized_conversion_cast", import_identity},
-    {"sdy.sharding_constraint", import_identity},
+    {"sdy.sharding_constraint", tn_import_constraint},
     {"sdy.sharding_group", import_identity},
     {"sdy.propagation_barrier", import_identity},
-    {"sdy.reshard", import_identity},
-    {"sdy.manual_computation", import_body},
+    {"sdy.reshard", tn_import_constraint},
+    {"sdy.manual_computation", tn_import_manual_computation},
 
-    {"all_gather", import_collective},
-    {"all_reduce", import_collective},
-    {"all_to_all", import_collective},
-    {"collective_broadcast", import_collective},
-    {"collective_permute", import_permute},
-    {"collective_reduce", import_collective},
-    {"reduce_scatter", import_collective},
+    {"all_gather", tn_import_all_gather},
+    {"all_reduce", tn_import_all_reduce},
+    {"all_to_all", tn_import_all_to_all},
+    {"collective_broadcast", tn_import_collective_broadcast},
+    {"collective_permute", tn_import_permute},
+    {"reduce_scatter", tn_import_reduce_scatter},
     {"dynamic_broadcast_in_dim", refuse_dynamic},
     {"dynamic_conv", refuse_dynamic},
     {"dynamic_gather", refuse_dynamic},

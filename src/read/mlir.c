@@ -8,6 +8,7 @@
 enum {
   MAX_NESTED_LEAVES = 1 << 12, /* a few bytes of tuples that share their members could ask for any number */
   MAX_LISTED_INTS = 2 * TN_MAX_RANK,
+  MAX_TENSOR_INTS = 2 * TN_MAX_PARTICIPANTS, /* pairs of devices */
 };
 
 typedef struct {
@@ -166,7 +167,7 @@ static bool tensor_to_ints(tn_arena *arena, const tn_mlir_attr *attr, tn_ints *o
   if (!attr->data) return false;
   tn_node constant = {.type = attr->type->leaves[0], .data = attr->data, .is_splat = attr->is_splat};
   int64_t count = tn_type_elements(constant.type);
-  if (!tn_dtype_is(constant.type.dtype, TN_CLASS_BITS) || count > MAX_LISTED_INTS) return false;
+  if (!tn_dtype_is(constant.type.dtype, TN_CLASS_BITS) || count > MAX_TENSOR_INTS) return false;
   int64_t *ints = TN_NEW(arena, int64_t, count);
   for (int i = 0; i < count; i++)
     ints[i] = tn_dtype_decode_integer(constant.type.dtype, tn_constant_bits(&constant, i));

@@ -92,6 +92,7 @@ typedef struct {
   tn_arena *lasting;    /* holds what a graph borrows: locations, and the elements of tensors */
   tn_mlir_types values; /* the type of each */
   tn_mlir_region top;
+  tn_spread spread;
   bool guesses_types; /* so an op's result has the type that its rule gives, whatever is declared */
 } tn_mlir_module;
 

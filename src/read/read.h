@@ -8,6 +8,10 @@
  * column in messages about text. The program borrows nothing from `bytes`. */
 tn_program tn_read_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name);
 
+/* The same for several participants. Otherwise a program that needs them is refused. */
+tn_program tn_read_spread_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name,
+                                  tn_spread spread);
+
 /* The same, for a program whose ops may declare the wrong types for their results. Those of the graph are right. */
 tn_program tn_read_guessed_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name);
 

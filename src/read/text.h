@@ -95,7 +95,9 @@ const tn_mlir_type *tn_parse_type(tn_parser *p);
 tn_mlir_types tn_parse_types(tn_parser *p);      /* one or more */
 tn_mlir_types tn_parse_type_group(tn_parser *p); /* any number in parentheses, or one without */
 const tn_mlir_attr *tn_parse_attr(tn_parser *p);
-const tn_mlir_attr *tn_parse_mesh(tn_parser *p);
+
+/* What stands in the brackets here, with them and with `prefix` in front, as a string. */
+const tn_mlir_attr *tn_parse_bracketed(tn_parser *p, tn_word prefix);
 
 /* A name or a list of names from the enumeration `kind`, such as "precision". */
 const tn_mlir_attr *tn_parse_enumerators(tn_parser *p, const char *kind);

@@ -240,18 +240,11 @@ const tn_mlir_attr *tn_parse_enumerators(tn_parser *p, const char *kind) {
   return list_attr(p, list);
 }
 
-/* <["x"=2, "y"=4], device_ids=[...]> gives the sizes of the axes. */
-const tn_mlir_attr *tn_parse_mesh(tn_parser *p) {
-  int_list sizes = {0};
-  tn_expect(p, "<");
-  for (bool more = tn_list_open(p, "[", "]"); more; more = tn_list_next(p, "]")) {
-    tn_parse_quoted(p);
-    tn_expect(p, "=");
-    TN_PUSH(p->arena, sizes, tn_parse_int(p));
-  }
-  if (tn_accept(p, ",")) parse_field(p, &(tn_mlir_fields){0});
-  tn_expect(p, ">");
-  return list_attr(p, sizes);
+const tn_mlir_attr *tn_parse_bracketed(tn_parser *p, tn_word prefix) {
+  const char *start = p->here.at;
+  tn_skip_brackets(p);
+  return string_attr(p, tn_arena_format(p->arena, "%s%s", tn_word_string(p, prefix),
+                                        tn_word_string(p, (tn_word){start, (size_t)(p->here.at - start)})));
 }
 
 static const tn_mlir_attr *parse_stablehlo_enumerator(tn_parser *p) {
@@ -292,7 +285,7 @@ static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
       tn_word_is(name, "#stablehlo.channel_handle")) {
     return parse_stablehlo_struct(p, false);
   }
-  if (tn_word_is(name, "#sdy.mesh")) return tn_parse_mesh(p);
+  if (strncmp(name.chars, "#sdy", strlen("#sdy")) == 0 && tn_peek(p) == '<') return tn_parse_bracketed(p, name);
   if (tn_peek(p) == '<') tn_skip_brackets(p);
   return &other;
 }

@@ -385,25 +385,25 @@ static tn_mlir_types parse_module(tn_parser *p, tn_mlir_op *op) {
 /* Shardy, whose shardings are skipped. */
 
 static tn_mlir_types parse_mesh(tn_parser *p, tn_mlir_op *op) {
-  tn_parse_symbol(p);
+  tn_add_string(p, &op->attrs, "sym_name", tn_parse_symbol(p));
   tn_expect(p, "=");
-  tn_add_field(p, &op->attrs, "mesh", tn_parse_mesh(p));
+  tn_add_field(p, &op->attrs, "mesh", tn_parse_bracketed(p, (tn_word){"", 0}));
   tn_parse_dictionary(p, &op->attrs);
   return no_results;
 }
 
 static tn_mlir_types parse_annotation(tn_parser *p, tn_mlir_op *op) {
   tn_parse_operand(p, op);
-  if (tn_peek(p) == '<') tn_skip_brackets(p);
+  if (tn_peek(p) == '<') tn_add_field(p, &op->attrs, "sharding", tn_parse_bracketed(p, (tn_word){"", 0}));
   return parse_plain(p, op);
 }
 
 static tn_mlir_types parse_manual_computation(tn_parser *p, tn_mlir_op *op) {
   tn_parse_operands(p, op);
   while (tn_at_word(p)) {
-    tn_parse_word(p);
+    const char *name = tn_word_string(p, tn_parse_word(p));
     tn_expect(p, "=");
-    tn_skip_brackets(p);
+    tn_add_field(p, &op->attrs, name, tn_parse_bracketed(p, (tn_word){"", 0}));
   }
   tn_parse_region(p, op, tn_parse_arguments(p));
   return parse_ending(p, op);

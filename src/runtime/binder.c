@@ -16,7 +16,7 @@ static size_t widest_step(const tn_steps *steps) {
 
 tn_status tn_binder_init(tn_binder *binder, const tn_plan *plan, tn_device *device, tn_memory *memory, tn_error *err) {
   size_t slot_count = plan->slots.count,
-         whole_count = (size_t)plan->info.parameter_count + (size_t)plan->info.result_count + 2;
+         whole_count = (size_t)plan->info.parameter_count + (size_t)plan->info.result_count + 3;
   *binder = (tn_binder){.spans = calloc(slot_count + 1, sizeof(tn_span)),
                         .uses = calloc(whole_count + widest_step(&plan->steps), sizeof(tn_use)),
                         .plan = plan,
@@ -25,20 +25,29 @@ tn_status tn_binder_init(tn_binder *binder, const tn_plan *plan, tn_device *devi
                         .homes = calloc(slot_count + 1, sizeof(tn_allocation *)),
                         .home_of = calloc(slot_count + 1, sizeof(uint32_t))};
   if (!binder->spans || !binder->uses || !binder->homes || !binder->home_of) return TN_FAIL_HOST_MEMORY(err);
+  if (plan->info.participant_count > 1)
+    TN_TRY(tn_allocation_create(memory, sizeof binder->participant, &binder->participant, err, &binder->number));
   if (plan->info.constant_bytes == 0) return TN_OK;
   return tn_allocation_create(memory, plan->info.constant_bytes, plan->constants, err, &binder->constants);
 }
 
 void tn_binder_deinit(tn_binder *binder) {
   tn_allocation_destroy(binder->constants);
+  tn_allocation_destroy(binder->number);
   free(binder->spans);
   free(binder->uses);
   free((void *)binder->homes);
   free(binder->home_of);
 }
 
+void tn_binder_set_participant(tn_binder *binder, int participant) {
+  if (participant != binder->participant) tn_allocation_discard(binder->number);
+  binder->participant = participant;
+}
+
 static bool is_written(const tn_plan *plan, const tn_slot *slot) {
-  return slot->kind == TN_SLOT_ARGUMENT ? plan->info.donated[slot->index] : slot->kind != TN_SLOT_CONSTANT;
+  if (slot->kind == TN_SLOT_ARGUMENT) return plan->info.donated[slot->index];
+  return slot->kind == TN_SLOT_RESULT || slot->kind == TN_SLOT_TEMPORARY;
 }
 
 static bool is_given(const tn_slot *slot) { return slot->kind == TN_SLOT_ARGUMENT || slot->kind == TN_SLOT_RESULT; }
@@ -65,6 +74,7 @@ static tn_status pin_everything(tn_binder *binder, tn_allocation *const *argumen
   binder->use_count = 0;
   const tn_span *temporaries = add_use(binder, binder->temporaries, true),
                 *constants = add_use(binder, binder->constants, false);
+  const tn_span *number = add_use(binder, binder->number, false);
   const tn_use *given = binder->uses + binder->use_count;
   for (uint32_t i = 0; i < plan->slots.count; i++)
     add_use(binder, given_for(&slots[i], arguments, results), is_written(plan, &slots[i]));
@@ -73,7 +83,9 @@ static tn_status pin_everything(tn_binder *binder, tn_allocation *const *argumen
     if (is_given(&slots[i])) {
       binder->spans[i] = given++->span;
     } else {
-      binder->spans[i] = slots[i].kind == TN_SLOT_CONSTANT ? *constants : *temporaries;
+      binder->spans[i] = slots[i].kind == TN_SLOT_CONSTANT      ? *constants
+                         : slots[i].kind == TN_SLOT_PARTICIPANT ? *number
+                                                                : *temporaries;
       binder->spans[i].offset_bytes += slots[i].offset_bytes;
     }
   }
@@ -108,7 +120,8 @@ tn_status tn_binder_begin(tn_binder *binder, tn_allocation *const *arguments, tn
   }
   binder->is_stepwise = true;
   for (uint32_t i = 0; i < plan->slots.count; i++) {
-    binder->homes[i] = given_for(&plan->slots.at[i], arguments, results);
+    const tn_slot *slot = &plan->slots.at[i];
+    binder->homes[i] = slot->kind == TN_SLOT_PARTICIPANT ? binder->number : given_for(slot, arguments, results);
     binder->home_of[i] = i;
   }
   return TN_OK;

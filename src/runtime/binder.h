@@ -18,7 +18,8 @@ typedef struct {
   const tn_plan *plan;
   tn_device *device;
   tn_memory *memory;
-  tn_allocation *constants, *temporaries;
+  tn_allocation *constants, *temporaries, *number;
+  int32_t participant;   /* what `number` holds */
   tn_allocation **homes; /* by slot */
   uint32_t *home_of;     /* by slot: its place in `homes`, which is its own unless a loop has traded it */
   size_t use_count;
@@ -28,6 +29,9 @@ typedef struct {
 TN_MUST_USE tn_status tn_binder_init(tn_binder *binder, const tn_plan *plan, tn_device *device, tn_memory *memory,
                                      tn_error *err);
 void tn_binder_deinit(tn_binder *binder);
+
+/* Between runs. It is 0 at first. */
+void tn_binder_set_participant(tn_binder *binder, int participant);
 
 /* A run that was begun must be ended. */
 TN_MUST_USE tn_status tn_binder_begin(tn_binder *binder, tn_allocation *const *arguments, tn_allocation *const *results,

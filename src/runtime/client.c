@@ -16,7 +16,7 @@ struct tn_client {
   tn_settings device_settings, host_settings; /* as the devices and their shares of the host see them */
   tn_trace *trace;
   tn_spill *spill;
-  pthread_mutex_t pressure_lock;
+  pthread_mutex_t order_lock, pressure_lock;
   tn_pressure_callback *on_pressure;
   void *pressure_context;
   const tn_driver *driver;
@@ -215,6 +215,7 @@ static void preload_drivers(const tn_settings *settings) {
 
 static void free_client(tn_client *client) {
   tn_trace_destroy(client->trace);
+  pthread_mutex_destroy(&client->order_lock);
   pthread_mutex_destroy(&client->pressure_lock);
   free(client);
 }
@@ -224,6 +225,7 @@ tn_status tn_client_create(const tn_option *options, size_t option_count, tn_err
   tn_client *client = calloc(1, sizeof *client);
   if (!client) return TN_FAIL_HOST_MEMORY(err);
   atomic_init(&client->references, 1);
+  pthread_mutex_init(&client->order_lock, NULL);
   pthread_mutex_init(&client->pressure_lock, NULL);
   tn_status status = tn_settings_read(options, option_count, err, &client->settings);
   if (status == TN_OK) status = tn_trace_create(client->settings.trace, err, &client->trace);
@@ -260,6 +262,7 @@ tn_client_device *tn_client_device_at(const tn_client *client, int id) {
   return (tn_client_device *)&client->devices[id];
 }
 tn_trace *tn_client_trace(const tn_client *client) { return client->trace; }
+pthread_mutex_t *tn_client_order_lock(tn_client *client) { return &client->order_lock; }
 
 void tn_client_trim(tn_client *client) {
   if (tn_fork_failure()) return;

@@ -49,6 +49,9 @@ tn_client_device *tn_client_device_at(const tn_client *client, int id);
 
 tn_trace *tn_client_trace(const tn_client *client); /* NULL without TENON_TRACE */
 
+/* Held while work that waits for other devices is submitted to each of them. */
+pthread_mutex_t *tn_client_order_lock(tn_client *client);
+
 /* Gives the memory that holds nothing back to the drivers and the system. */
 void tn_client_trim(tn_client *client);
 

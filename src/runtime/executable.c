@@ -15,6 +15,7 @@ struct tn_executable {
   bool is_brief, uses_host_memory;
   tn_label label;
   void *front;
+  tn_agenda agenda;
   pthread_mutex_t load_lock;
   tn_runner *_Atomic runners[]; /* by device */
 };
@@ -25,6 +26,8 @@ typedef struct {
   tn_executable *executable;
   tn_runner *runner;
   tn_host *host;
+  int participant;
+  tn_meeting *meeting;         /* until it has left */
   tn_buffer *const *donors;    /* the arguments, if the caller is waiting and can have them back */
   tn_storage **storages;       /* of the arguments, and then of the results */
   tn_allocation **allocations; /* likewise */
@@ -70,7 +73,7 @@ static tn_status load_runner(void *context, tn_error *err) {
   return TN_OK;
 }
 
-static tn_status ensure_runner(tn_executable *executable, tn_client_device *device, tn_error *err) {
+tn_status tn_executable_load(tn_executable *executable, tn_client_device *device, tn_error *err) {
   if (executable->runners[device->id]) return TN_OK;
   load_request request = {executable, device};
   pthread_mutex_lock(&executable->load_lock);
@@ -85,7 +88,10 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
   size_t device_count = (size_t)tn_client_device_count(device->client);
   tn_executable *executable = calloc(1, sizeof *executable + device_count * sizeof executable->runners[0]);
   if (!executable) return TN_FAIL_HOST_MEMORY(err);
-  *executable = (tn_executable){.references = 1, .home = device, .load_lock = PTHREAD_MUTEX_INITIALIZER};
+  *executable = (tn_executable){.references = 1,
+                                .home = device,
+                                .agenda.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .load_lock = PTHREAD_MUTEX_INITIALIZER};
   tn_client_retain(device->client);
   int64_t began_ns = tn_now_ns();
   tn_status status =
@@ -94,13 +100,14 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
     executable->info = tn_plan_describe(executable->plan);
     tn_trace_add(tn_client_trace(device->client),
                  (tn_trace_event){"compile", executable->info->name, .began_ns = began_ns});
+    executable->agenda.participant_count = executable->info->participant_count;
     executable->is_brief = is_brief(executable->info);
     snprintf(executable->label.text, sizeof executable->label.text, "%.40s (%.80s)", executable->info->name,
              executable->info->kernel_names);
     for (int i = 0; i < executable->info->parameter_count + executable->info->result_count; i++) {
       executable->uses_host_memory |= executable->info->is_on_host[i];
     }
-    status = ensure_runner(executable, device, err);
+    status = tn_executable_load(executable, device, err);
   }
   if (status != TN_OK) tn_executable_release(executable);
   *out_executable = status == TN_OK ? executable : NULL;
@@ -117,6 +124,8 @@ void tn_executable_release(tn_executable *executable) {
   tn_client *client = executable->home->client;
   for (int id = 0; id < tn_client_device_count(client); id++) tn_runner_destroy(executable->runners[id]);
   tn_plan_destroy(executable->plan);
+  tn_agenda_cancel(&executable->agenda, NULL);
+  pthread_mutex_destroy(&executable->agenda.lock);
   pthread_mutex_destroy(&executable->load_lock);
   free(executable->front);
   free(executable);
@@ -176,16 +185,23 @@ static void undo(execution *run, bool has_started, tn_status status) {
   }
 }
 
+static void leave_meeting(execution *run, const tn_error *failure) {
+  if (run->meeting) tn_meeting_leave(run->meeting, run->participant, failure);
+  run->meeting = NULL;
+}
+
 static tn_status run_execution(tn_task *task, tn_error *err) {
   execution *run = (execution *)task;
   const tn_plan_info *info = run->executable->info;
   tn_trace *trace = tn_client_trace(run->executable->home->client);
   int64_t began_ns = trace ? tn_now_ns() : 0;
-  tn_run bound = {run->allocations, run->allocations + info->parameter_count, .host = run->host};
+  tn_run bound = {run->allocations, run->allocations + info->parameter_count, .host = run->host,
+                  .participant = run->participant, .meeting = run->meeting};
   tn_status status = prepare_arguments(run, err);
   for (int i = 0; i < info->parameter_count + info->result_count; i++)
     run->allocations[i] = run->storages[i]->allocation;
   if (status == TN_OK) status = tn_runner_run(run->runner, &bound, err);
+  leave_meeting(run, status == TN_OK ? NULL : err);
   if (status == TN_OK) publish_results(run);
   if (status != TN_OK) undo(run, bound.has_started, status);
   tn_trace_add(trace, (tn_trace_event){"run", info->name, .began_ns = began_ns});
@@ -196,6 +212,7 @@ static void release_execution(tn_task *task) {
   execution *run = (execution *)task;
   const tn_plan_info *info = run->executable->info;
   for (int i = 0; i < info->parameter_count + info->result_count; i++) tn_storage_release(run->storages[i]);
+  leave_meeting(run, &(tn_error){TN_FAILED_PRECONDITION, "another participant's run could not start"});
   free(run->host);
   tn_executable_release(run->executable);
 }
@@ -232,6 +249,9 @@ static tn_status check_call(const tn_executable *executable, const tn_call *call
   if (call->device->client != executable->home->client) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "the device belongs to another client than the one that compiled it");
   }
+  if (info->has_exchanges && !tn_queue_can_wait()) {
+    return TN_FAIL(err, TN_UNIMPLEMENTED, "a program with collectives cannot be started from a callback");
+  }
   if (call->argument_count != (size_t)info->parameter_count) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "wrong number of arguments: expected %d, found %zu", info->parameter_count,
                    call->argument_count);
@@ -252,6 +272,7 @@ static execution *create_execution(tn_executable *executable, const tn_call *cal
                         .label = executable->label};
   run->executable = tn_executable_retain(executable);
   run->runner = executable->runners[call->device->id];
+  run->participant = call->participant;
   run->storages = (tn_storage **)(run + 1);
   run->allocations = (tn_allocation **)(run->storages + count);
   run->donated = (bool *)(run->allocations + count);
@@ -265,6 +286,7 @@ static execution *create_execution(tn_executable *executable, const tn_call *cal
 /* Claiming comes last, because it cannot be undone. */
 static tn_status bind_buffers(execution *run, const tn_call *call, tn_error *err, tn_buffer **out_results) {
   const tn_plan_info *info = run->executable->info;
+  if (info->has_exchanges) TN_TRY(tn_agenda_join(&run->executable->agenda, call->participant, err, &run->meeting));
   TN_TRY(tn_event_create(err, &run->task.done));
   for (int i = 0; i < info->result_count; i++) {
     TN_TRY(tn_buffer_create(call->device, info->result_types[i], run->task.done, err, &out_results[i],
@@ -277,7 +299,7 @@ static tn_status bind_buffers(execution *run, const tn_call *call, tn_error *err
 static tn_status start_execution(tn_executable *executable, const tn_call *call, tn_error *err, tn_buffer **out_results,
                                  tn_event **out_done) {
   TN_TRY(check_call(executable, call, err));
-  TN_TRY(ensure_runner(executable, call->device, err));
+  TN_TRY(tn_executable_load(executable, call->device, err));
   execution *run = create_execution(executable, call);
   if (!run) return TN_FAIL_HOST_MEMORY(err);
   tn_status status = bind_buffers(run, call, err, out_results);
@@ -289,9 +311,10 @@ static tn_status start_execution(tn_executable *executable, const tn_call *call,
   }
   run->host = call->host;
   tn_event *done = out_done ? tn_event_retain(run->task.done) : NULL;
-  /* A callback might need the caller to go on, and a copy made for the call is not the caller's to have back. */
-  if (tn_client_foresee_shortage(call->device, executable->info->temporary_bytes) && !call->host &&
-      !executable->uses_host_memory) {
+  /* A callback or another participant might need the caller to go on, and a copy that was made for the call is not the
+   * caller's to have back. */
+  bool may_wait = !call->host && !run->meeting && !executable->uses_host_memory;
+  if (tn_client_foresee_shortage(call->device, executable->info->temporary_bytes) && may_wait) {
     run->donors = call->arguments;
     status = tn_queue_submit_and_see(call->device->queue, &run->task, err);
   } else {
@@ -342,28 +365,52 @@ static tn_status start_with_copies(tn_executable *executable, const tn_call *cal
   return status;
 }
 
-tn_status tn_executable_run(tn_executable *executable, const tn_call *call, tn_error *err, tn_buffer **out_results,
-                            tn_event **out_done) {
-  const tn_plan_info *info = executable->info;
-  for (int i = 0; i < info->result_count; i++) out_results[i] = NULL;
-  tn_status status = tn_fork_check(err);
-  if (status == TN_OK) {
-    status = (executable->uses_host_memory ? start_with_copies : start_execution)(executable, call, err, out_results,
-                                                                                  out_done);
-  }
-  if (status != TN_OK) free(call->host);
-  if (status == TN_OK && executable->uses_host_memory) {
-    status = park_results(info, call->device->host, err, out_results);
-    if (status != TN_OK && out_done) {
-      tn_event_join(*out_done); /* the caller may now free what its callbacks use */
-      tn_event_release(*out_done);
+/* Returns how many of the calls were started, and frees the callbacks of the rest. */
+static size_t start_all(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
+                        tn_buffer **const *out_results, tn_event **out_done) {
+  size_t started = 0;
+  if (tn_fork_check(err) == TN_OK) {
+    pthread_mutex_t *order =
+        executable->info->has_exchanges && tn_queue_can_wait() ? tn_client_order_lock(executable->home->client) : NULL;
+    if (order) pthread_mutex_lock(order);
+    for (; started < count; started++) {
+      tn_event **done = out_done ? &out_done[started] : NULL;
+      if ((executable->uses_host_memory ? start_with_copies : start_execution)(executable, &calls[started], err,
+                                                                               out_results[started], done) != TN_OK)
+        break;
     }
+    if (started < count && order) tn_agenda_cancel(&executable->agenda, err);
+    if (order) pthread_mutex_unlock(order);
   }
+  for (size_t i = started; i < count; i++) free(calls[i].host);
+  return started;
+}
+
+tn_status tn_executable_run_all(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
+                                tn_buffer **const *out_results, tn_event **out_done) {
+  const tn_plan_info *info = executable->info;
+  for (size_t i = 0; i < count; i++) {
+    for (int r = 0; r < info->result_count; r++) out_results[i][r] = NULL;
+  }
+  size_t started = start_all(executable, calls, count, err, out_results, out_done);
+  tn_status status = started == count ? TN_OK : err->status;
+  for (size_t i = 0; status == TN_OK && executable->uses_host_memory && i < count; i++)
+    status = park_results(info, calls[i].device->host, err, out_results[i]);
   if (status == TN_OK) return TN_OK;
-  for (int i = 0; i < info->result_count; i++) {
-    tn_buffer_destroy(out_results[i]);
-    out_results[i] = NULL;
+  for (size_t i = 0; i < count; i++) {
+    if (i < started && out_done && calls[i].host)
+      tn_event_join(out_done[i]); /* the caller may now free what its callbacks use */
+    if (i < started && out_done) tn_event_release(out_done[i]);
+    for (int r = 0; r < info->result_count; r++) {
+      tn_buffer_destroy(out_results[i][r]);
+      out_results[i][r] = NULL;
+    }
   }
   tn_error_prefix(err, "cannot run %s: ", info->name);
   return status;
+}
+
+tn_status tn_executable_run(tn_executable *executable, const tn_call *call, tn_error *err, tn_buffer **out_results,
+                            tn_event **out_done) {
+  return tn_executable_run_all(executable, call, 1, err, &out_results, out_done);
 }

@@ -24,6 +24,7 @@ const void *tn_executable_front(const tn_executable *executable);
 
 typedef struct {
   tn_client_device *device;
+  int participant; /* which of the program's that device is */
   tn_buffer *const *arguments;
   size_t argument_count;
   tn_ints kept;  /* positions of arguments that the caller keeps, even if the program marks them as donated */
@@ -37,5 +38,14 @@ typedef struct {
  * fails has changed nothing, unless memory ran out after the run had begun, which loses the donated arguments. */
 TN_MUST_USE tn_status tn_executable_run(tn_executable *executable, const tn_call *call, tn_error *err,
                                         tn_buffer **out_results, tn_event **out_done);
+
+/* The same for several participants, so that every device sees such runs in one order. `out_results` has a list for
+ * each call. A failure may come after some have lost their donated arguments. Participants that are started one by one
+ * instead must all be started, in an order that does not make two devices wait for each other. */
+TN_MUST_USE tn_status tn_executable_run_all(tn_executable *executable, const tn_call *calls, size_t count,
+                                            tn_error *err, tn_buffer **const *out_results, tn_event **out_done);
+
+/* Loads its kernels on another device ahead of its first run there. */
+TN_MUST_USE tn_status tn_executable_load(tn_executable *executable, tn_client_device *device, tn_error *err);
 
 #endif

@@ -6,6 +6,7 @@
 #include "cpu/code.h"
 #include "gpu/generate.h"
 #include "gpu/tuning.h"
+#include "passes/partition/partition.h"
 #include "passes/passes.h"
 #include "read/read.h"
 #include "runtime/steps.h"
@@ -43,7 +44,15 @@ static const tn_type *copy_types(tn_arena *arena, const tn_graph *graph, const t
   return types;
 }
 
-static tn_plan_info describe_signature(tn_arena *arena, const tn_program *program) {
+static const char *const *spell_shardings(tn_arena *arena, const tn_program *program, int partition_count) {
+  uint32_t count = program->graph->parameters.count + program->graph->results.count;
+  const char **shardings = TN_NEW(arena, const char *, count);
+  for (uint32_t i = 0; i < count; i++)
+    shardings[i] = tn_tiling_string(arena, program->shardings[i].tiling, partition_count);
+  return shardings;
+}
+
+static tn_plan_info describe_signature(tn_arena *arena, const tn_program *program, const tn_spread *spread) {
   const tn_graph *graph = program->graph;
   const char **check_names = TN_NEW(arena, const char *, program->check_count);
   for (int i = 0; i < program->check_count; i++) check_names[i] = tn_arena_format(arena, "%s", program->check_names[i]);
@@ -55,6 +64,8 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
       .result_types = copy_types(arena, graph, &graph->results),
       .donated = TN_COPY(arena, bool, program->donated, graph->parameters.count),
       .is_on_host = TN_COPY(arena, bool, program->is_on_host, graph->parameters.count + graph->results.count),
+      .participant_count = tn_spread_count(spread),
+      .shardings = program->shardings ? spell_shardings(arena, program, spread->partition_count) : NULL,
       .check_count = program->check_count,
       .check_names = check_names};
 }
@@ -113,11 +124,17 @@ static void compile(tn_arena *arena, void *context) {
   compilation *c = context;
   tn_arena *scratch = tn_arena_create_scratch(arena);
   const tn_source *source = c->source;
-  tn_program program = source->build ? source->build(scratch, source->context)
-                                     : tn_read_program(scratch, source->bytes, source->size_bytes, source->name);
+  tn_spread spread = source->spread ? *source->spread : TN_ALONE;
+  tn_program program = source->build
+                           ? source->build(scratch, source->context)
+                           : tn_read_spread_program(scratch, source->bytes, source->size_bytes, source->name, spread);
+  if (program.shardings) {
+    dump_graph(c, "whole", program.graph);
+    tn_partition_program(&program, c->settings);
+  }
   tn_plan *plan = c->plan = TN_NEW(arena, tn_plan, 1);
   plan->arena = arena;
-  plan->info = describe_signature(arena, &program);
+  plan->info = describe_signature(arena, &program, &spread);
 
   program.graph = tn_optimise(program.graph, c->target, c->settings->fuse, dump_graph, c);
   tn_text refusals = {.arena = scratch};

@@ -13,7 +13,8 @@ typedef struct tn_plan tn_plan;
 typedef struct {
   const void *bytes;
   size_t size_bytes;
-  const char *name; /* for messages about the bytes */
+  const char *name;        /* for messages about the bytes */
+  const tn_spread *spread; /* NULL for one participant */
   tn_program (*build)(tn_arena *arena, const void *context);
   const void *context;
   /* If set, is shown each launch before its code is made, and may unwind through `arena`. */
@@ -39,7 +40,11 @@ typedef struct {
   int64_t reused_bytes; /* of results that take over a donated argument's memory */
   bool may_block;       /* running it takes long on the calling thread, or waits for the device */
   const char *text;     /* the steps, for people */
-  int check_count;      /* of the last results, which are not the program's own: see tn_program */
+  int participant_count;
+  const char *const *shardings; /* of the parameters and then the results, in XLA's notation; NULL with one partition */
+  bool has_exchanges;
+  int64_t received_bytes; /* from other participants, at most, counting a loop's body once */
+  int check_count;        /* of the last results, which are not the program's own: see tn_program */
   const char *const *check_names;
 } tn_plan_info;
 

@@ -7,6 +7,8 @@ static void print_slot(const tn_plan *plan, uint32_t id, tn_text *text) {
   const tn_slot *slot = &plan->slots.at[id];
   if (slot->kind == TN_SLOT_ARGUMENT || slot->kind == TN_SLOT_RESULT) {
     tn_text_print(text, " %s%u", slot->kind == TN_SLOT_ARGUMENT ? "arg" : "result", slot->index);
+  } else if (slot->kind == TN_SLOT_PARTICIPANT) {
+    tn_text_print(text, " participant");
   } else {
     tn_text_print(text, " %s@%" PRId64, slot->kind == TN_SLOT_CONSTANT ? "const" : "temp", slot->offset_bytes);
   }
@@ -14,7 +16,7 @@ static void print_slot(const tn_plan *plan, uint32_t id, tn_text *text) {
 }
 
 static void print_steps(const tn_plan *plan, const tn_steps *steps, int indent, tn_text *text) {
-  static const char *const names[] = {"launch", "copy", "while", "case", "send", "receive"};
+  static const char *const names[] = {"launch", "copy", "while", "case", "send", "receive", "exchange"};
   for (uint32_t i = 0; i < steps->count; i++) {
     const tn_step *step = &steps->at[i];
     tn_text_print(text, "%*s%s", indent, "", names[step->kind]);
@@ -25,6 +27,7 @@ static void print_steps(const tn_plan *plan, const tn_steps *steps, int indent, 
     for (uint32_t s = 0; s < step->slots.count; s++) {
       if (step->slots.at[s] != TN_NO_ID) print_slot(plan, step->slots.at[s], text);
     }
+    if (step->kind == TN_STEP_EXCHANGE) tn_text_print(text, "  # %s", tn_collective_name(step->collective));
     if (step->kind == TN_STEP_LAUNCH) tn_text_print(text, "  # %s", plan->codes[step->kernel]->name);
     tn_text_print(text, "\n");
     for (int r = step->kind == TN_STEP_WHILE && step->trip_count >= 0; r < step->region_count; r++) {

@@ -1,5 +1,6 @@
-/* Puts a plan's steps on the stream. Only a loop with no known trip count, a branch, or a transfer to or from the host
- * waits for the device. Recursion follows the nesting of regions, which is bounded and has small frames. */
+/* Puts a plan's steps on the stream. Only a loop with no known trip count, a branch, an exchange, or a transfer to or
+ * from the host waits for the device. Recursion follows the nesting of regions, which is bounded and has small frames.
+ */
 #include "runtime/runner.h"
 
 #include <inttypes.h>
@@ -165,6 +166,17 @@ static tn_status run_transfer(tn_runner *runner, const tn_step *step, tn_error *
   return status;
 }
 
+static tn_status exchange_held(tn_runner *runner, const tn_step *step, tn_error *err) {
+  tn_device *device = runner->device;
+  const tn_span *spans = runner->binder.spans;
+  tn_place wanted = {device, spans[step->slots.at[0]]}, held = {device, spans[step->slots.at[1]]};
+  if (device->ops->finish) TN_TRY(device->ops->finish(device, err));
+  int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
+  TN_TRY(tn_meeting_exchange(runner->run->meeting, runner->run->participant, step->exchange, wanted, held, err));
+  if (runner->timeline) tn_timeline_add(runner->timeline, tn_collective_name(step->collective), began_ns);
+  return TN_OK;
+}
+
 static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err) {
   int32_t branch;
   switch (step->kind) {
@@ -176,6 +188,9 @@ static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err)
           runner, &step->regions[branch < 0 || branch >= step->region_count ? step->region_count - 1 : branch], err);
     case TN_STEP_SEND:
     case TN_STEP_RECEIVE: return run_transfer(runner, step, err);
+    case TN_STEP_EXCHANGE:
+      TN_TRY(tn_binder_hold(&runner->binder, step->slots.at, 2, err));
+      return released(runner, exchange_held(runner, step, err));
     case TN_STEP_LAUNCH: break;
   }
   return run_launch(runner, step, err);
@@ -234,6 +249,7 @@ tn_status tn_runner_run(tn_runner *runner, tn_run *run, tn_error *err) {
     return TN_FAIL(err, TN_UNIMPLEMENTED, "%s cannot run inside its own callback; compile a second copy of it",
                    runner->plan->info.name);
   }
+  tn_binder_set_participant(&runner->binder, run->participant);
   TN_TRY(tn_binder_begin(&runner->binder, run->arguments, run->results, err));
   run->has_started = true;
   runner->run = run;

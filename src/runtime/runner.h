@@ -3,6 +3,7 @@
 #define TN_RUNTIME_RUNNER_H
 
 #include "runtime/client.h"
+#include "runtime/meeting.h"
 #include "runtime/plan.h"
 
 typedef struct tn_runner tn_runner;
@@ -25,6 +26,8 @@ typedef struct {
   /* Where each result is written, unless the plan leaves it in a donated argument. They overlap nothing else. */
   tn_allocation *const *results;
   const tn_host *host; /* without one, a send or a receive fails */
+  int participant;
+  tn_meeting *meeting; /* needed if the plan has exchanges */
   bool has_started;    /* set once the donated arguments may have changed */
 } tn_run;
 

@@ -83,12 +83,14 @@ static uint32_t copy_of(region *r, uint32_t slot) {
   return copy;
 }
 
-/* Constants and tokens get their slots when they are first asked for. */
+/* Constants, tokens and the participant's number get their slots when they are first asked for. */
 static uint32_t slot_of(region *r, tn_id value) {
   value = tn_graph_storage(r->graph, value);
   if (r->slot_of[value] == TN_NO_ID) {
     const tn_node *node = tn_graph_node(r->graph, value);
-    tn_slot constant = {.kind = TN_SLOT_CONSTANT, .size_bytes = tn_type_bytes(node->type), .data = node->data};
+    tn_slot constant = {.kind = node->op == TN_OP_PARTICIPANT ? TN_SLOT_PARTICIPANT : TN_SLOT_CONSTANT,
+                        .size_bytes = tn_type_bytes(node->type),
+                        .data = node->data};
     r->slot_of[value] = add_slot(r->s, constant, TN_NO_ID);
   }
   return r->slot_of[value];
@@ -320,6 +322,36 @@ static void schedule_transfer(region *r, tn_id id) {
   add_step(r, step);
 }
 
+static int64_t most_received_rows(const tn_exchange *exchange, int participant_count) {
+  int64_t most = 0;
+  for (int p = 0; p < participant_count; p++) {
+    int64_t count = 0;
+    for (int64_t row = 0; row < exchange->wanted_count; row++) count += tn_exchange_source(exchange, p, row) != p;
+    most = tn_max(most, count);
+  }
+  return most;
+}
+
+static void schedule_exchange(region *r, tn_id id) {
+  tn_plan *plan = r->s->plan;
+  const tn_node *node = tn_graph_node(r->graph, id);
+  tn_exchange *exchange = TN_NEW(plan->arena, tn_exchange, 1);
+  *exchange = (tn_exchange){.row_bytes = node->type.shape.at[1] * tn_dtype_bytes(node->type.dtype),
+                            .held_count = tn_shape_of(r->graph, node->operands[0]).at[0],
+                            .wanted_count = node->type.shape.at[0],
+                            .routes = tn_ints_copy(plan->arena, tn_node_ints(node, TN_ATTR_ROUTES)).at};
+  tn_step step = {.kind = TN_STEP_EXCHANGE,
+                  .exchange = exchange,
+                  .collective = (tn_collective)tn_node_int(node, TN_ATTR_INDEX),
+                  .launch_count = -1};
+  r->slot_of[id] = add_temporary(r, tn_type_bytes(node->type));
+  TN_PUSH(plan->arena, step.slots, r->slot_of[id]);
+  TN_PUSH(plan->arena, step.slots, slot_of(r, node->operands[0]));
+  add_step(r, step);
+  plan->info.has_exchanges = true;
+  plan->info.received_bytes += most_received_rows(exchange, plan->info.participant_count) * exchange->row_bytes;
+}
+
 static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, const uint32_t *parameter_slots,
                               tn_steps *steps) {
   tn_fusion fusion = tn_fuse(graph, s->target, s->fuses, s->refusals, s->scratch);
@@ -329,9 +361,11 @@ static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, 
     const tn_group *group = &fusion.groups.at[r.group];
     tn_id first = group->members.at[0];
     if (group->kind != TN_GROUP_OTHER) schedule_kernel(&r, &fusion.partition, group);
-    if (tn_graph_node(graph, first)->op == TN_OP_WHILE) schedule_while(&r, first);
-    if (tn_graph_node(graph, first)->op == TN_OP_CASE) schedule_case(&r, first);
-    if (tn_op_is(tn_graph_node(graph, first)->op, TN_EFFECT)) schedule_transfer(&r, first);
+    tn_op op = tn_graph_node(graph, first)->op;
+    if (op == TN_OP_WHILE) schedule_while(&r, first);
+    if (op == TN_OP_CASE) schedule_case(&r, first);
+    if (op == TN_OP_SEND || op == TN_OP_RECEIVE) schedule_transfer(&r, first);
+    if (op == TN_OP_EXCHANGE) schedule_exchange(&r, first);
   }
   return r;
 }

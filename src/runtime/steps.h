@@ -3,16 +3,18 @@
 #ifndef TN_RUNTIME_STEPS_H
 #define TN_RUNTIME_STEPS_H
 
-#include "graph/program.h"
+#include "graph/collectives.h"
 #include "kernel/lower.h"
+#include "runtime/meeting.h"
 #include "runtime/plan.h"
 
 typedef enum {
-  TN_SLOT_ARGUMENT,  /* number `index` */
-  TN_SLOT_RESULT,    /* number `index`, allocated for each run */
-  TN_SLOT_CONSTANT,  /* at `offset_bytes` in the block of constants */
-  TN_SLOT_TEMPORARY, /* at `offset_bytes` in the block of temporaries */
-  TN_SLOT_MERGED,    /* into slot `index`; no finished step names it */
+  TN_SLOT_ARGUMENT,    /* number `index` */
+  TN_SLOT_RESULT,      /* number `index`, allocated for each run */
+  TN_SLOT_CONSTANT,    /* at `offset_bytes` in the block of constants */
+  TN_SLOT_TEMPORARY,   /* at `offset_bytes` in the block of temporaries */
+  TN_SLOT_PARTICIPANT, /* its number */
+  TN_SLOT_MERGED,      /* into slot `index`; no finished step names it */
 } tn_slot_kind;
 
 typedef struct {
@@ -30,9 +32,10 @@ typedef enum {
   /* Regions 0 and 1 are the condition and the body. slots[0] receives the condition, unless the trip count is known.
    * The rest are pairs of a state and the spare that the body writes it to; they trade memory after each trip. */
   TN_STEP_WHILE,
-  TN_STEP_CASE,    /* slots[0] holds the branch's number as an i32 */
-  TN_STEP_SEND,    /* slots[0] goes to the host, through `channel` */
-  TN_STEP_RECEIVE, /* slots[0] comes from there */
+  TN_STEP_CASE,     /* slots[0] holds the branch's number as an i32 */
+  TN_STEP_SEND,     /* slots[0] goes to the host, through `channel` */
+  TN_STEP_RECEIVE,  /* slots[0] comes from there */
+  TN_STEP_EXCHANGE, /* into slots[0], from the slots[1] of every participant */
 } tn_step_kind;
 
 typedef TN_VEC(struct tn_step) tn_steps;
@@ -44,6 +47,8 @@ typedef struct tn_step {
   tn_steps *regions;
   int region_count;
   int64_t channel;
+  const tn_exchange *exchange;
+  tn_collective collective;
   int64_t trip_count;   /* or -1 */
   int64_t launch_count; /* of kernels and copies in all its trips; -1 if it waits for the device */
 } tn_step;

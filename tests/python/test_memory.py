@@ -112,7 +112,7 @@ def control_flow(x, *weights):
 def model_arrays():
     random = np.random.default_rng(0)
     weights = [random.normal(0, 0.06, (256, 256)).astype(np.float32) for _ in range(24)]
-    return [random.normal(size=(64, 256)).astype(np.float32), *weights]
+    return [random.normal(size=(96, 256)).astype(np.float32), *weights]
 
 
 @pytest.mark.parametrize("function", [layers, training_step, control_flow, "constants"])

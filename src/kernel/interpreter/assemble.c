@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
   tn_arena *scratch;
   tn_kernel *kernel;
-  const tn_tiling *tiling;
+  const tn_tile_grid *tiling;
   tn_isa isa;
   const tn_arithmetic_primitives *arithmetic;
   const tn_movement_primitives *movement;
@@ -398,7 +398,7 @@ static void link_program(assembler *as, tn_tile_program *program, tn_arena *aren
 
 const tn_tile_program *tn_tile_assemble(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
   tn_kernel *kernel = tiled->kernel;
-  const tn_tiling *tiling = &tiled->tiling;
+  const tn_tile_grid *tiling = &tiled->tiling;
   assembler as = {.scratch = kernel->arena,
                   .kernel = kernel,
                   .tiling = tiling,

@@ -15,7 +15,7 @@ typedef struct {
   char **registers; /* where each is now: in scratch, or in a buffer that a load did not need to copy */
   char *scratch;
   void *const *buffers;
-  const tn_tiling *tiling;
+  const tn_tile_grid *tiling;
   const tn_tile_block *block;
   int64_t first_row, first_col, step;
   int64_t rows, cols;

@@ -22,10 +22,10 @@ typedef struct {
   bool reduces_cols;
   bool is_transposed; /* some of its loads run along the rows */
   bool is_serial;     /* tiles must run in order, on one thread */
-} tn_tiling;
+} tn_tile_grid;
 
 typedef struct {
-  tn_tiling tiling;
+  tn_tile_grid tiling;
   int64_t tile_count;
   int64_t scratch_bytes; /* for each thread, aligned to 64 bytes */
   int64_t cost;          /* about the nanoseconds that one thread needs */
@@ -36,7 +36,7 @@ typedef struct {
 
 typedef struct {
   tn_kernel *kernel;
-  tn_tiling tiling;
+  tn_tile_grid tiling;
 } tn_tiled;
 
 /* The second is for a product's epilogue, whose rows are the batch and m, and whose columns are n. */
@@ -59,7 +59,7 @@ typedef struct {
   int64_t row_stride_elems;
 } tn_tile_block;
 
-tn_tile_block tn_tile_at(const tn_tiling *tiling, int64_t tile);
+tn_tile_block tn_tile_at(const tn_tile_grid *tiling, int64_t tile);
 
 void tn_tile_run_epilogue(const tn_tile_program *program, void *const *buffers, void *scratch,
                           const tn_tile_block *block);

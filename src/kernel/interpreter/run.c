@@ -13,7 +13,7 @@ static void set_cols(tn_frame *frame, int64_t first_col, int64_t end_col) {
 }
 
 static void run_section(const tn_tile_program *program, const tn_section *section, tn_frame *frame) {
-  const tn_tiling *tiling = &program->tiling;
+  const tn_tile_grid *tiling = &program->tiling;
   if (!section->repeats) {
     run_instructions(program, section, frame);
   } else if (tiling->reduces_cols) {
@@ -43,7 +43,7 @@ static tn_frame start(const tn_tile_program *program, void *const *buffers, void
 }
 
 static void run_block(const tn_tile_program *program, tn_frame *frame, const tn_tile_block *block) {
-  const tn_tiling *tiling = &program->tiling;
+  const tn_tile_grid *tiling = &program->tiling;
   int64_t end_row = block->first_row + block->rows, end_col = block->first_col + block->cols;
   frame->block = block;
   for (int64_t row = block->first_row; row < end_row; row += tiling->rows) {
@@ -53,7 +53,7 @@ static void run_block(const tn_tile_program *program, tn_frame *frame, const tn_
   }
 }
 
-tn_tile_block tn_tile_at(const tn_tiling *tiling, int64_t tile) {
+tn_tile_block tn_tile_at(const tn_tile_grid *tiling, int64_t tile) {
   int64_t cols = tiling->reduces_cols ? tiling->col_count : tiling->cols, across = tn_ceil_div(tiling->col_count, cols);
   int64_t row = tile / across * tiling->rows, col = tile % across * cols;
   return (tn_tile_block){row, col, .rows = tn_min(tiling->rows, tiling->row_count - row),

@@ -48,7 +48,7 @@ static uint32_t choose_col_axis(const tn_kernel *kernel, tn_axis_set candidates,
 }
 
 /* A tile reads all that it will replace before it stores, so its points must not collide, unless it only adds. */
-static void avoid_collisions(const tn_kernel *kernel, tn_tiling *tiling) {
+static void avoid_collisions(const tn_kernel *kernel, tn_tile_grid *tiling) {
   tiling->is_serial = true;
   if (!tn_kernel_reads_previous(kernel)) return;
   const tn_store *store = &kernel->stores.at[0];
@@ -59,11 +59,11 @@ static void avoid_collisions(const tn_kernel *kernel, tn_tiling *tiling) {
   if (!cols_differ) tiling->cols = 1;
 }
 
-static tn_tiling fit_tile(const tn_kernel *kernel, int64_t most_cols) {
-  tn_tiling tiling = {.row_count = extent_of(kernel, TN_ROW_AXIS),
-                      .step_count = extent_of(kernel, TN_STEP_AXIS),
-                      .col_count = extent_of(kernel, TN_COL_AXIS),
-                      .reduces_cols = kernel->axes.at[TN_COL_AXIS].is_reduced};
+static tn_tile_grid fit_tile(const tn_kernel *kernel, int64_t most_cols) {
+  tn_tile_grid tiling = {.row_count = extent_of(kernel, TN_ROW_AXIS),
+                         .step_count = extent_of(kernel, TN_STEP_AXIS),
+                         .col_count = extent_of(kernel, TN_COL_AXIS),
+                         .reduces_cols = kernel->axes.at[TN_COL_AXIS].is_reduced};
   int64_t even_share = tn_ceil_div(tiling.col_count, tn_ceil_div(tiling.col_count, most_cols));
   tiling.cols = tn_min(tiling.col_count, tn_round_up(even_share, TN_BLOCK_LANES));
   tiling.rows = tn_clamp(TILE_POINTS / tiling.cols, 1, tiling.row_count);
@@ -94,7 +94,7 @@ tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
   if (most_cols == RESIDENT_COLS && (extent_of(tiled, TN_COL_AXIS) > most_cols || tn_kernel_last_phase(tiled) == 1)) {
     most_cols = 2 * (int64_t)TILE_POINTS;
   }
-  tn_tiling tiling = fit_tile(tiled, most_cols);
+  tn_tile_grid tiling = fit_tile(tiled, most_cols);
   tiling.is_transposed = transposed != TN_NO_ID;
   if (tiling.is_transposed) tiling.rows = tn_min(TRANSPOSED_SIDE, tiling.row_count);
   if (tiled->stores_collide) avoid_collisions(tiled, &tiling);
@@ -104,6 +104,6 @@ tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
 tn_tiled tn_tile_epilogue(const tn_kernel *kernel, tn_arena *arena) {
   tn_axis_set batch_and_m = tn_axis_only(0) | tn_axis_only(1);
   tn_kernel *tiled = tn_kernel_regroup(kernel, (tn_axis_set[]){batch_and_m, 0, tn_axis_only(2)}, 3, TN_NO_ID, arena);
-  tn_tiling tiling = fit_tile(tiled, TILE_POINTS / 4);
+  tn_tile_grid tiling = fit_tile(tiled, TILE_POINTS / 4);
   return (tn_tiled){tiled, tiling};
 }

@@ -1,0 +1,196 @@
+/* A participant offers its rows to each reader, copies what it wants from each offer that it is made, and returns once
+ * its own offers have been taken. An offer goes from NONE to MADE to IN_USE and back. */
+#include "runtime/meeting.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/thread.h"
+
+enum { SPIN_NS = 200000 }; /* participants run in step, so most waits are shorter than waking a thread */
+
+typedef enum { NONE, MADE, IN_USE } offer;
+
+typedef struct {
+  bool has_joined; /* under the agenda's lock */
+  bool has_left;
+  const tn_exchange *exchange;
+  tn_place held;
+  uint8_t *offers; /* by reader */
+  bool *awaits;    /* by source */
+} seat;
+
+struct tn_meeting {
+  tn_meeting *next; /* under the agenda's lock, as is the next field */
+  int joined_count;
+  atomic_int references; /* one for each participant that is in it, and one while it is on the agenda */
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  atomic_uint change_count;
+  tn_error failure; /* the first */
+  int count;
+  seat seats[];
+};
+
+/* ---- Joining and leaving ---- */
+
+static tn_meeting *create_meeting(int count) {
+  size_t size = (size_t)count;
+  tn_meeting *meeting = calloc(1, sizeof *meeting + size * sizeof(seat) + 2 * size * size);
+  if (!meeting) return NULL;
+  *meeting = (tn_meeting){
+      .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .count = count};
+  uint8_t *rest = (uint8_t *)&meeting->seats[count];
+  for (size_t p = 0; p < size; p++)
+    meeting->seats[p] = (seat){.offers = rest + 2 * p * size, .awaits = (bool *)rest + (2 * p + 1) * size};
+  return meeting;
+}
+
+static void release(tn_meeting *meeting) {
+  if (atomic_fetch_sub(&meeting->references, 1) > 1) return;
+  pthread_cond_destroy(&meeting->changed);
+  pthread_mutex_destroy(&meeting->lock);
+  free(meeting);
+}
+
+/* With the meeting's lock. */
+static void announce(tn_meeting *meeting, const tn_error *failure) {
+  if (failure && meeting->failure.status == TN_OK) meeting->failure = *failure;
+  meeting->change_count++;
+  pthread_cond_broadcast(&meeting->changed);
+}
+
+tn_status tn_agenda_join(tn_agenda *agenda, int participant, tn_error *err, tn_meeting **out_meeting) {
+  pthread_mutex_lock(&agenda->lock);
+  tn_meeting **link = &agenda->first;
+  while (*link && (*link)->seats[participant].has_joined) link = &(*link)->next;
+  if (!*link) *link = create_meeting(agenda->participant_count);
+  tn_meeting *meeting = *out_meeting = *link;
+  if (meeting) {
+    meeting->seats[participant].has_joined = true;
+    if (++meeting->joined_count < meeting->count) {
+      meeting->references++;
+    } else { /* the last to come takes over the agenda's reference */
+      *link = meeting->next;
+    }
+  }
+  pthread_mutex_unlock(&agenda->lock);
+  return meeting ? TN_OK : TN_FAIL_HOST_MEMORY(err);
+}
+
+void tn_meeting_leave(tn_meeting *meeting, int participant, const tn_error *failure) {
+  pthread_mutex_lock(&meeting->lock);
+  if (participant >= 0) meeting->seats[participant].has_left = true;
+  announce(meeting, failure);
+  pthread_mutex_unlock(&meeting->lock);
+  release(meeting);
+}
+
+void tn_agenda_cancel(tn_agenda *agenda, const tn_error *failure) {
+  pthread_mutex_lock(&agenda->lock);
+  while (agenda->first) {
+    tn_meeting *meeting = agenda->first;
+    agenda->first = meeting->next;
+    tn_meeting_leave(meeting, -1, failure);
+  }
+  pthread_mutex_unlock(&agenda->lock);
+}
+
+/* ---- Exchanges ---- */
+
+/* Rows that follow each other at both ends go as one. */
+static tn_status copy_rows(const tn_exchange *exchange, int reader, tn_place wanted, int source, tn_place held,
+                           tn_error *err) {
+  const int64_t *routes = exchange->routes + reader * exchange->wanted_count;
+  for (int64_t row = 0, end; row < exchange->wanted_count; row = end) {
+    end = row + 1;
+    if (tn_exchange_source(exchange, reader, row) != source) continue;
+    while (end < exchange->wanted_count && routes[end] == routes[end - 1] + 1 &&
+           tn_exchange_source(exchange, reader, end) == source)
+      end++;
+    TN_TRY(tn_place_copy(tn_place_after(wanted, row * exchange->row_bytes),
+                         tn_place_after(held, routes[row] % exchange->held_count * exchange->row_bytes),
+                         (end - row) * exchange->row_bytes, err));
+  }
+  return TN_OK;
+}
+
+/* From here on, a static function is called with the lock held. Some release it for a while. */
+
+static void wait_for_change(tn_meeting *meeting) {
+  unsigned seen = meeting->change_count;
+  pthread_mutex_unlock(&meeting->lock);
+  for (int64_t deadline_ns = tn_now_ns() + SPIN_NS; meeting->change_count == seen && tn_now_ns() < deadline_ns;)
+    sched_yield();
+  pthread_mutex_lock(&meeting->lock);
+  while (meeting->change_count == seen) pthread_cond_wait(&meeting->changed, &meeting->lock);
+}
+
+static void fail_out_of_step(tn_meeting *meeting, int participant, int other) {
+  tn_error failure;
+  tn_error_set(&failure, TN_FAILED_PRECONDITION,
+               "participant %d is in a collective that participant %d never entered; all that a collective names must "
+               "reach it, in the same order",
+               participant, other);
+  announce(meeting, &failure);
+}
+
+static void take_offer(tn_meeting *meeting, int reader, tn_place wanted, int source) {
+  seat *own = &meeting->seats[reader], *other = &meeting->seats[source];
+  if (other->exchange != own->exchange) {
+    fail_out_of_step(meeting, reader, source);
+    return;
+  }
+  other->offers[reader] = IN_USE;
+  pthread_mutex_unlock(&meeting->lock);
+  tn_error err;
+  tn_status status = copy_rows(own->exchange, reader, wanted, source, other->held, &err);
+  pthread_mutex_lock(&meeting->lock);
+  other->offers[reader] = NONE;
+  own->awaits[source] = false;
+  announce(meeting, status == TN_OK ? NULL : &err);
+}
+
+/* Takes the offers that are there, starting with its own so that the others are not all read at once. Returns whether
+ * it has more to wait for. After a failure it withdraws its offers, and waits only for those in use. */
+static bool advance(tn_meeting *meeting, int participant, tn_place wanted) {
+  seat *own = &meeting->seats[participant];
+  bool waits = false;
+  for (int i = 0; i < meeting->count; i++) {
+    int number = (participant + i) % meeting->count;
+    const seat *other = &meeting->seats[number];
+    if (meeting->failure.status == TN_OK && own->awaits[number] && other->offers[participant] == MADE)
+      take_offer(meeting, participant, wanted, number);
+    if (other->has_left && (own->awaits[number] || own->offers[number] != NONE))
+      fail_out_of_step(meeting, participant, number);
+    if (meeting->failure.status != TN_OK) {
+      own->awaits[number] = false;
+      if (own->offers[number] == MADE) own->offers[number] = NONE;
+    }
+    waits |= own->awaits[number] || own->offers[number] != NONE;
+  }
+  return waits;
+}
+
+tn_status tn_meeting_exchange(tn_meeting *meeting, int participant, const tn_exchange *exchange, tn_place wanted,
+                              tn_place held, tn_error *err) {
+  seat *own = &meeting->seats[participant];
+  pthread_mutex_lock(&meeting->lock);
+  own->exchange = exchange;
+  own->held = held;
+  for (int64_t row = 0; row < exchange->wanted_count; row++) {
+    own->awaits[tn_exchange_source(exchange, participant, row)] = true;
+    for (int reader = 0; reader < meeting->count; reader++) {
+      if (tn_exchange_source(exchange, reader, row) == participant) own->offers[reader] = MADE;
+    }
+  }
+  announce(meeting, NULL);
+  for (unsigned seen = meeting->change_count; advance(meeting, participant, wanted); seen = meeting->change_count) {
+    if (meeting->change_count == seen) wait_for_change(meeting);
+  }
+  tn_status status = meeting->failure.status;
+  if (status != TN_OK) *err = meeting->failure;
+  pthread_mutex_unlock(&meeting->lock);
+  return status;
+}

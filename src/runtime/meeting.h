@@ -1,0 +1,44 @@
+/* Meetings: where the participants in one run of a program exchange rows, each on its own device's thread.
+ *
+ * An exchange waits only for those that it concerns. No one waits for a participant that has failed or left: the wait
+ * fails instead. Thread-safe. */
+#ifndef TN_RUNTIME_MEETING_H
+#define TN_RUNTIME_MEETING_H
+
+#include <pthread.h>
+
+#include "device/place.h"
+#include "graph/type.h"
+
+typedef struct tn_meeting tn_meeting;
+
+/* The meetings of one executable that some participant has yet to join. Starts with the lock initialised and the count
+ * set. */
+typedef struct {
+  pthread_mutex_t lock;
+  int participant_count;
+  tn_meeting *first;
+} tn_agenda;
+
+/* Each participant's nth call joins the nth meeting. It must then leave that, with its failure or NULL. */
+TN_MUST_USE tn_status tn_agenda_join(tn_agenda *agenda, int participant, tn_error *err, tn_meeting **out_meeting);
+void tn_meeting_leave(tn_meeting *meeting, int participant, const tn_error *failure);
+
+/* Fails the meetings that are still waiting for someone to join, so that the next call of each starts a new one. */
+void tn_agenda_cancel(tn_agenda *agenda, const tn_error *failure);
+
+/* See TN_OP_EXCHANGE. */
+typedef struct {
+  int64_t row_bytes, held_count, wanted_count;
+  const int64_t *routes;
+} tn_exchange;
+
+static inline int tn_exchange_source(const tn_exchange *exchange, int reader, int64_t row) {
+  return (int)(exchange->routes[reader * exchange->wanted_count + row] / exchange->held_count);
+}
+
+/* Both places must be at rest, and are again when it returns. All who take part pass the same `exchange`. */
+TN_MUST_USE tn_status tn_meeting_exchange(tn_meeting *meeting, int participant, const tn_exchange *exchange,
+                                          tn_place wanted, tn_place held, tn_error *err);
+
+#endif
