@@ -56,7 +56,10 @@ test-full: PYTEST_OPTIONS += --full
 test-full: test test-targets test-examples
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
-	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST)
+	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST) -C full
+	$(CONFIGURE) -B build-threads -DTENON_TESTS=ON -DTENON_SANITIZE=thread
+	cmake --build build-threads --parallel $(JOBS) --target test_contention
+	build-threads/test_contention
 
 fuzz: setup-fuzz
 	$(CONFIGURE) -B build-fuzz -DCMAKE_C_COMPILER=clang -DTENON_FUZZ=ON -DTENON_SANITIZE=address,undefined
@@ -75,7 +78,7 @@ lint: setup-lint
 	  tr '\n' '\0' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 clean:
-	rm -rf build build-sanitize build-fuzz
+	rm -rf build build-sanitize build-threads build-fuzz
 
 setup-%:
 	@scripts/setup.sh $*

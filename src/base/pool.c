@@ -8,11 +8,14 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
 
 #include "base/numbers.h"
 #include "base/thread.h"
 
-enum { SPIN_NS = 100000, CACHE_LINE_BYTES = 128 };
+enum { SPIN_NS = 100000, CACHE_LINE_BYTES = 128, COPY_TASK_BYTES = 1 << 20, STREAM_TASK_BYTES = 128 << 10 };
 
 /* The gate is one word: how many workers are inside, whether it is open, and how many loops it has opened for. */
 enum { GATE_OPEN = 1 << 20, GATE_INSIDE_MASK = GATE_OPEN - 1, GATE_NEXT_LOOP = 2 * GATE_OPEN };
@@ -153,17 +156,43 @@ typedef struct {
   char *to;
   const char *from;
   int64_t size_bytes, task_bytes;
+  bool streams;
 } copy;
+
+/* A plain store first reads its line. Without that, eight cores of a Xeon fed an H100 at 25 GB/s rather than 16. */
+static void stream_bytes(char *to, const char *from, size_t size_bytes) {
+  size_t done = 0;
+#if defined(__x86_64__)
+  done = (size_t)tn_min((int64_t)(-(uintptr_t)to % sizeof(__m128i)), (int64_t)size_bytes);
+  memcpy(to, from, done);
+  for (; done + sizeof(__m128i) <= size_bytes; done += sizeof(__m128i)) {
+    _mm_stream_si128((__m128i *)(to + done), _mm_loadu_si128((const __m128i *)(from + done)));
+  }
+  _mm_sfence();
+#endif
+  memcpy(to + done, from + done, size_bytes - done);
+}
 
 static void copy_part(void *context, int64_t task, int worker_number) {
   (void)worker_number;
   const copy *c = context;
   int64_t first = task * c->task_bytes;
-  memcpy(c->to + first, c->from + first, (size_t)tn_min(c->task_bytes, c->size_bytes - first));
+  size_t size_bytes = (size_t)tn_min(c->task_bytes, c->size_bytes - first);
+  if (c->streams) {
+    stream_bytes(c->to + first, c->from + first, size_bytes);
+  } else {
+    memcpy(c->to + first, c->from + first, size_bytes);
+  }
 }
 
-void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes, int64_t task_bytes) {
-  tn_pool_run(pool, tn_ceil_div(size_bytes, task_bytes), copy_part, &(copy){to, from, size_bytes, task_bytes});
+void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes) {
+  tn_pool_run(pool, tn_ceil_div(size_bytes, COPY_TASK_BYTES), copy_part,
+              &(copy){to, from, size_bytes, COPY_TASK_BYTES, false});
+}
+
+void tn_pool_stream(tn_pool *pool, void *to, const void *from, int64_t size_bytes) {
+  tn_pool_run(pool, tn_ceil_div(size_bytes, STREAM_TASK_BYTES), copy_part,
+              &(copy){to, from, size_bytes, STREAM_TASK_BYTES, size_bytes > STREAM_TASK_BYTES});
 }
 
 tn_status tn_pool_create(int worker_count, tn_error *err, tn_pool **out_pool) {

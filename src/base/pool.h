@@ -19,7 +19,8 @@ typedef void tn_pool_task(void *context, int64_t task, int worker);
  * all the work if no thread can be started. One thread at a time may run a pool, and not from inside a task. */
 void tn_pool_run(tn_pool *pool, int64_t task_count, tn_pool_task *task, void *context);
 
-/* memcpy, in tasks of that size. */
-void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes, int64_t task_bytes);
+/* Both are memcpy. The second is for bytes that no core is about to read, and writes past the caches where it can. */
+void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes);
+void tn_pool_stream(tn_pool *pool, void *to, const void *from, int64_t size_bytes);
 
 #endif

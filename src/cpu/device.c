@@ -9,7 +9,7 @@
 #include "cpu/code.h"
 #include "cpu/compiler.h"
 
-enum { COPY_TASK_BYTES = 1 << 20, MAX_ARGUMENT_BYTES = 4096 };
+enum { MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct {
   tn_device base;
@@ -85,7 +85,7 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
 
 static tn_status upload(tn_device *device, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
   (void)err;
-  tn_pool_copy(((cpu_device *)device)->pool, address_of(to), from, size_bytes, COPY_TASK_BYTES);
+  tn_pool_copy(((cpu_device *)device)->pool, address_of(to), from, size_bytes);
   return TN_OK;
 }
 

@@ -3,11 +3,11 @@
 #include "base/numbers.h"
 #include "device/device.h"
 
-enum { STAGE_BYTES = 2 << 20, TASK_BYTES = 256 << 10 };
+enum { STAGE_BYTES = 2 << 20, DIRECT_BYTES = 256 << 10, MOST_THREADS = 8 /* more were no faster with an H100 */ };
 
 /* Pinning costs 0.6 ms a megabyte, so each stage is made when it is first needed. */
 static tn_status open_stage(tn_native_ring *ring, tn_native_stage *stage, tn_error *err) {
-  if (!ring->pool) TN_TRY(tn_pool_create((int)tn_min(ring->thread_count, STAGE_BYTES / TASK_BYTES), err, &ring->pool));
+  if (!ring->pool) TN_TRY(tn_pool_create((int)tn_min(ring->thread_count, MOST_THREADS), err, &ring->pool));
   if (!stage->copied) TN_TRY(TN_NATIVE_CALL(ring->api, err, create_event, &stage->copied, TN_NATIVE_UNTIMED));
   return stage->bytes ? TN_OK : TN_NATIVE_CALL(ring->api, err, allocate_pinned, (void **)&stage->bytes, STAGE_BYTES, 0);
 }
@@ -31,7 +31,7 @@ tn_status tn_native_ring_upload(tn_native_ring *ring, tn_native_address to, cons
     TN_TRY(open_stage(ring, stage, err));
     int64_t part_bytes = tn_min(size_bytes - done_bytes, STAGE_BYTES - ring->staged_bytes);
     char *staged = stage->bytes + ring->staged_bytes;
-    tn_pool_copy(ring->pool, staged, from + done_bytes, part_bytes, TASK_BYTES);
+    tn_pool_stream(ring->pool, staged, from + done_bytes, part_bytes);
     TN_TRY(TN_NATIVE_CALL(ring->api, err, upload, to + (tn_native_address)done_bytes, staged, (size_t)part_bytes,
                           ring->stream));
     ring->staged_bytes += tn_round_up(part_bytes, TN_BUFFER_ALIGN_BYTES);
@@ -56,7 +56,7 @@ static tn_status download_in_parts(tn_native_ring *ring, char *to, tn_native_add
       TN_TRY(TN_NATIVE_CALL(ring->api, err, record_event, stage->copied, ring->stream));
     } else {
       TN_TRY(TN_NATIVE_CALL(ring->api, err, await_event, stage->copied));
-      tn_pool_copy(ring->pool, to + at, stage->bytes, part_bytes, TASK_BYTES);
+      tn_pool_stream(ring->pool, to + at, stage->bytes, part_bytes);
     }
   }
   ring->current_stage = 0;
@@ -66,10 +66,10 @@ static tn_status download_in_parts(tn_native_ring *ring, char *to, tn_native_add
 
 tn_status tn_native_ring_download(tn_native_ring *ring, char *to, tn_native_address from, int64_t size_bytes,
                                   tn_error *err) {
-  tn_status status = size_bytes > TASK_BYTES
+  tn_status status = size_bytes > DIRECT_BYTES
                          ? download_in_parts(ring, to, from, size_bytes, err)
                          : TN_NATIVE_CALL(ring->api, err, download, to, from, (size_t)size_bytes, ring->stream);
-  if (status == TN_OK && size_bytes > TASK_BYTES) return TN_OK;
+  if (status == TN_OK && size_bytes > DIRECT_BYTES) return TN_OK;
   /* It waits even after a failure, so that no stage is in use. */
   if (status == TN_OK) return TN_NATIVE_CALL(ring->api, err, await_stream, ring->stream);
   ring->api->await_stream(ring->stream);
