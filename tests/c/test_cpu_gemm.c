@@ -244,9 +244,9 @@ static void check_convolution(tn_patches patches, int64_t n, int worker_count) {
 
 static void convolutions_in_several_blocks(void **state) {
   (void)state;
-  check_convolution((tn_patches){3, 80, {13, 14}, {13, 14}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, 70, 3);
-  check_convolution((tn_patches){2, 3, {30, 41}, {15, 21}, {7, 7}, {2, 2}, {1, 1}, {2, 3}}, 16, 1);
-  check_convolution((tn_patches){1, 1001, {3, 3}, {3, 3}, {3, 3}, {1, 1}, {1, 2}, {1, 2}}, 21, 8);
+  check_convolution((tn_patches){3, 80, {13, 14}, {13, 14}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, false}, 70, 3);
+  check_convolution((tn_patches){2, 3, {30, 41}, {15, 21}, {7, 7}, {2, 2}, {1, 1}, {2, 3}, false}, 16, 1);
+  check_convolution((tn_patches){1, 1001, {3, 3}, {3, 3}, {3, 3}, {1, 1}, {1, 2}, {1, 2}, false}, 21, 8);
 }
 
 static int64_t draw(uint64_t *seed, int64_t low, int64_t high) {

@@ -45,6 +45,13 @@ static tn_target amd_target(const char *name) {
   return target;
 }
 
+/* Only the seeds that are sharded name a mesh or a sharding. */
+static tn_spread spread_of(fuzz_input input) {
+  static const int64_t yes = 1;
+  bool is_sharded = memmem(input.bytes, input.size_bytes, "shard", strlen("shard")) != NULL;
+  return (tn_spread){1, is_sharded ? 4 : 1, {&yes, 1}, {&yes, 1}};
+}
+
 static void compile(fuzz_input input) {
   const tn_target targets[] = {
       {.name = "cpu", .unit_count = 4, .max_argument_bytes = 4096, .max_region_bytes = 1LL << 36, .has_f64 = true},
@@ -61,7 +68,8 @@ static void compile(fuzz_input input) {
       amd_target("gfx942"),
   };
   static const tn_settings settings = {.fuse = true};
-  tn_source source = {.bytes = input.bytes, .size_bytes = input.size_bytes, .name = "input"};
+  tn_spread spread = spread_of(input);
+  tn_source source = {.bytes = input.bytes, .size_bytes = input.size_bytes, .name = "input", .spread = &spread};
   size_t chosen = tn_hash_bytes(0, input.bytes, input.size_bytes) % TN_COUNT_OF(targets);
   for (size_t i = 0; i < TN_COUNT_OF(targets); i++) {
     if (i != chosen && !input.is_for_every_target) continue;
@@ -89,7 +97,8 @@ typedef struct {
 
 static void read_graph(tn_arena *arena, void *context) {
   reading *r = context;
-  r->node_count = count_nodes(tn_read_program(arena, r->input.bytes, r->input.size_bytes, "input").graph);
+  r->node_count = count_nodes(
+      tn_read_spread_program(arena, r->input.bytes, r->input.size_bytes, "input", spread_of(r->input)).graph);
 }
 
 static void read_program(fuzz_input input) {
@@ -110,7 +119,8 @@ static void read_bytecode(fuzz_input input) {
 static void read_message(tn_arena *arena, void *context) {
   const fuzz_input *input = context;
   tn_pjrt_options options = tn_pjrt_read_options(arena, (tn_pjrt_bytes){input->bytes, input->size_bytes});
-  require(options.replica_count >= 1 && options.partition_count >= 1, "the options ask for no device");
+  require(options.device_ids.count >= 1, "the options ask for no device");
+  tn_pjrt_write_assignment(arena, &options);
 }
 
 static void read_options(fuzz_input input) { run_in_arena(read_message, &input); }

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jax._src.interpreters.mlir import make_ir_context
 from jax.extend.backend import get_compile_options
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -89,16 +90,40 @@ FUNCTIONS = {
 }
 
 
+def sharded_functions():
+    """On four devices, with the parameter cut both ways."""
+    mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
+    rows, tiles = PartitionSpec("a"), PartitionSpec("a", "b")
+    x = jax.ShapeDtypeStruct((4, 8), "float32", sharding=NamedSharding(mesh, tiles))
+
+    def collectives(x):
+        x = lax.all_to_all(lax.all_gather(x, "b", tiled=True), "a", 0, 1, tiled=True)
+        return lax.psum_scatter(lax.ppermute(lax.pmax(x, "a"), "b", [(0, 1)]), "b", tiled=True) + lax.axis_index("a")
+
+    yield "collectives", jax.shard_map(collectives, mesh=mesh, in_specs=tiles, out_specs=tiles, check_vma=False), x
+    yield "constraint", lambda x: lax.with_sharding_constraint(x.T @ x, NamedSharding(mesh, rows)).argmax(0), x
+    for name in ("views", "scan", "sort", "softmax", "pool_gradient", "concatenate"):
+        yield name, (lambda x: x.T.reshape(32)[1:]) if name == "views" else FUNCTIONS[name][0], x
+
+
+def both_forms(name, function, *arguments):
+    # For a TPU, JAX uses XLA's own custom calls, as it does for us.
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
+    yield f"{name}.mlir", text.encode()
+    with make_ir_context():
+        yield f"{name}.mlirbc", stablehlo.serialize_portable_artifact(ir.Module.parse(text), "1.13.0", True)
+
+
 def programs():
     """Each program's name and its text or bytecode."""
     for path in PROGRAMS.glob("**/*.mlir*"):
         yield f"{path.parent.name}-{path.name}", path.read_bytes()
-    for name, (function, *arguments) in FUNCTIONS.items():
-        # For a TPU, JAX uses XLA's own custom calls, as it does for us.
-        text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
-        yield f"{name}.mlir", text.encode()
-        with make_ir_context():
-            yield f"{name}.mlirbc", stablehlo.serialize_portable_artifact(ir.Module.parse(text), "1.13.0", True)
+    for name, entry in FUNCTIONS.items():
+        yield from both_forms(name, *entry)
+    for uses_shardy in (False, True):
+        jax.config.update("jax_use_shardy_partitioner", uses_shardy)
+        for name, *entry in sharded_functions():
+            yield from both_forms(f"sharded-{uses_shardy}-{name}", *entry)
 
 
 def compile_options():
@@ -121,6 +146,7 @@ def main():
         (folder / str(name)).write_bytes(contents)
 
     jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_num_cpu_devices", 4)
     options = compile_options()
     for i, (name, program) in enumerate(programs()):
         write("bytecode" if name.endswith("bc") else "text", name, program)

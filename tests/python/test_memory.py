@@ -205,7 +205,6 @@ def test_threads_share_small_devices(open_devices):
         thread.join()
     for number in range(8):
         np.testing.assert_array_equal(results[number], [start * number + i + 10 for i in range(4)])
-    del results
     gc.collect()
     assert all(device.memory_stats()["bytes_spilled"] == 0 for device in devices)
 
@@ -237,6 +236,8 @@ print(len(jax.devices()), jax.devices()[0].memory_stats()["bytes_limit"])
 def test_variables_reach_jax_and_spilling_says_so_once():
     variables = {"TENON_BACKEND": "cpu", "TENON_MEMORY_LIMIT": "2 mb", "TENON_DEVICE_COUNT": "2"}
     environment = {**os.environ, **variables, "XLA_PYTHON_CLIENT_MEM_FRACTION": ".5"}
-    done = subprocess.run([sys.executable, "-c", SPILLING_SCRIPT], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", SPILLING_SCRIPT], env=environment, capture_output=True, text=True, check=False
+    )
     assert done.stdout.split() == ["2", str(2 * MIB)], done.stderr
     assert len([line for line in done.stderr.splitlines() if line.startswith("tenon")]) == 1

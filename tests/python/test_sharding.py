@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 from jax.extend.backend import get_compile_options
 from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P  # noqa: N817
+from jax.sharding import PartitionSpec as P
 from jaxlib import xla_client
 
 LAYERS, WIDTH, HEADS, HIDDEN, WORDS = 2, 32, 4, 128, 64
@@ -48,7 +48,7 @@ def make_weights(layer_count=LAYERS, width=WIDTH, hidden=HIDDEN):
     random = np.random.default_rng(0)
     shapes = {"q": (width, width), "k": (width, width), "v": (width, width), "o": (width, width)}
     shapes |= {"up": (width, hidden), "down": (hidden, width), "gain": (width,)}
-    draw = lambda shape: random.normal(0, 0.1, shape).astype(np.float32)  # noqa: E731
+    draw = lambda shape: random.normal(0, 0.1, shape).astype(np.float32)
     layers = [{name: draw(shape) for name, shape in shapes.items()} for _ in range(layer_count)]
     return {"words": draw((WORDS, width)), "layers": layers}
 
@@ -139,7 +139,12 @@ FUNCTIONS = {
     "views": lambda x, y: jnp.concatenate([x[:, 1:], jnp.pad(y, [(0, 0), (1, 0), (0, 0)])[::-1]], 1).T.reshape(6, -1),
     "products": lambda x, y: (jnp.einsum("abc,dbc->ad", x, y), jnp.einsum("abc,abd->acd", x, y).sum(0)),
     "reductions": lambda x, y: (x.max((0, 2)), jnp.argmin(y, 2), lax.reduce(x, 0.0, lax.add, (1,)), (y > 0).all(0)),
-    "indexing": lambda x, y: (x[ROWS], x.at[ROWS].add(y), x.at[ROWS[:3]].set(y[:3]), lax.dynamic_slice_in_dim(x, y.argmax() % 4, 2)),
+    "indexing": lambda x, y: (
+        x[ROWS],
+        x.at[ROWS].add(y),
+        x.at[ROWS[:3]].set(y[:3]),
+        lax.dynamic_slice_in_dim(x, y.argmax() % 4, 2),
+    ),
     "batched_indexing": lambda x, y: jax.vmap(lambda a, b, i: (a[i % 4], a.at[i % 4].add(b[0])))(x, y, ROWS),
     "windows": lambda x, y: (jnp.cumsum(x, 2), lax.conv(x, y[..., :3], (1,), "SAME"), jnp.sort(y, 1), lax.top_k(x, 2)),
     "numeric": lambda x, y: (jnp.fft.fft(x + 1j * y).sum(0), jnp.linalg.cholesky(x @ x.mT + 9 * jnp.eye(4))),
@@ -194,7 +199,7 @@ def collectives(x):
 
 def expected_collectives():
     x = X.reshape(4, 2, 4, 12)
-    each = lambda value: np.stack([value] * 4)  # noqa: E731
+    each = lambda value: np.stack([value] * 4)
     rounded = x.astype(jnp.bfloat16)
     return (
         each(x.sum(0)),
@@ -211,12 +216,16 @@ def expected_collectives():
 
 def assert_collectives(found):
     for a, b in zip(found, expected_collectives(), strict=True):
-        np.testing.assert_allclose(np.asarray(a).reshape(b.shape).astype(np.complex64), b.astype(np.complex64), atol=1e-5)
+        np.testing.assert_allclose(
+            np.asarray(a).reshape(b.shape).astype(np.complex64), b.astype(np.complex64), atol=1e-5
+        )
 
 
 def test_collectives_under_shard_map(backend):
     mesh = mesh_of(four_devices(backend), a=4)
-    assert_collectives(jax.jit(jax.shard_map(collectives, mesh=mesh, in_specs=P("a"), out_specs=P("a"), check_vma=False))(X))
+    assert_collectives(
+        jax.jit(jax.shard_map(collectives, mesh=mesh, in_specs=P("a"), out_specs=P("a"), check_vma=False))(X)
+    )
 
 
 def test_collectives_under_pmap():
@@ -230,7 +239,10 @@ def run_on_four(text, arguments, replicas=1, partitions=4):
     executable = devices[0].client.compile_and_load(text, xla_client.DeviceList(tuple(devices)), options)
     sharding = NamedSharding(mesh_of(devices, a=4), P("a"))
     arrays = [jax.device_put(np.concatenate(parts), sharding) for parts in arguments]
-    return [[np.array(part) for part in parts] for parts in executable.execute_sharded(arrays).disassemble_into_single_device_arrays()]
+    return [
+        [np.array(part) for part in parts]
+        for parts in executable.execute_sharded(arrays).disassemble_into_single_device_arrays()
+    ]
 
 
 REPLICAS = """
@@ -258,7 +270,9 @@ def test_a_collective_that_some_never_reach_is_an_error():
 
     mesh = mesh_of(four_devices("cpu"), a=4)
     with pytest.raises(jax.errors.JaxRuntimeError, match="never entered"):
-        jax.jit(jax.shard_map(lopsided, mesh=mesh, in_specs=P("a"), out_specs=P("a"), check_vma=False))(X).block_until_ready()
+        jax.jit(jax.shard_map(lopsided, mesh=mesh, in_specs=P("a"), out_specs=P("a"), check_vma=False))(
+            X
+        ).block_until_ready()
 
 
 # The other ways of writing shardings. Each sums the rows of each of two halves, and doubles that.
