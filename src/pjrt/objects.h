@@ -25,7 +25,7 @@ struct tn_pjrt_device {
   tn_client_device *runtime;
   tn_pjrt_memory memories[TN_PJRT_MEMORY_KINDS], *memory_list[TN_PJRT_MEMORY_KINDS];
   char label[32], string[32];
-  tn_pjrt_value attributes[2];
+  tn_pjrt_value attributes[3];
 };
 
 struct tn_pjrt_client {

@@ -24,7 +24,8 @@ static tn_split partition_split(const tn_site *site) {
 
 static void import_number(tn_site *site, tn_split split) {
   tn_site_require_counts(site, 0, 1);
-  site->results[0] = tn_convert(site->graph, tn_own_entry(site->graph, split.parts), TN_U32);
+  tn_graph *graph = site->graph;
+  site->results[0] = split.count == 1 ? tn_scalar(graph, TN_U32, 0) : tn_convert(graph, tn_own_entry(graph, split.parts), TN_U32);
 }
 
 void tn_import_replica_id(tn_site *site) { import_number(site, replica_split(site)); }

@@ -62,7 +62,8 @@ static void bad_programs_and_options_are_refused(void **state) {
   compile(sum_program, "\x1a\x05\x20", "runs past the end");
   compile(sum_program, "\x0f", "unknown encoding");
   compile(sum_program, "\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", "too long");
-  compile(sum_program, "\x1a\x02\x28\x04", "1 replicas of 4 partitions");
+  compile(sum_program, "\x1a\x02\x28\x04", "no device 1");
+  compile(sum_program, "\x1a\x03\x28\xff\x7f", "more than the 4096 devices");
   compile(sum_program, "\x1a\x07\x4a\x05\x1a\x03\x0a\x01\x09", "no device 9");
   compile(sum_program, "\x1a\x06\x4a\x04\x1a\x02\x08\x09", "no device 9");
   destroy(compile(sum_program, "", NULL));

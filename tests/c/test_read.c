@@ -179,15 +179,23 @@ static void malformed_text_is_pointed_at(void **state) {
   assert_refused(cases, TN_COUNT_OF(cases), TN_INVALID_ARGUMENT);
 }
 
+static void a_program_for_several_devices_says_so(void **state) {
+  (void)state;
+  static const refusal cases[] = {
+      {MAIN("%x: tensor<f32>",
+            "%0 = \"stablehlo.all_gather\"(%x) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}"
+            " : (tensor<f32>) -> tensor<f32>"),
+       "2:6: stablehlo.all_gather: expected groups of one size that name each of 1 devices once"},
+      {"module attributes {mhlo.num_replicas = 4 : i32} {}", "mhlo.num_replicas = 4, but is being compiled for 1"},
+  };
+  assert_refused(cases, TN_COUNT_OF(cases), TN_INVALID_ARGUMENT);
+}
+
 static void what_is_unsupported_is_named(void **state) {
   (void)state;
   static const refusal cases[] = {
       {MAIN("%x: tensor<?xf32>", ""), "in.mlir:1:1: func.func: dynamic shapes are not supported"},
       {MAIN("%x: tensor<2x!quant.uniform<i8:f32, 0.5>>", ""), "quantized types are not supported"},
-      {MAIN("%x: tensor<f32>",
-            "%0 = \"stablehlo.all_gather\"(%x) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}"
-            " : (tensor<f32>) -> tensor<f32>"),
-       "2:6: stablehlo.all_gather: collectives"},
       {MAIN("", "%0 = \"tenon.parameter\"() {index = 0} : () -> tensor<f32>"), "tenon.parameter: this op is not"},
       {MAIN("", "stablehlo.custom_call @print() : () -> ()"), "the target @print is not supported"},
       {MAIN("%x: tensor<f32>, %s: tensor<0xi64>",
@@ -197,8 +205,6 @@ static void what_is_unsupported_is_named(void **state) {
       {"HloModule jit_f, is_scheduled=true", "this is XLA's HLO"},
       {MAIN("", "call @main() : () -> ()"), "@main is recursive"},
       {CONSTANT("dense_resource<blob> : tensor<2xf32>"), "2:25: dense_resource is not supported"},
-      {"sdy.mesh @mesh = <[\"x\"=2]>\n" MAIN("", ""), "several devices"},
-      {"module attributes {mhlo.num_replicas = 4 : i32} {}", "mhlo.num_replicas = [4]"},
       {MAIN("%x: tensor<2xi1>, %p: tensor<i1>",
             "%0 = \"stablehlo.sort\"(%x) ({ ^bb0(%a: tensor<i1>, %b: tensor<i1>): stablehlo.return %p : tensor<i1> })"
             ": (tensor<2xi1>) -> tensor<2xi1>"),
@@ -270,6 +276,7 @@ int main(void) {
       cmocka_unit_test(bitcasts_may_change_the_width),
       cmocka_unit_test(base_two_functions_and_fma_are_read),
       cmocka_unit_test(malformed_text_is_pointed_at),
+      cmocka_unit_test(a_program_for_several_devices_says_so),
       cmocka_unit_test(what_is_unsupported_is_named),
       cmocka_unit_test(bytecode_errors_name_the_users_line),
       cmocka_unit_test(damaged_bytecode_is_an_error_or_a_program),

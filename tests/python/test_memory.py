@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax_plugins import tenon
 from jaxlib import xla_client
 
 MIB = 1 << 20
@@ -86,6 +87,14 @@ def test_a_lender_takes_its_memory_back(open_devices):
     np.testing.assert_array_equal(whole, np.arange(MIB - 64))
     for i, array in enumerate(held):
         np.testing.assert_array_equal(jax.device_put(array, second), np.full(50_000, i))
+
+
+def test_idle_memory_goes_back_on_request(open_devices):
+    device = open_devices()[0]
+    jax.device_put(np.zeros(5 * MIB, np.int8), device).block_until_ready().delete()
+    assert device.memory_stats()["pool_bytes"] >= 5 * MIB
+    tenon.trim_memory(device)
+    assert device.memory_stats()["pool_bytes"] == 0
 
 
 def layers(x, *weights):

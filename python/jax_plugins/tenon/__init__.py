@@ -1,6 +1,8 @@
 """Makes Tenon a JAX platform, and the default one. JAX finds this module and calls `initialize` by itself."""
 
+import ctypes
 from pathlib import Path
+from typing import Any
 
 PLATFORM = "tenon"
 _LIBRARY = "libtenon.so"
@@ -24,3 +26,11 @@ def initialize() -> None:
     from . import _jax_internals  # not at the top, so that `library_path` works without JAX
 
     _jax_internals.register(PLATFORM, library_path())
+
+
+def trim_memory(device: Any = None) -> None:
+    """Gives back the memory that holds no array, on every device of that one's client, or else of JAX's own."""
+    import jax
+
+    handle = (device or jax.devices(PLATFORM)[0]).client_handle
+    ctypes.CDLL(str(library_path())).tn_client_trim_memory(ctypes.c_void_p(handle), None)
