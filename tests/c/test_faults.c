@@ -21,7 +21,9 @@ static atomic_bool is_lasting, has_struck;
 static bool fails(fault_kind asked) {
   if (asked != kind) return false;
   if (has_struck && is_lasting) return true;
-  return countdown > 0 && --countdown == 0 && (has_struck = true);
+  bool strikes = countdown > 0 && --countdown == 0;
+  if (strikes) has_struck = true;
+  return strikes;
 }
 
 /* The linker sends the library's calls here. */
