@@ -56,7 +56,8 @@ static inline const tn_mlir_type *tn_cursor_type(tn_cursor *in) { return tn_byte
 /* A count, and that many types. */
 tn_mlir_types tn_cursor_types(tn_cursor *in);
 
-/* bytecode_shardy.c: NULL for one that the importer has no use for. */
+/* bytecode_meshes.c: NULL for one that the importer has no use for. The second has had its code read. */
 const char *tn_read_shardy_attr(tn_cursor *in);
+const char *tn_read_vhlo_mesh_attr(tn_cursor *in, uint64_t code);
 
 #endif

@@ -166,8 +166,13 @@ static const tn_mlir_attr *read_tensor(tn_cursor *in) {
   return attr;
 }
 
+static const tn_mlir_attr *text_or_other(const tn_cursor *in, const char *text) {
+  return text ? tn_mlir_attr_create(in->file->module, (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = text}) : &other;
+}
+
 static const tn_mlir_attr *read_vhlo_attr(tn_cursor *in) {
-  switch (tn_cursor_number(in)) {
+  uint64_t code = tn_cursor_number(in);
+  switch (code) {
     case VHLO_ARRAY: return read_collection(in, TN_MLIR_ARRAY);
     case VHLO_DICTIONARY: return read_collection(in, TN_MLIR_DICTIONARY);
     case VHLO_BOOLEAN:
@@ -185,7 +190,7 @@ static const tn_mlir_attr *read_vhlo_attr(tn_cursor *in) {
     case VHLO_TENSOR: return read_tensor(in);
     case VHLO_TYPE:
       return tn_mlir_attr_create(in->file->module, (tn_mlir_attr){.kind = TN_MLIR_TYPE, .type = tn_cursor_type(in)});
-    default: return &other;
+    default: return text_or_other(in, tn_read_vhlo_mesh_attr(in, code));
   }
 }
 
@@ -232,8 +237,7 @@ static const tn_mlir_attr *read_attr(const tn_bytecode_entry *entry) {
   if (!entry->is_binary) return &other;
   if (strcmp(entry->dialect, "vhlo") == 0) return read_vhlo_attr(&in);
   if (strcmp(entry->dialect, "builtin") == 0) return read_builtin_attr(&in);
-  const char *text = strcmp(entry->dialect, "sdy") == 0 ? tn_read_shardy_attr(&in) : NULL;
-  return text ? tn_mlir_attr_create(in.file->module, (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = text}) : &other;
+  return strcmp(entry->dialect, "sdy") == 0 ? text_or_other(&in, tn_read_shardy_attr(&in)) : &other;
 }
 
 static const void *decode(const tn_cursor *in, bool is_type, uint64_t index) {

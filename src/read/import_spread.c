@@ -25,7 +25,8 @@ static tn_split partition_split(const tn_site *site) {
 static void import_number(tn_site *site, tn_split split) {
   tn_site_require_counts(site, 0, 1);
   tn_graph *graph = site->graph;
-  site->results[0] = split.count == 1 ? tn_scalar(graph, TN_U32, 0) : tn_convert(graph, tn_own_entry(graph, split.parts), TN_U32);
+  site->results[0] =
+      split.count == 1 ? tn_scalar(graph, TN_U32, 0) : tn_convert(graph, tn_own_entry(graph, split.parts), TN_U32);
 }
 
 void tn_import_replica_id(tn_site *site) { import_number(site, replica_split(site)); }
@@ -53,11 +54,19 @@ typedef struct {
   tn_split members, teams;
 } grouping;
 
+static grouping read_axis_groups(const tn_site *site, const char *text) {
+  grouping g;
+  tn_parse_axis_groups(site, text, &g.members, &g.teams);
+  g.teams = tn_split_join(site->graph->arena, replica_split(site), g.teams);
+  return g;
+}
+
 /* The groups must be of one size, and name everyone once. None stands for one of everyone. */
 static grouping read_groups(const tn_site *site, bool reduces_or_gathers) {
   tn_arena *arena = site->graph->arena;
   numbering n = numbering_of(site, reduces_or_gathers);
   const tn_mlir_attr *attr = tn_mlir_find(site->attrs, "replica_groups");
+  if (attr && attr->kind == TN_MLIR_STRING) return read_axis_groups(site, attr->string);
   tn_ints listed = tn_site_ints(site, "replica_groups"),
           shape = attr && attr->kind == TN_MLIR_TENSOR ? attr->type->leaves[0].shape : TN_NO_INTS;
   int count = (int)n.numbers.count;

@@ -1,6 +1,10 @@
-/* Shardy:  [<@mesh, [{"x", ?}p0, {"y":(1)2}], replicated={"z"}, unreduced={"w"}>, <mesh<["x"=2], device_ids=[1, 0]>,
- * []>] XLA:     {{devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}, {devices=[2,1]1,0}, {maximal device=0},
- * {manual}}
+/* Shardings as text, in two notations. Shardy's:
+ *
+ *   [<@mesh, [{"x", ?}p0, {"y":(1)2}], replicated={"z"}, unreduced={"w"}>, <mesh<["x"=2], device_ids=[1, 0]>, []>]
+ *
+ * and XLA's:
+ *
+ *   {{devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}, {devices=[2,1]1,0}, {maximal device=0}, {manual}}
  *
  * Both describe an array of partitions, and so each axis is a digit of a partition's position in that array. */
 #include "read/sharding.h"
@@ -233,14 +237,18 @@ static tn_split read_axis(scanner *s, const mesh *m, const char *only_axes) {
   return digit_of(s, m->positions, stride / (before * count), count);
 }
 
+static void use_axis(const scanner *s, tn_split axis, tn_split *used) {
+  if (!tn_splits_are_independent(*used, axis)) fail(s, "each axis once, in what ends");
+  *used = tn_split_join(s->arena, *used, axis);
+}
+
 /* After the opening brace. `used` gathers the axes of one sharding. */
 static tn_split read_axes(scanner *s, const mesh *m, const char *only_axes, tn_split *used, bool *out_is_open) {
   tn_split split = TN_WHOLE;
   while (has_item(s, "}")) {
     if ((*out_is_open = accept(s, "?"))) continue;
     tn_split axis = read_axis(s, m, only_axes);
-    if (!tn_splits_are_independent(*used, axis)) fail(s, "each axis once, in what ends");
-    *used = tn_split_join(s->arena, *used, axis);
+    use_axis(s, axis, used);
     split = tn_split_join(s->arena, split, axis);
   }
   return split;
@@ -271,6 +279,30 @@ static tn_stated_sharding read_shardy_sharding(scanner *s, int rank, const char 
     if (is_unreduced) tiling->addends = split;
   }
   return stated;
+}
+
+void tn_parse_axis_groups(const tn_site *site, const char *text, tn_split *out_members, tn_split *out_teams) {
+  scanner s = {site, site->module->lasting, text, text + strcspn(text, "<")};
+  const char *const opening[] = {"<", "mesh", "="}, *const middle[] = {",", "axes", "=", "["};
+  for (size_t i = 0; i < TN_COUNT_OF(opening); i++) expect(&s, opening[i]);
+  mesh m = read_mesh_or_name(&s);
+  for (size_t i = 0; i < TN_COUNT_OF(middle); i++) expect(&s, middle[i]);
+  tn_split used = TN_WHOLE;
+  while (has_item(&s, "]")) {
+    const char *const prefix[] = {"#stablehlo.axis_ref", "<", "name", "="};
+    for (size_t i = 0; i < TN_COUNT_OF(prefix); i++) accept(&s, prefix[i]);
+    use_axis(&s, read_axis(&s, &m, NULL), &used);
+    accept(&s, ">");
+  }
+  *out_members = used;
+  *out_teams = TN_WHOLE;
+  for (uint32_t i = 0; i < m.names.count; i++) {
+    tn_split axis = read_axis(&(scanner){site, s.arena, m.names.at[i], m.names.at[i]}, &m, NULL);
+    if (!tn_splits_are_independent(used, axis)) continue;
+    used = tn_split_join(s.arena, used, axis);
+    *out_teams = tn_split_join(s.arena, *out_teams, axis);
+  }
+  if (used.count != partition_count(&s)) fail(&s, "whole axes of a mesh of all the partitions, in what ends");
 }
 
 /* ---- Lists ---- */

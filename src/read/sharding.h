@@ -16,6 +16,10 @@ typedef struct {
 tn_stated_sharding tn_parse_sharding(const tn_site *site, const char *text, int position, int rank,
                                      const char *only_axes);
 
+/* A collective's groups, written as axes: <mesh = @mesh, axes = [#stablehlo.axis_ref<name = "x">]>. Yields each
+ * partition's place along those, and along the mesh's others. */
+void tn_parse_axis_groups(const tn_site *site, const char *text, tn_split *out_members, tn_split *out_teams);
+
 /* Defines the meshes of a dictionary such as {mesh = #sdy.mesh<["x"=2]>}. */
 void tn_parse_meshes(const tn_site *site, const char *text);
 

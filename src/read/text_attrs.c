@@ -285,7 +285,9 @@ static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
       tn_word_is(name, "#stablehlo.channel_handle")) {
     return parse_stablehlo_struct(p, false);
   }
-  if (strncmp(name.chars, "#sdy", strlen("#sdy")) == 0 && tn_peek(p) == '<') return tn_parse_bracketed(p, name);
+  bool is_about_meshes =
+      strncmp(name.chars, "#sdy", strlen("#sdy")) == 0 || tn_word_is(name, "#stablehlo.replica_group_mesh_axes");
+  if (is_about_meshes && tn_peek(p) == '<') return tn_parse_bracketed(p, name);
   if (tn_peek(p) == '<') tn_skip_brackets(p);
   return &other;
 }

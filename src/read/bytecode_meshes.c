@@ -1,4 +1,4 @@
-/* Shardy's attributes in bytecode, each turned into the text that Shardy would print for it (see sharding.h). */
+/* Attributes about meshes in bytecode, Shardy's and VHLO's, each turned into the text that sharding.h reads. */
 #include <inttypes.h>
 
 #include "read/bytecode.h"
@@ -99,6 +99,44 @@ const char *tn_read_shardy_attr(tn_cursor *in) {
     case SHARDINGS:
     case UNREDUCED_SHARDINGS: print_enclosed(in, &text, "[", "]"); break;
     default: return NULL;
+  }
+  return tn_text_string(&text);
+}
+
+/* ---- VHLO's ---- */
+
+enum { VHLO_AXIS = 22, VHLO_GROUPS, VHLO_MESH_AXIS, VHLO_MESH };
+
+static void print_array(tn_cursor *in, tn_text *text) {
+  tn_mlir_fields items = tn_cursor_attr(in)->fields;
+  for (uint32_t i = 0; i < items.count; i++) {
+    tn_text_print(text, "%s%s", i > 0 ? ", " : "", text_of(in, items.at[i].value));
+    if (text->length > MOST_TEXT_BYTES) tn_cursor_fail(in, "a list of axes is too long");
+  }
+}
+
+static void print_vhlo_mesh(tn_cursor *in, tn_text *text) {
+  tn_text_print(text, "<[");
+  print_array(in, text);
+  uint64_t order = tn_cursor_number(in);
+  tn_ints devices = TN_NO_INTS;
+  if (order & 1 && !tn_mlir_to_ints(text->arena, tn_bytecode_attr(in, order >> 1), &devices))
+    tn_cursor_fail(in, "expected the devices of a mesh");
+  tn_text_print(text, "], device_ids=%s>", tn_ints_string(text->arena, devices));
+}
+
+const char *tn_read_vhlo_mesh_attr(tn_cursor *in, uint64_t code) {
+  if (code != VHLO_AXIS && code != VHLO_GROUPS && code != VHLO_MESH_AXIS && code != VHLO_MESH) return NULL;
+  tn_text text = {.arena = in->file->module->arena};
+  const char *first = code == VHLO_MESH ? NULL : text_of(in, tn_cursor_attr(in));
+  if (code == VHLO_MESH) print_vhlo_mesh(in, &text);
+  if (code == VHLO_MESH_AXIS) tn_text_print(&text, "\"%s\"=%" PRId64, first, tn_cursor_signed(in));
+  if (code == VHLO_AXIS)
+    tn_text_print(&text, "\"%s\"%s", first, tn_cursor_number(in) ? ":(part)" : ""); /* which is refused */
+  if (code == VHLO_GROUPS) {
+    tn_text_print(&text, "<mesh = %s%s, axes = [", first[0] == '<' ? "mesh" : "@", first);
+    print_array(in, &text);
+    tn_text_print(&text, "]>");
   }
   return tn_text_string(&text);
 }
