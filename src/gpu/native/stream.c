@@ -171,8 +171,13 @@ static tn_status copy_at_rest(tn_device *base, tn_span to, tn_device *source, tn
                               tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
   TN_TRY(enter_side(device, err));
-  tn_status status = device->vendor->copy_from_peer(device, address_of(to), (tn_native_device *)source,
-                                                    address_of(from), (size_t)size_bytes, err);
+  const tn_native_device *other = (tn_native_device *)source;
+  size_t count = (size_t)size_bytes;
+  /* Within one H100, the driver's copy between cards ran at only 8.5 GB/s. */
+  tn_status status =
+      other->handle == device->handle
+          ? TN_NATIVE_CALL(device->api, err, copy, address_of(to), address_of(from), count, device->side_ring.stream)
+          : device->vendor->copy_from_peer(device, address_of(to), other, address_of(from), count, err);
   return leave_side(device, status, err);
 }
 
