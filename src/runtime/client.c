@@ -146,7 +146,7 @@ static tn_status start_device(tn_client *client, tn_client_device *device, tn_er
 static void derive_settings(tn_client *client) {
   tn_settings *device = &client->device_settings, *host = &client->host_settings;
   *device = *host = client->settings;
-  device->threads = (int)tn_max(device->threads / client->device_count, 1);
+  if (client->driver == &tn_cpu_driver) device->threads = (int)tn_max(device->threads / client->device_count, 1);
   host->target[0] = '\0';
   host->memory_limit = (tn_amount){0};
   host->preallocate = false;
