@@ -162,7 +162,8 @@ def test_lu_of_nothing(device, shape):
 
 @pytest.mark.parametrize(("shape", "dtype"), SHAPES)
 def test_qr_is_lapacks(device, shape, dtype):
-    a = random(shape, dtype)
+    """Q moves by the condition number times a rounding, so the diagonal is lifted to keep that small."""
+    a = random(shape, dtype) + np.eye(*shape[-2:], dtype=dtype) * (4 * max(shape[-2:]) ** 0.5)
     found = backends.run(device, functools.partial(jnp.linalg.qr, mode="complete"), a)
     for each in zip(found, np.linalg.qr(a, "complete"), strict=True):
         assert_near(*each)

@@ -1,6 +1,7 @@
 """Work that is the same on every trip of a loop is done once, before it."""
 
 import backends
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ def normal(*shape):
 
 def launches(device, function, *arguments):
     """The names of the kernels before the loop and in it, once the results are checked against XLA's."""
-    text = backends.lower(function, *arguments)
+    with jax.default_matmul_precision("highest"):
+        text = backends.lower(function, *arguments)
     executable = backends.compile_text(device, text)
     expected = backends.run_text(backends.xla_device(), text, arguments)
     for found, answer in zip(backends.execute(device, executable, arguments), expected, strict=True):
