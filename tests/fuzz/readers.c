@@ -79,12 +79,21 @@ static void compile(fuzz_input input) {
   }
 }
 
-/* An FFT may need a table as long as itself, which is worth a node for each 4,096 entries. */
+static bool is_factorisation(tn_op op) {
+  return op == TN_OP_CHOLESKY || op == TN_OP_TRIANGULAR_SOLVE || op == TN_OP_LU || op == TN_OP_QR;
+}
+
+/* An FFT may need a table as long as itself, which is worth a node for each 4,096 entries. A factorisation unrolls
+ * into about a node a row. */
 static int64_t count_nodes(const tn_graph *graph) {
   int64_t count = graph->nodes.count;
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     const tn_node *node = tn_graph_node(graph, id);
     if (node->op == TN_OP_FFT) count += tn_ints_product(tn_node_ints(node, TN_ATTR_FFT_LENGTH)) >> 12;
+    if (is_factorisation(node->op)) {
+      tn_ints shape = tn_type_of(graph, node->operands[0]).shape;
+      count += tn_min(tn_min(shape.at[shape.count - 1], shape.at[shape.count - 2]), MAX_COMPILED_NODES);
+    }
     for (int i = 0; i < node->region_count; i++) count += count_nodes(node->regions[i]);
   }
   return count;
