@@ -29,7 +29,7 @@ def hold_and_check(pair_count: int, element_count: int) -> None:
 
     began = time.perf_counter()
     pairs = jax.block_until_ready([make(base, float(i)) for i in range(pair_count)])
-    stats = base.device.memory_stats()
+    stats = jax.devices()[0].memory_stats()
     print(f"made {2 * pair_count * base.nbytes / 1e9:.1f} GB in {time.perf_counter() - began:.1f} s: ", end="")
     print(f"{stats['bytes_in_use'] / 1e9:.1f} on the device and {stats['bytes_spilled'] / 1e9:.1f} spilled")
 

@@ -1,5 +1,7 @@
 /* Runs a request: finds its program, and takes one turn on the device's stream to run that on the caller's memory. No
  * buffer or task outlives the call, but for the copies that a GPU needs of the host's arrays. */
+#include <assert.h>
+
 #include "api/op_cache.h"
 
 /* The memory for one parameter. */
@@ -57,6 +59,7 @@ static tn_status run_pinned(const dispatch *d, const tn_use *pins, tn_error *err
   for (int i = 0; status == TN_OK && i < d->count; i++) {
     const binding *own = &d->bindings[i];
     if (own->is_whole) {
+      assert(own->storage);
       arguments[i] = own->storage->allocation;
       continue;
     }

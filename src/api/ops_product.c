@@ -339,12 +339,11 @@ static void describe_convolution(tn_request *request, const tn_convolve_args *ar
   if (request->status != TN_OK) return;
   static const char *const names[] = {"input", "filter", "output"};
   const tn_tensor *tensors[] = {args->input, args->filter, args->output};
-  int which = 0;
-  for (int operand = LEFT; operand <= WRITTEN; operand++) {
-    for (which = INPUT; roles[args->pass][which] != operand;) which++;
-    tn_request_add(request, names[which], tensors[which], operand == WRITTEN ? TN_OUTPUT : TN_INPUT);
-  }
-  tn_request_add_term(request, names[which], &args->beta, NULL, tensors[which]);
+  int which[3] = {0};
+  for (int tensor = INPUT; tensor <= OUTPUT; tensor++) which[roles[args->pass][tensor]] = tensor;
+  for (int operand = LEFT; operand <= WRITTEN; operand++)
+    tn_request_add(request, names[which[operand]], tensors[which[operand]], operand == WRITTEN ? TN_OUTPUT : TN_INPUT);
+  tn_request_add_term(request, names[which[WRITTEN]], &args->beta, NULL, tensors[which[WRITTEN]]);
   tn_request_add(request, "bias", args->bias, TN_OPTIONAL_INPUT);
   tn_request_add_factor(request, "alpha", &args->alpha);
   tn_request_add_factor(request, "beta", &args->beta);

@@ -2,6 +2,7 @@
  * kernel serves every shape; an FFT's kernel is made for its length. */
 #include "gpu/routines.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/numbers.h"
@@ -295,6 +296,7 @@ static tn_gpu_code *write_cholesky_rows(const call *c) {
   int64_t held_rows = add_new_rows(c, &block);
   tn_gpu_add_file(c->writer, "cholesky_rows.cl", tn_embedded_cholesky_rows_cl);
   if (block.cols <= held_rows) return finish_teams(c, block.batch, 1, held_rows, ROWS_THREADS);
+  assert(held_rows < ROWS_THREADS);
   int64_t parts = tn_ceil_div(block.cols - held_rows, ROWS_THREADS - held_rows);
   return finish_teams(c, block.batch, parts, ROWS_THREADS, ROWS_THREADS);
 }

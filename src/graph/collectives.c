@@ -1,5 +1,7 @@
 #include "graph/collectives.h"
 
+#include <assert.h>
+
 #include "base/numbers.h"
 #include "graph/rewrite.h"
 
@@ -89,6 +91,7 @@ static retiling plan_retiling(tn_arena *arena, tn_ints local_shape, tn_tiling fr
   for (int d = 0; d < rank; d++) {
     int64_t common = tn_gcd(from.dims[d].count, to.dims[d].count);
     held[d] = to.dims[d].count / common;
+    assert(held[d] >= 1);
     wanted[d] = from.dims[d].count / common;
     extents[d] = local_shape.at[d] / held[d];
     participant_count = (int)tn_max(participant_count, tn_max(from.dims[d].parts.count, to.dims[d].parts.count));

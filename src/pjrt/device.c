@@ -83,7 +83,8 @@ static tn_pjrt_value string_attribute(const char *name, const char *value) {
 
 /* PJRT has no call to give memory back, so hosts are told the handle that the C library's call takes. */
 static tn_pjrt_value client_attribute(const tn_client *client) {
-  tn_pjrt_value attribute = {.struct_size = sizeof attribute, .type = TN_PJRT_INTEGER, .int64_value = (intptr_t)client, .value_size = 1};
+  tn_pjrt_value attribute = {
+      .struct_size = sizeof attribute, .type = TN_PJRT_INTEGER, .int64_value = (intptr_t)client, .value_size = 1};
   TN_PJRT_LEND(&attribute, name, "client_handle");
   return attribute;
 }
@@ -91,9 +92,10 @@ static tn_pjrt_value client_attribute(const tn_client *client) {
 tn_status tn_pjrt_device_create(tn_client_device *runtime, tn_error *err, tn_pjrt_device **out_device) {
   tn_pjrt_device *device = malloc(sizeof *device);
   if (!device) return TN_FAIL_HOST_MEMORY(err);
-  *device = (tn_pjrt_device){.runtime = runtime,
-                             .attributes = {string_attribute("backend", tn_client_backend_name(runtime->client)),
-                                            string_attribute("target", runtime->hardware->target.name), client_attribute(runtime->client)}};
+  *device = (tn_pjrt_device){
+      .runtime = runtime,
+      .attributes = {string_attribute("backend", tn_client_backend_name(runtime->client)),
+                     string_attribute("target", runtime->hardware->target.name), client_attribute(runtime->client)}};
   snprintf(device->label, sizeof device->label, "tenon:%d", runtime->id);
   snprintf(device->string, sizeof device->string, "TenonDevice(id=%d)", runtime->id);
   init_memory(device, TN_PJRT_DEVICE_MEMORY, "device", runtime);
