@@ -26,7 +26,7 @@ static int join(description *s, int factor, int tensor, int64_t dim) {
     factor = (int)s->factors.extents.count;
     TN_PUSH(s->arena, s->factors.extents, 0);
   }
-  assert(factor >= 0 && factor < s->factors.extents.count);
+  assert(factor >= 0 && factor < (int)s->factors.extents.count);
   s->factors.extents.at[factor] = tn_gcd(s->factors.extents.at[factor], shape_of(s, tensor).at[dim]);
   return s->factors.of_dims[tensor][dim] = factor;
 }
