@@ -83,7 +83,7 @@ static const char *parse_device_count(const char *text, void *field) {
   return read_count(text, TN_MAX_DEVICES, field) ? NULL : "a whole number from 1 to 64";
 }
 
-static const char *parse_side(const char *text, void *field) {
+static const char *parse_positive(const char *text, void *field) {
   return read_count(text, INT32_MAX, field) ? NULL : "a whole number from 1 up";
 }
 
@@ -147,9 +147,10 @@ static const setting table[] = {
     SETTING(fuse, parse_switch),
     SETTING(log, parse_level),
     SETTING(cpu_compile, parse_cpu_compile),
-    SETTING(blas_threshold, parse_side),
+    SETTING(blas_threshold, parse_positive),
     SETTING(tuning_file, parse_path),
     SETTING(device_count, parse_device_count),
+    SETTING(collective_timeout, parse_positive),
     SETTING(memory_limit, parse_amount),
     SETTING(host_memory_limit, parse_amount),
     SETTING(preallocate, parse_switch),
@@ -295,6 +296,7 @@ tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_err
                                 .fuse = true,
                                 .self_test = true,
                                 .blas_threshold = 1024,
+                                .collective_timeout = 60,
                                 .log = TN_LOG_NOTICE};
   find_xdg_path("XDG_CACHE_HOME", ".cache", "tenon", out_settings->cache_dir);
   for (const setting *row = xla_variables; row < xla_variables + TN_COUNT_OF(xla_variables); row++) {

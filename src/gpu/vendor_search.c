@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/numbers.h"
+
 typedef struct {
   const tn_vendor_search *wanted;
   tn_vendor_library *found;
@@ -51,11 +53,14 @@ static bool look_in_toolkit(const search *s, const char *root) {
 
 static bool look_in_named_toolkits(const search *s) {
   const char *const *variables = s->wanted->root_variables;
-  return look_in_toolkit(s, getenv(variables[0])) || look_in_toolkit(s, getenv(variables[1]));
+  for (size_t i = 0; i < TN_COUNT_OF(s->wanted->root_variables) && variables[i]; i++) {
+    if (look_in_toolkit(s, getenv(variables[i]))) return true;
+  }
+  return false;
 }
 
 static bool look_in_wheels(const search *s, const char *packages, size_t length) {
-  return look_in(s, packages, length, s->wanted->wheel_folder);
+  return s->wanted->wheel_folder && look_in(s, packages, length, s->wanted->wheel_folder);
 }
 
 /* A running Python gives its package folders away through the extension modules that it has loaded. */

@@ -9,6 +9,7 @@
 
 enum { TN_MAX_LIBRARY_NAMES = 3 };
 
+/* All but the first name may be NULL. */
 typedef struct {
   const char *names[TN_MAX_LIBRARY_NAMES]; /* such as libnvrtc.so.13; within one folder the first that exists wins */
   const char *root_variables[2];           /* which may name a toolkit's folder */

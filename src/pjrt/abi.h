@@ -103,6 +103,32 @@ typedef struct {
   void (*recv_callback)(tn_pjrt_stream *stream, void *user_arg); /* it owns the stream */
 } tn_pjrt_receiver;
 
+/* The arguments of the host's key-value store. */
+typedef struct {
+  TN_PJRT_HEADER;
+  const char *key;
+  size_t key_size;
+  int timeout_in_ms;
+  tn_pjrt_error_maker **callback_error;
+  void *user_arg;
+  char *value;
+  size_t value_size;
+  void (*value_deleter_callback)(char *value);
+} tn_pjrt_get;
+
+typedef struct {
+  TN_PJRT_HEADER;
+  const char *key;
+  size_t key_size;
+  const char *value;
+  size_t value_size;
+  tn_pjrt_error_maker **callback_error;
+  void *user_arg;
+} tn_pjrt_put;
+
+typedef tn_pjrt_error *tn_pjrt_getter(tn_pjrt_get *args);
+typedef tn_pjrt_error *tn_pjrt_putter(tn_pjrt_put *args);
+
 typedef struct {
   TN_PJRT_HEADER;
   const tn_pjrt_sender *const *send_callbacks; /* a list for each device */

@@ -63,6 +63,7 @@ static tn_status create_finished_event(const tn_error *failure, tn_error *err, t
 tn_status tn_pjrt_buffer_from_host(tn_pjrt_buffer_from_host_args *args, tn_error *err) {
   if (!args->memory && !args->device)
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "a new buffer needs a device or a memory");
+  if (!args->memory) TN_TRY(tn_pjrt_device_check_local(args->device, err));
   tn_client_device *device = args->memory ? args->memory->runtime : args->device->runtime;
   tn_type type;
   TN_TRY(read_type(args->type, args->dims, args->num_dims, err, &type));
@@ -97,6 +98,7 @@ tn_status tn_pjrt_buffer_bytes_to_host(tn_pjrt_buffer_bytes_to_host_args *args, 
 }
 
 tn_status tn_pjrt_buffer_to_device(tn_pjrt_buffer_to_device_args *args, tn_error *err) {
+  TN_TRY(tn_pjrt_device_check_local(args->dst_device, err));
   return tn_buffer_copy(args->buffer, args->dst_device->runtime, err, &args->dst_buffer);
 }
 

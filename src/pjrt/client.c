@@ -1,4 +1,4 @@
-/* PJRT's clients. All devices belong to one process, and the host's options become settings. */
+/* PJRT's clients. The host's options become settings. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,18 +50,24 @@ static tn_status open_runtime(const tn_pjrt_client_create_args *args, tn_error *
   return status;
 }
 
+static const tn_roster *roster_of(const tn_pjrt_client *client) {
+  const tn_cluster *cluster = tn_client_cluster(client->runtime);
+  return cluster ? tn_cluster_roster(cluster) : NULL;
+}
+
 static tn_status add_devices(tn_pjrt_client *client, tn_error *err) {
-  int count = tn_client_device_count(client->runtime);
+  const tn_roster *roster = roster_of(client);
+  client->local_count = tn_client_device_count(client->runtime);
+  int count = roster ? roster->first_devices[roster->process_count] : client->local_count;
   client->devices = (tn_pjrt_device **)calloc((size_t)count, sizeof(tn_pjrt_device *));
-  client->memories = (tn_pjrt_memory **)calloc((size_t)count * TN_PJRT_MEMORY_KINDS, sizeof(tn_pjrt_memory *));
+  client->memories =
+      (tn_pjrt_memory **)calloc((size_t)client->local_count * TN_PJRT_MEMORY_KINDS, sizeof(tn_pjrt_memory *));
   if (!client->devices || !client->memories) return TN_FAIL_HOST_MEMORY(err);
-  for (int id = 0; id < count; id++) {
-    TN_TRY(tn_pjrt_device_create(tn_client_device_at(client->runtime, id), err, &client->devices[id]));
-    for (int kind = 0; kind < TN_PJRT_MEMORY_KINDS; kind++) {
-      client->memories[id * TN_PJRT_MEMORY_KINDS + kind] = &client->devices[id]->memories[kind];
-    }
-    client->device_count++;
-  }
+  for (; client->device_count < count; client->device_count++)
+    TN_TRY(tn_pjrt_device_create(client->runtime, client->device_count, err, &client->devices[client->device_count]));
+  client->local_devices = client->devices + (roster ? roster->first_devices[roster->process] : 0);
+  for (int i = 0; i < client->local_count * TN_PJRT_MEMORY_KINDS; i++)
+    client->memories[i] = &client->local_devices[i / TN_PJRT_MEMORY_KINDS]->memories[i % TN_PJRT_MEMORY_KINDS];
   const tn_target *target = &tn_client_device_at(client->runtime, 0)->hardware->target;
   snprintf(client->version, sizeof client->version, "tenon " TN_VERSION " for %s", target->name);
   return TN_OK;
@@ -80,6 +86,7 @@ tn_status tn_pjrt_client_create(tn_pjrt_client_create_args *args, tn_error *err)
   tn_pjrt_client *client = calloc(1, sizeof *client);
   if (!client) return TN_FAIL_HOST_MEMORY(err);
   tn_status status = open_runtime(args, err, &client->runtime);
+  if (status == TN_OK) status = tn_pjrt_join_cluster(args, client->runtime, err);
   if (status == TN_OK) status = add_devices(client, err);
   if (status != TN_OK) destroy_client(client);
   args->client = status == TN_OK ? client : NULL;
@@ -88,7 +95,12 @@ tn_status tn_pjrt_client_create(tn_pjrt_client_create_args *args, tn_error *err)
 
 void tn_pjrt_client_destroy(tn_pjrt_client_destroy_args *args) { destroy_client(args->client); }
 void tn_pjrt_client_name(tn_pjrt_client_name_args *args) { TN_PJRT_LEND(args, platform_name, "tenon"); }
-void tn_pjrt_client_process(tn_pjrt_client_process_args *args) { args->process_index = 0; }
+void tn_pjrt_client_process(tn_pjrt_client_process_args *args) {
+  args->process_index = args->client->local_devices[0]->process;
+}
+
+/* Hosts abort if this is missing. A process that is gone shows as one that gives no answer. */
+void tn_pjrt_client_hear_of_processes(tn_pjrt_client_hear_of_processes_args *args) { (void)args; }
 
 void tn_pjrt_client_version(tn_pjrt_client_version_args *args) {
   TN_PJRT_LEND(args, platform_version, args->client->version);
@@ -100,13 +112,13 @@ void tn_pjrt_client_devices(tn_pjrt_client_devices_args *args) {
 }
 
 void tn_pjrt_client_local_devices(tn_pjrt_client_local_devices_args *args) {
-  args->addressable_devices = args->client->devices;
-  args->num_addressable_devices = (size_t)args->client->device_count;
+  args->addressable_devices = args->client->local_devices;
+  args->num_addressable_devices = (size_t)args->client->local_count;
 }
 
 void tn_pjrt_client_memories(tn_pjrt_client_memories_args *args) {
   args->addressable_memories = args->client->memories;
-  args->num_addressable_memories = (size_t)args->client->device_count * TN_PJRT_MEMORY_KINDS;
+  args->num_addressable_memories = (size_t)args->client->local_count * TN_PJRT_MEMORY_KINDS;
 }
 
 tn_status tn_pjrt_device_at(const tn_pjrt_client *client, int64_t id, tn_error *err, tn_pjrt_device **out_device) {
@@ -123,7 +135,12 @@ tn_status tn_pjrt_client_find_device(tn_pjrt_client_find_device_args *args, tn_e
 }
 
 tn_status tn_pjrt_client_find_local_device(tn_pjrt_client_find_local_device_args *args, tn_error *err) {
-  return tn_pjrt_device_at(args->client, args->local_hardware_id, err, &args->addressable_device);
+  if (args->local_hardware_id < 0 || args->local_hardware_id >= args->client->local_count) {
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "there is no device %d in this process; expected 0 to %d",
+                   args->local_hardware_id, args->client->local_count - 1);
+  }
+  args->addressable_device = args->client->local_devices[args->local_hardware_id];
+  return TN_OK;
 }
 
 tn_status tn_pjrt_client_assign_devices(tn_pjrt_client_assign_devices_args *args, tn_error *err) {
@@ -133,6 +150,7 @@ tn_status tn_pjrt_client_assign_devices(tn_pjrt_client_assign_devices_args *args
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot assign %d replicas of %d partitions to %d devices, in %zu places",
                    args->num_replicas, args->num_partitions, args->client->device_count, args->default_assignment_size);
   }
-  for (int id = 0; id < count; id++) args->default_assignment[id] = id;
+  int first = count <= args->client->local_count ? args->client->local_devices[0]->id : 0;
+  for (int i = 0; i < count; i++) args->default_assignment[i] = first + i;
   return TN_OK;
 }

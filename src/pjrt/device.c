@@ -59,7 +59,7 @@ static void init_memory(tn_pjrt_device *device, int kind, const char *kind_name,
                              .kind = kind,
                              .kind_name = kind_name,
                              .lock = PTHREAD_MUTEX_INITIALIZER};
-  snprintf(memory->label, sizeof memory->label, "TenonMemory(id=%d, kind=%s)", runtime->id, kind_name);
+  snprintf(memory->label, sizeof memory->label, "TenonMemory(id=%d, kind=%s)", device->id, kind_name);
 }
 
 static void deinit_memory(tn_pjrt_memory *memory) {
@@ -89,39 +89,65 @@ static tn_pjrt_value client_attribute(const tn_client *client) {
   return attribute;
 }
 
-tn_status tn_pjrt_device_create(tn_client_device *runtime, tn_error *err, tn_pjrt_device **out_device) {
-  tn_pjrt_device *device = malloc(sizeof *device);
-  if (!device) return TN_FAIL_HOST_MEMORY(err);
-  *device = (tn_pjrt_device){
-      .runtime = runtime,
-      .attributes = {string_attribute("backend", tn_client_backend_name(runtime->client)),
-                     string_attribute("target", runtime->hardware->target.name), client_attribute(runtime->client)}};
-  snprintf(device->label, sizeof device->label, "tenon:%d", runtime->id);
-  snprintf(device->string, sizeof device->string, "TenonDevice(id=%d)", runtime->id);
+static void make_local(tn_pjrt_device *device, tn_client_device *runtime) {
+  device->runtime = runtime;
+  device->kind = runtime->hardware->name;
+  device->attributes[device->attribute_count++] = string_attribute("target", runtime->hardware->target.name);
+  device->attributes[device->attribute_count++] = client_attribute(runtime->client);
   init_memory(device, TN_PJRT_DEVICE_MEMORY, "device", runtime);
   init_memory(device, TN_PJRT_HOST_MEMORY, "pinned_host", runtime->host); /* the name that hosts ask for */
-  *out_device = device;
+}
+
+tn_status tn_pjrt_device_create(tn_client *client, int id, tn_error *err, tn_pjrt_device **out_device) {
+  tn_pjrt_device *device = *out_device = malloc(sizeof *device);
+  if (!device) return TN_FAIL_HOST_MEMORY(err);
+  *device = (tn_pjrt_device){
+      .id = id, .attributes = {string_attribute("backend", tn_client_backend_name(client))}, .attribute_count = 1};
+  snprintf(device->label, sizeof device->label, "tenon:%d", id);
+  const tn_cluster *cluster = tn_client_cluster(client);
+  if (!cluster) {
+    snprintf(device->string, sizeof device->string, "TenonDevice(id=%d)", id);
+    make_local(device, tn_client_device_at(client, id));
+    return TN_OK;
+  }
+  const tn_roster *roster = tn_cluster_roster(cluster);
+  device->process = tn_roster_process(roster, id);
+  device->kind = tn_cluster_device_name(cluster, id);
+  snprintf(device->string, sizeof device->string, "TenonDevice(id=%d, process_index=%d)", id, device->process);
+  if (device->process == roster->process)
+    make_local(device, tn_client_device_at(client, tn_roster_position(roster, id)));
   return TN_OK;
 }
 
 void tn_pjrt_device_destroy(tn_pjrt_device *device) {
-  for (int kind = 0; kind < TN_PJRT_MEMORY_KINDS; kind++) deinit_memory(&device->memories[kind]);
+  for (int kind = 0; device->runtime && kind < TN_PJRT_MEMORY_KINDS; kind++) deinit_memory(&device->memories[kind]);
   free(device);
 }
 
-void tn_pjrt_device_description(tn_pjrt_device_description_args *args) { args->device_description = args->device; }
-void tn_pjrt_device_id(tn_pjrt_device_id_args *args) { args->id = args->device_description->runtime->id; }
-void tn_pjrt_device_process(tn_pjrt_device_process_args *args) { args->process_index = 0; }
-void tn_pjrt_device_is_local(tn_pjrt_device_is_local_args *args) { args->is_addressable = true; }
-void tn_pjrt_device_local_id(tn_pjrt_device_local_id_args *args) {
-  args->local_hardware_id = args->device->runtime->id;
+tn_status tn_pjrt_device_check_local(const tn_pjrt_device *device, tn_error *err) {
+  if (device->runtime) return TN_OK;
+  return TN_FAIL(err, TN_INVALID_ARGUMENT, "device %d belongs to process %d", device->id, device->process);
 }
-void tn_pjrt_device_memory(tn_pjrt_device_memory_args *args) {
-  args->memory = &args->device->memories[TN_PJRT_DEVICE_MEMORY];
+
+void tn_pjrt_device_description(tn_pjrt_device_description_args *args) { args->device_description = args->device; }
+void tn_pjrt_device_id(tn_pjrt_device_id_args *args) { args->id = args->device_description->id; }
+void tn_pjrt_device_process(tn_pjrt_device_process_args *args) {
+  args->process_index = args->device_description->process;
+}
+void tn_pjrt_device_is_local(tn_pjrt_device_is_local_args *args) {
+  args->is_addressable = args->device->runtime != NULL;
+}
+void tn_pjrt_device_local_id(tn_pjrt_device_local_id_args *args) {
+  args->local_hardware_id = args->device->runtime ? args->device->runtime->id : -1;
+}
+
+tn_status tn_pjrt_device_memory(tn_pjrt_device_memory_args *args, tn_error *err) {
+  args->memory = args->device->memory_list[TN_PJRT_DEVICE_MEMORY];
+  return tn_pjrt_device_check_local(args->device, err);
 }
 
 void tn_pjrt_device_kind(tn_pjrt_device_kind_args *args) {
-  TN_PJRT_LEND(args, device_kind, args->device_description->runtime->hardware->name);
+  TN_PJRT_LEND(args, device_kind, args->device_description->kind);
 }
 
 void tn_pjrt_device_label(tn_pjrt_device_label_args *args) {
@@ -134,25 +160,26 @@ void tn_pjrt_device_string(tn_pjrt_device_string_args *args) {
 
 void tn_pjrt_description_attributes(tn_pjrt_description_attributes_args *args) {
   args->attributes = args->device_description->attributes;
-  args->num_attributes = TN_COUNT_OF(args->device_description->attributes);
+  args->num_attributes = args->device_description->attribute_count;
 }
 
 /* Hosts call the deleter even if there is nothing to delete, and free accepts NULL. */
 void tn_pjrt_device_attributes(tn_pjrt_device_attributes_args *args) {
   args->attributes = args->device->attributes;
-  args->num_attributes = TN_COUNT_OF(args->device->attributes);
+  args->num_attributes = args->device->attribute_count;
   args->device_attributes = NULL;
   args->attributes_deleter = free;
 }
 
 void tn_pjrt_device_memories(tn_pjrt_device_memories_args *args) {
   args->memories = args->device->memory_list;
-  args->num_memories = TN_PJRT_MEMORY_KINDS;
+  args->num_memories = args->device->runtime ? TN_PJRT_MEMORY_KINDS : 0;
 }
 
 /* Zeroing the caller's struct marks every figure that we do not keep as unset, however many it has. */
 tn_status tn_pjrt_device_memory_stats(tn_pjrt_device_memory_stats_args *args, tn_error *err) {
   TN_TRY(tn_fork_check(err));
+  TN_TRY(tn_pjrt_device_check_local(args->device, err));
   tn_memory_stats stats = tn_memory_read_stats(args->device->runtime->memory);
   size_t start_bytes = offsetof(tn_pjrt_device_memory_stats_args, bytes_in_use);
   memset((char *)args + start_bytes, 0, args->struct_size - start_bytes);
@@ -170,7 +197,7 @@ tn_status tn_pjrt_device_memory_stats(tn_pjrt_device_memory_stats_args *args, tn
 }
 
 void tn_pjrt_memory_id(tn_pjrt_memory_id_args *args) {
-  args->id = args->memory->runtime->id * TN_PJRT_MEMORY_KINDS + args->memory->kind;
+  args->id = args->memory->device->id * TN_PJRT_MEMORY_KINDS + args->memory->kind;
 }
 void tn_pjrt_memory_kind(tn_pjrt_memory_kind_args *args) { TN_PJRT_LEND(args, kind, args->memory->kind_name); }
 void tn_pjrt_memory_kind_id(tn_pjrt_memory_kind_id_args *args) { args->kind_id = args->memory->kind; }

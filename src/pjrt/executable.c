@@ -19,10 +19,13 @@ struct tn_pjrt_executable {
   tn_executable *runtime;
   const tn_plan_info *info;
   tn_spread spread;
-  tn_pjrt_device **devices; /* by participant */
+  bool is_portable;
+  tn_ints device_ids;       /* by participant */
+  tn_pjrt_device *home;     /* a local device, which it is compiled for */
+  tn_pjrt_device **devices; /* those of its participants that are local; none if it is portable */
   tn_pjrt_place *places;    /* likewise */
-  size_t device_count;      /* 0 if it is portable */
-  const char *outline;      /* NULL with one partition */
+  size_t device_count;
+  const char *outline; /* NULL with one partition */
   tn_pjrt_bytes saved, options, assignment;
   const char *fingerprint;
   int *result_element_types;
@@ -62,13 +65,21 @@ static void place(tn_pjrt_executable *executable, const tn_pjrt_client *client) 
   for (int p = 0; p < count; p++) {
     int64_t id = options.device_ids.at[p];
     tn_error err;
-    if (tn_pjrt_device_at(client, id, &err, &executable->devices[p]) != TN_OK) tn_arena_raise(arena, &err);
+    tn_pjrt_device *device;
+    if (tn_pjrt_device_at(client, id, &err, &device) != TN_OK) tn_arena_raise(arena, &err);
     if (tn_ints_find(options.device_ids, id) < p)
       tn_arena_fail(arena, TN_INVALID_ARGUMENT, "device %" PRId64 " is assigned twice", id);
-    executable->places[p] = (tn_pjrt_place){p / partition_count, p % partition_count};
+    if (!device->runtime) continue;
+    executable->places[executable->device_count] = (tn_pjrt_place){p / partition_count, p % partition_count};
+    executable->devices[executable->device_count++] = device;
   }
-  if (options.is_portable && count == 1) return;
-  executable->device_count = (size_t)count;
+  executable->device_ids = options.device_ids;
+  executable->home = executable->device_count > 0 ? executable->devices[0] : client->local_devices[0];
+  executable->is_portable = options.is_portable && count == 1;
+  if (executable->is_portable) {
+    executable->device_count = 0;
+    return;
+  }
   executable->assignment = tn_pjrt_write_assignment(arena, &options);
 }
 
@@ -121,7 +132,7 @@ static void describe_memories(tn_pjrt_executable *executable) {
   executable->memory_kind_sizes = TN_NEW(executable->arena, size_t, count);
   for (size_t i = 0; i < count; i++) {
     int kind = executable->info->is_on_host[i] ? TN_PJRT_HOST_MEMORY : TN_PJRT_DEVICE_MEMORY;
-    executable->memory_kinds[i] = executable->devices[0]->memories[kind].kind_name;
+    executable->memory_kinds[i] = executable->home->memories[kind].kind_name;
     executable->memory_kind_sizes[i] = strlen(executable->memory_kinds[i]);
   }
 }
@@ -163,13 +174,17 @@ static void build(tn_arena *arena, void *context) {
                       .size_bytes = job->source.program_bytes,
                       .name = "program",
                       .spread = &executable->spread};
-  if (tn_executable_create(executable->devices[0]->runtime, &source, &err, &executable->runtime) != TN_OK) {
+  if (tn_executable_create(executable->home->runtime, &source, &err, &executable->runtime) != TN_OK) {
     tn_arena_raise(arena, &err);
   }
   executable->info = tn_executable_describe(executable->runtime);
   if (executable->info->check_count > 0) {
     tn_arena_fail(arena, TN_UNIMPLEMENTED, "%s: only `tenon run` honours checks; return the values and compare them",
                   executable->info->check_names[0]);
+  }
+  if (!executable->is_portable && executable->device_count < (size_t)executable->device_ids.count &&
+      tn_executable_span(executable->runtime, executable->device_ids, &err) != TN_OK) {
+    tn_arena_raise(arena, &err);
   }
   for (size_t p = 1; p < executable->device_count; p++) {
     if (tn_executable_load(executable->runtime, executable->devices[p]->runtime, &err) != TN_OK)
@@ -220,13 +235,11 @@ tn_status tn_pjrt_executable_deserialize(tn_pjrt_executable_deserialize_args *ar
 
 static tn_status find_participant(const tn_pjrt_executable *executable, const tn_pjrt_device *device, tn_error *err,
                                   int *out_participant) {
-  *out_participant = 0;
-  if (executable->device_count <= 1) return TN_OK;
-  for (; (size_t)*out_participant < executable->device_count; ++*out_participant) {
-    if (executable->devices[*out_participant] == device) return TN_OK;
-  }
+  TN_TRY(tn_pjrt_device_check_local(device, err));
+  *out_participant = executable->device_ids.count == 1 ? 0 : tn_ints_find(executable->device_ids, device->id);
+  if (*out_participant >= 0) return TN_OK;
   return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: it has no part for device %d", executable->info->name,
-                 device->runtime->id);
+                 device->id);
 }
 
 static tn_status make_call(const tn_pjrt_loaded_execute_args *args, size_t position, tn_error *err, tn_call *out_call) {
@@ -247,7 +260,7 @@ tn_status tn_pjrt_loaded_execute(tn_pjrt_loaded_execute_args *args, tn_error *er
   const char *name = executable->info->name;
   size_t count = args->execute_device ? 1 : executable->device_count;
   if (executable->is_deleted) return TN_FAIL(err, TN_FAILED_PRECONDITION, "cannot run %s: it has been deleted", name);
-  if (count == 0)
+  if (count == 0 && executable->is_portable)
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: it is portable, so the call must name a device", name);
   if (args->num_devices != count) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: expected arguments for %zu device%s, found them for %zu",

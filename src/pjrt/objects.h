@@ -22,18 +22,21 @@ struct tn_pjrt_memory {
 };
 
 struct tn_pjrt_device {
-  tn_client_device *runtime;
+  int id, process; /* the id is among the devices of all processes */
+  const char *kind;
+  tn_client_device *runtime; /* NULL, and its memories unused, if it is another process's */
   tn_pjrt_memory memories[TN_PJRT_MEMORY_KINDS], *memory_list[TN_PJRT_MEMORY_KINDS];
-  char label[32], string[32];
+  char label[32], string[64];
   tn_pjrt_value attributes[3];
+  size_t attribute_count;
 };
 
 struct tn_pjrt_client {
   tn_client *runtime;
   char version[64];
-  int device_count;
-  tn_pjrt_device **devices;
-  tn_pjrt_memory **memories; /* of all the devices */
+  int device_count, local_count;
+  tn_pjrt_device **devices, **local_devices; /* the second is a part of the first */
+  tn_pjrt_memory **memories;                 /* of the local devices */
 };
 
 /* Never NULL: without memory for a copy, the error says just that. */
@@ -46,11 +49,17 @@ TN_MUST_USE tn_status tn_pjrt_error_take(tn_pjrt_error *error, tn_error *err);
 TN_MUST_USE tn_status tn_pjrt_host_create(const tn_pjrt_execute_options *options, size_t position, tn_error *err,
                                           tn_host **out_host);
 
-TN_MUST_USE tn_status tn_pjrt_device_create(tn_client_device *runtime, tn_error *err, tn_pjrt_device **out_device);
+/* Does nothing unless the options say that there are several processes. */
+TN_MUST_USE tn_status tn_pjrt_join_cluster(const tn_pjrt_client_create_args *args, tn_client *client, tn_error *err);
+
+TN_MUST_USE tn_status tn_pjrt_device_create(tn_client *client, int id, tn_error *err, tn_pjrt_device **out_device);
 void tn_pjrt_device_destroy(tn_pjrt_device *device);
 
 TN_MUST_USE tn_status tn_pjrt_device_at(const tn_pjrt_client *client, int64_t id, tn_error *err,
                                         tn_pjrt_device **out_device);
+
+/* Fails for a device of another process. */
+TN_MUST_USE tn_status tn_pjrt_device_check_local(const tn_pjrt_device *device, tn_error *err);
 
 int tn_pjrt_element_type(tn_dtype dtype);
 

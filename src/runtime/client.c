@@ -16,6 +16,7 @@ struct tn_client {
   tn_settings device_settings, host_settings; /* as the devices and their shares of the host see them */
   tn_trace *trace;
   tn_spill *spill;
+  tn_cluster *cluster;
   pthread_mutex_t order_lock, pressure_lock;
   tn_pressure_callback *on_pressure;
   void *pressure_context;
@@ -236,6 +237,24 @@ tn_status tn_client_create(const tn_option *options, size_t option_count, tn_err
   return status;
 }
 
+typedef struct {
+  tn_client *client;
+  tn_membership membership;
+} joining;
+
+static tn_status join_cluster(void *context, tn_error *err) {
+  const joining *job = context;
+  tn_device *devices[TN_MAX_DEVICES];
+  for (int id = 0; id < job->client->device_count; id++) devices[id] = job->client->devices[id].hardware;
+  return tn_cluster_create(job->membership, devices, job->client->device_count, err, &job->client->cluster);
+}
+
+tn_status tn_client_join(tn_client *client, tn_membership membership, tn_error *err) {
+  return tn_thread_call(join_cluster, &(joining){client, membership}, err);
+}
+
+tn_cluster *tn_client_cluster(const tn_client *client) { return client->cluster; }
+
 void tn_client_destroy(tn_client *client) {
   if (client && !tn_fork_failure() && close_queues(client)) tn_client_release(client);
 }
@@ -244,14 +263,16 @@ void tn_client_retain(tn_client *client) { atomic_fetch_add_explicit(&client->re
 
 static tn_status close_backend(void *context, tn_error *err) {
   (void)err;
-  close_devices(context);
+  tn_client *client = context;
+  tn_cluster_destroy(client->cluster);
+  close_devices(client);
   return TN_OK;
 }
 
 void tn_client_release(tn_client *client) {
   if (atomic_fetch_sub(&client->references, 1) > 1) return;
   tn_error err;
-  if (tn_thread_call(close_backend, client, &err) != TN_OK) close_devices(client);
+  if (tn_thread_call(close_backend, client, &err) != TN_OK) close_backend(client, &err);
   free_client(client);
 }
 

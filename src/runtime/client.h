@@ -9,6 +9,7 @@
 
 #include "device/memory.h"
 #include "device/timeline.h"
+#include "runtime/cluster.h"
 #include "runtime/queue.h"
 
 typedef struct tn_client tn_client;
@@ -38,6 +39,10 @@ const tn_driver *tn_named_driver(tn_backend backend); /* NULL for TN_BACKEND_AUT
 /* Has at least one device if it succeeds. */
 TN_MUST_USE tn_status tn_client_create(const tn_option *options, size_t option_count, tn_error *err,
                                        tn_client **out_client);
+
+/* Meets the clients of other processes. For its creator to call, once, before it is used. */
+TN_MUST_USE tn_status tn_client_join(tn_client *client, tn_membership membership, tn_error *err);
+tn_cluster *tn_client_cluster(const tn_client *client); /* NULL if it is alone */
 
 /* Fails the work that has not started, and waits for the rest. Accepts NULL. */
 void tn_client_destroy(tn_client *client);

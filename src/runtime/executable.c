@@ -127,9 +127,19 @@ void tn_executable_release(tn_executable *executable) {
   tn_agenda_cancel(&executable->agenda, NULL);
   pthread_mutex_destroy(&executable->agenda.lock);
   pthread_mutex_destroy(&executable->load_lock);
+  free((void *)executable->agenda.devices);
   free(executable->front);
   free(executable);
   tn_client_release(client);
+}
+
+tn_status tn_executable_span(tn_executable *executable, tn_ints devices, tn_error *err) {
+  size_t size_bytes = (size_t)devices.count * sizeof devices.at[0];
+  int64_t *copy = malloc(size_bytes);
+  if (!copy) return TN_FAIL_HOST_MEMORY(err);
+  executable->agenda.devices = memcpy(copy, devices.at, size_bytes);
+  executable->agenda.cluster = tn_client_cluster(executable->home->client);
+  return TN_OK;
 }
 
 const tn_plan_info *tn_executable_describe(const tn_executable *executable) { return executable->info; }

@@ -18,6 +18,10 @@ void tn_executable_release(tn_executable *executable); /* accepts NULL; pending 
 const tn_plan_info *tn_executable_describe(const tn_executable *executable);
 tn_runner *tn_executable_runner(const tn_executable *executable); /* on the device that it was compiled for */
 
+/* For its creator to call, once, if some participants are in other processes: the cluster's number for each one's
+ * device. Runs are then started only for this process's participants. */
+TN_MUST_USE tn_status tn_executable_span(tn_executable *executable, tn_ints devices, tn_error *err);
+
 /* For its creator to set, once: a heap block that is freed with it. */
 void tn_executable_set_front(tn_executable *executable, void *front);
 const void *tn_executable_front(const tn_executable *executable);

@@ -1,11 +1,13 @@
 /* A participant offers its rows to each reader, copies what it wants from each offer that it is made, and returns once
- * its own offers have been taken. An offer goes from NONE to MADE to IN_USE and back. */
+ * its own offers have been taken. An offer goes from NONE to MADE to IN_USE and back. Then it swaps rows with those in
+ * other processes, who never join. */
 #include "runtime/meeting.h"
 
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/table.h"
 #include "base/thread.h"
 
 enum { SPIN_NS = 200000 }; /* participants run in step, so most waits are shorter than waking a thread */
@@ -22,6 +24,7 @@ typedef struct {
 } seat;
 
 struct tn_meeting {
+  const tn_agenda *agenda;
   tn_meeting *next; /* under the agenda's lock, as is the next field */
   int joined_count;
   atomic_int references; /* one for each participant that is in it, and one while it is on the agenda */
@@ -35,15 +38,31 @@ struct tn_meeting {
 
 /* ---- Joining and leaving ---- */
 
-static tn_meeting *create_meeting(int count) {
+static bool is_remote(const tn_agenda *agenda, int participant) {
+  if (!agenda->cluster) return false;
+  const tn_roster *roster = tn_cluster_roster(agenda->cluster);
+  int64_t device = agenda->devices[participant];
+  return device < roster->first_devices[roster->process] || device >= roster->first_devices[roster->process + 1];
+}
+
+static tn_meeting *create_meeting(const tn_agenda *agenda) {
+  int count = agenda->participant_count, remote_count = 0;
+  for (int p = 0; p < count; p++) remote_count += is_remote(agenda, p);
   size_t size = (size_t)count;
-  tn_meeting *meeting = calloc(1, sizeof *meeting + size * sizeof(seat) + 2 * size * size);
+  tn_meeting *meeting = calloc(1, sizeof *meeting + size * sizeof(seat) + 2 * size * (size - (size_t)remote_count));
   if (!meeting) return NULL;
-  *meeting = (tn_meeting){
-      .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .count = count};
+  *meeting = (tn_meeting){.agenda = agenda,
+                          .joined_count = remote_count,
+                          .references = 1,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .changed = PTHREAD_COND_INITIALIZER,
+                          .count = count};
   uint8_t *rest = (uint8_t *)&meeting->seats[count];
-  for (size_t p = 0; p < size; p++)
-    meeting->seats[p] = (seat){.offers = rest + 2 * p * size, .awaits = (bool *)rest + (2 * p + 1) * size};
+  for (int p = 0; p < count; p++) {
+    if (is_remote(agenda, p)) continue;
+    meeting->seats[p] = (seat){.offers = rest, .awaits = (bool *)rest + size};
+    rest += 2 * size;
+  }
   return meeting;
 }
 
@@ -65,7 +84,7 @@ tn_status tn_agenda_join(tn_agenda *agenda, int participant, tn_error *err, tn_m
   pthread_mutex_lock(&agenda->lock);
   tn_meeting **link = &agenda->first;
   while (*link && (*link)->seats[participant].has_joined) link = &(*link)->next;
-  if (!*link) *link = create_meeting(agenda->participant_count);
+  if (!*link) *link = create_meeting(agenda);
   tn_meeting *meeting = *out_meeting = *link;
   if (meeting) {
     meeting->seats[participant].has_joined = true;
@@ -80,6 +99,7 @@ tn_status tn_agenda_join(tn_agenda *agenda, int participant, tn_error *err, tn_m
 }
 
 void tn_meeting_leave(tn_meeting *meeting, int participant, const tn_error *failure) {
+  if (failure && meeting->agenda->cluster) tn_cluster_break(meeting->agenda->cluster, failure);
   pthread_mutex_lock(&meeting->lock);
   if (participant >= 0) meeting->seats[participant].has_left = true;
   announce(meeting, failure);
@@ -88,6 +108,7 @@ void tn_meeting_leave(tn_meeting *meeting, int participant, const tn_error *fail
 }
 
 void tn_agenda_cancel(tn_agenda *agenda, const tn_error *failure) {
+  if (failure && agenda->cluster) tn_cluster_break(agenda->cluster, failure);
   pthread_mutex_lock(&agenda->lock);
   while (agenda->first) {
     tn_meeting *meeting = agenda->first;
@@ -100,20 +121,65 @@ void tn_agenda_cancel(tn_agenda *agenda, const tn_error *failure) {
 /* ---- Exchanges ---- */
 
 /* Rows that follow each other at both ends go as one. */
+typedef struct {
+  int64_t end_row; /* among those wanted */
+  int64_t wanted_offset_bytes, held_offset_bytes, size_bytes;
+} run;
+
+/* Moves on to the reader's next run from that source, starting from one that is all zeros. */
+static bool find_run(const tn_exchange *exchange, int reader, int source, run *r) {
+  const int64_t *routes = exchange->routes + reader * exchange->wanted_count;
+  int64_t row = r->end_row, row_bytes = exchange->row_bytes;
+  while (row < exchange->wanted_count && tn_exchange_source(exchange, reader, row) != source) row++;
+  if (row == exchange->wanted_count || row_bytes == 0) return false;
+  int64_t end = row + 1;
+  while (end < exchange->wanted_count && routes[end] == routes[end - 1] + 1 &&
+         tn_exchange_source(exchange, reader, end) == source)
+    end++;
+  *r = (run){end, row * row_bytes, routes[row] % exchange->held_count * row_bytes, (end - row) * row_bytes};
+  return true;
+}
+
 static tn_status copy_rows(const tn_exchange *exchange, int reader, tn_place wanted, int source, tn_place held,
                            tn_error *err) {
-  const int64_t *routes = exchange->routes + reader * exchange->wanted_count;
-  for (int64_t row = 0, end; row < exchange->wanted_count; row = end) {
-    end = row + 1;
-    if (tn_exchange_source(exchange, reader, row) != source) continue;
-    while (end < exchange->wanted_count && routes[end] == routes[end - 1] + 1 &&
-           tn_exchange_source(exchange, reader, end) == source)
-      end++;
-    TN_TRY(tn_place_copy(tn_place_after(wanted, row * exchange->row_bytes),
-                         tn_place_after(held, routes[row] % exchange->held_count * exchange->row_bytes),
-                         (end - row) * exchange->row_bytes, err));
+  for (run r = {0}; find_run(exchange, reader, source, &r);) {
+    TN_TRY(tn_place_copy(tn_place_after(wanted, r.wanted_offset_bytes), tn_place_after(held, r.held_offset_bytes),
+                         r.size_bytes, err));
   }
   return TN_OK;
+}
+
+/* Returns how many there are. `out_messages` may be NULL. */
+static int list_messages(const tn_agenda *agenda, int participant, const tn_exchange *exchange, tn_place wanted,
+                         tn_place held, tn_message *out_messages) {
+  int count = 0;
+  for (int other = 0; other < agenda->participant_count; other++) {
+    if (!is_remote(agenda, other)) continue;
+    int peer = (int)agenda->devices[other];
+    for (run r = {0}; find_run(exchange, participant, other, &r); count++) {
+      if (out_messages)
+        out_messages[count] = (tn_message){peer, false, tn_place_after(wanted, r.wanted_offset_bytes), r.size_bytes};
+    }
+    for (run r = {0}; find_run(exchange, other, participant, &r); count++) {
+      if (out_messages)
+        out_messages[count] = (tn_message){peer, true, tn_place_after(held, r.held_offset_bytes), r.size_bytes};
+    }
+  }
+  return count;
+}
+
+static tn_status exchange_abroad(const tn_agenda *agenda, int participant, const tn_exchange *exchange, tn_place wanted,
+                                 tn_place held, tn_error *err) {
+  int count = list_messages(agenda, participant, exchange, wanted, held, NULL);
+  if (count == 0) return TN_OK;
+  tn_message *messages = malloc((size_t)count * sizeof *messages);
+  if (!messages) return TN_FAIL_HOST_MEMORY(err);
+  list_messages(agenda, participant, exchange, wanted, held, messages);
+  const int64_t sizes[] = {exchange->row_bytes, exchange->held_count, exchange->wanted_count};
+  tn_delivery delivery = {(int)agenda->devices[participant], tn_hash_bytes(0, sizes, sizeof sizes), messages, count};
+  tn_status status = tn_cluster_deliver(agenda->cluster, &delivery, err);
+  free(messages);
+  return status;
 }
 
 /* From here on, a static function is called with the lock held. Some release it for a while. */
@@ -160,6 +226,7 @@ static bool advance(tn_meeting *meeting, int participant, tn_place wanted) {
   for (int i = 0; i < meeting->count; i++) {
     int number = (participant + i) % meeting->count;
     const seat *other = &meeting->seats[number];
+    if (is_remote(meeting->agenda, number)) continue;
     if (meeting->failure.status == TN_OK && own->awaits[number] && other->offers[participant] == MADE)
       take_offer(meeting, participant, wanted, number);
     if (other->has_left && (own->awaits[number] || own->offers[number] != NONE))
@@ -192,5 +259,5 @@ tn_status tn_meeting_exchange(tn_meeting *meeting, int participant, const tn_exc
   tn_status status = meeting->failure.status;
   if (status != TN_OK) *err = meeting->failure;
   pthread_mutex_unlock(&meeting->lock);
-  return status;
+  return status == TN_OK ? exchange_abroad(meeting->agenda, participant, exchange, wanted, held, err) : status;
 }

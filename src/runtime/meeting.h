@@ -1,22 +1,24 @@
 /* Meetings: where the participants in one run of a program exchange rows, each on its own device's thread.
  *
  * An exchange waits only for those that it concerns. No one waits for a participant that has failed or left: the wait
- * fails instead. Thread-safe. */
+ * fails instead. Those in other processes are reached through the cluster, and waited for only so long. Thread-safe. */
 #ifndef TN_RUNTIME_MEETING_H
 #define TN_RUNTIME_MEETING_H
 
 #include <pthread.h>
 
-#include "device/place.h"
 #include "graph/type.h"
+#include "runtime/cluster.h"
 
 typedef struct tn_meeting tn_meeting;
 
-/* The meetings of one executable that some participant has yet to join. Starts with the lock initialised and the count
- * set. */
+/* The meetings of one executable that some participant has yet to join. Starts with the lock initialised, the count
+ * set, and no meeting. It outlives them. */
 typedef struct {
   pthread_mutex_t lock;
   int participant_count;
+  tn_cluster *cluster;    /* NULL unless some participants are in other processes, */
+  const int64_t *devices; /* and then the cluster's number for each participant's device */
   tn_meeting *first;
 } tn_agenda;
 

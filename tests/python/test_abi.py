@@ -23,6 +23,8 @@ STRUCTS = {
     "chunk": "Chunk",
     "sender": "SendCallbackInfo",
     "receiver": "RecvCallbackInfo",
+    "get": "KeyValueGetCallback_Args",
+    "put": "KeyValuePutCallback_Args",
     "execute_options": "ExecuteOptions",
     "place": "LogicalDeviceIds",
     "error_methods": "Error_FunctionTable",

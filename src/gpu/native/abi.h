@@ -1,5 +1,5 @@
 /* The functions that HIP copies from CUDA's driver API, but for their names. A row is our name, CUDA's and its version
- * (see gpu/vendor.h), HIP's, and the parameters. Each returns an enumeration, in which both have our two results. */
+ * (see gpu/vendor.h), HIP's, and the parameters. Each returns an enumeration, in which both have our three results. */
 #ifndef TN_GPU_NATIVE_ABI_H
 #define TN_GPU_NATIVE_ABI_H
 
@@ -21,6 +21,7 @@
 #define TN_NATIVE_CONSTANTS(X)                                                                  \
   X(TN_NATIVE_SUCCESS, 0, CUDA_SUCCESS, hipSuccess)                                             \
   X(TN_NATIVE_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory)                  \
+  X(TN_NATIVE_NOT_READY, 600, CUDA_ERROR_NOT_READY, hipErrorNotReady)                           \
   X(TN_NATIVE_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking)                    \
   X(TN_NATIVE_RELAXED_CAPTURE, 2, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)  \
   X(TN_NATIVE_UNTIMED, 2, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming)
@@ -43,6 +44,7 @@
   X(create_stream, cuStreamCreate, "", hipStreamCreateWithFlags, (tn_native_stream *, unsigned))                       \
   X(destroy_stream, cuStreamDestroy, "_v2", hipStreamDestroy, (tn_native_stream))                                      \
   X(await_stream, cuStreamSynchronize, "", hipStreamSynchronize, (tn_native_stream))                                   \
+  X(query_stream, cuStreamQuery, "", hipStreamQuery, (tn_native_stream))                                               \
   X(create_event, cuEventCreate, "", hipEventCreateWithFlags, (tn_native_event *, unsigned))                           \
   X(destroy_event, cuEventDestroy, "_v2", hipEventDestroy, (tn_native_event))                                          \
   X(record_event, cuEventRecord, "", hipEventRecord, (tn_native_event, tn_native_stream))                              \

@@ -123,6 +123,7 @@ static unsigned copy(tn_native_address to, tn_native_address from, size_t size_b
 static unsigned create_stream(tn_native_stream *stream, unsigned flags) { return create(stream); }
 static unsigned destroy_stream(tn_native_stream stream) { return destroy(stream); }
 static unsigned await_stream(tn_native_stream stream) { return outside_capture(stream); }
+static unsigned query_stream(tn_native_stream stream) { return outside_capture(stream); }
 static unsigned create_event(tn_native_event *event, unsigned flags) { return create(event); }
 static unsigned destroy_event(tn_native_event event) { return destroy(event); }
 static unsigned await_event(tn_native_event event) { return double_work(); }
