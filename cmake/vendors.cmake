@@ -20,6 +20,17 @@ tenon_add_double(old_hip amdhip64 5 DOUBLE_IS_HIP DOUBLE_IS_OLD)
 tenon_use_double(test_hip hip)
 tenon_use_double(test_hip old_hip)
 
+add_library(rccl_double SHARED tests/c/doubles/librccl.c)
+set_target_properties(rccl_double PROPERTIES OUTPUT_NAME rccl SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY doubles/rccl)
+tenon_use_double(test_nccl hip)
+tenon_use_double(test_nccl rccl)
+
+find_path(TENON_MPI_HEADERS mpi.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi/include NO_DEFAULT_PATH)
+if(TENON_MPI_HEADERS)
+  target_include_directories(test_vendor_abi SYSTEM PRIVATE ${TENON_MPI_HEADERS})
+  target_compile_definitions(test_vendor_abi PRIVATE TN_HAVE_MPI_HEADERS)
+endif()
+
 find_path(TENON_CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(TENON_CUDA_HEADERS)
   tenon_add_double(cuda cuda 1)

@@ -116,6 +116,8 @@ def run(arguments: argparse.Namespace, side: str, file: str) -> None:
         journal.keep({"passed"} if arguments.again == "misses" else set())
     journal.keep({"passed", *MISSES})  # not what an interrupted run had started
     variables = {"JAX_PLATFORMS": PLATFORMS[side], "JAX_NUM_GENERATED_CASES": "1", "PYTHONHASHSEED": "0"}
+    if arguments.devices:
+        variables |= dict.fromkeys(["JAX_NUM_CPU_DEVICES", "TENON_DEVICE_COUNT"], str(arguments.devices))
     if side == "tenon":
         variables["PYTHONPATH"] = str(ROOT / "python")
     command = [sys.executable, __file__, *sys.argv[1:], "--child", side, file]
@@ -164,6 +166,7 @@ def main() -> int:
     parser.add_argument("--again", choices=["misses", "all"], help="forget these outcomes of Tenon's first")
     parser.add_argument("--list", action="store_true", help="print each miss and its reason")
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "jax-tests", help="where outcomes are kept")
+    parser.add_argument("--devices", type=int, help="how many each side has")
     parser.add_argument("--timeout", type=int, default=300, help="seconds after which a test counts as hung")
     parser.add_argument(
         "--cpu-tests",

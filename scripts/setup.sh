@@ -44,6 +44,7 @@ find_missing() {
   fi
   if [ "$target" = test ]; then
     need "an OpenCL driver, such as PoCL" "pocl-opencl-icd ocl-icd-libopencl1" has_opencl
+    want "Open MPI" "openmpi-bin libopenmpi-dev" has_program mpirun
     want "Oclgrind, a simulated GPU" oclgrind has_program oclgrind
     want "Netlib's BLAS tests" libblas-test has_netlib_tests
     want "Mesa's rusticl" mesa-opencl-icd has_library libRusticlOpenCL.so.1

@@ -9,6 +9,7 @@
  * Both describe an array of partitions, and so each axis is a digit of a partition's position in that array. */
 #include "read/sharding.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -114,6 +115,7 @@ static tn_ints read_iota_positions(scanner *s) {
           order = accept(s, "T(") ? read_numbers(s, 0, ")") : tn_ints_range(s->arena, 0, shape.count);
   require_all_partitions(s, shape);
   invert_order(s, order, shape.count);
+  assert(order.count == shape.count);
   tn_split positions = TN_WHOLE;
   for (int i = 0; i < order.count; i++) {
     int after = (int)order.at[i] + 1;

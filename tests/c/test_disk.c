@@ -131,7 +131,9 @@ static void only_our_own_files_are_dropped(void **state) {
 
 static bool write_text(const char *path, const char *text) {
   FILE *file = fopen(path, "w");
-  return file && (fputs(text, file) >= 0) & (fclose(file) == 0);
+  if (!file) return false;
+  bool is_written = fputs(text, file) >= 0;
+  return fclose(file) == 0 && is_written;
 }
 
 /* Permissions do not stop root, so this mounts a real disk that only the child sees. It has room for one entry. */

@@ -1,10 +1,12 @@
-/* Our declarations of CUDA, HIP, their compilers and OpenCL against the vendors' headers, for those that are installed.
+/* Our declarations of CUDA, HIP, their compilers, OpenCL, NCCL and MPI against the vendors' headers, for those that are
+ * installed.
  */
 #include "gpu/cuda/abi.h"
 #include "gpu/hip/abi.h"
 #include "gpu/native/api.h"
 #include "gpu/opencl/abi.h"
 #include "gpu/rtc.h"
+#include "link/abi.h"
 #include "support.h"
 
 #define STRING(text) #text
@@ -40,6 +42,13 @@ enum { POINTER_CLASS = 5, INTEGER_CLASS = 1 };
 #ifdef TN_HAVE_CUDA_HEADERS
 #include <cuda.h>
 #include <nvrtc.h>
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
+#endif
+
+#ifdef TN_HAVE_MPI_HEADERS
+#include <mpi.h>
 #endif
 
 #ifdef TN_HAVE_HIP_HEADERS
@@ -120,8 +129,42 @@ static void opencl_matches(void **state) {
 #endif
 }
 
+static void nccl_matches(void **state) {
+  (void)state;
+#ifdef NCCL_VERSION_CODE
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  assert_int_equal(config.magic, TN_NCCL_MAGIC);
+  assert_int_equal(NCCL_VERSION(2, 14, 0), TN_NCCL_VERSION);
+  assert_int_equal(offsetof(ncclConfig_t, magic), offsetof(tn_nccl_config, magic));
+  assert_int_equal(offsetof(ncclConfig_t, version), offsetof(tn_nccl_config, version));
+  assert_int_equal(offsetof(ncclConfig_t, blocking), offsetof(tn_nccl_config, blocking));
+  typedef ncclConfig_t tn_nccl_config;
+  typedef cudaStream_t tn_native_stream;
+  TN_NCCL_TYPES(CHECK_TYPE)
+  TN_NCCL_CONSTANTS(CHECK_CONSTANT)
+  TN_NCCL_FUNCTIONS(CHECK_FUNCTION)
+#else
+  skip();
+#endif
+}
+
+#define CHECK_HANDLE(type, name, symbol) assert_non_null(strstr(EXPANDED_STRING(name), "&(" #symbol ")"));
+
+static void mpi_matches(void **state) {
+  (void)state;
+#ifdef TN_HAVE_MPI_HEADERS
+  TN_MPI_TYPES(CHECK_TYPE)
+  TN_MPI_CONSTANTS(CHECK_CONSTANT)
+  TN_MPI_HANDLES(CHECK_HANDLE)
+  TN_MPI_FUNCTIONS(CHECK_FUNCTION)
+#else
+  skip();
+#endif
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(cuda_matches), cmocka_unit_test(hip_matches),
-                                     cmocka_unit_test(opencl_matches)};
+                                     cmocka_unit_test(opencl_matches), cmocka_unit_test(nccl_matches),
+                                     cmocka_unit_test(mpi_matches)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

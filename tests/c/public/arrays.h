@@ -116,8 +116,9 @@ static inline array *create(tn_dtype dtype, int rank, const int64_t *shape) {
     a->count = a->count * (extent > 0 ? extent : 1) + (is_loose ? pick(4) : 0);
   }
   a->count += is_loose ? 6 : 0;
-  a->before = malloc((size_t)a->count * sizeof(number));
-  a->after = malloc((size_t)a->count * sizeof(number));
+  size_t most_bytes = (size_t)a->count * sizeof(number);
+  a->before = malloc(most_bytes);
+  a->after = malloc(most_bytes);
   assert_true(a->before && a->after);
   double unit = dtype == TN_I8 || dtype == TN_I32 ? 1 : 1.0 / 32;
   for (int64_t i = 0; i < a->count; i++) store(dtype, a->before, i, unit * (pick(65) - 32 + (pick(65) - 32) * I));
