@@ -62,8 +62,14 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
   return best;
 }
 
-static int64_t load_width(const tn_gemm *gemm, const tn_gemm_operand *operand) {
-  return tn_min(operand->alignment_bytes / gemm->element_bytes, 4);
+/* Each combination of widths is another kernel, and a stage's arithmetic hides most of what narrow loads cost. So a
+ * load is as wide as any can be or else of one element, and a matrix `a` is read no wider than `b`. */
+static void define_load_widths(const tn_gemm *gemm) {
+  int widest = (int)tn_min(16 / gemm->element_bytes, 4), wide_bytes = widest * gemm->element_bytes;
+  bool is_b_wide = gemm->b.alignment_bytes >= wide_bytes;
+  bool is_a_wide = gemm->a.alignment_bytes >= wide_bytes && (is_b_wide || tn_gemm_has_patches(gemm));
+  tn_gpu_define(gemm->writer, "TN_A_WIDTH", is_a_wide ? widest : 1);
+  tn_gpu_define(gemm->writer, "TN_B_WIDTH", is_b_wide ? widest : 1);
 }
 
 static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
@@ -75,9 +81,8 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_THREAD_COLS", t->thread_cols);
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
   tn_gpu_define(writer, "TN_RESIDENTS", t->residents);
-  tn_gpu_define(writer, "TN_A_WIDTH", load_width(gemm, &gemm->a));
-  tn_gpu_define(writer, "TN_B_WIDTH", load_width(gemm, &gemm->b));
-  tn_gpu_add_epilogue(writer, 4);
+  define_load_widths(gemm);
+  tn_gpu_add_epilogue(writer, gemm->product->n % 4 == 0 ? 4 : 1);
   tn_gemm_add_tiles(gemm, t->rows, t->cols, t->residents * (int64_t)gemm->target->unit_count);
   tn_gpu_add_file(writer, "gemm_portable.cl", tn_embedded_gemm_portable_cl);
 

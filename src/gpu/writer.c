@@ -10,7 +10,7 @@
 
 extern const char tn_embedded_dialect_h[], tn_embedded_arithmetic_h[];
 
-enum { VECTOR_BYTES = 16 };
+enum { VECTOR_BYTES = 16, SMALL_RESULT_POINTS = 1 << 20 };
 
 typedef struct {
   const char *name;
@@ -222,7 +222,8 @@ static void add_epilogue_halves(tn_gpu_writer *writer, const tn_ids *loads, int 
 
 int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   const tn_kernel *epilogue = writer->job->kernel;
-  int width = (int)tn_gcd(tn_floor_power_of_two(max_width), epilogue->axes.at[2].extent);
+  int widest = (int)tn_floor_power_of_two(max_width), width = (int)tn_gcd(widest, epilogue->axes.at[2].extent);
+  if (width < widest && tn_kernel_points(epilogue) <= SMALL_RESULT_POINTS) width = 1;
   tn_gpu_define(writer, "TN_EPILOGUE_WIDTH", width);
   epilogue_function whole = open_epilogue(writer, "", "const tn_sum *sums", width);
   close_epilogue(writer, &whole, width);

@@ -50,7 +50,7 @@ void tn_gpu_add_tensor_map(tn_gpu_writer *writer, const char *name, const tn_ten
  *
  * It consumes the sums of TN_EPILOGUE_WIDTH columns from `col` on, which is a multiple of that width, and they must
  * all lie inside the result. Defines and returns the width: the largest power of two up to `max_width` that divides
- * the number of columns.
+ * the number of columns. A small result has only `max_width` or 1, so that fewer kernels serve all its shapes.
  *
  * If it reads arrays as large as the result, TN_EPILOGUE_IS_SPLIT is defined, and it also comes in two halves, so that
  * several runs' loads can be in flight: tn_epilogue_load(args, batch, row, col, &inputs) fills a tn_epilogue_inputs,

@@ -49,10 +49,9 @@ static tn_id copy_aligned(tn_graph *graph, tn_id x, int64_t align_elems) {
   return tn_slice_dim(graph, tn_copy(graph, padded), last, 0, length);
 }
 
-static tn_id arrange(tn_graph *graph, const tn_target *target, tn_id x, bool needs_depth_major) {
+static tn_id arrange(tn_graph *graph, tn_id x, int64_t align_elems, bool needs_depth_major) {
   tn_type type = tn_type_of(graph, x);
   int rank = type.shape.count;
-  int64_t align_elems = alignment_elems(graph, target, x);
   tn_layout layout;
   bool is_strided = tn_view_find_layout(graph, x, graph->arena, &layout);
   bool is_row_major = is_strided && !needs_depth_major && contiguous_dim(&layout) == rank - 2;
@@ -90,8 +89,9 @@ static void arrange_product(tn_graph *graph, const tn_target *target, const tn_n
   tn_patches patches = {0};
   bool reads_patches = tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
        mends[2] = {patches.is_transposed && dtype == TN_F32};
+  bool is_portable = target->dialect == TN_DIALECT_CUDA && !on_tensor_cores && !reads_patches;
+  int64_t align_elems = is_portable ? 1 : alignment_elems(graph, target, operands[0]);
   if (reads_patches) {
-    int64_t align_elems = alignment_elems(graph, target, operands[0]);
     bool is_aligned = patches.channels % align_elems == 0;
     if (patches.is_transposed ? !on_tensor_cores || are_bytes || !is_aligned : are_bytes && !is_aligned)
       operands[0] = copy_aligned(graph, operands[0], align_elems);
@@ -108,7 +108,7 @@ static void arrange_product(tn_graph *graph, const tn_target *target, const tn_n
     bool is_reused = rows_of(graph, operands[1 - i]) >= (is_lone_b ? COPYING_REUSE_OF_LONE_B : COPYING_REUSE);
     if (mends[i] && !(has_room && is_reused)) continue;
     if (mends[i]) room_bytes -= bytes_of(graph, operands[i]);
-    operands[i] = arrange(graph, target, operands[i], are_bytes || transposes);
+    operands[i] = arrange(graph, operands[i], align_elems, are_bytes || transposes);
     mends[i] = false;
   }
 }
@@ -119,10 +119,12 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
   const tn_target *target = rewriter->context;
   tn_id *operands = TN_COPY(graph->arena, tn_id, node->operands, node->operand_count);
   if (node->op != TN_OP_MATMUL) {
-    for (int i = 0; i < 2; i++) operands[i] = arrange(graph, target, operands[i], true);
-    for (int i = 2; i < (node->op == TN_OP_ATTENTION ? 3 : 4); i++)
-      operands[i] =
-          tn_transpose_matrices(graph, arrange(graph, target, tn_transpose_matrices(graph, operands[i]), true));
+    for (int i = 0; i < (node->op == TN_OP_ATTENTION ? 3 : 4); i++) {
+      int64_t align_elems = alignment_elems(graph, target, operands[i]);
+      operands[i] = i < 2 ? arrange(graph, operands[i], align_elems, true)
+                          : tn_transpose_matrices(
+                                graph, arrange(graph, tn_transpose_matrices(graph, operands[i]), align_elems, true));
+    }
   } else {
     arrange_product(graph, target, node, operands);
   }
