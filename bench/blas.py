@@ -45,14 +45,14 @@ def main() -> None:
     os.environ["TENON_BACKEND"] = "cpu"
     libraries = ctypes.CDLL(str(OURS)), ctypes.CDLL(options.peer)
     print("type     side  ours GFLOP/s  peer GFLOP/s  speed")
-    for dtype in np.dtype(np.float32), np.dtype(np.float64):
+    for name in "float32", "float64":
         for side in options.sides:
-            a, b, *results = (np.random.default_rng(seed).random((side, side)).astype(dtype) for seed in range(4))
+            a, b, *results = (np.random.default_rng(seed).random((side, side)).astype(name) for seed in range(4))
             calls = [bind(library, a, b, c) for library, c in zip(libraries, results, strict=True)]
             ours, peer = np.min([[best_seconds(call) for call in calls] for _ in range(TURNS)], 0)
-            np.testing.assert_allclose(results[0], results[1], rtol=side * float(np.finfo(dtype).eps))
+            np.testing.assert_allclose(results[0], results[1], rtol=side * float(np.finfo(name).eps))
             work = 2e-9 * side**3
-            print(f"{dtype.name:8}{side:5}{work / ours:14.1f}{work / peer:14.1f}{peer / ours:7.2f}", flush=True)
+            print(f"{name:8}{side:5}{work / ours:14.1f}{work / peer:14.1f}{peer / ours:7.2f}", flush=True)
 
 
 if __name__ == "__main__":
