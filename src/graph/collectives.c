@@ -210,12 +210,16 @@ static tn_id stack(tn_graph *graph, tn_id x, tn_split members, tn_tiling from, t
   return retile(graph, x, with_first(arena, members, from), with_first(arena, TN_WHOLE, to), teams, &whole);
 }
 
-/* Halves the stack until one is left, so it needs no initial value. 16-bit floats are added in f32. */
+/* 16-bit floats are added in f32. */
+static bool sums_in_f32(tn_dtype dtype, const tn_graph *combiner) {
+  return tn_region_binary_op(combiner) == TN_OP_ADD && tn_dtype_is(dtype, TN_CLASS_FLOAT) && tn_dtype_bytes(dtype) < 4;
+}
+
+/* Halves the stack until one is left, so it needs no initial value. */
 static tn_id fold(tn_graph *graph, tn_id stacked, const tn_graph *combiner) {
   tn_type type = tn_type_of(graph, stacked);
   tn_ints shape = tn_ints_slice(type.shape, 1, type.shape.count - 1);
-  if (tn_region_binary_op(combiner) == TN_OP_ADD && tn_dtype_is(type.dtype, TN_CLASS_FLOAT) &&
-      tn_dtype_bytes(type.dtype) < 4) {
+  if (sums_in_f32(type.dtype, combiner)) {
     return tn_convert(
         graph, fold(graph, tn_convert(graph, stacked, TN_F32), tn_binary_region(graph->arena, TN_OP_ADD, TN_F32)),
         type.dtype);
@@ -257,4 +261,29 @@ tn_id tn_all_reduce(tn_graph *graph, tn_id x, const tn_graph *combiner, tn_split
   tn_id share = fold(graph, stack(graph, line, members, whole, shared, teams, TN_ALL_REDUCE), combiner);
   line = retile(graph, share, shared, whole, teams, &(tn_collective){TN_ALL_REDUCE});
   return tn_reshape(graph, tn_slice_dim(graph, line, 0, 0, elements), type.shape);
+}
+
+tn_id tn_all_reduce_ragged(tn_graph *graph, tn_id x, const tn_graph *combiner, tn_split members, tn_split teams) {
+  tn_type type = tn_type_of(graph, x);
+  bool widens = sums_in_f32(type.dtype, combiner);
+  if (widens) combiner = tn_binary_region(graph->arena, TN_OP_ADD, TN_F32);
+  int count = members.parts.count;
+  tn_id total = TN_NO_ID;
+  for (int64_t member = 0; member < members.count; member++) {
+    int64_t *by_team = TN_COPY(graph->arena, int64_t, tn_ints_repeat(graph->arena, -1, count).at, count);
+    int64_t *sources = TN_NEW(graph->arena, int64_t, count);
+    for (int p = 0; p < count; p++) {
+      if (tn_split_part(members, p) == member) by_team[tn_split_part(teams, p)] = p;
+    }
+    for (int p = 0; p < count; p++) sources[p] = by_team[tn_split_part(teams, p)];
+    tn_id next = tn_convert(graph, tn_permute(graph, x, (tn_ints){sources, count}), widens ? TN_F32 : type.dtype);
+    if (member > 0) {
+      tn_graph_map(graph, combiner, (tn_id[]){total, next}, type.shape, &next);
+      tn_id exists =
+          tn_compare(graph, TN_GE, tn_own_entry(graph, (tn_ints){sources, count}), tn_scalar(graph, TN_I64, 0));
+      next = tn_select(graph, exists, next, total);
+    }
+    total = next;
+  }
+  return tn_convert(graph, total, type.dtype);
 }

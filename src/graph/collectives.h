@@ -29,7 +29,10 @@ tn_id tn_retile(tn_graph *graph, tn_id x, tn_tiling from, tn_tiling to, tn_split
 tn_id tn_all_reduce(tn_graph *graph, tn_id x, const tn_graph *combiner, tn_split members, tn_split teams);
 tn_id tn_reduce_scatter(tn_graph *graph, tn_id x, const tn_graph *combiner, int dim, tn_split members, tn_split teams);
 
-/* The same for a tile of `from` that is combined over `members`, into a tile of `to`. */
+/* An all-reduce in which a team may lack any member but its first. It takes an exchange for each member. */
+tn_id tn_all_reduce_ragged(tn_graph *graph, tn_id x, const tn_graph *combiner, tn_split members, tn_split teams);
+
+/* As a reduce-scatter, for a tile of `from` that is combined over `members`, into a tile of `to`. */
 tn_id tn_reduce_into(tn_graph *graph, tn_id x, const tn_graph *combiner, tn_split members, tn_tiling from, tn_tiling to,
                      tn_split teams);
 

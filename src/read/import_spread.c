@@ -52,17 +52,18 @@ static numbering numbering_of(const tn_site *site, bool reduces_or_gathers) {
 
 typedef struct {
   tn_split members, teams;
+  bool is_ragged; /* some teams lack their last members */
 } grouping;
 
 static grouping read_axis_groups(const tn_site *site, const char *text) {
-  grouping g;
+  grouping g = {0};
   tn_parse_axis_groups(site, text, &g.members, &g.teams);
   g.teams = tn_split_join(site->graph->arena, replica_split(site), g.teams);
   return g;
 }
 
-/* The groups must be of one size, and name everyone once. None stands for one of everyone. */
-static grouping read_groups(const tn_site *site, bool reduces_or_gathers) {
+/* The groups must name everyone once. None stands for one of everyone, and a short one is filled up with -1. */
+static grouping read_any_groups(const tn_site *site, bool reduces_or_gathers) {
   tn_arena *arena = site->graph->arena;
   numbering n = numbering_of(site, reduces_or_gathers);
   const tn_mlir_attr *attr = tn_mlir_find(site->attrs, "replica_groups");
@@ -73,22 +74,30 @@ static grouping read_groups(const tn_site *site, bool reduces_or_gathers) {
   int64_t size = listed.count > 0 && shape.count == 2 ? shape.at[1] : count;
   if (listed.count == 0) listed = tn_ints_range(arena, 0, count);
   int64_t *places = TN_COPY(arena, int64_t, tn_ints_repeat(arena, -1, count).at, count);
-  for (int i = 0; i < tn_max(listed.count, count); i++) {
-    TN_SITE_REQUIRE(site,
-                    listed.count == count && listed.at[i] >= 0 && listed.at[i] < count && places[listed.at[i]] < 0,
-                    "expected groups of one size that name each of %d devices once, found %s", count,
-                    tn_ints_string(arena, listed));
-    places[listed.at[i]] = i;
+  int named_count = 0;
+  bool is_valid = true;
+  for (int i = 0; is_valid && i < listed.count; i++) {
+    if (listed.at[i] == -1 && i % size > 0) continue;
+    is_valid = listed.at[i] >= 0 && listed.at[i] < count && places[listed.at[i]] < 0;
+    if (is_valid) places[listed.at[i]] = i, named_count++;
   }
+  TN_SITE_REQUIRE(site, is_valid && named_count == count && size <= count && listed.count % size == 0,
+                  "expected groups that name each of %d devices once, found %s", count, tn_ints_string(arena, listed));
   int all = participant_count(site);
   int64_t *members = TN_NEW(arena, int64_t, all), *teams = TN_NEW(arena, int64_t, all);
   for (int p = 0; p < all; p++) {
     members[p] = places[tn_split_part(n.numbers, p)] % size;
     teams[p] = places[tn_split_part(n.numbers, p)] / size;
   }
-  grouping g = {{size, {members, all}}, {count / size, {teams, all}}};
+  grouping g = {{size, {members, all}}, {listed.count / size, {teams, all}}, listed.count > count};
   if (n.are_together) g.members = tn_split_join(arena, g.members, n.others);
   if (!n.are_together) g.teams = tn_split_join(arena, g.teams, n.others);
+  return g;
+}
+
+static grouping read_groups(const tn_site *site, bool reduces_or_gathers) {
+  grouping g = read_any_groups(site, reduces_or_gathers);
+  TN_SITE_REQUIRE(site, !g.is_ragged, "expected groups of one size");
   return g;
 }
 
@@ -163,9 +172,11 @@ static const tn_graph *read_combiner(tn_site *site) {
 
 void tn_import_all_reduce(tn_site *site) {
   const tn_graph *combiner = read_combiner(site);
-  grouping g = read_groups(site, true);
-  for (int i = 0; i < site->result_count; i++)
-    site->results[i] = tn_all_reduce(site->graph, site->operands[i], combiner, g.members, g.teams);
+  grouping g = read_any_groups(site, true);
+  for (int i = 0; i < site->result_count; i++) {
+    site->results[i] = (g.is_ragged ? tn_all_reduce_ragged : tn_all_reduce)(site->graph, site->operands[i], combiner,
+                                                                            g.members, g.teams);
+  }
 }
 
 void tn_import_reduce_scatter(tn_site *site) {

@@ -185,7 +185,7 @@ static void a_program_for_several_devices_says_so(void **state) {
       {MAIN("%x: tensor<f32>",
             "%0 = \"stablehlo.all_gather\"(%x) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}"
             " : (tensor<f32>) -> tensor<f32>"),
-       "2:6: stablehlo.all_gather: expected groups of one size that name each of 1 devices once"},
+       "2:6: stablehlo.all_gather: expected groups that name each of 1 devices once"},
       {"module attributes {mhlo.num_replicas = 4 : i32} {}", "mhlo.num_replicas = 4, but is being compiled for 1"},
   };
   assert_refused(cases, TN_COUNT_OF(cases), TN_INVALID_ARGUMENT);

@@ -139,6 +139,7 @@ def collectives(x):
     return (
         lax.psum(x, "a"),
         lax.pmax(x.astype(jnp.bfloat16), "a", axis_index_groups=[[0, 3], [2, 1]]),
+        lax.pmax(-abs(x), "a", axis_index_groups=[[3], [2, 0, 1]]),
         lax.psum(jnp.tile(x, 500)[..., 1:].astype(jnp.int32), "a"),
         lax.all_gather(x * 1j, "a", axis=2, tiled=True),
         lax.psum_scatter(x, "a", scatter_dimension=2, tiled=True),
@@ -156,6 +157,7 @@ def expected_collectives():
     return (
         each(x.sum(0)),
         np.maximum(rounded, rounded[::-1]),
+        np.concatenate([each(-abs(x[:3]).min(0))[:3], -abs(x[3:])]),
         each(np.tile(x, 500)[..., 1:].astype(np.int32).sum(0)),
         each(np.concatenate(x * 1j, 2)),
         np.stack(np.split(x.sum(0), 4, 2)),
