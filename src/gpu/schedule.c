@@ -9,12 +9,13 @@ enum {
   GROUP_THREADS = 256,
   THREADS_PER_UNIT = 1024, /* enough to hide the latency of memory */
   VECTOR_BYTES = 16,
-  BYTES_IN_FLIGHT = 32,       /* that each thread should ask for at once */
-  SECTOR_BYTES = 32,          /* the least that memory delivers */
-  GENERIC_POINTS = 1 << 17,   /* up to here a launch costs more than the work, so only reuse of the source counts */
-  SMALL_POINTS = 1 << 20,     /* up to here the work costs about a launch, and wide tiles would leave units idle */
-  MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
-  MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
+  BYTES_IN_FLIGHT = 32,          /* that each thread should ask for at once */
+  SECTOR_BYTES = 32,             /* the least that memory delivers */
+  GENERIC_POINTS = 1 << 17,      /* up to here a launch costs more than the work, so only reuse of the source counts */
+  SMALL_POINTS = 1 << 20,        /* up to here the work costs about a launch, and wide tiles would leave units idle */
+  MOST_SHIFTED_POINTS = 1 << 22, /* up to here narrow stores cost a few microseconds at most */
+  MOST_UNROLLED_EXPRS = 2048,    /* bounds the time to compile */
+  MOST_RESIDENT_POINTS = 32,     /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
   LEAST_STENCIL_LOADS = 8,
   MOST_SHARED_BYTES = 16384,
@@ -25,6 +26,7 @@ typedef struct {
   const tn_target *target;
   int64_t rows, cols, device_threads;
   int narrowest_bytes, widest_bytes; /* of the elements of buffers about as large as the kernel */
+  int64_t large_elements;            /* the least that such a buffer has */
   int64_t loaded_bytes;              /* from those, for each point */
   int most_points;                   /* for one thread, unrolled */
   int group_threads, most_threads;
@@ -42,9 +44,10 @@ static survey take_survey(const tn_kernel *kernel, const tn_target *target, tn_a
   int64_t largest = 1, expr_count = 1;
   for (uint32_t i = 0; i < kernel->buffers.count; i++)
     largest = tn_max(largest, tn_min(kernel->buffers.at[i].elements, s.rows * s.cols));
+  s.large_elements = largest / 4;
   for (uint32_t i = 0; i < kernel->buffers.count; i++) {
     const tn_kernel_buffer *buffer = &kernel->buffers.at[i];
-    if (buffer->elements < largest / 4) continue;
+    if (buffer->elements < s.large_elements) continue;
     s.narrowest_bytes = (int)tn_min(s.narrowest_bytes, tn_dtype_bytes(buffer->dtype));
     s.widest_bytes = (int)tn_max(s.widest_bytes, tn_dtype_bytes(buffer->dtype));
     s.loaded_bytes += buffer->is_written ? 0 : tn_dtype_bytes(buffer->dtype);
@@ -71,10 +74,35 @@ static int choose_steps(const survey *s, int lanes, int64_t wanted_bytes) {
   return (int)tn_floor_power_of_two(tn_min(tn_min(steps, 8), s->most_points / tn_max(lanes, 1)));
 }
 
-static void schedule_flat(const survey *s, tn_gpu_schedule *schedule) {
+/* Whether it reads large arrays, and none of them from where a vector of `lanes` could start. */
+static bool is_shifted(const survey *s, const tn_kernel *kernel, int lanes, tn_arena *arena) {
+  tn_kernel *starts = tn_kernel_create_like(kernel, arena);
+  tn_id row = tn_index_add_axis(starts, s->rows, false), tile = tn_index_add_axis(starts, s->cols / lanes, false);
+  tn_substitution substitution =
+      tn_substitution_make(starts, kernel, (tn_id[]){row, tn_index_affine(starts, lanes, tile, 0)});
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  bool reads = false;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (!live[id] || expr->op != TN_EXPR_LOAD || kernel->buffers.at[expr->number].elements < s->large_elements)
+      continue;
+    if (tn_index_granularity(starts, tn_substitute(&substitution, expr->operands[0])) % lanes == 0) return false;
+    reads = true;
+  }
+  return reads;
+}
+
+/* With vectors, a slice or a pad of unaligned lines would have another source for each way in which they are out. */
+static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *arena) {
   schedule->col_threads = s->group_threads;
   if (schedule->is_generic) return;
   schedule->col_lanes = choose_lanes(s, s->cols, s->most_points);
+  if (s->cols <= MOST_SHIFTED_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
+    schedule->is_generic = true;
+    schedule->col_lanes = 1;
+    schedule->steps = choose_steps(s, 1, BYTES_IN_FLIGHT / 2);
+    return;
+  }
   schedule->is_generic = s->cols <= SMALL_POINTS;
   if (schedule->is_generic && schedule->col_lanes < choose_lanes(s, 0, s->most_points)) schedule->col_lanes = 1;
   int64_t spare = s->cols / schedule->col_lanes / (4 * s->device_threads);
@@ -276,8 +304,10 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     fit_shared_memory(target, &schedule);
   } else if (shares_loads) {
     schedule_stencil(&s, kernel->axes.at[fastest].extent, &schedule);
+  } else if (fastest == TN_NO_ID) {
+    schedule_flat(&s, &schedule, arena);
   } else {
-    (fastest == TN_NO_ID ? schedule_flat : schedule_transpose)(&s, &schedule);
+    schedule_transpose(&s, &schedule);
   }
   return schedule;
 }

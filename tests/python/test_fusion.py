@@ -234,3 +234,12 @@ def test_a_deep_product_of_bytes_is_exact(device, dtype):
     a = np.random.default_rng(0).choice(np.array([limits.min, limits.max, limits.max], dtype), (9, 5001))
     (found,) = backends.run(device, lambda a: jnp.matmul(a, a.T, preferred_element_type=jnp.int32), a)
     np.testing.assert_array_equal(found, a.astype(np.int32) @ a.T.astype(np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_unaligned_slices_and_pads_of_a_large_array(device, dtype):
+    x = (np.arange(601 * 503) % 32749).astype(dtype).reshape(601, 503)
+    (shifted,) = backends.run(device, lambda x: x[1:, 3:] + x[:-1, 1:-2] // 4096, x)
+    np.testing.assert_array_equal(shifted, x[1:, 3:] + x[:-1, 1:-2] // 4096)
+    (padded,) = backends.run(device, lambda x: jnp.pad(x, ((0, 0), (0, 9))), x)
+    np.testing.assert_array_equal(padded, np.pad(x, ((0, 0), (0, 9))))
