@@ -26,7 +26,7 @@ struct tn_cluster {
   int *first_devices;
   tn_ticket *tickets;
   const tn_engine *engine;
-  tn_link *link;
+  tn_connection *connection;
   pthread_mutex_t lock;
   tn_error failure; /* the first */
 };
@@ -78,15 +78,15 @@ static tn_status swap_cards(tn_cluster *cluster, const tn_board *board, tn_error
   return TN_OK;
 }
 
-static void open_link(tn_cluster *cluster) {
+static void open_connection(tn_cluster *cluster) {
   for (int process = cluster->roster.process_count - 1; process >= 0; process--) {
     if (cluster->cards[process].failure.status != TN_OK) cluster->failure = cluster->cards[process].failure;
   }
   tn_error err;
-  tn_link *link;
+  tn_connection *connection;
   if (cluster->failure.status != TN_OK) return;
-  if (cluster->engine->open(&cluster->roster, &err, &link) == TN_OK) {
-    cluster->link = link;
+  if (cluster->engine->open(&cluster->roster, &err, &connection) == TN_OK) {
+    cluster->connection = connection;
   } else {
     cluster->failure = err;
   }
@@ -104,7 +104,7 @@ static tn_status meet(tn_cluster *cluster, tn_membership membership, int device_
     cluster->first_devices[process + 1] = cluster->first_devices[process] + cluster->cards[process].device_count;
     cluster->tickets[process] = cluster->cards[process].ticket;
   }
-  open_link(cluster);
+  open_connection(cluster);
   return TN_OK;
 }
 
@@ -128,7 +128,7 @@ tn_status tn_cluster_create(tn_membership membership, tn_device *const *devices,
 
 void tn_cluster_destroy(tn_cluster *cluster) {
   if (!cluster) return;
-  if (cluster->link) cluster->engine->close(cluster->link);
+  if (cluster->connection) cluster->engine->close(cluster->connection);
   pthread_mutex_destroy(&cluster->lock);
   free(cluster->cards);
   free(cluster->first_devices);
@@ -158,7 +158,7 @@ tn_status tn_cluster_deliver(tn_cluster *cluster, const tn_delivery *delivery, t
   tn_status status = cluster->failure.status;
   if (status != TN_OK) *err = cluster->failure;
   pthread_mutex_unlock(&cluster->lock);
-  if (status == TN_OK) status = cluster->engine->deliver(cluster->link, delivery, err);
+  if (status == TN_OK) status = cluster->engine->deliver(cluster->connection, delivery, err);
   if (status == TN_OK) return TN_OK;
   tn_cluster_break(cluster, err);
   tn_error_prefix(err, "a collective across processes failed: ");

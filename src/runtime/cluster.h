@@ -1,9 +1,9 @@
 /* A cluster: the clients of several processes, which meet through their host's key-value store and then exchange rows
- * over a link. Devices are numbered through all the processes, in order. Thread-safe. */
+ * over a connection. Devices are numbered through all the processes, in order. Thread-safe. */
 #ifndef TN_RUNTIME_CLUSTER_H
 #define TN_RUNTIME_CLUSTER_H
 
-#include "link/link.h"
+#include "engine/engine.h"
 
 typedef struct tn_cluster tn_cluster;
 
@@ -20,8 +20,8 @@ typedef struct {
   int process, process_count;
 } tn_membership;
 
-/* A process's nth call meets the nth of each other. The devices must outlive the cluster. If no link can be had, that
- * is the failure of the first delivery, since work that stays within a process needs none. */
+/* A process's nth call meets the nth of each other. The devices must outlive the cluster. If no connection can be had,
+ * that is the failure of the first delivery, since work that stays within a process needs none. */
 TN_MUST_USE tn_status tn_cluster_create(tn_membership membership, tn_device *const *devices, int device_count,
                                         tn_error *err, tn_cluster **out_cluster);
 void tn_cluster_destroy(tn_cluster *cluster); /* accepts NULL */

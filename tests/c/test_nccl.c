@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 
 #include "doubles/card.h"
+#include "engine/engine.h"
 #include "gpu/hip/target.h"
 #include "gpu/precompiled.h"
-#include "link/link.h"
 #include "support.h"
 
 static tn_error err;
@@ -16,7 +16,7 @@ typedef struct {
   tn_region *region;
   tn_ticket ticket;
   tn_roster roster;
-  tn_link *link;
+  tn_connection *connection;
 } member;
 
 enum { REGION_BYTES = 32 };
@@ -32,11 +32,11 @@ static void join(member *m, const tn_driver *driver, int process_count, int time
   assert_ok(m->device->ops->allocate_region(m->device, REGION_BYTES, &err, &m->region));
   m->roster = (tn_roster){0, process_count, first_devices, &m->ticket, &m->device, timeout_s};
   assert_ok(tn_nccl_engine.prepare(&m->roster, &err, &m->ticket));
-  assert_ok(tn_nccl_engine.open(&m->roster, &err, &m->link));
+  assert_ok(tn_nccl_engine.open(&m->roster, &err, &m->connection));
 }
 
 static void leave(member *m) {
-  tn_nccl_engine.close(m->link);
+  tn_nccl_engine.close(m->connection);
   m->device->ops->free_region(m->device, m->region, REGION_BYTES);
   m->device->ops->destroy(m->device);
 }
@@ -51,7 +51,7 @@ static void swap_words(const tn_driver *driver) {
   for (int round = 0; round < 2; round++) {
     char found[8] = "";
     assert_ok(tn_place_copy(at(&m, 0), tn_host_place(round ? "wordone" : "fourtwo"), 7, &err));
-    assert_ok(tn_nccl_engine.deliver(m.link, &(tn_delivery){.messages = messages, .message_count = 4}, &err));
+    assert_ok(tn_nccl_engine.deliver(m.connection, &(tn_delivery){.messages = messages, .message_count = 4}, &err));
     assert_ok(tn_place_copy(tn_host_place(found), at(&m, 16), 7, &err));
     assert_string_equal(found, round ? "oneword" : "twofour");
   }
@@ -62,7 +62,7 @@ static void wait_for_nobody(const tn_driver *driver) {
   member m;
   join(&m, driver, 2, 1);
   tn_delivery delivery = {.messages = &(tn_message){1, false, at(&m, 0), 4}, .message_count = 1};
-  assert_fails(tn_nccl_engine.deliver(m.link, &delivery, &err), TN_DEADLINE_EXCEEDED, "no answer came in 1 s");
+  assert_fails(tn_nccl_engine.deliver(m.connection, &delivery, &err), TN_DEADLINE_EXCEEDED, "no answer came in 1 s");
   leave(&m);
 }
 

@@ -1,12 +1,12 @@
 /* Our declarations of CUDA, HIP, their compilers, OpenCL, NCCL and MPI against the vendors' headers, for those that are
  * installed.
  */
+#include "engine/abi.h"
 #include "gpu/cuda/abi.h"
 #include "gpu/hip/abi.h"
 #include "gpu/native/api.h"
 #include "gpu/opencl/abi.h"
 #include "gpu/rtc.h"
-#include "link/abi.h"
 #include "support.h"
 
 #define STRING(text) #text

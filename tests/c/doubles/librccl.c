@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "card.h"
+#include "engine/abi.h"
 #include "gpu/native/api.h"
-#include "link/abi.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */

@@ -8,10 +8,10 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "engine/abi.h"
+#include "engine/engine.h"
 #include "gpu/vendor.h"
 #include "gpu/vendor_search.h"
-#include "link/abi.h"
-#include "link/link.h"
 
 TN_MPI_TYPES(TN_VENDOR_TYPE)
 enum { TN_MPI_CONSTANTS(TN_VENDOR_CONSTANT) };
@@ -70,7 +70,7 @@ static tn_status outlast_phase(phase current, tn_error *err) {
   tn_status status = TN_OK;
   for (int64_t began_ns = tn_now_ns(); status == TN_OK && mpi.phase == current;) {
     pthread_mutex_unlock(&mpi.lock);
-    status = tn_link_pause(&(tn_roster){.timeout_s = mpi.timeout_s}, began_ns, err);
+    status = tn_engine_pause(&(tn_roster){.timeout_s = mpi.timeout_s}, began_ns, err);
     pthread_mutex_lock(&mpi.lock);
   }
   return status;
@@ -156,16 +156,16 @@ static tn_status prepare(const tn_roster *roster, tn_error *err, tn_ticket *out_
   return status;
 }
 
-/* All that a link needs is its roster. */
-static tn_status open_link(const tn_roster *roster, tn_error *err, tn_link **out_link) {
+/* All that a connection needs is its roster. */
+static tn_status open_connection(const tn_roster *roster, tn_error *err, tn_connection **out_connection) {
   pthread_mutex_lock(&mpi.lock);
   tn_status status = ensure_running(roster->timeout_s, err);
   pthread_mutex_unlock(&mpi.lock);
-  *out_link = (tn_link *)roster;
+  *out_connection = (tn_connection *)roster;
   return status;
 }
 
-static void close_link(tn_link *link) { (void)link; }
+static void close_connection(tn_connection *connection) { (void)connection; }
 
 /* ---- Delivering ---- */
 
@@ -224,7 +224,7 @@ static tn_status drain(const tn_roster *roster, channel *channels, int count, tn
     if (!waiting) return TN_OK;
     if (has_moved) {
       moved_ns = tn_now_ns();
-    } else if (tn_link_pause(roster, moved_ns, err) != TN_OK) {
+    } else if (tn_engine_pause(roster, moved_ns, err) != TN_OK) {
       tn_error_prefix(err, "waiting for process %d: ", tn_roster_process(roster, waiting->message->peer));
       return err->status;
     }
@@ -248,15 +248,15 @@ static channel open_channel(const tn_roster *roster, const tn_delivery *delivery
   return c;
 }
 
-/* Requests that are given up could match a later link's, so a failure is the process's for good. */
+/* Requests that are given up could match a later connection's, so a failure is the process's for good. */
 static void give_up(const tn_error *failure) {
   pthread_mutex_lock(&mpi.lock);
   if (mpi.failure.status == TN_OK) mpi.failure = *failure;
   pthread_mutex_unlock(&mpi.lock);
 }
 
-static tn_status deliver(tn_link *link, const tn_delivery *delivery, tn_error *err) {
-  const tn_roster *roster = (const tn_roster *)link;
+static tn_status deliver(tn_connection *connection, const tn_delivery *delivery, tn_error *err) {
+  const tn_roster *roster = (const tn_roster *)connection;
   channel *channels = calloc((size_t)delivery->message_count, sizeof *channels);
   if (!channels) return TN_FAIL_HOST_MEMORY(err);
   int count = 0;
@@ -275,4 +275,4 @@ static tn_status deliver(tn_link *link, const tn_delivery *delivery, tn_error *e
   return status;
 }
 
-const tn_engine tn_mpi_engine = {prepare, open_link, close_link, deliver};
+const tn_engine tn_mpi_engine = {prepare, open_connection, close_connection, deliver};

@@ -5,9 +5,9 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "engine/abi.h"
+#include "engine/engine.h"
 #include "gpu/native/device.h"
-#include "link/abi.h"
-#include "link/link.h"
 
 TN_NCCL_TYPES(TN_VENDOR_TYPE)
 enum { TN_NCCL_CONSTANTS(TN_VENDOR_CONSTANT) };
@@ -22,7 +22,7 @@ typedef struct {
   ncclComm_t communicator;
 } rank;
 
-struct tn_link {
+struct tn_connection {
   api api;
   const tn_roster *roster;
   int rank_count; /* in this process */
@@ -62,92 +62,93 @@ static tn_status prepare(const tn_roster *roster, tn_error *err, tn_ticket *out_
 
 /* From here on, a function that takes a rank is called with its device current. */
 
-static tn_status join(tn_link *link, rank *r, tn_error *err) {
-  const tn_roster *roster = link->roster;
+static tn_status join(tn_connection *connection, rank *r, tn_error *err) {
+  const tn_roster *roster = connection->roster;
   ncclUniqueId id;
   memcpy(&id, roster->tickets[0].bytes, sizeof id);
   tn_nccl_config config = {sizeof config, TN_NCCL_MAGIC, TN_NCCL_VERSION, .blocking = 0};
   int count = roster->first_devices[roster->process_count];
-  int number = roster->first_devices[roster->process] + (int)(r - link->ranks);
+  int number = roster->first_devices[roster->process] + (int)(r - connection->ranks);
   TN_TRY(TN_NATIVE_CALL(r->device->api, err, create_stream, &r->stream, TN_NATIVE_NON_BLOCKING));
-  return check(&link->api, link->api.ncclCommInitRankConfig(&r->communicator, count, id, number, &config), err);
+  return check(&connection->api, connection->api.ncclCommInitRankConfig(&r->communicator, count, id, number, &config),
+               err);
 }
 
 /* Aborting waits for no peer, and stops the kernels that still do. */
-static void quit(tn_link *link, rank *r) {
-  if (r->communicator) link->api.ncclCommAbort(r->communicator);
+static void quit(tn_connection *connection, rank *r) {
+  if (r->communicator) connection->api.ncclCommAbort(r->communicator);
   if (r->stream) r->device->api->await_stream(r->stream);
   if (r->stream) r->device->api->destroy_stream(r->stream);
   *r = (rank){r->device, NULL, NULL};
 }
 
 /* Waits until the communicator has done what it was asked, and then, if need be, until the stream has. */
-static tn_status settle(tn_link *link, const rank *r, bool awaits_stream, tn_error *err) {
+static tn_status settle(tn_connection *connection, const rank *r, bool awaits_stream, tn_error *err) {
   for (int64_t began_ns = tn_now_ns();;) {
     ncclResult_t state = ncclSuccess;
-    TN_TRY(check(&link->api, link->api.ncclCommGetAsyncError(r->communicator, &state), err));
-    TN_TRY(check(&link->api, state, err));
+    TN_TRY(check(&connection->api, connection->api.ncclCommGetAsyncError(r->communicator, &state), err));
+    TN_TRY(check(&connection->api, state, err));
     if (state == ncclSuccess) {
       unsigned result = awaits_stream ? r->device->api->query_stream(r->stream) : TN_NATIVE_SUCCESS;
       if (result != TN_NATIVE_NOT_READY) return tn_native_check(r->device->api, result, "a collective", err);
     }
-    TN_TRY(tn_link_pause(link->roster, began_ns, err));
+    TN_TRY(tn_engine_pause(connection->roster, began_ns, err));
   }
 }
 
-static tn_status post(tn_link *link, const rank *r, const tn_message *m, tn_error *err) {
+static tn_status post(tn_connection *connection, const rank *r, const tn_message *m, tn_error *err) {
   char *address = (char *)m->place.span.region + m->place.span.offset_bytes;
   size_t count = (size_t)m->size_bytes;
-  return check(&link->api,
-               m->is_sent ? link->api.ncclSend(address, count, ncclInt8, m->peer, r->communicator, r->stream)
-                          : link->api.ncclRecv(address, count, ncclInt8, m->peer, r->communicator, r->stream),
+  return check(&connection->api,
+               m->is_sent ? connection->api.ncclSend(address, count, ncclInt8, m->peer, r->communicator, r->stream)
+                          : connection->api.ncclRecv(address, count, ncclInt8, m->peer, r->communicator, r->stream),
                err);
 }
 
-static tn_status carry(tn_link *link, const rank *r, const tn_delivery *delivery, tn_error *err) {
-  TN_TRY(settle(link, r, false, err));
-  TN_TRY(check(&link->api, link->api.ncclGroupStart(), err));
+static tn_status carry(tn_connection *connection, const rank *r, const tn_delivery *delivery, tn_error *err) {
+  TN_TRY(settle(connection, r, false, err));
+  TN_TRY(check(&connection->api, connection->api.ncclGroupStart(), err));
   tn_status status = TN_OK;
   for (int i = 0; status == TN_OK && i < delivery->message_count; i++)
-    status = post(link, r, &delivery->messages[i], err);
-  ncclResult_t ended = link->api.ncclGroupEnd();
+    status = post(connection, r, &delivery->messages[i], err);
+  ncclResult_t ended = connection->api.ncclGroupEnd();
   TN_TRY(status);
-  TN_TRY(check(&link->api, ended, err));
-  return settle(link, r, true, err);
+  TN_TRY(check(&connection->api, ended, err));
+  return settle(connection, r, true, err);
 }
 
-static tn_status deliver(tn_link *link, const tn_delivery *delivery, tn_error *err) {
-  rank *r = &link->ranks[tn_roster_position(link->roster, delivery->device)];
+static tn_status deliver(tn_connection *connection, const tn_delivery *delivery, tn_error *err) {
+  rank *r = &connection->ranks[tn_roster_position(connection->roster, delivery->device)];
   TN_TRY(tn_native_enter(r->device, err));
-  tn_status status = carry(link, r, delivery, err);
-  if (status != TN_OK) quit(link, r);
+  tn_status status = carry(connection, r, delivery, err);
+  if (status != TN_OK) quit(connection, r);
   return tn_native_leave(r->device, status);
 }
 
-static void close_link(tn_link *link) {
-  for (rank *r = link->ranks; r < link->ranks + link->rank_count; r++) {
+static void close_connection(tn_connection *connection) {
+  for (rank *r = connection->ranks; r < connection->ranks + connection->rank_count; r++) {
     if (tn_native_enter(r->device, &(tn_error){0}) != TN_OK) continue;
-    quit(link, r);
+    quit(connection, r);
     tn_native_leave(r->device, TN_OK);
   }
-  free(link);
+  free(connection);
 }
 
-static tn_status open_link(const tn_roster *roster, tn_error *err, tn_link **out_link) {
+static tn_status open_connection(const tn_roster *roster, tn_error *err, tn_connection **out_connection) {
   int count = roster->first_devices[roster->process + 1] - roster->first_devices[roster->process];
-  tn_link *link = calloc(1, sizeof *link + (size_t)count * sizeof(rank));
-  if (!link) return TN_FAIL_HOST_MEMORY(err);
-  link->roster = roster;
-  tn_status status = load(roster, err, &link->api);
-  while (status == TN_OK && link->rank_count < count) {
-    rank *r = &link->ranks[link->rank_count];
-    r->device = (tn_native_device *)roster->devices[link->rank_count++];
+  tn_connection *connection = calloc(1, sizeof *connection + (size_t)count * sizeof(rank));
+  if (!connection) return TN_FAIL_HOST_MEMORY(err);
+  connection->roster = roster;
+  tn_status status = load(roster, err, &connection->api);
+  while (status == TN_OK && connection->rank_count < count) {
+    rank *r = &connection->ranks[connection->rank_count];
+    r->device = (tn_native_device *)roster->devices[connection->rank_count++];
     status = tn_native_enter(r->device, err);
-    if (status == TN_OK) status = tn_native_leave(r->device, join(link, r, err));
+    if (status == TN_OK) status = tn_native_leave(r->device, join(connection, r, err));
   }
-  if (status != TN_OK) close_link(link);
-  *out_link = status == TN_OK ? link : NULL;
+  if (status != TN_OK) close_connection(connection);
+  *out_connection = status == TN_OK ? connection : NULL;
   return status;
 }
 
-const tn_engine tn_nccl_engine = {prepare, open_link, close_link, deliver};
+const tn_engine tn_nccl_engine = {prepare, open_connection, close_connection, deliver};

@@ -1,7 +1,7 @@
-/* Links carry bytes among the devices of several processes, through an engine that is opened at run time: MPI, or NCCL
- * or RCCL. Devices are numbered through all the processes, in order. */
-#ifndef TN_LINK_LINK_H
-#define TN_LINK_LINK_H
+/* Engines carry bytes among the devices of several processes: MPI, and NCCL or RCCL, each opened at run time.
+ * Devices are numbered through all the processes, in order. */
+#ifndef TN_ENGINE_ENGINE_H
+#define TN_ENGINE_ENGINE_H
 
 #include "device/place.h"
 
@@ -10,7 +10,7 @@ typedef struct {
   char bytes[128];
 } tn_ticket;
 
-/* Who is to be linked. It outlives the link. */
+/* Who is to be connected. It outlives the connection. */
 typedef struct {
   int process, process_count;
   const int *first_devices;  /* by process, and then how many devices there are */
@@ -46,24 +46,24 @@ typedef struct {
   int message_count;
 } tn_delivery;
 
-typedef struct tn_link tn_link;
+typedef struct tn_connection tn_connection;
 
 typedef struct {
   /* Loads the engine, without a word to any other process. The roster has no tickets yet, nor numbers for devices. */
   tn_status (*prepare)(const tn_roster *roster, tn_error *err, tn_ticket *out_ticket);
 
   /* Every process calls this, if all have prepared. */
-  tn_status (*open)(const tn_roster *roster, tn_error *err, tn_link **out_link);
-  void (*close)(tn_link *link);
+  tn_status (*open)(const tn_roster *roster, tn_error *err, tn_connection **out_connection);
+  void (*close)(tn_connection *connection);
 
   /* One thread at a time for each device. When it returns the places are at rest again, even if it failed, and after a
-   * failure the link can only be closed. */
-  tn_status (*deliver)(tn_link *link, const tn_delivery *delivery, tn_error *err);
+   * failure the connection can only be closed. */
+  tn_status (*deliver)(tn_connection *connection, const tn_delivery *delivery, tn_error *err);
 } tn_engine;
 
 extern const tn_engine tn_mpi_engine, tn_nccl_engine;
 
 /* For an engine to call between polls, when it has been waiting since `began_ns`. Fails once that has been too long. */
-TN_MUST_USE tn_status tn_link_pause(const tn_roster *roster, int64_t began_ns, tn_error *err);
+TN_MUST_USE tn_status tn_engine_pause(const tn_roster *roster, int64_t began_ns, tn_error *err);
 
 #endif

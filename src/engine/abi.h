@@ -1,6 +1,6 @@
 /* What we use of Open MPI 3 to 5, and of NCCL, whose interface RCCL shares. See gpu/vendor.h. */
-#ifndef TN_LINK_ABI_H
-#define TN_LINK_ABI_H
+#ifndef TN_ENGINE_ABI_H
+#define TN_ENGINE_ABI_H
 
 #include <stddef.h>
 
