@@ -66,6 +66,11 @@ __attribute__((returns_nonnull)) void *tn_vec_grow(tn_arena *arena, const void *
 /* Things refer to each other by position. */
 typedef uint32_t tn_id;
 typedef TN_VEC(tn_id) tn_ids;
+
+/* For qsort. */
+static inline int tn_id_compare(const void *a, const void *b) {
+  return (*(const tn_id *)a > *(const tn_id *)b) - (*(const tn_id *)a < *(const tn_id *)b);
+}
 #define TN_NO_ID UINT32_MAX
 
 /* `count` ids, each TN_NO_ID. */

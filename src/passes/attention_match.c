@@ -56,10 +56,6 @@ const tn_meaning *tn_meaning_of(const tn_attention_match *match, tn_id id) {
 
 /* The members. */
 
-static int compare_ids(const void *a, const void *b) {
-  return (*(const tn_id *)a > *(const tn_id *)b) - (*(const tn_id *)a < *(const tn_id *)b);
-}
-
 static bool gather_members(matcher *m, tn_id dot) {
   tn_ids *members = &m->match->members;
   bool has_exponential = false;
@@ -76,7 +72,7 @@ static bool gather_members(matcher *m, tn_id dot) {
       has_exponential |= user->op == TN_OP_EXP;
     }
   }
-  qsort(members->at, members->count, sizeof(tn_id), compare_ids);
+  qsort(members->at, members->count, sizeof(tn_id), tn_id_compare);
   return has_exponential;
 }
 

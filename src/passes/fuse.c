@@ -199,10 +199,6 @@ static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_doma
   return find_limit(f, a, b);
 }
 
-static int compare_ids(const void *a, const void *b) {
-  return (*(const tn_id *)a > *(const tn_id *)b) - (*(const tn_id *)a < *(const tn_id *)b);
-}
-
 static void merge(fuser *f, tn_id kept, tn_id absorbed, tn_domain domain) {
   cluster *whole = &f->clusters.at[kept];
   const cluster *part = &f->clusters.at[absorbed];
@@ -212,7 +208,7 @@ static void merge(fuser *f, tn_id kept, tn_id absorbed, tn_domain domain) {
   for (uint32_t i = 0; i < part->buffers.count; i++) tn_ids_include(f->arena, &whole->buffers, part->buffers.at[i]);
   for (uint32_t i = 0; i < part->group.members.count; i++)
     TN_PUSH(f->arena, whole->group.members, part->group.members.at[i]);
-  qsort(whole->group.members.at, whole->group.members.count, sizeof(tn_id), compare_ids);
+  qsort(whole->group.members.at, whole->group.members.count, sizeof(tn_id), tn_id_compare);
   tn_dag_merge(&f->dag, kept, absorbed);
 }
 
@@ -237,7 +233,7 @@ static void try_merge(fuser *f, tn_id earlier_value, tn_id id, bool is_producer)
 }
 
 static int compare_inputs_by_id(const void *a, const void *b) {
-  return compare_ids(&((const input *)b)->value, &((const input *)a)->value);
+  return tn_id_compare(&((const input *)b)->value, &((const input *)a)->value);
 }
 
 /* Producers come first, the latest before the others, since it is the least likely to have a kernel in between. Then
