@@ -156,6 +156,7 @@ static const setting table[] = {
     SETTING(preallocate, parse_switch),
     SETTING(spill, parse_spill),
     SETTING(spill_dir, parse_path),
+    SETTING(deterministic, parse_switch),
     SETTING(self_test, parse_switch),
     SETTING(check, parse_switch),
     SETTING(trace, parse_path),

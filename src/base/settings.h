@@ -31,7 +31,7 @@ typedef struct {
   int collective_timeout; /* the seconds for which another process may give no answer */
   int device_count;       /* 0 for as many as there are */
   tn_amount memory_limit, host_memory_limit;
-  bool preallocate, check;
+  bool preallocate, check, deterministic;
   int spill;                  /* TN_SPILL_TO_* */
   tn_cpu_compile cpu_compile; /* which CPU kernels go to the C compiler */
   bool fuse;                  /* off gives every op a kernel of its own: the reference for fused results */

@@ -86,7 +86,8 @@ static bool is_shifted(const survey *s, const tn_kernel *kernel, int lanes, tn_a
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (!live[id] || expr->op != TN_EXPR_LOAD || kernel->buffers.at[expr->number].elements < s->large_elements)
       continue;
-    if (tn_index_granularity(starts, tn_substitute(&substitution, expr->operands[0])) % lanes == 0) return false;
+    tn_id start = tn_substitute(&substitution, expr->operands[0]);
+    if (tn_gcd(tn_index_granularity(starts, start), tn_index_offset(starts, start)) % lanes == 0) return false;
     reads = true;
   }
   return reads;
@@ -226,12 +227,36 @@ static bool has_atomic_add(const tn_target *target, tn_dtype dtype) {
 }
 
 static tn_store_mode choose_store_mode(const tn_kernel *kernel, const tn_target *target) {
-  if (!kernel->stores_collide || !tn_kernel_reads_previous(kernel)) return TN_STORES_PLAIN;
+  if (!kernel->stores_collide) return TN_STORES_PLAIN;
+  if (!tn_kernel_reads_previous(kernel)) return target->is_deterministic ? TN_STORES_SERIAL : TN_STORES_PLAIN;
   tn_dtype dtype = kernel->buffers.at[kernel->stores.at[0].buffer].dtype;
   if (kernel->stores.count > 1 || (tn_dtype_bytes(dtype) == 8 && !target->has_wide_atomics)) return TN_STORES_SERIAL;
-  return tn_store_addend(kernel, &kernel->stores.at[0]) != TN_NO_ID && has_atomic_add(target, dtype)
-             ? TN_STORES_ADD
-             : TN_STORES_REPLACE;
+  bool adds = tn_store_addend(kernel, &kernel->stores.at[0]) != TN_NO_ID;
+  if (target->is_deterministic && !(adds && tn_dtype_is(dtype, TN_CLASS_INTEGER))) return TN_STORES_SERIAL;
+  return adds && has_atomic_add(target, dtype) ? TN_STORES_ADD : TN_STORES_REPLACE;
+}
+
+/* The last axis, if stores that differ along it never collide; or TN_NO_ID. That holds when each is at its position
+ * past a multiple of something no less than the extent. */
+static uint32_t find_separate_axis(const tn_kernel *kernel, tn_arena *arena) {
+  if (kernel->axes.count == 0) return TN_NO_ID;
+  uint32_t last = kernel->axes.count - 1;
+  tn_kernel *copy = tn_kernel_create_like(kernel, arena);
+  tn_id *positions = TN_NEW(arena, tn_id, last + 1);
+  for (uint32_t axis = 0; axis <= last; axis++)
+    positions[axis] = tn_index_add_axis(copy, kernel->axes.at[axis].extent, false);
+  tn_substitution substitution = tn_substitution_make(copy, kernel, positions);
+  for (uint32_t i = 0; i < kernel->stores.count; i++) {
+    tn_id start =
+        tn_index_scale_add(copy, -1, positions[last], tn_substitute(&substitution, kernel->stores.at[i].index));
+    if (tn_index_granularity(copy, start) < kernel->axes.at[last].extent) return TN_NO_ID;
+  }
+  return last;
+}
+
+static void schedule_serial(const survey *s, tn_gpu_schedule *schedule) {
+  schedule->loops = schedule->rows_are_fastest = true;
+  schedule->row_threads = s->rows > 1 ? (int)tn_min(32, s->group_threads) : 1;
 }
 
 /* The axis, other than the last, along which a good part of the traffic runs; or TN_NO_ID. */
@@ -285,7 +310,9 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   tn_axis_set cols = reduces ? tn_kernel_reduced_axes(kernel) : ~(tn_axis_set)0;
   uint32_t fastest = TN_NO_ID;
   bool shares_loads = false;
-  if (reduces) {
+  if (schedule.store_mode == TN_STORES_SERIAL) {
+    cols = ~tn_axis_only(find_separate_axis(kernel, arena));
+  } else if (reduces) {
     uint32_t along = tn_kernel_heaviest_axis(kernel, weights, cols),
              across = tn_kernel_heaviest_axis(kernel, weights, ~cols);
     fastest = across != TN_NO_ID && weights[across] > weights[along] ? across : along;
@@ -298,7 +325,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   schedule.kernel = tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
   survey s = take_survey(schedule.kernel, target, arena);
   if (schedule.store_mode == TN_STORES_SERIAL) {
-    schedule.loops = true;
+    schedule_serial(&s, &schedule);
   } else if (reduces) {
     (cols & tn_axis_only(fastest) ? schedule_along_memory : schedule_across_memory)(&s, &schedule);
     fit_shared_memory(target, &schedule);

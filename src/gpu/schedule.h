@@ -22,7 +22,7 @@ typedef enum {
   TN_STORES_PLAIN,
   TN_STORES_ADD,     /* with the device's atomic add */
   TN_STORES_REPLACE, /* with a loop of compare-and-swap */
-  TN_STORES_SERIAL,  /* by a single thread, since no atomic covers them */
+  TN_STORES_SERIAL,  /* in order: a thread takes a whole row, and no two rows meet */
 } tn_store_mode;
 
 typedef struct {

@@ -33,6 +33,7 @@ typedef struct {
   bool has_f64;
   bool has_wide_atomics; /* on 64 bits */
   bool allows_tf32;      /* false under NVIDIA_TF32_OVERRIDE=0 */
+  bool is_deterministic; /* no result may depend on the order in which threads run; a plan sets it from its settings */
 } tn_target;
 
 #endif

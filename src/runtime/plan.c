@@ -158,7 +158,9 @@ static tn_status compile_in_arena(void *context, tn_error *err) {
 tn_status tn_plan_create(const tn_source *source, const tn_target *target, const tn_settings *settings, tn_error *err,
                          tn_plan **out_plan) {
   static atomic_int compilation_count; /* keeps the dumps of one process apart */
-  compilation c = {source, target, settings, .dump_number = compilation_count++};
+  tn_target asked = *target;
+  asked.is_deterministic = settings->deterministic;
+  compilation c = {source, &asked, settings, .dump_number = compilation_count++};
   tn_status status = tn_arena_create(err, &c.arena);
   if (status == TN_OK) status = tn_thread_call(compile_in_arena, &c, err);
   if (status != TN_OK) tn_arena_destroy(c.arena);

@@ -243,3 +243,30 @@ def test_unaligned_slices_and_pads_of_a_large_array(device, dtype):
     np.testing.assert_array_equal(shifted, x[1:, 3:] + x[:-1, 1:-2] // 4096)
     (padded,) = backends.run(device, lambda x: jnp.pad(x, ((0, 0), (0, 9))), x)
     np.testing.assert_array_equal(padded, np.pad(x, ((0, 0), (0, 9))))
+
+
+def test_a_deterministic_scatter_applies_its_updates_in_order(backend):
+    """Rows are shared among threads. Windows that overlap, and single elements, must not be."""
+    random = np.random.default_rng(0)
+    places = random.integers(0, 5, 300, np.int32)
+    updates = (random.standard_normal((300, 37)) * 10.0 ** random.integers(-4, 4, (300, 1))).astype(np.float32)
+    overlapping = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
+
+    def scatter(i, u):
+        rows, line = jnp.zeros((5, 37), u.dtype), jnp.zeros(41, u.dtype)
+        return (
+            rows.at[i].add(u),
+            rows.at[i].set(u),
+            line.at[i].add(u[:, 0]),
+            jax.lax.scatter_add(line, i[:, None], u, overlapping),
+        )
+
+    expected = [np.zeros(shape, np.float32) for shape in [(5, 37), (5, 37), 41, 41]]
+    for i, u in zip(places, updates, strict=True):
+        expected[0][i] += u
+        expected[1][i] = u
+        expected[2][i] += u[0]
+        expected[3][i : i + 37] += u
+    found = backends.run(backends.open_device(backend, deterministic="1"), scatter, places, updates)
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(a, b)
