@@ -14,6 +14,7 @@ enum { MOST_PENDING = 256 };
 typedef struct {
   tn_fence *fence;
   int64_t began_ns;
+  int kernel;
   char name[128];
 } launch;
 
@@ -21,6 +22,7 @@ struct tn_timeline {
   tn_device *device;
   tn_trace *trace;
   int track;
+  tn_tally *tallies;
   pthread_t thread;
   pthread_mutex_t lock;
   pthread_cond_t changed;
@@ -28,6 +30,14 @@ struct tn_timeline {
   int64_t added_count, done_count;
   launch pending[MOST_PENDING];
 };
+
+static void note_end(tn_timeline *t, const char *name, int kernel, int64_t began_ns) {
+  if (t->tallies && kernel >= 0) {
+    t->tallies[kernel].launch_count++;
+    t->tallies[kernel].total_ns += tn_now_ns() - began_ns;
+  }
+  tn_trace_add(t->trace, (tn_trace_event){"kernel", name, began_ns, .track = t->track});
+}
 
 static void *watch(void *context) {
   tn_timeline *t = context;
@@ -42,7 +52,7 @@ static void *watch(void *context) {
     pthread_mutex_unlock(&t->lock);
     tn_error ignored; /* the queue reports faults */
     t->device->ops->wait_fence(t->device, next->fence, &ignored);
-    tn_trace_add(t->trace, (tn_trace_event){"kernel", next->name, tn_max(next->began_ns, ended_ns), .track = t->track});
+    note_end(t, next->name, next->kernel, tn_max(next->began_ns, ended_ns));
     ended_ns = tn_now_ns();
     pthread_mutex_lock(&t->lock);
     t->done_count++;
@@ -52,13 +62,13 @@ static void *watch(void *context) {
   return NULL;
 }
 
-void tn_timeline_add(tn_timeline *timeline, const char *name, int64_t began_ns) {
+void tn_timeline_add(tn_timeline *timeline, const char *name, int kernel, int64_t began_ns) {
   tn_device *device = timeline->device;
   if (!device->ops->add_fence) {
-    tn_trace_add(timeline->trace, (tn_trace_event){"kernel", name, began_ns, .track = timeline->track});
+    note_end(timeline, name, kernel, began_ns);
     return;
   }
-  launch added = {.began_ns = began_ns};
+  launch added = {.began_ns = began_ns, .kernel = kernel};
   tn_error ignored;
   if (device->ops->add_fence(device, &ignored, &added.fence) != TN_OK) return;
   snprintf(added.name, sizeof added.name, "%s", name);
@@ -70,14 +80,15 @@ void tn_timeline_add(tn_timeline *timeline, const char *name, int64_t began_ns) 
   pthread_mutex_unlock(&timeline->lock);
 }
 
-tn_status tn_timeline_create(tn_device *device, tn_trace *trace, const char *name, tn_error *err,
+tn_status tn_timeline_create(tn_device *device, tn_trace *trace, const char *name, tn_tally *tallies, tn_error *err,
                              tn_timeline **out_timeline) {
   *out_timeline = NULL;
-  if (!trace) return TN_OK;
+  if (!trace && !tallies) return TN_OK;
   tn_timeline *timeline = calloc(1, sizeof *timeline);
   if (!timeline) return TN_FAIL_HOST_MEMORY(err);
   timeline->device = device;
   timeline->trace = trace;
+  timeline->tallies = tallies;
   timeline->track = tn_trace_add_track(trace, name);
   pthread_mutex_init(&timeline->lock, NULL);
   pthread_cond_init(&timeline->changed, NULL);

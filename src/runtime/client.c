@@ -168,7 +168,7 @@ static tn_status open_devices(tn_client *client, tn_error *err) {
     snprintf(name, sizeof name, "device %d: %s", device->id, device->hardware->name);
     TN_TRY(start_device(client, device, err));
     TN_TRY(start_device(client, device->host, err));
-    TN_TRY(tn_timeline_create(device->hardware, client->trace, name, err, &device->timeline));
+    TN_TRY(tn_timeline_create(device->hardware, client->trace, name, NULL, err, &device->timeline));
     tn_log(&client->settings, TN_LOG_INFO, "%s, through %s, with a limit of %s", name, client->driver->name,
            tn_size_format(tn_memory_read_stats(device->memory).limit_bytes).text);
   }

@@ -74,6 +74,9 @@ void tn_runner_destroy(tn_runner *runner) {
   free(runner);
 }
 
+const tn_plan *tn_runner_plan(const tn_runner *runner) { return runner->plan; }
+void tn_runner_set_timeline(tn_runner *runner, tn_timeline *timeline) { runner->timeline = timeline; }
+
 /* ---- Steps ---- */
 
 static tn_status run_steps(tn_runner *runner, const tn_steps *steps, tn_error *err);
@@ -110,7 +113,7 @@ static tn_status launch_held(tn_runner *runner, const tn_step *step, tn_error *e
   if (device->settings->check) TN_TRY(tn_check_before(device, &runner->binder, step, err));
   int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
   TN_TRY(device->ops->launch(device, code, runner->functions[step->kernel], runner->buffers, err));
-  if (runner->timeline) tn_timeline_add(runner->timeline, code->name, began_ns);
+  if (runner->timeline) tn_timeline_add(runner->timeline, code->name, (int)step->kernel, began_ns);
   return device->settings->check ? tn_check_after(device, &runner->binder, step, err) : TN_OK;
 }
 
@@ -173,7 +176,7 @@ static tn_status exchange_held(tn_runner *runner, const tn_step *step, tn_error 
   if (device->ops->finish) TN_TRY(device->ops->finish(device, err));
   int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
   TN_TRY(tn_meeting_exchange(runner->run->meeting, runner->run->participant, step->exchange, wanted, held, err));
-  if (runner->timeline) tn_timeline_add(runner->timeline, tn_collective_name(step->collective), began_ns);
+  if (runner->timeline) tn_timeline_add(runner->timeline, tn_collective_name(step->collective), -1, began_ns);
   return TN_OK;
 }
 

@@ -13,6 +13,11 @@ TN_MUST_USE tn_status tn_runner_create(const tn_plan *plan, tn_client_device *de
                                        tn_runner **out_runner);
 void tn_runner_destroy(tn_runner *runner);
 
+const tn_plan *tn_runner_plan(const tn_runner *runner);
+
+/* In place of its device's, while no run is pending. */
+void tn_runner_set_timeline(tn_runner *runner, tn_timeline *timeline);
+
 /* The far end of a program's sends and receives. It is called by the thread that holds the stream, and may block. */
 typedef struct tn_host {
   /* Takes `data`, a heap block, whatever happens. */
