@@ -71,6 +71,7 @@ if(TENON_TESTS)
     target_link_options(test_faults PRIVATE LINKER:--wrap=${name})
   endforeach()
   add_test(NAME test_faults_full COMMAND test_faults full CONFIGURATIONS full)
+  target_sources(test_bench_reference PRIVATE src/cli/bench/reference.c src/cli/elements.c src/cli/progress.c)
 
   include(cmake/vendors.cmake)
 endif()

@@ -15,7 +15,8 @@ typedef struct {
   tn_exit_code (*run)(int count, char **arguments, tn_error *err); /* gets what follows the name, never --help */
 } tn_command;
 
-extern const tn_command tn_compile_command, tn_doctor_command, tn_info_command, tn_run_command, tn_tune_command;
+extern const tn_command tn_bench_command, tn_compile_command, tn_doctor_command, tn_info_command, tn_run_command,
+    tn_tune_command;
 
 #define TN_FAIL_USAGE(err, ...) (tn_error_set(err, TN_INVALID_ARGUMENT, __VA_ARGS__), TN_EXIT_BAD_USAGE)
 

@@ -7,13 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "base/thread.h"
 #include "cli/command.h"
 #include "cli/json.h"
+#include "cli/progress.h"
 #include "gpu/code_object.h"
 #include "gpu/cuda/nvrtc.h"
 #include "gpu/cuda/target.h"
@@ -193,16 +193,13 @@ static tn_status build_kernel(const batch *b, kernel *k, tn_error *err) {
   return status;
 }
 
-static bool shows_progress(void) { return isatty(STDERR_FILENO); }
-
 static void build_task(void *context, int64_t index, int worker) {
   (void)worker;
   batch *b = context;
   tn_error err;
   if (b->failed) return;
   if (build_kernel(b, &b->kernels[index], &err) != TN_OK && !atomic_exchange(&b->failed, true)) *b->err = err;
-  if (shows_progress())
-    fprintf(stderr, "\r%s: %d of %d kernels", b->card->target.name, ++b->done_count, b->kernel_count);
+  tn_progress_show("%s: %d of %d kernels", b->card->target.name, ++b->done_count, b->kernel_count);
 }
 
 static void report_kernel(const batch *b, const kernel *k) {
@@ -232,7 +229,7 @@ static tn_status build_codes(job *j, const card *c, const char *program_path, co
   for (int i = 0; i < count; i++) add_kernel(&b, (const tn_gpu_code *)codes[i]);
   fflush(stdout);
   tn_pool_run(j->pool, b.kernel_count, build_task, &b);
-  if (shows_progress()) fprintf(stderr, "\r\033[K");
+  tn_progress_clear();
   for (int i = 0; i < b.kernel_count && !b.failed; i++) report_kernel(&b, &b.kernels[i]);
   free(b.kernels);
   return b.failed ? err->status : TN_OK;

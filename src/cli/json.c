@@ -1,6 +1,7 @@
 #include "cli/json.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 /* The length of the UTF-8 sequence that starts here, or 0 if it is malformed. */
@@ -59,6 +60,11 @@ void tn_json_string(tn_json *json, const char *key, const char *text) {
 void tn_json_number(tn_json *json, const char *key, int64_t number) {
   start_value(json, key);
   printf("%" PRId64, number);
+}
+
+void tn_json_real(tn_json *json, const char *key, double number) {
+  start_value(json, key);
+  printf(isfinite(number) ? "%.15g" : "null", number);
 }
 
 void tn_json_bool(tn_json *json, const char *key, bool value) {

@@ -17,6 +17,7 @@ void tn_json_close(tn_json *json, char bracket);
 
 void tn_json_string(tn_json *json, const char *key, const char *text); /* NULL is null */
 void tn_json_number(tn_json *json, const char *key, int64_t number);
+void tn_json_real(tn_json *json, const char *key, double number); /* null unless it is finite */
 void tn_json_bool(tn_json *json, const char *key, bool value);
 
 #endif

@@ -12,6 +12,7 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "cli/command.h"
+#include "cli/elements.h"
 #include "cli/json.h"
 #include "gpu/code.h"
 #include "gpu/generate.h"
@@ -20,7 +21,6 @@
 #include "runtime/plan.h"
 
 enum {
-  PATTERN_ELEMS = 65521, /* a prime, so that no two rows are alike */
   POISON = 0x7F,
   ROUNDS = 3,
   ROUND_NS = 3000000,
@@ -66,24 +66,11 @@ static tn_dtype element_type(const tn_job *job, uint32_t buffer) {
   return buffer == job->product.b.buffer ? job->product.b_dtype : job->kernel->buffers.at[buffer].dtype;
 }
 
-static void make_up(char *data, int64_t count, tn_dtype dtype, bool is_whole, uint64_t random) {
-  size_t bytes = (size_t)tn_dtype_bytes(dtype);
-  bool is_float = tn_dtype_is(dtype, TN_CLASS_FLOAT);
-  for (int64_t i = 0; i < tn_min(count, PATTERN_ELEMS); i++) {
-    random = tn_hash_word(random, (uint64_t)i);
-    double number = is_float ? (double)(random >> 40) / (1 << 22) - 2 : (double)(random >> 63);
-    uint64_t bits = tn_dtype_encode(dtype, is_whole ? round(number) : number);
-    memcpy(data + (size_t)i * bytes, &bits, bytes);
-  }
-  for (int64_t i = PATTERN_ELEMS; i < count; i += PATTERN_ELEMS)
-    memcpy(data + (size_t)i * bytes, data, (size_t)tn_min(count - i, PATTERN_ELEMS) * bytes);
-}
-
-static tn_status upload_inputs(const search *s, bool are_whole, tn_error *err) {
+static tn_status upload_inputs(const search *s, tn_filling filling, tn_error *err) {
   for (uint32_t i = 0; i < s->job->kernel->buffers.count; i++) {
     const tn_kernel_buffer *buffer = &s->job->kernel->buffers.at[i];
     if (buffer->is_written) continue;
-    make_up(s->contents[i], buffer->elements, element_type(s->job, i), are_whole, i + 1);
+    tn_elements_make_up(s->contents[i], buffer->elements, element_type(s->job, i), filling, i + 1);
     TN_TRY(s->device->ops->upload(s->device, s->spans[i], s->contents[i], buffer_bytes(buffer), err));
   }
   return TN_OK;
@@ -134,9 +121,9 @@ static tn_status time_variants(const search *s, tn_error *err) {
 
 static tn_status check_and_time(const search *s, tn_error *err) {
   int count = s->model->variant_count;
-  TN_TRY(upload_inputs(s, true, err));
+  TN_TRY(upload_inputs(s, TN_FILL_WHOLE, err));
   for (int i = 0; i < count; i++) TN_TRY(check(s, (s->model->chosen_variant + i) % count, err));
-  TN_TRY(upload_inputs(s, false, err));
+  TN_TRY(upload_inputs(s, TN_FILL_FRACTIONS, err));
   return time_variants(s, err);
 }
 

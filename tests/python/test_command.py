@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -36,11 +37,13 @@ def pass_through(folder, array, element_type, version=None):
     return np.load(folder / "result_0.npy")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["info", "--help"], ["run", "-h"], ["compile", "--help"]])
-def test_help(arguments):
-    done = tenon(*arguments)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("Usage: tenon")
+def test_every_command_has_help_and_json():
+    commands = re.findall(r"(?m)^  (\w+) ", tenon("-h").stdout)
+    assert {"info", "run", "bench"} < set(commands)
+    for command in commands:
+        done = tenon(command, "--help")
+        assert (done.returncode, done.stderr) == (0, "")
+        assert done.stdout.startswith(f"Usage: tenon {command}") and "\n  --json " in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -80,6 +83,8 @@ def test_the_example(tmp_path):
     weights = np.exp(LOGITS.astype(np.float64))
     assert_allclose(np.load(tmp_path / "new/folder/result_0.npy"), weights / weights.sum(1, keepdims=True), rtol=1e-6)
     assert done.stdout.endswith("result_1.npy: tensor<2xf32> [3, 0]\n")
+    report = json.loads(tenon("run", "--json", SOFTMAX, tmp_path / "logits.npy").stdout)
+    assert report["results"][1] == {"type": "tensor<2xf32>", "file": None, "first_elements": ["3", "0"]}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/doctor/child.h"
+#include "cli/progress.h"
 
 typedef struct {
   tn_facts *facts;
@@ -12,7 +13,13 @@ typedef struct {
 static tn_outcome ask(const prober *p, tn_probe_task task, int driver, int ordinal, int check) {
   tn_arena *arena = p->facts->arena;
   *p->probe = (tn_probe){.task = task, .driver = driver, .ordinal = ordinal, .check = check};
+  if (task == TN_PROBE_CHECK) {
+    tn_progress_show("%s device %d: check %d of %d", tn_drivers[driver]->name, ordinal, check + 1, TN_CHECK_COUNT);
+  } else {
+    tn_progress_show("opening %s", task == TN_PROBE_CHOOSE ? "the default back end" : tn_drivers[driver]->name);
+  }
   tn_outcome outcome = tn_child_run(arena, p->probe, p->limit_seconds);
+  tn_progress_clear();
   for (char *rest = tn_arena_format(arena, "%s", p->probe->loaded_paths); rest;)
     TN_PUSH(arena, p->facts->loaded_paths, strsep(&rest, "\n"));
   return outcome;
