@@ -2,6 +2,7 @@
  * Writing one that fills its run is a reshape too. Any other write is a scatter, which leaves the gaps alone. */
 #include "api/draft.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -222,8 +223,14 @@ static value narrow(const tn_draft *draft, const tn_operand *own, value x) {
   if (is_complex(x) && !tn_dtype_is(own->dtype, TN_CLASS_COMPLEX)) {
     tn_draft_fail(draft, "the result is complex, but %s holds %s", own->name, tn_dtypes[own->dtype].name);
   }
-  bool rounds = tn_dtype_is(dtype_of(x), TN_CLASS_FLOAT) && tn_dtype_is(own->dtype, TN_CLASS_INTEGER);
-  return convert(rounds ? unary(TN_OP_ROUND_EVEN, x) : x, own->dtype);
+  if (!tn_dtype_is(own->dtype, TN_CLASS_INTEGER)) return convert(x, own->dtype);
+  if (tn_dtype_is(dtype_of(x), TN_CLASS_FLOAT)) return convert(unary(TN_OP_ROUND_EVEN, x), own->dtype);
+  /* Converting saturates a float, but wraps an integer. */
+  if (tn_dtypes[own->dtype].bits < tn_dtypes[dtype_of(x)].bits) {
+    x = binary(TN_OP_MAXIMUM, x, like(x, tn_dtype_decode(own->dtype, tn_dtype_encode(own->dtype, -INFINITY))));
+    x = binary(TN_OP_MINIMUM, x, like(x, tn_dtype_decode(own->dtype, tn_dtype_encode(own->dtype, INFINITY))));
+  }
+  return convert(x, own->dtype);
 }
 
 void tn_draft_write(tn_draft *draft, int operand, value x) {
