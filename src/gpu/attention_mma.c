@@ -9,8 +9,11 @@ typedef struct {
   int warps, strips, keys;
 } tiling;
 
-/* By how much they reuse what they read. The last one fits every depth in the least shared memory of any target. */
-static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}, {4, 1, 16}};
+/* By how much they reuse what they read. */
+static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}};
+
+/* Where none of those fits. Only the deepest slopes need the second, in the 64 KiB of sm_75. */
+static const tiling small_tiling = {4, 1, 16}, least_tiling = {2, 1, 16};
 
 static int tile_rows(const tiling *t) { return 16 * t->warps * t->strips; }
 
@@ -37,13 +40,12 @@ static bool fills_device(const tn_flash *flash, const tiling *t) {
 
 /* A multiprocessor needs eight warps to hide one's exponentials behind another's products, but four will do. */
 static const tiling *choose_tiling(const tn_flash *flash) {
-  const tiling *last = &tilings[TN_COUNT_OF(tilings) - 1];
   for (int warps = 8; warps >= 4; warps /= 2) {
-    for (const tiling *t = tilings; t < last; t++) {
+    for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
       if (fits(flash, t, (int)tn_ceil_div(warps, t->warps)) && fills_device(flash, t)) return t;
     }
   }
-  return last;
+  return shared_bytes(flash, &small_tiling) <= flash->target->shared_bytes ? &small_tiling : &least_tiling;
 }
 
 static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t) {

@@ -102,10 +102,12 @@ static tn_bytes find_attribute(tn_bytes attributes, uint32_t kind) {
   return (tn_bytes){0};
 }
 
-/* From Volta on an instruction is 16 bytes, of which the low 9 bits are the opcode: here HMMA, DMMA and HGMMA. */
+/* From Volta on an instruction is 16 bytes, of which the low 9 bits are the opcode: here IMMA, HMMA, DMMA and
+ * QMMA, then HGMMA, IGMMA and QGMMA. */
 static bool is_nvidia_matrix_instruction(uint32_t word) {
   uint32_t opcode = word & 0x1FF;
-  return opcode == 0x03C || opcode == 0x03F || opcode == 0x1F0;
+  return opcode == 0x037 || opcode == 0x03C || opcode == 0x03F || opcode == 0x07A || opcode == 0x1F0 ||
+         opcode == 0x1F1 || opcode == 0x1F3;
 }
 
 /* A function's attribute holds its symbol and then the number. An annotation holds its kind and an instruction. */

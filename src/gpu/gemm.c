@@ -123,11 +123,6 @@ void tn_gemm_add_ptx(const tn_gemm *gemm) {
   tn_gpu_add_file(gemm->writer, "ptx_sm80.h", tn_embedded_ptx_sm80_h);
 }
 
-static bool suits_matrix_unit(const tn_gemm *gemm) {
-  if (gemm->target->matrix_unit == TN_MATRIX_UNIT_NONE || gemm->target->cuda_version < 80) return false;
-  return gemm->product->dtype != TN_F32 || gemm->product->may_use_tf32;
-}
-
 tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_product *product,
                                   tn_arena *arena) {
   const tn_gemm gemm = {.writer = writer,
@@ -138,7 +133,7 @@ tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target
                         .a = describe_a(product),
                         .b = describe_operand(product, &product->b, product->n)};
   tn_gpu_code *code = tn_gemm_write_amd(&gemm);
-  if (suits_matrix_unit(&gemm)) {
+  if (tn_has_tensor_cores(target, product->dtype, product->dtype != TN_F32 || product->may_use_tf32)) {
     code = tn_gemm_write_wgmma(&gemm);
     if (!code) code = tn_gemm_write_mma(&gemm);
   }

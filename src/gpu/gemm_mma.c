@@ -41,13 +41,18 @@ static layout lay_out(const tn_gemm *gemm, const tn_gemm_operand *operand, int r
 
 static int thread_count(const tiling *t) { return 32 * (t->rows / t->warp_rows) * (t->cols / t->warp_cols); }
 
+/* Before sm_80 a copy ends at once, so one stage ahead is all that it can use. */
+static int stage_count(const tn_gemm *gemm, const tiling *t) {
+  return gemm->target->cuda_version >= 80 ? t->stages : 2;
+}
+
 static int sum_pitch_bytes(const tn_gemm *gemm, const tiling *t) {
   return (t->warp_cols + 8) * tn_dtype_bytes(gemm->product->sum_dtype);
 }
 
 static int shared_bytes(const tn_gemm *gemm, const tiling *t) {
   layout a = lay_out(gemm, &gemm->a, t->rows, t->depth_bytes), b = lay_out(gemm, &gemm->b, t->cols, t->depth_bytes);
-  int ring = t->stages * (a.lines * a.pitch_bytes + b.lines * b.pitch_bytes);
+  int ring = stage_count(gemm, t) * (a.lines * a.pitch_bytes + b.lines * b.pitch_bytes);
   int strips = thread_count(t) / 32 * 16 * sum_pitch_bytes(gemm, t);
   return (int)tn_max(ring, strips);
 }
@@ -77,7 +82,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_WARP_ROWS", t->warp_rows);
   tn_gpu_define(writer, "TN_WARP_COLS", t->warp_cols);
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
-  tn_gpu_define(writer, "TN_STAGES", t->stages);
+  tn_gpu_define(writer, "TN_STAGES", stage_count(gemm, t));
   tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->depth_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->depth_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_SUM_PITCH", sum_pitch_bytes(gemm, t));

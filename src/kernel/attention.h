@@ -56,7 +56,8 @@ static inline bool tn_attention_has_slopes(tn_attention_result result) {
 }
 
 static inline bool tn_attention_uses_matrix_unit(const tn_target *target, const tn_attention *attention) {
-  return target->matrix_unit != TN_MATRIX_UNIT_NONE && (attention->dtype != TN_F32 || attention->may_use_tf32);
+  if (target->dialect == TN_DIALECT_CUDA) return tn_has_tensor_cores(target, attention->dtype, attention->may_use_tf32);
+  return target->matrix_unit != TN_MATRIX_UNIT_NONE && attention->dtype != TN_F32;
 }
 
 /* Whether the target has a kernel for these types and depths. For a matrix unit, offsets and strides must also be

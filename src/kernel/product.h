@@ -55,7 +55,8 @@ static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, 
   if (target->matrix_unit != TN_MATRIX_UNIT_MMA_SYNC && target->matrix_unit != TN_MATRIX_UNIT_WGMMA) return false;
   if (dtype == TN_F8E4M3FN || dtype == TN_F8E5M2) return target->cuda_version >= 89 && is_default_precision;
   if (dtype == TN_F32) return target->allows_tf32 && is_default_precision;
-  return dtype == TN_BF16 || dtype == TN_F16 || dtype == TN_F64 || dtype == TN_I8 || dtype == TN_U8;
+  if (dtype == TN_BF16 || dtype == TN_F64) return target->cuda_version >= 80;
+  return dtype == TN_F16 || dtype == TN_I8 || dtype == TN_U8;
 }
 
 /* Whether the matrix unit's template takes an operand of so many contiguous lines at any offset and line stride. The

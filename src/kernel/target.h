@@ -32,7 +32,7 @@ typedef struct {
   int64_t max_region_bytes;
   bool has_f64;
   bool has_wide_atomics; /* on 64 bits */
-  bool allows_tf32;      /* false under NVIDIA_TF32_OVERRIDE=0 */
+  bool allows_tf32;      /* from sm_80 on, but not under NVIDIA_TF32_OVERRIDE=0 */
   bool is_deterministic; /* no result may depend on the order in which threads run; a plan sets it from its settings */
 } tn_target;
 

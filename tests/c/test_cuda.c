@@ -19,6 +19,8 @@ static void targets_can_only_be_lowered(void **state) {
   assert_ok(tn_cuda_target_lower(&target, "sm_86", &err));
   assert_true(target.matrix_unit == TN_MATRIX_UNIT_MMA_SYNC && target.shared_bytes == 99 << 10);
   assert_true(target.cuda_version == 86 && target.unit_count == 132);
+  assert_ok(tn_cuda_target_lower(&target, "sm_75", &err));
+  assert_true(target.matrix_unit == TN_MATRIX_UNIT_MMA_SYNC && target.shared_bytes == 64 << 10 && !target.allows_tf32);
   setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
   target = tn_cuda_target(120, 170);
   assert_false(target.allows_tf32);

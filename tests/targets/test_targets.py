@@ -18,9 +18,8 @@ SOFTMAX = ROOT / "examples" / "softmax.mlir"
 
 AMD_MATRIX = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1103", "gfx1151", "gfx1201"]
 AMD = ["gfx803", "gfx900", "gfx906", "gfx1010", "gfx1030", "gfx1031", *AMD_MATRIX]
-NVIDIA_MATRIX = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
-NVIDIA = ["sm_75", *NVIDIA_MATRIX]
-LAYOUT_CARDS = ["sm_80", "sm_89", "sm_90"]  # each with paths of its own for layouts.mlir
+NVIDIA = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+LAYOUT_CARDS = ["sm_75", "sm_80", "sm_89", "sm_90"]  # each with paths of its own for layouts.mlir
 
 # Words that show that a path of the generator was taken.
 MARKS = [
@@ -57,12 +56,20 @@ def compile_for(target, folder, *programs, **variables):
     return json.loads(output)["targets"]
 
 
+def attention_in_f16(folder, depth=64):
+    path = folder / "attention.mlir"
+    path.write_text(PROGRAMS[0].with_stem("attention").read_text().replace("x64x", f"x{depth}x").replace("bf16", "f16"))
+    return path
+
+
 @pytest.fixture(scope="module")
 def kernels_of(tmp_path_factory):
     """A card's kernels, with their sources. hiprtc compiles one at a time, so each card gets a process."""
 
     def build(card, folder):
         programs = [path for path in PROGRAMS if path.stem != "layouts" or card in LAYOUT_CARDS]
+        if card == "sm_75":  # whose matrix units lack bf16
+            programs.append(attention_in_f16(folder))
         [report] = compile_for(card, folder, *programs, TENON_DUMP=str(folder), TENON_THREADS="1")
         return [k | {"source": (folder / f"{Path(k['file']).name}.cu").read_text()} for k in report["kernels"]]
 
@@ -75,6 +82,10 @@ def files_in(kernel):
     return re.findall(r'^#line 1 "(.*)"', kernel["source"], re.MULTILINE)
 
 
+def has_matrix_instructions(card, operand_type):
+    return operand_type != "BF16" if card == "sm_75" else card in AMD_MATRIX + NVIDIA
+
+
 @pytest.mark.parametrize("card", AMD + NVIDIA)
 def test_products_and_attention_spill_nothing_and_use_matrix_units(card, kernels_of):
     kernels = kernels_of(card)
@@ -83,9 +94,17 @@ def test_products_and_attention_spill_nothing_and_use_matrix_units(card, kernels
 
     products = [kernel for kernel in kernels if files_in(kernel)[-1].startswith(("gemm", "attention"))]
     assert [kernel["name"] for kernel in products if kernel["spills"] > 0] == []
-    narrow = [kernel for kernel in products if re.search("#define TN_B?F16 1", kernel["source"])]
+    narrow = [(k, m[1]) for k in products if (m := re.search("#define TN_(B?F16|INT8|F8) 1", k["source"]))]
     assert len(narrow) >= 4
-    assert {kernel["matrix_instructions"] > 0 for kernel in narrow} == {card in AMD_MATRIX + NVIDIA_MATRIX}
+    assert [
+        k["name"] for k, kind in narrow if (k["matrix_instructions"] > 0) != has_matrix_instructions(card, kind)
+    ] == []
+
+
+def test_the_deepest_attention_fits_the_least_shared_memory(tmp_path):
+    [report] = compile_for("sm_75", tmp_path, attention_in_f16(tmp_path, depth=256))
+    kernels = [kernel for kernel in report["kernels"] if "attention" in kernel["name"].split()[0]]
+    assert [(k["matrix_instructions"] > 0, k["shared_bytes"] <= 64 << 10) for k in kernels] == [(True, True)] * 2
 
 
 def test_the_programs_reach_every_template(kernels_of):

@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 
-enum { OLDEST_VERSION = 50, AMPERE = 80, HOPPER = 90, UNKNOWN_CARD_UNITS = 32 };
+enum { OLDEST_VERSION = 50, TURING = 75, AMPERE = 80, HOPPER = 90, UNKNOWN_CARD_UNITS = 32 };
 
 /* The T4, A100, RTX 3090, RTX 4090, H100, B200 and RTX 5090. */
 static const struct {
@@ -31,10 +31,10 @@ static int64_t shared_kib(int cuda_version) {
   }
 }
 
-/* Only Hopper has wgmma. Before Ampere, mma.sync lacks bf16, tf32 and the shapes that our kernels use. */
+/* Only Hopper has wgmma. Before Turing there is no ldmatrix, and mma.sync has other layouts. */
 static tn_matrix_unit matrix_unit(int cuda_version) {
   if (cuda_version == HOPPER) return TN_MATRIX_UNIT_WGMMA;
-  return cuda_version >= AMPERE ? TN_MATRIX_UNIT_MMA_SYNC : TN_MATRIX_UNIT_NONE;
+  return cuda_version >= TURING ? TN_MATRIX_UNIT_MMA_SYNC : TN_MATRIX_UNIT_NONE;
 }
 
 tn_target tn_cuda_target(int cuda_version, int unit_count) {
@@ -50,7 +50,7 @@ tn_target tn_cuda_target(int cuda_version, int unit_count) {
                       .max_region_bytes = (int64_t)1 << 48,
                       .has_f64 = true,
                       .has_wide_atomics = true,
-                      .allows_tf32 = !tf32_override || strcmp(tf32_override, "0") != 0};
+                      .allows_tf32 = cuda_version >= AMPERE && (!tf32_override || strcmp(tf32_override, "0") != 0)};
   snprintf(target.name, sizeof target.name, "sm_%d%s", cuda_version, cuda_version == HOPPER ? "a" : "");
   return target;
 }

@@ -1,4 +1,4 @@
-/* Attention on the matrix units of sm_80 and later. A group computes one tile, and each of its warps TN_STRIPS strips
+/* Attention on the matrix units of sm_75 and later. A group computes one tile, and each of its warps TN_STRIPS strips
  * of it. Shared memory holds the tile's queries, TN_KEYS keys and as many values. The values arrive while the keys are
  * multiplied, and the next keys while the values are. Slopes, whose last product takes the keys again, start with the
  * values instead, and with the tile's lines of u.

@@ -1,4 +1,4 @@
-/* A matrix product on the matrix units of sm_80 and later. A group computes one tile. All its threads copy operands
+/* A matrix product on the matrix units of sm_75 and later. A group computes one tile. All its threads copy operands
  * into a ring of stages, several steps ahead, and each warp multiplies a rectangle of the tile. The sums then go
  * through shared memory, 16 rows at a time, so that the epilogue is compiled once and sees whole runs of a row.
  *

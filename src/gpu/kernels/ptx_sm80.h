@@ -1,5 +1,5 @@
-/* The PTX instructions of sm_80 and later that matrix kernels need, one a function. Shared memory is addressed by the
- * 32-bit offsets that tn_shared_address returns.
+/* The PTX instructions of sm_80 and later that matrix kernels need, one a function. For f16 and int8, sm_75 makes the
+ * same functions of what it has. Shared memory is addressed by the 32-bit offsets that tn_shared_address returns.
  * Given: TN_INT8, TN_F8, TN_BF16, TN_F16, TN_F32 or TN_F64: the operands' type; for the first two, also TN_A_TYPE and
  * TN_B_TYPE, their names in PTX. f32 is multiplied as tf32. */
 
@@ -43,6 +43,7 @@ TN_DEVICE tn_f32 tn_fast_reciprocal(tn_f32 x) {
   return x;
 }
 
+#if TN_CUDA >= 80
 /* Starts to copy `bytes`, at most 16, and to fill the rest of the 16 with zeros. */
 TN_DEVICE void tn_copy_async(tn_u32 to, const void *from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
@@ -55,6 +56,20 @@ template <int pending>
 TN_DEVICE void tn_copy_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
+#else
+/* The copy goes through registers, and ends at once. `from` is aligned, so all 16 bytes can be read if one can. */
+TN_DEVICE void tn_copy_async(tn_u32 to, const void *from, int bytes) {
+  typedef TN_VECTOR(tn_u32, 4) chunk;
+  chunk words = bytes > 0 ? *(const chunk *)from : chunk{};
+  TN_UNROLL for (int i = 0; i < 4; i++) words.at[i] &= __funnelshift_lc(~0u, 0, 8 * max(bytes - 4 * i, 0));
+  *(chunk *)__cvta_shared_to_generic(to) = words;
+}
+
+TN_DEVICE void tn_copy_commit() {}
+
+template <int pending>
+TN_DEVICE void tn_copy_wait() {}
+#endif
 
 /* Loads four matrices of 8 lines by 16 bytes. Lane i gives the address of line i % 8 of matrix i / 8. */
 template <bool transposed>
@@ -75,9 +90,13 @@ TN_DEVICE void tn_load_matrices(tn_u32 (&to)[4], tn_u32 line) {
 #if TN_BF16 || TN_F16
 /* Rounds two numbers to the operands' type. */
 TN_DEVICE tn_u32 tn_round_pair(tn_f32 low, tn_f32 high) {
+#if TN_CUDA >= 80
   tn_u32 pair;
   asm("cvt.rn." TN_PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
+#else
+  return tn_f16_from_f32(low) | (tn_u32)tn_f16_from_f32(high) << 16;
+#endif
 }
 #elif TN_F32
 TN_DEVICE tn_u32 tn_round_to_tf32(tn_u32 bits) {
@@ -111,6 +130,23 @@ TN_DEVICE void tn_mma(tn_f64 (&sums)[4], const tn_fragment &a, const tn_fragment
         : "d"(a.parts[i]), "d"(b.parts[half]));
   }
 #endif
+}
+#elif TN_CUDA < 80
+/* An instruction takes 16 bytes of depth, and of int8 only 8 rows. */
+TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
+  TN_UNROLL for (int part = 0; part < 4; part += 2) {
+#if TN_INT8
+    TN_UNROLL for (int i = 0; i < 2; i++) {
+      asm("mma.sync.aligned.m8n8k16.row.col.s32." TN_A_TYPE "." TN_B_TYPE ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+          : "+r"(sums[2 * i]), "+r"(sums[2 * i + 1])
+          : "r"(a.parts[part + i]), "r"(b.parts[part + half]));
+    }
+#else
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.parts[part]), "r"(a.parts[part + 1]), "r"(b.parts[part + half]));
+#endif
+  }
 }
 #else
 TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
