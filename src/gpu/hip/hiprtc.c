@@ -33,8 +33,10 @@ static struct {
 /* ROCm 5's hiprtc crashes if two threads call it. Later ones take turns inside comgr, so nothing is lost. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Arithmetic is IEEE's, and FMA is ours to ask for. Atomics are "unsafe" only on the host's memory. */
+/* Arithmetic is IEEE's, and FMA is ours to ask for. Atomics are "unsafe" only on the host's memory. Without
+ * -nogpuinc, ROCm 7 answers `no_header_flag` by reading clang's headers and the C++ library's, which may be missing. */
 static const char *const flags[] = {"-std=c++17",
+                                    "-nogpuinc",
                                     "-O3",
                                     "-w",
                                     "-ffp-contract=off",
