@@ -44,6 +44,7 @@ target_link_libraries(tenon_static PUBLIC ${system_libraries})
 
 add_library(tenon SHARED $<TARGET_OBJECTS:tenon_objects>)
 target_link_libraries(tenon PRIVATE ${system_libraries})
+target_link_options(tenon PRIVATE LINKER:-z,nodelete) # so that its exit handler runs only at exit
 include(cmake/blas.cmake)
 # The wheel is this component, beside the files in python/.
 install(TARGETS tenon LIBRARY DESTINATION jax_plugins/tenon COMPONENT wheel EXCLUDE_FROM_ALL)

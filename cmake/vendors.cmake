@@ -17,7 +17,9 @@ endfunction()
 
 tenon_add_double(hip amdhip64 7 DOUBLE_IS_HIP)
 tenon_add_double(old_hip amdhip64 5 DOUBLE_IS_HIP DOUBLE_IS_OLD)
+tenon_add_double(hip6 amdhip64 6 DOUBLE_IS_HIP DOUBLE_FREES_TWICE)
 tenon_use_double(test_hip hip)
+tenon_use_double(test_hip hip6)
 tenon_use_double(test_hip old_hip)
 
 add_library(rccl_double SHARED tests/c/doubles/librccl.c)

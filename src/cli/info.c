@@ -27,7 +27,6 @@ typedef struct {
 } report;
 
 static tn_status survey_backend(const tn_driver *driver, const tn_settings *settings, backend_report *backend) {
-  if (driver->preload) driver->preload();
   tn_error *err = &backend->failure;
   int count, gpu_count;
   TN_TRY(driver->count_devices(settings, err, &count, &gpu_count));

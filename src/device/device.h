@@ -96,7 +96,6 @@ typedef struct {
   const char *name;
   tn_status (*count_devices)(const tn_settings *settings, tn_error *err, int *out_count, int *out_gpu_count);
   tn_status (*open_device)(const tn_settings *settings, int ordinal, tn_error *err, tn_device **out_device);
-  void (*preload)(void); /* NULL, or loads a library that is safer loaded by the host's own thread than by ours */
 } tn_driver;
 
 /* A driver numbers its GPUs before any other devices. */

@@ -28,4 +28,7 @@ typedef struct {
 TN_MUST_USE tn_status tn_vendor_open(const char *library, const tn_vendor_symbol *symbols, size_t symbol_count,
                                      tn_error *err, void *out_api);
 
+/* Gives the calling thread's variables in an open library their first values, so that it seems never to have called. */
+void tn_vendor_reset_thread(const char *library);
+
 #endif

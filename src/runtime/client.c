@@ -207,13 +207,6 @@ static tn_status open_backend(void *context, tn_error *err) {
   return open_driver(client, &tn_cpu_driver, false, err);
 }
 
-static void preload_drivers(const tn_settings *settings) {
-  const tn_driver *named = tn_named_driver(settings->backend);
-  for (int i = 0; i < TN_DRIVER_COUNT; i++) {
-    if (tn_drivers[i]->preload && (!named || named == tn_drivers[i])) tn_drivers[i]->preload();
-  }
-}
-
 static void free_client(tn_client *client) {
   tn_trace_destroy(client->trace);
   pthread_mutex_destroy(&client->order_lock);
@@ -230,7 +223,6 @@ tn_status tn_client_create(const tn_option *options, size_t option_count, tn_err
   pthread_mutex_init(&client->pressure_lock, NULL);
   tn_status status = tn_settings_read(options, option_count, err, &client->settings);
   if (status == TN_OK) status = tn_trace_create(client->settings.trace, err, &client->trace);
-  if (status == TN_OK) preload_drivers(&client->settings);
   if (status == TN_OK) status = tn_thread_call(open_backend, client, err);
   if (status != TN_OK) free_client(client);
   *out_client = status == TN_OK ? client : NULL;

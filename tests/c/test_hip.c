@@ -43,7 +43,13 @@ static void targets_can_only_be_lowered(void **state) {
   assert_ok(tn_hip_target_lower(&target, "gfx90a", &err));
 }
 
-/* A process loads one runtime, so this runs in a child, before the other tests load theirs. */
+static void assert_child_succeeds(pid_t child) {
+  int status;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+}
+
+/* A process loads one runtime, so the next two run in children, before the other tests load theirs. */
 static void a_missing_symbol_is_named(void **state) {
   (void)state;
   pid_t child = fork();
@@ -53,9 +59,22 @@ static void a_missing_symbol_is_named(void **state) {
     tn_status status = tn_hip_driver.count_devices(&settings, &err, &count, &gpu_count);
     _exit(status != TN_UNAVAILABLE || !strstr(err.message, "too old to have hipModuleLaunchKernel"));
   }
-  int status;
-  assert_int_equal(waitpid(child, &status, 0), child);
-  assert_int_equal(status, 0);
+  assert_child_succeeds(child);
+}
+
+static void any_thread_may_exit_under_rocm_6(void **state) {
+  (void)state;
+  pid_t child = fork();
+  if (child == 0) {
+    start_double(TN_HIP6_DOUBLE)->card_count = 0;
+    int count, gpu_count;
+    if (tn_hip_driver.count_devices(&settings, &err, &count, &gpu_count) != TN_OK) _exit(2);
+    start_double(TN_HIP6_DOUBLE);
+    int (*set_device)(int) = dlsym(dlopen(TN_HIP6_DOUBLE, RTLD_NOW), "hipSetDevice");
+    set_device(0);
+    exit(3);
+  }
+  assert_child_succeeds(child);
 }
 
 /* The runtime answers alike for no card and for no access to one. */
@@ -138,6 +157,7 @@ int main(void) {
       cmocka_unit_test(names_give_waves_and_matrix_units),
       cmocka_unit_test(targets_can_only_be_lowered),
       scratch_home_test(a_missing_symbol_is_named),
+      scratch_home_test(any_thread_may_exit_under_rocm_6),
       scratch_home_test(a_runtime_that_will_not_start_is_passed_over),
       scratch_home_test(launches_pass_buffers_and_sizes),
       scratch_home_test(each_failing_call_leaks_nothing),

@@ -2,6 +2,7 @@
  *
  * The runtime keeps a current device and a last error for each thread. The host may rely on both, so we leave the first
  * as we found it, and take our errors out of the second. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -42,6 +43,10 @@ static tn_status load_properties(const char *path, tn_error *err) {
   return tn_vendor_open(path, &symbol, 1, err, &hip);
 }
 
+/* If a thread that did not load ROCm 6 calls it and then calls exit, the runtime's record of that thread is freed
+ * twice: with the thread's variables, and again by the runtime's exit handler. This handler runs between the two. */
+static void forget_exiting_thread(void) { tn_vendor_reset_thread(runtime.library.path); }
+
 #define SHARED_SYMBOL(name, cuda_name, version, hip_name, parameters) {#hip_name, offsetof(tn_native_api, name)},
 
 static void load_once(void) {
@@ -57,6 +62,8 @@ static void load_once(void) {
   } else if (tn_vendor_open(path, shared, TN_COUNT_OF(shared), err, &runtime.api) != TN_OK ||
              tn_vendor_open(path, own, TN_COUNT_OF(own), err, &hip) != TN_OK || load_properties(path, err) != TN_OK) {
     tn_error_prefix(err, "AMD's runtime cannot be used, so install ROCm 5.2 or newer: ");
+  } else if (runtime.library.version[0] == '6') {
+    atexit(forget_exiting_thread);
   }
   runtime.has_graphs = properties == &tn_hip_6_properties; /* ROCm 5 calls its graphs a beta */
 }
@@ -143,9 +150,4 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   return tn_native_open(&vendor, settings, ordinal, err, out_device);
 }
 
-/* ROCm 6.3 frees its record of a thread twice if that thread has called it and then calls exit, unless it is the one
- * that loaded the library. The thread that opens a client is the likeliest to do both. */
-static void preload(void) { load(); }
-
-const tn_driver tn_hip_driver = {
-    .name = "hip", .count_devices = count_devices, .open_device = open_device, .preload = preload};
+const tn_driver tn_hip_driver = {.name = "hip", .count_devices = count_devices, .open_device = open_device};

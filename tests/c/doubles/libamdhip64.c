@@ -1,7 +1,10 @@
 /* What only AMD's runtime has. Our work belongs on the last card, so with two the first stands for the host's own.
- * With DOUBLE_IS_OLD it lacks a function. */
+ * With DOUBLE_IS_OLD it lacks a function. With DOUBLE_FREES_TWICE, exit gives 1 if its thread has called, and else 0.
+ */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "card.h"
 #include "gpu/hip/abi.h"
@@ -18,6 +21,11 @@ DOUBLE_EXPORT hipError_t hipGetDevicePropertiesR0600(char *properties, int handl
 enum { NO_DEVICE = 100, PEER_ACCESS_UNSUPPORTED = 217 };
 
 static _Thread_local int current_card;
+
+#ifdef DOUBLE_FREES_TWICE
+static void tear_down(void) { _exit(double_is_current); }
+__attribute__((constructor)) static void set_up(void) { atexit(tear_down); }
+#endif
 
 const char *hipGetErrorName(hipError_t error) {
   return error == TN_NATIVE_OUT_OF_MEMORY ? "hipErrorOutOfMemory"
