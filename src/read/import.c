@@ -364,6 +364,14 @@ void tn_site_add_check(const tn_site *site, const char *name, tn_id failures) {
 
 int tn_site_manual_depth(const tn_site *site) { return site->importer->manual_depth; }
 
+/* Only control flow may capture. */
+bool tn_site_is_on_elements(const tn_site *site) {
+  for (const scope *s = site->importer->scope; s; s = s->outer) {
+    if (s->outer && s->outer->graph && !s->captures) return true;
+  }
+  return false;
+}
+
 void tn_site_define_mesh(const tn_site *site, const char *name, const char *text) {
   tn_importer *importer = site->importer;
   TN_SITE_REQUIRE(site, name && text, "expected a name and a mesh");

@@ -57,6 +57,9 @@ void tn_site_add_check(const tn_site *site, const char *name, tn_id failures);
 /* How many manual computations the op is in. */
 int tn_site_manual_depth(const tn_site *site);
 
+/* Whether it is in a region that works on single elements, as a combiner does. */
+bool tn_site_is_on_elements(const tn_site *site);
+
 /* Meshes, as text. Both strings are borrowed, and a mesh that is not defined is NULL. */
 void tn_site_define_mesh(const tn_site *site, const char *name, const char *text);
 const char *tn_site_find_mesh(const tn_site *site, const char *name);

@@ -251,7 +251,7 @@ static tn_id add_boundary(const tn_site *site, tn_op op, tn_id x, tn_sharding sh
 /* Inside a program a sharding is only advice, so one that does not divide its tensor is followed as far as it does. */
 static tn_id constrain(const tn_site *site, tn_id x, const char *text, int position, uint64_t open_dims) {
   tn_type type = tn_type_of(site->graph, x);
-  if (type.dtype == TN_TOKEN || tn_site_manual_depth(site) > 0) return x;
+  if (type.dtype == TN_TOKEN || tn_site_manual_depth(site) > 0 || tn_site_is_on_elements(site)) return x;
   tn_stated_sharding stated = tn_parse_sharding(site, text, position, type.shape.count, NULL);
   tn_tiling *tiling = &stated.sharding.tiling;
   for (int d = 0; d < tiling->rank; d++)

@@ -295,3 +295,27 @@ def test_each_encoding_of_shardings(encoding):
     rows = np.arange(8, dtype=np.float32).reshape(4, 1, 2)
     (found,) = run_on_four(ENCODINGS[encoding].replace("SUM", SUM), [rows])
     assert [part.ravel().tolist() for part in found] == [[4, 20], [8, 24]] * 2
+
+
+def explicit_mesh():
+    return jax.set_mesh(jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,), devices=four_devices("cpu")))
+
+
+def test_an_explicit_mesh_annotates_combiners_and_comparators_too():
+    def function(x, i):
+        return jnp.argmax(x, 1), jnp.sort(x, 1), x.at[:, i].max(0.5, out_sharding=P("a")), jax.lax.cummax(x, 1)
+
+    x, i = np.random.default_rng(0).random((8, 6), np.float32), np.int32([1, 4, 1])
+    expected = np.argmax(x, 1), np.sort(x, 1), np.where(np.isin(range(6), i), np.maximum(x, 0.5), x)
+    with explicit_mesh():
+        assert_close(jax.jit(function)(jax.device_put(x, P("a")), i), (*expected, np.maximum.accumulate(x, 1)))
+
+
+def test_tiles_become_addends_where_they_lie():
+    x = np.arange(1, 9, dtype=np.float32)
+    with explicit_mesh():
+        tiles = jax.device_put(x, P("a"))
+        step = jax.jit(lambda x: x, out_shardings=P(unreduced={"a"})).lower(tiles).compile()
+        addends = [shard.data for shard in step(tiles).addressable_shards]
+    np.testing.assert_array_equal(addends, x * np.eye(4).repeat(2, 1))
+    assert step.cost_analysis()["bytes received"] == 0

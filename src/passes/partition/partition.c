@@ -65,7 +65,26 @@ static form add_up(partitioner *p, form from, tn_tiling wanted) {
   return (form){tn_reduce_into(p->graph, from.id, sum, addends, from.tiling, wanted, teams), without_addends(wanted)};
 }
 
+/* Tiles along a dimension are addends of the whole already, once each is set among zeros. */
+static form spread_into_addends(partitioner *p, form from, int dim) {
+  tn_graph *graph = p->graph;
+  tn_split split = from.tiling.dims[dim];
+  tn_type type = tn_type_of(graph, from.id);
+  tn_id *starts = TN_NEW(p->arena, tn_id, type.shape.count);
+  for (int d = 0; d < type.shape.count; d++) starts[d] = tn_scalar(graph, TN_I64, 0);
+  starts[dim] = tn_binary(graph, TN_OP_MULTIPLY, tn_own_entry(graph, split.parts),
+                          tn_scalar(graph, TN_I64, (double)type.shape.at[dim]));
+  type.shape = tn_ints_with(graph->arena, type.shape, dim, type.shape.at[dim] * split.count);
+  form spread = {tn_dynamic_update(graph, tn_splat(graph, type, 0), from.id, starts),
+                 tn_tiling_with(p->arena, from.tiling, dim, TN_WHOLE)};
+  spread.tiling.addends = split;
+  return spread;
+}
+
 static tn_id change_form(partitioner *p, form from, tn_tiling to) {
+  for (int d = 0; d < to.rank && from.tiling.addends.count == 1 && to.addends.count > 1; d++) {
+    if (tn_split_equal(from.tiling.dims[d], to.addends)) from = spread_into_addends(p, from, d);
+  }
   bool keeps_addends = tn_split_equal(from.tiling.addends, to.addends);
   if (!keeps_addends && from.tiling.addends.count > 1) from = add_up(p, from, to);
   tn_split tiles = tn_tiling_tiles(p->arena, from.tiling);
