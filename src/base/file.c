@@ -57,7 +57,7 @@ tn_status tn_file_read(const char *path, tn_error *err, tn_bytes *out_contents) 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
 tn_status tn_bytes_to_text(tn_bytes contents, tn_error *err, char **out_text) {
-  static const char utf8_mark[] = "\xEF\xBB\xBF";
+  static const char utf8_mark[] = "\xEF\xBB\xBF", no_break_space[] = "\xC2\xA0"; /* as web pages paste */
   char *text = contents.at;
   size_t length = strlen(text), padded_length = length;
   while (padded_length < contents.size_bytes && text[padded_length] == '\0') padded_length++;
@@ -69,6 +69,7 @@ tn_status tn_bytes_to_text(tn_bytes contents, tn_error *err, char **out_text) {
   for (char *end = text; (end = strchr(end, '\r')); end++) {
     if (end[1] != '\n' && end[1] != '\r') *end = '\n';
   }
+  for (char *space = text; (space = strstr(space, no_break_space));) memset(space, ' ', strlen(no_break_space));
   *out_text = starts_with(text, utf8_mark) ? text + strlen(utf8_mark) : text;
   return TN_OK;
 }

@@ -15,7 +15,8 @@ tn_status tn_loaded_init(tn_loaded *program, tn_client_device *device, const cha
   TN_TRY(tn_file_read(path, err, &text));
   tn_source source = {.bytes = text.at, .size_bytes = text.size_bytes, .name = path};
   tn_progress_show("compiling %s", path);
-  tn_status status = tn_executable_create(device, &source, err, &program->executable);
+  tn_status status = text.size_bytes > 0 ? tn_executable_create(device, &source, err, &program->executable)
+                                         : TN_FAIL(err, TN_INVALID_ARGUMENT, "%.900s is empty", path);
   tn_progress_clear();
   free(text.at);
   TN_TRY(status);

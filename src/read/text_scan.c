@@ -32,6 +32,7 @@ static size_t word_length(const char *chars) {
 void tn_parse_expected(const tn_parser *p, const char *what) {
   unsigned char c = (unsigned char)tn_peek(p);
   if (c == 0) tn_parse_fail(p, p->here, TN_INVALID_ARGUMENT, "expected %s, found the end of the text", what);
+  if (c == '\033') tn_parse_fail(p, p->here, TN_INVALID_ARGUMENT, "expected %s, found a terminal's colour code", what);
   if (c < ' ' || c > '~') tn_parse_fail(p, p->here, TN_INVALID_ARGUMENT, "expected %s, found the byte 0x%02X", what, c);
   bool starts_word = is_word_char((char)c) || strchr("%@#!^-", c);
   tn_word found = {p->here.at, 1 + (starts_word ? word_length(p->here.at + 1) : 0)};

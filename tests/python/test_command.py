@@ -113,6 +113,12 @@ def test_shapes_and_versions(tmp_path, shape, version):
     assert_array_equal(pass_through(tmp_path, array, "i32", version), array, strict=True)
 
 
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_every_oddity_at_once(tmp_path, version):
+    array = np.arange(24).reshape(2, 3, 4).astype(">f8", order="F")
+    assert_array_equal(pass_through(tmp_path, array, "f64", version), array)
+
+
 @pytest.mark.parametrize("carrier", [ml_dtypes.bfloat16, np.uint16])
 def test_types_that_numpy_lacks_travel_as_bits(tmp_path, carrier):
     array = np.array([1.5, -2, 300], ml_dtypes.bfloat16)
@@ -155,7 +161,7 @@ def test_a_damaged_file_is_named(tmp_path, damage, words):
     assert_fails(tenon("run", SOFTMAX, path), 1, words)
 
 
-@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("latin-1", "\r"), ("utf-8", " // é\n")])
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("latin-1", "\r"), ("utf-8", " // é\n\xa0")])
 def test_a_program_may_come_from_any_editor(tmp_path, encoding, line_end):
     np.save(tmp_path / "logits.npy", LOGITS)
     (tmp_path / "saved.mlir").write_bytes(("// café\n" + SOFTMAX.read_text()).replace("\n", line_end).encode(encoding))
@@ -177,9 +183,17 @@ def test_missing_things_are_named(tmp_path):
     assert_fails(tenon("run", SOFTMAX, tmp_path / "logits.npy", "-o", SOFTMAX), 1, "cannot make the folder")
 
 
-def test_a_malformed_program_is_located(tmp_path):
-    (tmp_path / "bad.mlir").write_text("func.func @main() {\n  ???\n}")
-    assert_fails(tenon("run", tmp_path / "bad.mlir"), 1, "bad.mlir:2:3")
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("func.func @main() {\n  ???\n}", "bad.mlir:2:3"),
+        ("\033[1mfunc.func", "bad.mlir:1:1: expected an op, found a terminal's colour code"),
+        ("", "bad.mlir is empty"),
+    ],
+)
+def test_a_malformed_program_is_located(tmp_path, text, words):
+    (tmp_path / "bad.mlir").write_text(text)
+    assert_fails(tenon("run", tmp_path / "bad.mlir"), 1, words)
 
 
 @pytest.mark.parametrize(("is_host", "words"), [("true", "channel 7 to the host"), ("false", "between devices")])
