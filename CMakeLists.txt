@@ -46,8 +46,6 @@ add_library(tenon SHARED $<TARGET_OBJECTS:tenon_objects>)
 target_link_libraries(tenon PRIVATE ${system_libraries})
 target_link_options(tenon PRIVATE LINKER:-z,nodelete) # so that its exit handler runs only at exit
 include(cmake/blas.cmake)
-# The wheel is this component, beside the files in python/.
-install(TARGETS tenon LIBRARY DESTINATION jax_plugins/tenon COMPONENT wheel EXCLUDE_FROM_ALL)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB doctor_checks CONFIGURE_DEPENDS src/cli/doctor/checks/*.mlir)
@@ -57,6 +55,7 @@ if(cli_sources)
   set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon)
   target_link_libraries(tenon_command PRIVATE tenon_static)
 endif()
+include(cmake/install.cmake)
 
 if(TENON_TESTS)
   enable_testing()
@@ -75,6 +74,7 @@ if(TENON_TESTS)
   target_sources(test_bench_reference PRIVATE src/cli/bench/reference.c src/cli/elements.c src/cli/progress.c)
 
   include(cmake/vendors.cmake)
+  include(cmake/foreign.cmake)
 endif()
 
 include(cmake/fuzz.cmake)

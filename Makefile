@@ -4,6 +4,8 @@
 #   make demo          list the devices, run a StableHLO program, and fill a mask with BERT through JAX
 #   make test          the C and Python tests
 #   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
+#   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
+#   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user
 #   make test-full     those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
 #   make fuzz          each of FUZZ_READERS under libFuzzer for FUZZ_SECONDS
 #   make lint          formatting, static analysis and Python's types
@@ -26,7 +28,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(
 # Tenon looks for NVRTC in the active environment.
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
-.PHONY: all demo test test-targets test-examples test-full fuzz lint clean
+.PHONY: all demo test test-targets test-examples test-packages test-musl test-aarch64 test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -54,8 +56,20 @@ test-targets: setup-targets
 test-examples: setup-examples all
 	.venv-examples/bin/python -m pytest tests/python/test_examples.py -m models
 
+test-packages: setup-packages all
+	.venv/bin/python -m pytest -rs tests/packages
+
+test-musl: TOOLCHAIN = -DCMAKE_SYSTEM_PROCESSOR=$(shell uname -m) -DCMAKE_C_COMPILER=musl-gcc
+test-aarch64: TOOLCHAIN = -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
+                          -DCMAKE_CROSSCOMPILING_EMULATOR='qemu-aarch64;-L;/usr/aarch64-linux-gnu'
+test-musl test-aarch64: test-%: setup-%
+	$(CONFIGURE) -B build-$* -DTENON_TESTS=ON -DCMAKE_SYSTEM_NAME=Linux $(TOOLCHAIN)
+	cmake --build build-$* --parallel $(JOBS)
+	cd build-$* && $(CTEST)
+
 test-full: PYTEST_OPTIONS += --full
-test-full: test test-targets test-examples
+# Julia comes with the packages, and a long Python test needs it.
+test-full: setup-packages test test-targets test-examples test-packages test-musl test-aarch64
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST) -C full
@@ -80,7 +94,7 @@ lint: setup-lint
 	  tr '\n' '\0' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 clean:
-	rm -rf build build-sanitize build-threads build-fuzz
+	rm -rf build build-sanitize build-threads build-fuzz build-musl build-aarch64
 
 setup-%:
 	@scripts/setup.sh $*

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|targets|examples|fuzz|lint
+# Usage: scripts/setup.sh demo|test|targets|examples|packages|musl|aarch64|fuzz|lint
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
 # The examples pin older libraries, so they get an environment of their own, .venv-examples.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|targets|examples|fuzz|lint}
+target=${1:?usage: scripts/setup.sh demo|test|targets|examples|packages|musl|aarch64|fuzz|lint}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
@@ -51,6 +51,20 @@ find_missing() {
   fi
   if [ "$target" = examples ]; then
     need "eSpeak NG, which speaks for Whisper" espeak-ng has_program espeak-ng
+  fi
+  if [ "$target" = packages ]; then
+    need "pkg-config" pkg-config has_program pkg-config
+    need "git" git has_program git
+  fi
+  if [ "$target" = musl ]; then
+    need "a C compiler for musl" musl-tools has_program musl-gcc
+  fi
+  if [ "$target" = aarch64 ]; then
+    need "a C compiler for aarch64" "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" has_program aarch64-linux-gnu-gcc
+    need "qemu-user" qemu-user has_program qemu-aarch64
+  fi
+  if [ "$target" = musl ] || [ "$target" = aarch64 ]; then
+    need "OpenCL's headers" opencl-c-headers has_header CL/cl.h
   fi
   if [ "$target" = fuzz ]; then
     need "clang, with libFuzzer and the sanitizers" "clang libclang-rt-dev llvm" has_fuzzer
@@ -129,9 +143,18 @@ set_up_rocm_headers() {
     echo "HIP's headers could not be fetched, so our declarations will not be checked against them." >&2
 }
 
+# set_up_language NAME puts it in .NAME. The tests that need it skip without it.
+set_up_language() {
+  if has_program "$1" || [ -x ".$1/bin/$1" ]; then return; fi
+  echo "Installing conda-forge's $1 into .$1"
+  has_program micromamba && micromamba create -y -q -p "$PWD/.$1" -c conda-forge "$1" ||
+    echo "That needs micromamba, so nothing will be tested from $1." >&2
+}
+
 set_up_system
 set_up_python
 case $target in
   test | lint) set_up_rocm_headers ;;
   targets) set_up_rocm ;;
+  packages) set_up_language elixir && set_up_language julia ;;
 esac

@@ -99,6 +99,17 @@ static bool look_beside_us(const search *s) {
   return false;
 }
 
+/* The wheel's command is in an environment's bin folder, and may be run without activating that. */
+static bool look_above_command(const search *s) {
+  char *root = realpath("/proc/self/exe", NULL);
+  char *bin = root ? strrchr(root, '/') : NULL;
+  char *end = bin ? memrchr(root, '/', (size_t)(bin - root)) : NULL;
+  if (end) *end = '\0';
+  bool found = end && look_in_environment(s, root);
+  free(root);
+  return found;
+}
+
 /* The loader knows of more folders, but tells only by loading. */
 static bool ask_loader(const search *s, int mode) {
   for (int i = 0; i < TN_MAX_LIBRARY_NAMES && s->wanted->names[i]; i++) {
@@ -115,7 +126,8 @@ bool tn_vendor_find(const tn_vendor_search *wanted, tn_vendor_library *out_libra
   search *s = &(search){wanted, out_library};
   return look_in_library_path(s) || look_in_named_toolkits(s) || look_beside_us(s) ||
          dl_iterate_phdr(look_beside_module, s) != 0 || look_in_environment(s, getenv("VIRTUAL_ENV")) ||
-         look_in_toolkit(s, getenv("CONDA_PREFIX")) || look_in_toolkit(s, wanted->default_root) || ask_loader(s, 0);
+         look_above_command(s) || look_in_toolkit(s, getenv("CONDA_PREFIX")) ||
+         look_in_toolkit(s, wanted->default_root) || ask_loader(s, 0);
 }
 
 bool tn_vendor_find_loaded(const tn_vendor_search *wanted, tn_vendor_library *out_library) {

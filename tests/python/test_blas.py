@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "build/libtenon_blas.so"
 NETLIB = next(Path("/usr/lib").glob("*/blas/xblat3d"), Path("/missing/xblat3d")).parent
-JULIA = shutil.which("julia")
+JULIA = shutil.which("julia", path=f"{ROOT / '.julia/bin'}:{os.environ['PATH']}")
 
 needs_netlib = pytest.mark.skipif(not NETLIB.exists(), reason="Netlib's test programs (libblas-test) are missing")
 each_precision = pytest.mark.parametrize("precision", "sdcz")
