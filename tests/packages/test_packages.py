@@ -113,12 +113,12 @@ def test_the_wheel_runs_jax(environment):
     [wheel] = environment.glob("jax_tenon-*-py3-none-*.whl")
     sources = {str(path.relative_to(ROOT / "python")) for path in (ROOT / "python").rglob("*.py")}
     assert sources <= set(zipfile.ZipFile(wheel).namelist())
-    run(environment, "bin/pip", "install", f"{wheel}[cuda]")
+    run(environment, "bin/pip", "install", "--no-compile", f"{wheel}[cuda]")
     check_installed(environment)
     compile_it = ["tenon", "compile", "--target", "sm_61", ROOT / "examples/softmax.mlir", "-o", "kernels"]
     run(environment, *compile_it, PATH=str(environment / "bin"))  # NVRTC 13 has no such target, and the extra's has
 
 
 def test_an_install_from_git_runs_jax(environment):
-    run(environment, "bin/pip", "install", f"git+{ROOT.as_uri()}")
+    run(environment, "bin/pip", "install", "--no-compile", f"git+{ROOT.as_uri()}")
     check_installed(environment)

@@ -35,8 +35,10 @@ def calls_in(log):
 
 
 def run_netlib(program, backend, folder, text=None):
-    """Its report, and the routines that Tenon ran. Oclgrind builds a kernel twenty times as fast as PoCL."""
-    driver = opencl_drivers.oclgrind(folder) if backend == "opencl" else {}
+    """Its report, and the routines that Tenon ran. Oclgrind builds a kernel twenty times as fast as PoCL, so
+    it stands for OpenCL unless a driver has been chosen."""
+    is_simulated = backend == "opencl" and "OCL_ICD_VENDORS" not in os.environ
+    driver = opencl_drivers.oclgrind(folder) if is_simulated else {}
     report, log = run([NETLIB / program], backend, folder, text, LD_PRELOAD=str(LIBRARY), **driver)
     assert all(line.startswith(("tenon ", "Note: ")) for line in log.splitlines()), log[-2000:]
     report += "".join(path.read_text() for path in folder.glob("*.out"))
@@ -85,7 +87,7 @@ def test_netlib_briefly(backend, level, is_cblas, sizes, precision, tmp_path):
 @pytest.mark.parametrize("is_cblas", [False, True])
 @pytest.mark.parametrize("level", [2, 3])
 def test_netlib_in_full(level, is_cblas, precision, tmp_path):
-    """A device would compile thousands of kernels, so it gets these only if TENON_BACKEND names it."""
+    """A device compiles hundreds of kernels for each, so it gets these only if TENON_BACKEND names it."""
     check_level(os.environ.get("TENON_BACKEND", "cpu"), level, is_cblas, precision, tmp_path)
 
 
