@@ -51,9 +51,8 @@ static const char *const functions[] = {
 /* By function. */
 static const char *const columns[] = {
     ("transA transB grouped_gemm batch_count m n k alpha lda stride_a beta ldb stride_b ldc stride_c ldd stride_d "
-     "a_type "
-     "b_type c_type d_type compute_type scaleA scaleB scaleC scaleD amaxD activation_type bias_vector bias_type "
-     "rotating_buffer"),
+     "a_type b_type c_type d_type compute_type scaleA scaleB scaleC scaleD amaxD activation_type bias_vector "
+     "bias_type rotating_buffer"),
     "transA transB M N K alpha lda beta ldb ldc cold_iters hot_iters",
     "transA transB M N K alpha lda beta ldb ldc batch_count cold_iters hot_iters",
     "transA transB M N K alpha lda stride_a beta ldb stride_b ldc stride_c batch_count cold_iters hot_iters",
