@@ -101,15 +101,19 @@ tn_factor tn_blas_asum(const tn_blas_call *call, TN_PARAMETERS(TN_ONE));
 tn_factor tn_blas_nrm2(const tn_blas_call *call, TN_PARAMETERS(TN_ONE));
 tn_factor tn_blas_iamax(const tn_blas_call *call, TN_PARAMETERS(TN_ONE));
 
-/* The first element is at the far end if the increment is negative. */
-tn_tensor tn_blas_vector(tn_dtype dtype, void *data, int64_t n, int64_t increment);
-
-/* scalars.c */
+/* scalars.c, which needs nothing else here, and is also part of librocblas. */
 void tn_blas_rotg(const tn_blas_call *call, TN_PARAMETERS(TN_ROTG));
 void tn_blas_rotmg(const tn_blas_call *call, TN_PARAMETERS(TN_ROTMG));
 
 tn_factor tn_blas_load(tn_dtype dtype, const void *numbers, int64_t position);
 void tn_blas_store(tn_dtype dtype, void *numbers, int64_t position, tn_factor number);
+
+/* rotm's parameters, as the four factors of tn_rotate. Returns false if they stand for the identity. */
+bool tn_blas_load_rotation(tn_dtype dtype, const void *parameters, tn_factor *out_h);
+
+/* Tensors on the host. A vector's first element is at the far end if the increment is negative. */
+tn_tensor tn_blas_scalar(tn_dtype dtype, void *data);
+tn_tensor tn_blas_vector(tn_dtype dtype, void *data, int64_t n, int64_t increment);
 
 /* symbols.c: tells xerbla or cblas_xerbla which parameter is wrong, counting as the caller's interface does. */
 void tn_blas_refuse(const tn_blas_call *call, int position);

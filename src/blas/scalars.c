@@ -1,18 +1,35 @@
-/* Single numbers, and the two routines that only set up a rotation. They work in double precision, on the host. */
+/* Vectors and single numbers, and the two routines that only set up a rotation, in double precision on the host. */
 #include <math.h>
 #include <string.h>
 
 #include "blas/blas.h"
+#include "graph/type.h"
+
+tn_tensor tn_blas_vector(tn_dtype dtype, void *data, int64_t n, int64_t increment) {
+  return (tn_tensor){.size = sizeof(tn_tensor),
+                     .data = data,
+                     .residence = TN_ON_HOST,
+                     .dtype = dtype,
+                     .rank = 1,
+                     .offset = increment < 0 ? (int64_t)((1 - (uint64_t)n) * (uint64_t)increment) : 0,
+                     .shape = {n},
+                     .strides = {increment}};
+}
+
+tn_tensor tn_blas_scalar(tn_dtype dtype, void *data) {
+  return (tn_tensor){.size = sizeof(tn_tensor), .data = data, .residence = TN_ON_HOST, .dtype = dtype};
+}
 
 static bool is_single(tn_dtype dtype) { return dtype == TN_F32 || dtype == TN_C64; }
 
 tn_factor tn_blas_load(tn_dtype dtype, const void *numbers, int64_t position) {
-  int64_t size_bytes = tn_dtype_size(dtype);
-  float singles[2] = {0};
-  double doubles[2] = {0};
-  memcpy(is_single(dtype) ? (void *)singles : doubles, (const char *)numbers + position * size_bytes,
-         (size_t)size_bytes);
-  return is_single(dtype) ? (tn_factor){singles[0], singles[1], NULL} : (tn_factor){doubles[0], doubles[1], NULL};
+  tn_dtype part = tn_dtype_part(dtype);
+  int part_bytes = tn_dtype_bytes(part);
+  const char *at = (const char *)numbers + position * tn_dtype_bytes(dtype);
+  uint64_t real = 0, imag = 0;
+  memcpy(&real, at, (size_t)part_bytes);
+  if (part != dtype) memcpy(&imag, at + part_bytes, (size_t)part_bytes);
+  return (tn_factor){tn_dtype_decode(part, real), tn_dtype_decode(part, imag), NULL};
 }
 
 void tn_blas_store(tn_dtype dtype, void *numbers, int64_t position, tn_factor number) {
@@ -67,7 +84,7 @@ static modified eliminate(double d1, double d2, double x, double y) {
   if (fabs(first) > fabs(second)) {
     double above = d2 * y / (d1 * x), below = -y / x, u = 1 - above * below;
     if (u > 0) return (modified){0, {{1, above}, {below, 1}}, {d1 / u, d2 / u}, x * u};
-  } else if (second >= 0) {
+  } else if (second >= 0 || isnan(second)) {
     double top = d1 * x / (d2 * y), bottom = x / y, u = 1 + top * bottom;
     return (modified){1, {{top, 1}, {-1, bottom}}, {d2 / u, d1 / u}, y * u};
   }
@@ -90,12 +107,13 @@ static void rescale(modified *m) {
 
 void tn_blas_rotmg(const tn_blas_call *call, TN_PARAMETERS(TN_ROTMG)) {
   double first = tn_blas_load(call->dtype, d1, 0).real, second = tn_blas_load(call->dtype, d2, 0).real;
-  if (first >= 0 && second * y.real == 0) {
+  bool is_negative = first < 0; /* a NaN is not, and reaches the results */
+  if (!is_negative && second * y.real == 0) {
     store_real(call, parameters, 0, -2);
     return;
   }
   modified m = {.flag = -1};
-  if (first >= 0) m = eliminate(first, second, tn_blas_load(call->dtype, x, 0).real, y.real);
+  if (!is_negative) m = eliminate(first, second, tn_blas_load(call->dtype, x, 0).real, y.real);
   rescale(&m);
   store_real(call, d1, 0, m.d[0]);
   store_real(call, d2, 0, m.d[1]);
@@ -105,4 +123,16 @@ void tn_blas_rotmg(const tn_blas_call *call, TN_PARAMETERS(TN_ROTMG)) {
     int row = i % 2, column = i / 2;
     if (m.flag < 0 || (m.flag == 0) == (row != column)) store_real(call, parameters, 1 + i, m.h[row][column]);
   }
+}
+
+/* They are a flag and the matrix by columns. A flag of 0 or 1 implies two of its entries, and -2 all. */
+bool tn_blas_load_rotation(tn_dtype dtype, const void *parameters, tn_factor *out_h) {
+  double flag = tn_blas_load(dtype, parameters, 0).real;
+  for (int i = 0; flag != -2 && i < 4; i++) {
+    int row = i / 2, column = i % 2;
+    bool is_given = flag < 0 || (flag == 0) == (row != column);
+    tn_factor implied = {.real = row > column ? -1 : 1};
+    out_h[i] = is_given ? tn_blas_load(dtype, parameters, 1 + 2 * column + row) : implied;
+  }
+  return flag != -2;
 }

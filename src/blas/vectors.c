@@ -3,21 +3,6 @@
 
 static const tn_factor zero = {0}, one = {.real = 1};
 
-tn_tensor tn_blas_vector(tn_dtype dtype, void *data, int64_t n, int64_t increment) {
-  return (tn_tensor){.size = sizeof(tn_tensor),
-                     .data = data,
-                     .residence = TN_ON_HOST,
-                     .dtype = dtype,
-                     .rank = 1,
-                     .offset = increment < 0 ? (int64_t)((1 - (uint64_t)n) * (uint64_t)increment) : 0,
-                     .shape = {n},
-                     .strides = {increment}};
-}
-
-static tn_tensor scalar(tn_dtype dtype, void *data) {
-  return (tn_tensor){.size = sizeof(tn_tensor), .data = data, .residence = TN_ON_HOST, .dtype = dtype};
-}
-
 /* Routines that write vectors. */
 
 typedef struct {
@@ -60,7 +45,7 @@ void tn_blas_copy(const tn_blas_call *call, TN_PARAMETERS(TN_TWO)) {
 /* Scaling by 0 is a multiplication too, and keeps a NaN. A tensor is the factor that says so. */
 void tn_blas_scal(const tn_blas_call *call, TN_PARAMETERS(TN_SCAL)) {
   float nought = 0;
-  tn_tensor factor = scalar(TN_F32, &nought);
+  tn_tensor factor = tn_blas_scalar(TN_F32, &nought);
   if (alpha.real == 0 && alpha.imag == 0) alpha.tensor = &factor;
   if (incx > 0) tn_blas_axpby(call, n, alpha, x, incx, zero, x, incx);
 }
@@ -75,17 +60,9 @@ void tn_blas_rot(const tn_blas_call *call, TN_PARAMETERS(TN_ROT)) {
   combine(call, true, (combination){.factors = {c, s, {.real = -s.real}, c}}, TN_ARGUMENTS(TN_TWO));
 }
 
-/* The parameters are a flag and the matrix by columns. A flag of 0 or 1 implies two of its entries, and -2 all. */
 void tn_blas_rotm(const tn_blas_call *call, TN_PARAMETERS(TN_ROTM)) {
-  double flag = tn_blas_load(call->dtype, parameters, 0).real;
-  if (flag == -2) return;
-  combination c = {.factors = {one, one, {.real = -1}, one}};
-  for (int i = 0; i < 4; i++) {
-    int row = i / 2, column = i % 2;
-    bool is_given = flag < 0 || (flag == 0) == (row != column);
-    if (is_given) c.factors[i] = tn_blas_load(call->dtype, parameters, 1 + 2 * column + row);
-  }
-  combine(call, true, c, TN_ARGUMENTS(TN_TWO));
+  combination c = {0};
+  if (tn_blas_load_rotation(call->dtype, parameters, c.factors)) combine(call, true, c, TN_ARGUMENTS(TN_TWO));
 }
 
 /* Routines that return a number. */
@@ -94,7 +71,7 @@ static tn_factor dot(const tn_blas_call *call, tn_dtype sum_dtype, int x_flags, 
   double sum[2];
   if (n <= 0) return zero;
   tn_tensor a = tn_blas_vector(call->dtype, x, n, incx), b = tn_blas_vector(call->dtype, y, n, incy);
-  tn_tensor d = scalar(sum_dtype, sum);
+  tn_tensor d = tn_blas_scalar(sum_dtype, sum);
   a.flags = x_flags;
   tn_blas_multiply(call, (tn_matmul_args){.a = &a, .b = &b, .d = &d, .alpha = one});
   return tn_blas_load(sum_dtype, sum, 0);
@@ -134,7 +111,7 @@ static void measure(const tn_blas_call *call, tn_measure_kind kind, tn_tensor re
 static tn_factor measure_size(const tn_blas_call *call, tn_measure_kind kind, TN_PARAMETERS(TN_ONE)) {
   double size;
   tn_dtype part = call->dtype == TN_F32 || call->dtype == TN_C64 ? TN_F32 : TN_F64;
-  measure(call, kind, scalar(part, &size), TN_ARGUMENTS(TN_ONE));
+  measure(call, kind, tn_blas_scalar(part, &size), TN_ARGUMENTS(TN_ONE));
   return tn_blas_load(part, &size, 0);
 }
 
@@ -150,6 +127,6 @@ tn_factor tn_blas_nrm2(const tn_blas_call *call, TN_PARAMETERS(TN_ONE)) {
 tn_factor tn_blas_iamax(const tn_blas_call *call, TN_PARAMETERS(TN_ONE)) {
   int64_t position = 0;
   if (n <= 0 || incx <= 0) return zero;
-  measure(call, TN_MEASURE_LARGEST, scalar(TN_I64, &position), TN_ARGUMENTS(TN_ONE));
+  measure(call, TN_MEASURE_LARGEST, tn_blas_scalar(TN_I64, &position), TN_ARGUMENTS(TN_ONE));
   return (tn_factor){.real = (double)(position + !call->is_cblas)};
 }
