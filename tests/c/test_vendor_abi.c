@@ -7,6 +7,7 @@
 #include "gpu/native/api.h"
 #include "gpu/opencl/abi.h"
 #include "gpu/rtc.h"
+#include "rocblas/hip.h"
 #include "support.h"
 
 #define STRING(text) #text
@@ -43,6 +44,10 @@ enum { POINTER_CLASS = 5, INTEGER_CLASS = 1 };
 #include <cuda.h>
 #include <nvrtc.h>
 #if __has_include(<nccl.h>)
+/* It includes CUDA's runtime, whose types clash with HIP's, but needs only one of them. */
+#define __CUDA_RUNTIME_H__
+#define __CUDA_FP16_H__
+typedef CUstream cudaStream_t;
 #include <nccl.h>
 #endif
 #endif
@@ -98,6 +103,9 @@ static void hip_matches(void **state) {
 #ifdef TN_HAVE_HIP_HEADERS
   TN_HIP_TYPES(CHECK_TYPE)
   TN_HIP_FUNCTIONS(CHECK_FUNCTION)
+  TN_ROCBLAS_HIP_TYPES(CHECK_TYPE)
+  TN_ROCBLAS_HIP_CONSTANTS(CHECK_CONSTANT)
+  TN_ROCBLAS_HIP_FUNCTIONS(CHECK_FUNCTION)
   TN_NATIVE_TYPES(CHECK_HIP_TYPE)
   TN_NATIVE_CONSTANTS(CHECK_HIP_CONSTANT)
   TN_NATIVE_FUNCTIONS(CHECK_HIP_FUNCTION)

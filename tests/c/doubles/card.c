@@ -81,7 +81,7 @@ static unsigned destroy(void *handle) {
 }
 
 static unsigned outside_capture(tn_native_stream stream) {
-  card_double.misuses += ((double_object *)stream)->capturing;
+  card_double.misuses += stream && ((double_object *)stream)->capturing;
   return double_work();
 }
 

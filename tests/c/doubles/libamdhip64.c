@@ -9,6 +9,7 @@
 #include "card.h"
 #include "gpu/hip/abi.h"
 #include "gpu/native/api.h"
+#include "rocblas/hip.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
@@ -16,6 +17,8 @@
 #define DECLARE(result, name, version, parameters) DOUBLE_EXPORT result name parameters;
 TN_HIP_TYPES(TN_VENDOR_TYPE)
 TN_HIP_FUNCTIONS(DECLARE)
+TN_ROCBLAS_HIP_TYPES(TN_VENDOR_TYPE)
+TN_ROCBLAS_HIP_FUNCTIONS(DECLARE)
 DOUBLE_EXPORT hipError_t hipGetDevicePropertiesR0600(char *properties, int handle);
 
 enum { NO_DEVICE = 100, PEER_ACCESS_UNSUPPORTED = 217 };
@@ -56,6 +59,21 @@ hipError_t hipGetDevicePropertiesR0600(char *properties, int handle) {
 hipError_t hipMemcpyPeerAsync(void *to, int target, const void *from, int source, size_t size_bytes,
                               hipStream_t stream) {
   return double_copy(to, from, size_bytes);
+}
+
+hipError_t hipMemcpyAsync(void *to, const void *from, size_t size_bytes, hipMemcpyKind kind, hipStream_t stream) {
+  return double_copy(to, from, size_bytes);
+}
+
+hipError_t hipMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t row_bytes,
+                            size_t row_count, hipMemcpyKind kind, hipStream_t stream) {
+  for (size_t i = 0; i < row_count; i++) memcpy((char *)to + i * to_pitch, (char *)from + i * from_pitch, row_bytes);
+  return double_work();
+}
+
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
+  *status = ((double_object *)stream)->capturing;
+  return double_work();
 }
 
 #ifndef DOUBLE_IS_OLD
