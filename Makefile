@@ -1,9 +1,10 @@
 # CMake does the building. Every target but `all` and `clean` first installs what it needs, through scripts/setup.sh.
 #
-#   make               build/tenon, build/libtenon.so and build/libtenon_blas.so
+#   make               build/tenon, build/libtenon.so, build/libtenon_blas.so and build/rocblas/librocblas.so
 #   make demo          list the devices, run a StableHLO program, and fill a mask with BERT through JAX
 #   make test          the C and Python tests
 #   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
+#   make test-torch    tenon.torch, and torchtune's LoRA recipe on it
 #   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
 #   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user
 #   make test-full     those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
@@ -28,13 +29,14 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(
 # Tenon looks for NVRTC in the active environment.
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
-.PHONY: all demo test test-targets test-examples test-packages test-musl test-aarch64 test-full fuzz lint clean
+.PHONY: all demo test test-targets test-examples test-torch test-packages test-musl test-aarch64
+.PHONY: test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
 all:
 	$(CONFIGURE) -B build
-	cmake --build build --parallel $(JOBS) --target tenon tenon_blas tenon_command
+	cmake --build build --parallel $(JOBS) --target tenon tenon_blas tenon_rocblas tenon_command
 
 demo: setup-demo all
 	build/tenon info
@@ -56,6 +58,9 @@ test-targets: setup-targets
 test-examples: setup-examples all
 	.venv-examples/bin/python -m pytest tests/python/test_examples.py -m models
 
+test-torch: setup-torch all
+	[ ! -d .venv-torch ] || .venv-torch/bin/python -m pytest -rs tests/torch
+
 test-packages: setup-packages all
 	.venv/bin/python -m pytest -rs tests/packages
 
@@ -69,7 +74,7 @@ test-musl test-aarch64: test-%: setup-%
 
 test-full: PYTEST_OPTIONS += --full
 # Julia comes with the packages, and a long Python test needs it.
-test-full: setup-packages test test-targets test-examples test-packages test-musl test-aarch64
+test-full: setup-packages test test-targets test-examples test-torch test-packages test-musl test-aarch64
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST) -C full

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|targets|examples|packages|musl|aarch64|fuzz|lint
+# Usage: scripts/setup.sh demo|test|targets|examples|torch|packages|musl|aarch64|fuzz|lint
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
-# The examples pin older libraries, so they get an environment of their own, .venv-examples.
+# The examples pin older libraries, so they get an environment of their own, .venv-examples. So does PyTorch.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|targets|examples|packages|musl|aarch64|fuzz|lint}
+target=${1:?usage: scripts/setup.sh demo|test|targets|examples|torch|packages|musl|aarch64|fuzz|lint}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
@@ -143,6 +143,35 @@ set_up_rocm_headers() {
     echo "HIP's headers could not be fetched, so our declarations will not be checked against them." >&2
 }
 
+# rocBLAS's header goes there too. Debian 12 has none, so it gets that of Debian 13, from the same mirror.
+set_up_rocblas_header() {
+  if [ -e "${ROCM_PATH:-/opt/rocm}/include/rocblas" ] || has_header rocblas/rocblas.h ||
+    [ -d .rocm-headers/usr/include/rocblas ] || ! has_program apt-get; then return; fi
+  mkdir -p .rocm-headers/apt/partial
+  (
+    cd .rocm-headers
+    apt-get download -qq librocblas-dev || {
+      # shellcheck disable=SC2016
+      echo "deb $(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1) trixie main" >apt/sources
+      set -- -qq -o Dir::Etc::SourceList="$PWD/apt/sources" -o Dir::Etc::SourceParts=- -o Dir::Cache="$PWD/apt" \
+        -o Dir::State::Lists="$PWD/apt"
+      apt-get "$@" -o APT::Get::List-Cleanup=false update && apt-get "$@" download librocblas-dev
+    } && dpkg -x librocblas-dev*.deb .
+  ) 2>/dev/null || echo "rocBLAS's header could not be fetched, so librocblas will not be tested." >&2
+  rm -rf .rocm-headers/apt .rocm-headers/*.deb
+}
+
+# PyPI's PyTorch brings gigabytes of CUDA, so this one is conda-forge's.
+set_up_torch() {
+  if [ ! -x .venv-torch/bin/python ]; then
+    echo "Installing conda-forge's PyTorch for the CPU into .venv-torch"
+    has_program micromamba && micromamba create -y -q -p "$PWD/.venv-torch" -c conda-forge python=3.12 pip \
+      pytorch-cpu=2.9.1 'torchvision=*=cpu*' ||
+      { echo "That needs micromamba, so tenon.torch will not be tested." >&2 && return; }
+  fi
+  install_requirements .venv-torch tests/torch/requirements.txt
+}
+
 # set_up_language NAME puts it in .NAME. The tests that need it skip without it.
 set_up_language() {
   if has_program "$1" || [ -x ".$1/bin/$1" ]; then return; fi
@@ -154,7 +183,8 @@ set_up_language() {
 set_up_system
 set_up_python
 case $target in
-  test | lint) set_up_rocm_headers ;;
+  test | lint) set_up_rocm_headers && set_up_rocblas_header ;;
+  torch) set_up_torch ;;
   targets) set_up_rocm ;;
   packages) set_up_language elixir && set_up_language julia ;;
 esac
