@@ -1,0 +1,69 @@
+@testset "conversion" begin
+    for T in (Bool, Int8, UInt16, Int64, Float16, Float32, Float64, ComplexF32, Char), dims in ((), (0,), (3, 1, 2))
+        a = rand(T, dims)
+        @test Array(TenonArray(a)) == a
+    end
+    x = TenonArray([1 2; 3 4])
+    @test x isa TenonMatrix{Int}
+    @test Array(TenonArray{Float32}(x)) isa Matrix{Float32}
+    @test Matrix{Float64}(x') == [1 3; 2 4]
+    @test Array(TenonVector(1:3)) == [1, 2, 3]
+    @test Array(TenonArray{Float32}(I, 2, 3)) == [1 0 0; 0 1 0]
+    @test convert(TenonArray{Int}, x) === x
+    @test Array(Tenon.zeros(2, 1)) == zeros(Float32, 2, 1)
+    @test Array(Tenon.ones(Int8, (2,))) == ones(Int8, 2)
+    @test Array(Tenon.fill(2.0im, 3)) == fill(2.0im, 3)
+    @test_throws "cannot hold" TenonArray(["a"])
+    @test_throws "cannot hold" TenonArray([(1, 2.0)])
+    @test_throws ArgumentError TenonArray{Int}(undef, -1)
+    @test_throws DimensionMismatch reshape(x, 3)
+    @test_throws "out of memory" TenonArray{UInt8}(undef, 2^50)
+end
+
+@testset "sharing" begin
+    x = TenonArray([1, 2, 3, 4])
+    shared, copied, deep = reshape(x, 2, 2), copy(x), deepcopy((x, x))
+    x .= 0
+    deep[1] .+= 1
+    @test Array(shared) == [0 0; 0 0]
+    @test Array(copied) == [1, 2, 3, 4]
+    @test Array(deep[2]) == [2, 3, 4, 5]
+    Tenon.unsafe_free!(x)
+    Tenon.unsafe_free!(x)
+    @test_throws "freed" Array(shared)
+    @test_throws "freed" shared .+ 1
+end
+
+@testset "show" begin
+    a = Float32[1 2; 3 4]
+    body(x) = split(repr("text/plain", x), '\n')[2:end]
+    for f in (identity, vec, adjoint, x -> view(x, :, 1), x -> x[1:0])
+        @test repr(f(TenonArray(a))) == repr(collect(f(a)))
+        @test body(f(TenonArray(a))) == body(f(a))
+    end
+    @test startswith(repr("text/plain", TenonArray(a)), "2×2 TenonMatrix{Float32}:")
+end
+
+@testset "scalar indexing" begin
+    x = TenonArray([1 2; 3 4])
+    @test_throws "scalar indexing" x[1]
+    @test_throws "scalar indexing" x[1, 2] = 0
+    @test_throws "scalar indexing" foreach(identity, x)
+    @allowscalar corner = x[2, 2]
+    @test corner == 4
+    Tenon.allowscalar(() -> x'[1, 2] = 9.0)
+    @test Array(x) == [1 2; 9 4]
+    @test_throws BoundsError @allowscalar x[5]
+    @test_throws "scalar indexing" x[1]
+end
+
+@testset "tasks write the columns of one array" begin
+    x = Tenon.zeros(Int, 100, 8)
+    Threads.@threads for column in 1:8
+        for turn in 1:200
+            view(x, :, column) .+= TenonArray(fill(column, 100))
+            turn % 100 == 0 && GC.gc(false)
+        end
+    end
+    @test Array(x) == repeat(200 .* (1:8)', 100)
+end

@@ -1,0 +1,17 @@
+#!/bin/sh
+# Runs Tenon.jl's tests on the CPU and on OpenCL, with the Julia that JULIA names or that scripts/setup.sh installed.
+set -eu
+cd "$(dirname "$0")/../.."
+julia=${JULIA:-.julia/bin/julia}
+if ! command -v "$julia" >/dev/null; then
+  echo "Skipping Tenon.jl's tests: there is no $julia." >&2
+  exit
+fi
+
+run_tests() { "$julia" --startup-file=no --project=julia --threads=2 --optimize=0 julia/test/runtests.jl "$@"; }
+
+for backend in cpu opencl; do
+  export TENON_BACKEND=$backend
+  run_tests
+  (export TENON_MEMORY_LIMIT=16M TENON_DEVICE_COUNT=2 TENON_SPILL=host && run_tests memory)
+done
