@@ -174,8 +174,10 @@ substitute(::typeof(atan), y::T, x::T) where {T<:Native} = device_op("atan2", y,
 substitute(::typeof(rem), x::T, y::T) where {T<:Base.IEEEFloat} = device_op("remainder", x, y)
 substitute(::typeof(^), x::T, y::T) where {T<:Base.IEEEFloat} = device_op("power", x, y)
 
-# A large exponent is even once it is a float.
+# A device's power is not exact, even for small exponents; and a large exponent is even once it is a float.
 function substitute(::typeof(^), x::T, n::Integer) where {T<:Native}
+    n == 1 && return x
+    n == 2 && return x * x
     magnitude = abs(x)^T(n)
     return ifelse(isodd(n), copysign(magnitude, x), magnitude)
 end

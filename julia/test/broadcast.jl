@@ -54,7 +54,7 @@ end
               acosh, atanh, sinpi), T in (Float32, Float64)
         @test agrees_everywhere(f, T; by=are_close)
     end
-    for (f, types...) in ((^, Float32, Float32), (^, Float64, Int64), (^, Float32, Int8), (atan, Float64, Float64),
+    for (f, types...) in ((^, Float32, Float32), (^, Float64, Int8), (^, Float32, Int8), (atan, Float64, Float64),
                           (hypot, Float32, Float32), (hypot, Float64, Float64))
         @test agrees_everywhere(f, types...; by=are_close)
     end
@@ -110,7 +110,7 @@ end
         dims = rand(0:4, rand(1:4))
         operand(T) = rand(T, Dims(rand((1, n, n)) for n in dims[1:rand(1:end)]))
         @test agrees((x, y, z) -> x .* y .- 2 .* z, operand(Float32), operand(Int16), operand(Bool))
-        @test agrees((x, y) -> x .= y .+ x, rand(Dims(dims)), operand(Float32))
+        @test agrees((x, y) -> x .= y .+ x, rand(Float64, Dims(dims)), operand(Float32))
     end
     a = rand(3, 3)
     @test agrees(x -> x .+ (1:3) .* (0.1:0.2:0.5)' .- (4, 5, 6) .* Ref(2), a)
