@@ -5,6 +5,7 @@
 #   make test          the C and Python tests
 #   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
 #   make test-torch    tenon.torch, and torchtune's LoRA recipe on it
+#   make test-julia    Tenon.jl against Julia's own arrays
 #   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
 #   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user
 #   make test-full     those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
@@ -30,7 +31,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
 .PHONY: all demo test test-targets test-examples test-torch test-packages test-musl test-aarch64
-.PHONY: test-full fuzz lint clean
+.PHONY: test-julia test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -72,9 +73,12 @@ test-musl test-aarch64: test-%: setup-%
 	cmake --build build-$* --parallel $(JOBS)
 	cd build-$* && $(CTEST)
 
+test-julia: setup-julia all
+	julia/test/run.sh
+
 test-full: PYTEST_OPTIONS += --full
 # Julia comes with the packages, and a long Python test needs it.
-test-full: setup-packages test test-targets test-examples test-torch test-packages test-musl test-aarch64
+test-full: setup-packages test test-targets test-examples test-torch test-julia test-packages test-musl test-aarch64
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST) -C full

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|targets|examples|torch|packages|musl|aarch64|fuzz|lint
+# Usage: scripts/setup.sh demo|test|targets|examples|julia|torch|packages|musl|aarch64|fuzz|lint
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
 # The examples pin older libraries, so they get an environment of their own, .venv-examples. So does PyTorch.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|targets|examples|torch|packages|musl|aarch64|fuzz|lint}
+target=${1:?usage: scripts/setup.sh demo|test|targets|examples|julia|torch|packages|musl|aarch64|fuzz|lint}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
@@ -42,8 +42,10 @@ find_missing() {
     need "cmocka" libcmocka-dev has_header cmocka.h
     need "OpenCL's headers" opencl-c-headers has_header CL/cl.h
   fi
-  if [ "$target" = test ]; then
+  if [ "$target" = test ] || [ "$target" = julia ]; then
     need "an OpenCL driver, such as PoCL" "pocl-opencl-icd ocl-icd-libopencl1" has_opencl
+  fi
+  if [ "$target" = test ]; then
     want "Open MPI" "openmpi-bin libopenmpi-dev" has_program mpirun
     want "Oclgrind, a simulated GPU" oclgrind has_program oclgrind
     want "Netlib's BLAS tests" libblas-test has_netlib_tests
@@ -185,6 +187,7 @@ set_up_python
 case $target in
   test | lint) set_up_rocm_headers && set_up_rocblas_header ;;
   torch) set_up_torch ;;
+  julia) set_up_language julia ;;
   targets) set_up_rocm ;;
   packages) set_up_language elixir && set_up_language julia ;;
 esac

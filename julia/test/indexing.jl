@@ -9,7 +9,8 @@ random_indices(dims) = rand() < 0.2 ? Any[random_index(prod(dims))] : Any[random
 const WRAPPERS = (identity, identity, x -> view(x, size(x, 1):-1:1, ntuple(_ -> :, ndims(x) - 1)...),
                   x -> ndims(x) <= 2 ? x' : PermutedDimsArray(x, (2, 3, 1)))
 
-@testset "random indices" for _ in 1:60
+@testset "random indices" for case in 1:60
+    Random.seed!(1000SEED + case) # each test set would otherwise start alike
     T, wrap = rand((Float32, ComplexF64)), rand(WRAPPERS)
     a = rand(T, Dims(rand(1:9, rand(1:3))))
     indices = random_indices(size(wrap(a)))

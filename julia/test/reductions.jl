@@ -1,4 +1,5 @@
-@testset "random reductions" for _ in 1:60
+@testset "random reductions" for case in 1:60
+    Random.seed!(1000SEED + case) # each test set would otherwise start alike
     f, types = rand((sum => (Bool, Int8, Float32, ComplexF64), prod => (Int16, Complex{Int}),
                      maximum => (UInt8, Float32), minimum => (Bool, Float64), any => (Bool,), all => (Bool,),
                      count => (Bool,), findmax => (Float32,), argmin => (Int8,)))

@@ -1,14 +1,14 @@
 #!/bin/sh
-# Runs Tenon.jl's tests on the CPU and on OpenCL, with the Julia that JULIA names or that scripts/setup.sh installed.
+# Runs Tenon.jl's tests on the CPU and on OpenCL, with the system's Julia or the one that scripts/setup.sh installed.
 set -eu
 cd "$(dirname "$0")/../.."
-julia=${JULIA:-.julia/bin/julia}
-if ! command -v "$julia" >/dev/null; then
-  echo "Skipping Tenon.jl's tests: there is no $julia." >&2
+PATH=$PATH:$PWD/.julia/bin
+if ! command -v julia >/dev/null; then
+  echo "Skipping Tenon.jl's tests: there is no Julia." >&2
   exit
 fi
 
-run_tests() { "$julia" --startup-file=no --project=julia --threads=2 --optimize=0 julia/test/runtests.jl "$@"; }
+run_tests() { julia --startup-file=no --project=julia --threads=2 --optimize=0 julia/test/runtests.jl "$@"; }
 
 for backend in cpu opencl; do
   export TENON_BACKEND=$backend
