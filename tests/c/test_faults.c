@@ -224,12 +224,18 @@ static void a_fault_names_its_kernel(void **state) {
 }
 
 /* The rounds on OpenCL take minutes, so they need the argument `full`. */
+/* PoCL keeps to the folder that it first found, so that must outlast each test's home. */
+static int give_pocl_a_folder(void **state) {
+  return scratch_home_create(state) || setenv("POCL_CACHE_DIR", *state, 1);
+}
+
 int main(int count, char **arguments) {
   const struct CMUnitTest quick[] = {scratch_home_test(each_allocation_fails_on_the_cpu),
                                      scratch_home_test(checks_catch_stray_writes_and_missing_ones),
                                      scratch_home_test(a_fault_names_its_kernel)};
   const struct CMUnitTest full[] = {scratch_home_test(each_allocation_fails_on_opencl),
                                     scratch_home_test(each_call_to_opencl_fails)};
-  if (count > 1 && strcmp(arguments[1], "full") == 0) return cmocka_run_group_tests(full, NULL, NULL);
+  if (count > 1 && strcmp(arguments[1], "full") == 0)
+    return cmocka_run_group_tests(full, give_pocl_a_folder, scratch_home_destroy);
   return cmocka_run_group_tests(quick, NULL, NULL);
 }
