@@ -19,6 +19,7 @@ SOFTMAX = ROOT / "examples" / "softmax.mlir"
 AMD_MATRIX = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1103", "gfx1151", "gfx1201"]
 AMD = ["gfx803", "gfx900", "gfx906", "gfx1010", "gfx1030", "gfx1031", *AMD_MATRIX]
 NVIDIA = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+CARDS = NVIDIA + AMD  # the slowest to compile come first, so that the cores finish together
 LAYOUT_CARDS = ["sm_75", "sm_80", "sm_89", "sm_90"]  # each with paths of its own for layouts.mlir
 
 # Words that show that a path of the generator was taken.
@@ -74,8 +75,9 @@ def kernels_of(tmp_path_factory):
         return [k | {"source": (folder / f"{Path(k['file']).name}.cu").read_text()} for k in report["kernels"]]
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        builds = {card: pool.submit(build, card, tmp_path_factory.mktemp(card)) for card in AMD + NVIDIA}
+        builds = {card: pool.submit(build, card, tmp_path_factory.mktemp(card)) for card in CARDS}
         yield lambda card: builds[card].result()
+        pool.shutdown(cancel_futures=True)  # those that no chosen test has asked for
 
 
 def files_in(kernel):
@@ -86,7 +88,7 @@ def has_matrix_instructions(card, operand_type):
     return operand_type != "BF16" if card == "sm_75" else card in AMD_MATRIX + NVIDIA
 
 
-@pytest.mark.parametrize("card", AMD + NVIDIA)
+@pytest.mark.parametrize("card", CARDS)
 def test_products_and_attention_spill_nothing_and_use_matrix_units(card, kernels_of):
     kernels = kernels_of(card)
     assert all(kernel["registers"] > 0 for kernel in kernels)
@@ -108,7 +110,7 @@ def test_the_deepest_attention_fits_the_least_shared_memory(tmp_path):
 
 
 def test_the_programs_reach_every_template(kernels_of):
-    reached = {name for card in AMD + NVIDIA for kernel in kernels_of(card) for name in files_in(kernel)}
+    reached = {name for card in CARDS for kernel in kernels_of(card) for name in files_in(kernel)}
     assert {path.name for path in (ROOT / "src" / "gpu" / "kernels").iterdir()} - reached == set()
 
 
