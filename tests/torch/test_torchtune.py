@@ -32,7 +32,23 @@ def inputs(tmp_path_factory):
     torch.manual_seed(0)
     (folder / "base").mkdir()
     torch.save(convert_weights.tune_to_meta(llama2.llama2(**MODEL).state_dict()), folder / "base/weights.pth")
-    words = ["a", "mortise", "holds", "the", "tenon", "and", "joins", "two", "pieces", "of", "wood", "with", "very", "little", "glue"]
+    words = [
+        "a",
+        "mortise",
+        "holds",
+        "the",
+        "tenon",
+        "and",
+        "joins",
+        "two",
+        "pieces",
+        "of",
+        "wood",
+        "with",
+        "very",
+        "little",
+        "glue",
+    ]
     lengths = random.Random(0).choices(range(5, len(words)), k=STEPS * BATCH)
     texts = [" ".join(words[:length]) for length in lengths]
     (folder / "texts.json").write_text(json.dumps([{"text": text} for text in texts]))
