@@ -257,6 +257,7 @@ rocblas_status tn_rocblas_rot(tn_rocblas_call *call) {
 
 rocblas_status tn_rocblas_rotm(tn_rocblas_call *call) {
   if (is_idle(call)) return rocblas_status_success;
+  if (call->has_device_scalars && !(has(call, X) && has(call, Y))) return rocblas_status_invalid_pointer;
   double parameters[5];
   TN_ROCBLAS_TRY(read_scalar(call, 0, 5 * tn_dtype_bytes(call->scalar_dtype), parameters));
   if (!tn_blas_load_rotation(call->scalar_dtype, parameters, call->factors)) return rocblas_status_success;
