@@ -141,6 +141,7 @@ class _Call:
         _check(name, a, b, c, out, self.dtype)
         self.shape = (*a[0][:-1], *b[0][-1:]) if len(b[0]) > 1 else tuple(a[0][:-1])
         self.blank = torch.empty(0, dtype=self.dtype, device="cpu" if self.gpu is None else f"cuda:{self.gpu}")
+        self.is_narrow = self.dtype in (torch.int8, torch.uint8, torch.int16)
         self.may_use_tf32 = self.gpu is not None and a[2] == torch.float32
 
         self.a, self.b = _describe(a), _describe(b)
@@ -207,6 +208,9 @@ def _multiply(
             out.resize_(call.shape)
         call = _Call(thread, name, *layouts, _layout(out), out_dtype)
 
+    if call.is_narrow:  # the library would saturate the result, where torch wraps it
+        addend = None if c is None else c.int()
+        return out.copy_(_multiply(name, addend, a.int(), b.int(), alpha=alpha, beta=beta))
     call.a.data, call.b.data, call.d.data = a.data_ptr(), b.data_ptr(), out.data_ptr()
     if c is not None:
         call.c.data = c.data_ptr()
