@@ -105,7 +105,7 @@ def work(arguments: argparse.Namespace, side: str, file: str) -> int:
     reference = Journal(arguments.results, "xla", file).read()
     settled = set(journal.read()) | {test for test in reference if reference[test][0] not in ("passed", "started")}
     path = arguments.checkout / "tests" / f"{file}_test.py"
-    options = ["-q", "--tb=line", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
+    options = ["-qs", "--tb=line", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
     return pytest.main([str(path), *options], plugins=[Recorder(journal, settled, arguments.timeout)])
 
 

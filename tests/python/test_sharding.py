@@ -186,6 +186,28 @@ def test_collectives_under_pmap():
     assert_collectives(jax.pmap(collectives, "a", devices=four_devices("cpu"))(X.reshape(4, 2, 4, 12)))
 
 
+CONTROLS = {
+    "branch": (lambda f, x: lax.cond(x[0] >= 2, f, lambda x: x, x), [2, 3]),
+    "loop": (lambda f, x: lax.while_loop(lambda x: x[0] < 3, lambda x: f(x) + 2, x), [0, 1, 2, 2]),
+    "counted loop": (lambda f, x: lax.fori_loop(0, 2, lambda _, x: f(x), x), [0, 0, 1, 1, 2, 2, 3, 3]),
+}
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+def test_callbacks_inside_control_flow_under_shard_map(control):
+    run, expected = CONTROLS[control]
+    seen = []
+
+    def note(x):
+        jax.debug.callback(lambda x: seen.append(int(x[0])), x)
+        return x
+
+    mesh = mesh_of(four_devices("cpu"), a=4)
+    jax.jit(jax.shard_map(functools.partial(run, note), mesh=mesh, in_specs=P("a"), out_specs=P("a")))(np.arange(4))
+    jax.effects_barrier()
+    assert sorted(seen) == expected
+
+
 def run_on_four(text, arguments, replicas=1, partitions=4):
     """Each argument and result is a list with an entry for each device."""
     devices = four_devices("cpu")

@@ -63,7 +63,7 @@ static bool find_local_values(const tn_graph *graph, tn_wishes *wishes, bool is_
                 node->op == TN_OP_RECEIVE;
     if (node->op == TN_OP_TO_GLOBAL) is_local = is_all_local || tn_node_int(node, TN_ATTR_IS_NESTED);
     if (is_control(node)) is_local = is_local_control(node, wishes->regions[id], is_local);
-    if (node->type.dtype == TN_TOKEN && !is_control(node)) is_local = false; /* it holds nothing that could differ */
+    if (node->type.dtype == TN_TOKEN && !is_control(node)) is_local = is_all_local; /* it holds nothing that differs */
     wishes->of[id].is_local = is_local;
     if (is_local) wishes->of[id].sharding = (tn_sharding){tn_tiling_whole(graph->arena, node->type.shape.count), 0};
   }
