@@ -75,7 +75,7 @@ static grouping read_any_groups(const tn_site *site, bool reduces_or_gathers) {
   if (listed.count == 0) listed = tn_ints_range(arena, 0, count);
   int64_t *places = TN_COPY(arena, int64_t, tn_ints_repeat(arena, -1, count).at, count);
   int named_count = 0;
-  bool is_valid = true;
+  bool is_valid = size > 0;
   for (int i = 0; is_valid && i < listed.count; i++) {
     if (listed.at[i] == -1 && i % size > 0) continue;
     is_valid = listed.at[i] >= 0 && listed.at[i] < count && places[listed.at[i]] < 0;

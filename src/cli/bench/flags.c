@@ -26,11 +26,11 @@ tn_flags tn_flags_split(tn_arena *arena, int count, char **arguments, const char
       TN_PUSH(arena, flags.files, word);
       continue;
     }
-    const char *equals = strchr(word, '='), *next = i + 1 < count ? arguments[i + 1] : NULL;
+    const char *equals = strchr(word, '=');
     tn_flag flag = {.name = word};
     if (equals) {
       flag = (tn_flag){.name = tn_arena_format(arena, "%.*s", (int)(equals - word), word), .value = equals + 1};
-    } else if (next && !is_flag(next) && !is_among(word, bare, strncmp)) {
+    } else if (i + 1 < count && !is_flag(arguments[i + 1]) && !is_among(word, bare, strncmp)) {
       flag.value = arguments[++i];
     }
     TN_PUSH(arena, flags.given, flag);

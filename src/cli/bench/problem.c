@@ -58,8 +58,8 @@ static const char *const columns[] = {
     "transA transB M N K alpha lda stride_a beta ldb stride_b ldc stride_c batch_count cold_iters hot_iters",
     "transA transB M N K alpha lda beta ldb ldc ldd batch_count cold_iters hot_iters",
     "transA transB M N K alpha lda beta ldb ldc ldd batch_count cold_iters hot_iters",
-    "transA transB M N K alpha lda stride_a beta ldb stride_b ldc stride_c ldd stride_d batch_count cold_iters "
-    "hot_iters"};
+    ("transA transB M N K alpha lda stride_a beta ldb stride_b ldc stride_c ldd stride_d batch_count cold_iters "
+     "hot_iters")};
 
 enum { ROCBLAS_SIDE = 128, MOST_SIDE = INT32_MAX };
 
@@ -270,7 +270,8 @@ tn_problem tn_problem_take(tn_flags *flags, const tn_bench *bench) {
   take_arithmetic(&r);
   take_copies(&r, bench);
   p->filling = (tn_filling)TN_FLAGS_CHOICE(flags, "--initialization|--init", fillings, TN_FILL_FRACTIONS);
-  p->verifies = tn_flags_switch(flags, "--verify|-v") | tn_flags_switch(flags, "--test|-t");
+  p->verifies = tn_flags_switch(flags, "--verify|-v");
+  p->verifies |= tn_flags_switch(flags, "--test|-t");
 
   note_choice(&r, "function", functions[function]);
   note(&r, "batch_count", (double)r.batch_count);

@@ -433,7 +433,8 @@ static void work_goes_on_the_stream_of_the_handle(void **state) {
   ours->capturing = false;
   int before = card->launches;
   assert_success(rocblas_saxpy(handle, 4, &one, p, 1, p + 4, 1));
-  assert_true(TN_IS_ON_CPU || (card->launches == before + 1 && ours->followed == card->launches));
+  bool has_launched_there = card->launches == before + 1 && ours->followed == card->launches;
+  assert_true(has_launched_there || TN_IS_ON_CPU);
   assert_true(card->races == 0 && card->misuses == 0);
 }
 
