@@ -42,9 +42,11 @@ set(system_libraries Threads::Threads ${CMAKE_DL_LIBS} m)
 add_library(tenon_static STATIC $<TARGET_OBJECTS:tenon_objects>)
 target_link_libraries(tenon_static PUBLIC ${system_libraries})
 
-add_library(tenon SHARED $<TARGET_OBJECTS:tenon_objects>)
-target_link_libraries(tenon PRIVATE ${system_libraries})
-target_link_options(tenon PRIVATE LINKER:-z,nodelete) # so that its exit handler runs only at exit
+# No target is called tenon, since Ninja would take that for the command's file.
+add_library(tenon_library SHARED $<TARGET_OBJECTS:tenon_objects>)
+set_target_properties(tenon_library PROPERTIES OUTPUT_NAME tenon EXPORT_NAME tenon)
+target_link_libraries(tenon_library PRIVATE ${system_libraries})
+target_link_options(tenon_library PRIVATE LINKER:-z,nodelete) # so that its exit handler runs only at exit
 include(cmake/blas.cmake)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)

@@ -37,7 +37,7 @@ MAKEFLAGS += --no-print-directory
 
 all:
 	$(CONFIGURE) -B build
-	cmake --build build --parallel $(JOBS) --target tenon tenon_blas tenon_rocblas tenon_command
+	cmake --build build --parallel $(JOBS) --target tenon_library tenon_blas tenon_rocblas tenon_command
 
 demo: setup-demo all
 	build/tenon info

@@ -1,7 +1,7 @@
 # What `cmake --install` puts under a prefix, or else what the wheel has beside the files in python/.
 if(SKBUILD)
   # A wheel cannot hold the links that a soname needs.
-  install(TARGETS tenon LIBRARY DESTINATION jax_plugins/tenon)
+  install(TARGETS tenon_library LIBRARY DESTINATION jax_plugins/tenon)
   install(TARGETS tenon_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()
@@ -10,9 +10,9 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # The interface only ever grows, so this number stays.
-set_target_properties(tenon tenon_blas PROPERTIES SOVERSION 0)
+set_target_properties(tenon_library tenon_blas PROPERTIES SOVERSION 0)
 set_target_properties(tenon_blas PROPERTIES EXPORT_NAME blas)
-install(TARGETS tenon tenon_blas EXPORT tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tenon_library tenon_blas EXPORT tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS tenon_command)
 install(DIRECTORY include/tenon TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
