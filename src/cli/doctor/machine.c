@@ -19,17 +19,28 @@ static const char *rooted(const tn_facts *facts, const char *path) {
   return tn_arena_format(facts->arena, "%s%s", facts->root, path);
 }
 
-tn_strings tn_machine_match(const tn_facts *facts, const char *folder, const char *pattern) {
-  tn_text whole = {.arena = facts->arena};
-  for (const char *c = rooted(facts, folder); *c; c++)
-    tn_text_print(&whole, strchr("*?[]{}\\", *c) ? "\\%c" : "%c", *c);
-  tn_text_print(&whole, "%s", pattern);
-  tn_strings paths = {0};
+/* Expands the braces itself, since musl's glob does not. */
+static void add_matches(const tn_facts *facts, const char *start, const char *pattern, tn_strings *paths) {
+  int plain_length = (int)strcspn(pattern, "{");
+  start = tn_arena_format(facts->arena, "%s%.*s", start, plain_length, pattern);
+  for (const char *mark = pattern + plain_length; *mark == '{' || *mark == ',';) {
+    int length = (int)strcspn(++mark, ",}");
+    add_matches(facts, tn_arena_format(facts->arena, "%s%.*s", start, length, mark), strchr(mark, '}') + 1, paths);
+    mark += length;
+  }
   glob_t found;
-  if (glob(tn_text_string(&whole), GLOB_BRACE, NULL, &found) != 0) return paths;
+  if (pattern[plain_length] == '{' || glob(start, 0, NULL, &found) != 0) return;
   for (size_t i = 0; i < found.gl_pathc; i++)
-    TN_PUSH(facts->arena, paths, tn_arena_format(facts->arena, "%s", found.gl_pathv[i] + strlen(facts->root)));
+    TN_PUSH(facts->arena, *paths, tn_arena_format(facts->arena, "%s", found.gl_pathv[i] + strlen(facts->root)));
   globfree(&found);
+}
+
+tn_strings tn_machine_match(const tn_facts *facts, const char *folder, const char *pattern) {
+  tn_text escaped = {.arena = facts->arena};
+  for (const char *c = rooted(facts, folder); *c; c++)
+    tn_text_print(&escaped, strchr("*?[]\\", *c) ? "\\%c" : "%c", *c);
+  tn_strings paths = {0};
+  add_matches(facts, tn_text_string(&escaped), pattern, &paths);
   return paths;
 }
 

@@ -5,6 +5,7 @@
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct CMUnitTest {
@@ -22,6 +23,10 @@ struct CMUnitTest {
 typedef enum { TEST_PASSED, TEST_SKIPPED, TEST_FAILED } test_outcome;
 
 static jmp_buf test_exit;
+
+#define test_malloc malloc
+#define test_calloc calloc
+#define test_free free
 
 #define print_message(...) printf(__VA_ARGS__)
 #define skip() longjmp(test_exit, TEST_SKIPPED)
