@@ -30,7 +30,7 @@ typedef struct {
   struct {
     unsigned blocks, threads, shared_bytes;
     char *buffers[2];
-    int64_t size;
+    int32_t size; /* the first, or its low half */
     card_double_map map;
     int starts_early;
   } last_launch;
