@@ -1,15 +1,16 @@
 /* Runs a product as gemm_plan.h cuts it. Each task is Goto's loop nest over its own rows and columns:
  *
- *     for each block of the depth:    pack the rows of a, which stay in the L2 cache
- *       for each panel of columns:    pack the panel of b
- *         for each tile of rows:      prefetch a share of the next panel, and run a micro-kernel
+ *     for each block of the depth:
+ *       for each block of rows:       pack that block of a, which stays in the L2 cache
+ *         for each panel of columns:  pack the panel of b, unless the first block of rows has left it packed
+ *           for each tile of rows:    prefetch a share of the next panel, and run a micro-kernel
  *
  * A sum is the total of its blocks, in order, whichever worker runs it and wherever it goes. */
 #include "cpu/gemm.h"
 
 #include "cpu/gemm_image.h"
 
-enum { LINE_BYTES = 64 };
+enum { LINE_BYTES = 64, RUN_BYTES = 4 * LINE_BYTES };
 
 typedef struct {
   const tn_product *product;
@@ -62,16 +63,29 @@ typedef struct {
   int64_t count, length_bytes, stride_bytes;
 } runs;
 
-/* The panel of b that is used after the one at `col` and `first`. */
-static runs next_panel(const piece *p, int64_t col, int64_t first) {
+/* Where a task is in its loop nest, counting from its own first row, column and depth. */
+typedef struct {
+  int64_t first, row, col;
+} place;
+
+static char *packed_panel(const piece *p, int64_t col) {
   const tn_gemm_plan *plan = &p->job->plan;
-  col += plan->panel_cols;
-  if (col >= p->cols.count) {
-    col = 0;
-    first += plan->block_depth;
+  return p->packed_b + (plan->keeps_b ? col / plan->panel_cols * plan->panel_bytes : 0);
+}
+
+static bool is_packed_already(const tn_gemm_plan *plan, place at) { return plan->keeps_b && at.row > 0; }
+
+/* The panel of b that is used after the one `at`. */
+static runs next_panel(const piece *p, place at) {
+  const tn_gemm_plan *plan = &p->job->plan;
+  at.col += plan->panel_cols;
+  if (at.col >= p->cols.count) at = (place){at.first, at.row + plan->block_rows, 0};
+  if (at.row >= p->rows.count) at = (place){at.first + plan->block_depth, 0, 0};
+  if (!plan->prefetches_b || at.first >= p->depth.count) return (runs){0};
+  if (is_packed_already(plan, at)) {
+    return (runs){packed_panel(p, at.col), plan->panel_bytes / RUN_BYTES, RUN_BYTES, RUN_BYTES};
   }
-  if (!plan->prefetches_b || first >= p->depth.count) return (runs){0};
-  tn_gemm_patch b = narrow(&p->b, col, plan->panel_cols, first, plan->block_depth);
+  tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, plan->block_depth);
   if (b.depth_stride_bytes == plan->element_bytes) {
     return (runs){b.at, b.rows, b.depth * plan->element_bytes, b.row_stride_bytes};
   }
@@ -91,7 +105,7 @@ static inline __attribute__((always_inline)) void prefetch(const runs *ahead, in
 
 /* `tile` comes with all but its b and its width. */
 static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t row_count, const tn_gemm_patch *b,
-                           char *packed_b, const runs *ahead) {
+                           char *packed_b, bool is_packed, const runs *ahead) {
   int64_t vector_bytes = plan->kernels->vector_bytes, tile_rows = plan->kernels->tile_rows;
   int64_t vectors = tn_ceil_div(b->rows * plan->sum_bytes, vector_bytes);
   tile.last_vector_bytes = (int)(b->rows * plan->sum_bytes - (vectors - 1) * vector_bytes);
@@ -100,7 +114,7 @@ static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t 
   if (plan->packs_b || tile.last_vector_bytes < vector_bytes) {
     tile.b = packed_b;
     tile.b_stride_bytes = vectors * vector_bytes;
-    plan->format->pack_b(b, packed_b, tile.b_stride_bytes);
+    if (!is_packed) plan->format->pack_b(b, packed_b, tile.b_stride_bytes);
   }
   int64_t share = ahead->count > 0 ? tn_ceil_div(ahead->count * tile_rows, row_count) : 0;
   for (int64_t left = row_count, fetched = 0; left > 0; fetched += share) {
@@ -122,51 +136,46 @@ void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format 
   tile.steps = tn_ceil_div(b->depth, format->depth_per_step);
   for (int64_t col = 0; col < b->rows; col += panel_cols, tile.sums += panel_bytes) {
     tn_gemm_patch panel = narrow(b, col, panel_cols, 0, b->depth);
-    multiply_panel(&plan, tile, row_count, &panel, packed_b, &(runs){0});
+    multiply_panel(&plan, tile, row_count, &panel, packed_b, false, &(runs){0});
   }
 }
 
-/* A tile that has only its a: the piece's rows over `depth`, packed if the plan says so. */
-static tn_gemm_tile prepare_a(const piece *p, tn_gemm_range depth) {
+/* A tile that has only its a, packed if the plan says so. */
+static tn_gemm_tile prepare_a(const piece *p, tn_gemm_range rows, tn_gemm_range depth) {
   const job *j = p->job;
   const tn_gemm_plan *plan = &j->plan;
-  depth.first += p->depth.first;
   if (j->product->patches.channels > 0) {
-    tn_gemm_pack_image(plan, &j->product->patches, j->call->a, p->rows, depth, p->packed_a);
+    tn_gemm_pack_image(plan, &j->product->patches, j->call->a, rows, depth, p->packed_a);
   } else {
-    tn_gemm_patch a = patch_of(p, j->call->a, &j->product->a, p->rows, depth);
+    tn_gemm_patch a = patch_of(p, j->call->a, &j->product->a, rows, depth);
     if (!plan->packs_a) return (tn_gemm_tile){.a = a.at, .a_stride_bytes = a.row_stride_bytes};
     plan->format->pack_a(&a, p->packed_a, plan->a_stride_bytes);
   }
   return (tn_gemm_tile){.a = p->packed_a, .a_stride_bytes = plan->a_stride_bytes};
 }
 
-/* Adds the block of depth that starts at `first` to the sums, and finishes them if it is the last. */
-static void multiply_block(const piece *p, int64_t first) {
+/* Adds a block of the depth to the sums of a block of rows, and finishes them if it is the last. */
+static void multiply_block(const piece *p, place at) {
   const tn_gemm_plan *plan = &p->job->plan;
-  int64_t depth = tn_min(plan->block_depth, p->depth.count - first);
-  tn_gemm_tile tile = prepare_a(p, (tn_gemm_range){first, depth});
+  tn_gemm_range rows = {p->rows.first + at.row, tn_min(plan->block_rows, p->rows.count - at.row)},
+                depth = {p->depth.first + at.first, tn_min(plan->block_depth, p->depth.count - at.first)};
+  tn_gemm_tile tile = prepare_a(p, rows, depth);
   tile.sums_stride_bytes = p->sums_stride_bytes;
-  tile.steps = tn_ceil_div(depth, plan->format->depth_per_step);
-  tile.accumulates = first > 0;
-  bool finishes = p->finishes && first + depth == p->depth.count;
+  tile.steps = tn_ceil_div(depth.count, plan->format->depth_per_step);
+  tile.accumulates = at.first > 0;
+  bool finishes = p->finishes && at.first + depth.count == p->depth.count;
   for (int64_t start = 0; start < p->cols.count; start += plan->finish_cols) {
     int64_t cols = tn_min(plan->finish_cols, p->cols.count - start);
-    char *sums = finishes && first == 0 ? p->sums : p->sums + start * plan->sum_bytes;
-    for (int64_t col = start; col < start + cols; col += plan->panel_cols) {
-      tn_gemm_patch b = narrow(&p->b, col, plan->panel_cols, first, depth);
-      runs ahead = next_panel(p, col, first);
-      tile.sums = sums + (col - start) * plan->sum_bytes;
-      multiply_panel(plan, tile, p->rows.count, &b, p->packed_b, &ahead);
+    char *sums = p->sums + (finishes && at.first == 0 ? 0 : at.row * p->sums_stride_bytes + start * plan->sum_bytes);
+    for (at.col = start; at.col < start + cols; at.col += plan->panel_cols) {
+      tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, depth.count);
+      runs ahead = next_panel(p, at);
+      tile.sums = sums + (at.col - start) * plan->sum_bytes;
+      multiply_panel(plan, tile, rows.count, &b, packed_panel(p, at.col), is_packed_already(plan, at), &ahead);
     }
     if (finishes) {
-      tn_gemm_block block = {p->batch,
-                             p->rows.first,
-                             p->cols.first + start,
-                             p->rows.count,
-                             cols,
-                             sums,
-                             p->sums_stride_bytes / plan->sum_bytes};
+      tn_gemm_block block = {
+          p->batch, rows.first, p->cols.first + start, rows.count, cols, sums, p->sums_stride_bytes / plan->sum_bytes};
       p->job->call->finish(p->job->call->context, &block, p->worker);
     }
   }
@@ -207,7 +216,9 @@ static void multiply_task(void *context, int64_t task, int worker) {
     p.b = patch_of(&p, j->call->b, &j->product->b, p.cols, p.depth);
     int64_t row = p.batch * plan->rows.extent + p.rows.first;
     if (dense) p.sums = dense + row * p.sums_stride_bytes + p.cols.first * plan->sum_bytes;
-    for (int64_t first = 0; first < p.depth.count; first += plan->block_depth) multiply_block(&p, first);
+    for (place at = {0}; at.first < p.depth.count; at.first += plan->block_depth) {
+      for (at.row = 0; at.row < p.rows.count; at.row += plan->block_rows) multiply_block(&p, at);
+    }
   }
 }
 

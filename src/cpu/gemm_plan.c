@@ -4,6 +4,8 @@
  * and a rough model of a task's cycles weighs that against idle workers. Its numbers were measured on Zen 5. */
 #include "cpu/gemm_plan.h"
 
+#include <math.h>
+
 enum {
   LINE_BYTES = 64,
   DEPTH_GRAIN = 32,           /* a vector of pairs */
@@ -147,22 +149,29 @@ static void choose_packing(const tn_product *product, tn_gemm_plan *plan) {
   bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= LINE_BYTES;
   plan->packs_b =
       !b_is_words || (!b_is_small && product->m > (panel_is_narrow ? plan->kernels->tile_rows : SKINNY_ROWS));
+  plan->keeps_b = plan->packs_b && plan->block_rows < longest_part(&plan->rows);
   plan->prefetches_b = product->n * product->k * plan->element_bytes > SMALL_BYTES;
 }
 
 static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, int worker_count) {
   int64_t lanes = plan->kernels->vector_bytes / plan->sum_bytes;
   int64_t rows = longest_part(&plan->rows), cols = longest_part(&plan->cols);
-  int64_t steps = tn_round_up(block_steps(plan), lanes);
-  plan->finish_cols = tn_round_up(tn_max(FINISH_BYTES / (rows * plan->sum_bytes), MIN_FINISH_COLS), plan->panel_cols);
+  int64_t steps = tn_round_up(block_steps(plan), lanes),
+          panels = plan->keeps_b ? tn_ceil_div(cols, plan->panel_cols) : 1;
+  plan->finish_cols =
+      tn_round_up(tn_max(FINISH_BYTES / (plan->block_rows * plan->sum_bytes), MIN_FINISH_COLS), plan->panel_cols);
   /* With one block of depth, sums are finished as they are made, and the next can take their place. */
-  if (plan->block_depth >= plan->depth.extent) cols = tn_min(cols, plan->finish_cols);
+  if (plan->block_depth >= plan->depth.extent) {
+    rows = plan->block_rows;
+    cols = tn_min(cols, plan->finish_cols);
+  }
 
   int64_t excess_steps = product->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
   plan->a_stride_bytes = tn_gemm_spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
+  plan->panel_bytes = tn_round_up(steps * plan->panel_cols * plan->sum_bytes, LINE_BYTES);
   plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
-  plan->b_offset_bytes = plan->packs_a ? tn_round_up(rows, lanes) * plan->a_stride_bytes : 0;
-  plan->sums_offset_bytes = plan->b_offset_bytes + tn_round_up(steps * plan->panel_cols * plan->sum_bytes, LINE_BYTES);
+  plan->b_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
+  plan->sums_offset_bytes = plan->b_offset_bytes + panels * plan->panel_bytes;
   plan->worker_bytes = plan->sums_offset_bytes + (plan->depth.parts == 1 ? rows * plan->sums_stride_bytes : 0);
   plan->partials_offset_bytes = plan->worker_bytes * worker_count;
   plan->workspace_bytes = plan->partials_offset_bytes;
@@ -182,10 +191,14 @@ tn_gemm_plan tn_gemm_plan_make(const tn_product *product, tn_isa isa, int worker
       .depth = {product->k, DEPTH_GRAIN, 1},
   };
   plan.panel_cols = (int64_t)kernels->tile_vectors * kernels->vector_bytes / plan.sum_bytes;
-  int64_t max_rows = kernels->block_bytes / (kernels->block_steps * plan.sum_bytes);
-  plan.rows = cut_to_fit(product->m, kernels->tile_rows, max_rows);
-  plan.cols = cut_to_fit(product->n, plan.panel_cols, MAX_SUMS_BYTES / (longest_part(&plan.rows) * plan.sum_bytes));
+  /* For so many sums, a task packs least when it is square. */
+  int64_t max_sums = MAX_SUMS_BYTES / plan.sum_bytes;
+  int64_t max_block_rows = kernels->block_bytes / (kernels->block_steps * plan.sum_bytes);
+  plan.rows = cut_to_fit(product->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
+  plan.cols = cut_to_fit(product->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
   share_out(&plan, worker_count);
+  tn_gemm_cut row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
+  plan.block_rows = longest_part(&row_blocks);
   plan.block_depth = even_block_depth(product, &plan, longest_part(&plan.depth));
   choose_packing(product, &plan);
   lay_out_workspace(product, &plan, worker_count);

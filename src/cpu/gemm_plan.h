@@ -32,13 +32,15 @@ typedef struct {
   tn_gemm_cut batches, rows, cols, depth;
 
   int64_t block_depth; /* how much of its depth a task takes at once */
+  int64_t block_rows;  /* and how many of its rows */
   int64_t panel_cols;  /* the width of a tile, and so of a packed panel of b */
   int64_t finish_cols; /* the width of a block passed to `finish`: whole panels */
   bool packs_a, packs_b;
+  bool keeps_b; /* packed, from a task's first block of rows for the others */
   bool prefetches_b;
 
-  /* The workspace holds packed a, a panel of b and sums for each worker, and then the partial sums. */
-  int64_t a_stride_bytes, sums_stride_bytes;
+  /* The workspace holds packed a, packed b and sums for each worker, and then the partial sums. */
+  int64_t a_stride_bytes, panel_bytes, sums_stride_bytes;
   int64_t b_offset_bytes, sums_offset_bytes, worker_bytes;
   int64_t partials_offset_bytes, workspace_bytes;
 } tn_gemm_plan;

@@ -204,6 +204,8 @@ static void every_tile_and_edge(void **state) {
 static void several_blocks_each_way(void **state) {
   (void)state;
   check_all(TN_NO_INTS, 601, 35, 40, 1);
+  check_all(TN_NO_INTS, 405, 83, 530, 1);
+  check_all(TN_NO_INTS, 405, 700, 9, 1);
   check_all(TN_NO_INTS, 37, 70, 1101, 1);
   check_all(TN_NO_INTS, 130, 1100, 9, 1);
   check_all(TN_NO_INTS, 70, 600, 300, 3);
