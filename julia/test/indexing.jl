@@ -14,7 +14,7 @@ const WRAPPERS = (identity, identity, x -> view(x, size(x, 1):-1:1, ntuple(_ -> 
     T, wrap = rand((Float32, ComplexF64)), rand(WRAPPERS)
     a = rand(T, Dims(rand(1:9, rand(1:3))))
     indices = random_indices(size(wrap(a)))
-    all(index -> index isa Int, indices) && continue
+    all(index -> index isa Int, indices) && (indices[1] = indices[1]:indices[1])
     moved = rand(Bool) ? map(on_device, indices) : indices
     x, values = TenonArray(a), rand(T, length(wrap(a)[indices...]))
     @test Array(wrap(x)[moved...]) == wrap(a)[indices...]

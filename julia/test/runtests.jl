@@ -40,7 +40,7 @@ end
 
 const FILES = isempty(ARGS) ? ["array", "indexing", "broadcast", "reductions", "ops"] : ARGS
 
-@testset verbose = true "$name" for name in FILES
+@testset "$name" for name in FILES
     Random.seed!(SEED)
     include("$name.jl")
 end

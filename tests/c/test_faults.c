@@ -96,11 +96,17 @@ static tn_status open_and_close(session *s) {
   return TN_OK;
 }
 
+/* On a new client, which faults spare as it opens, since an old one would have the kernels loaded already. */
 static tn_status compile(session *s) {
+  tn_pjrt_client *client;
   tn_pjrt_executable *executable;
-  TN_TRY(workout_compile(s->client, &err, &executable));
-  workout_release(executable);
-  return TN_OK;
+  int64_t position = atomic_exchange(&countdown, -1);
+  assert_ok(workout_open(s->backend, s->folder, &err, &client));
+  countdown = position;
+  tn_status status = workout_compile(client, &err, &executable);
+  if (status == TN_OK) workout_release(executable);
+  workout_close(client);
+  return status;
 }
 
 static tn_status run(session *s) { return workout_run(s->client, s->executable, &err); }
@@ -128,8 +134,8 @@ static void fail_each_call(session *s, stage *body, fault_kind chosen, bool last
 static void fail_everywhere(const char *backend, const char *folder, fault_kind chosen) {
   session s = {.backend = backend, .folder = folder};
   for (int lasts = 0; lasts < 2; lasts++) fail_each_call(&s, open_and_close, chosen, lasts);
-  assert_ok(workout_open(backend, folder, &err, &s.client));
   for (int lasts = 0; lasts < 2; lasts++) fail_each_call(&s, compile, chosen, lasts);
+  assert_ok(workout_open(backend, folder, &err, &s.client));
   assert_ok(workout_compile(s.client, &err, &s.executable));
   for (int lasts = 0; lasts < 2; lasts++) fail_each_call(&s, run, chosen, lasts);
   workout_release(s.executable);

@@ -75,8 +75,10 @@ static void every_form_gives_the_same_graph(void **state) {
     snprintf(path, sizeof path, PROGRAMS "%s.graph", names[i]);
     load(path, &expected);
     glob_t forms;
-    snprintf(path, sizeof path, PROGRAMS "{,generated/}%s*.mlir*", names[i]);
-    assert_int_equal(glob(path, GLOB_BRACE, NULL, &forms), 0);
+    snprintf(path, sizeof path, PROGRAMS "%s*.mlir*", names[i]);
+    assert_int_equal(glob(path, 0, NULL, &forms), 0);
+    snprintf(path, sizeof path, PROGRAMS "generated/%s*.mlir*", names[i]);
+    assert_int_equal(glob(path, GLOB_APPEND, NULL, &forms), 0);
     assert_true(forms.gl_pathc >= 3);
     for (size_t j = 0; j < forms.gl_pathc; j++) {
       load(forms.gl_pathv[j], &program);

@@ -45,9 +45,10 @@ unsigned double_launch(unsigned blocks, unsigned threads, unsigned shared_bytes,
   card_double.last_launch.blocks = blocks;
   card_double.last_launch.threads = threads;
   card_double.last_launch.shared_bytes = shared_bytes;
-  for (int i = 0; i < 2 && parameters[2]; i++)
-    memcpy(&card_double.last_launch.buffers[i], parameters[i], sizeof(char *));
-  if (parameters[2]) memcpy(&card_double.last_launch.size, parameters[2], sizeof(int32_t));
+  if (double_is_sample(blocks, threads)) {
+    for (int i = 0; i < 2; i++) memcpy(&card_double.last_launch.buffers[i], parameters[i], sizeof(char *));
+    memcpy(&card_double.last_launch.size, parameters[2], sizeof(int64_t));
+  }
   double_object *queue = stream;
   if (queue->capturing) {
     queue->launches++;

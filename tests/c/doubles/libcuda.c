@@ -102,7 +102,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   card_double.last_launch.starts_early = config->numAttrs == 1 &&
                                          config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
                                          config->attrs->value.programmaticStreamSerializationAllowed == 1;
-  if (parameters[3]) memcpy(&card_double.last_launch.map, parameters[3], sizeof(card_double_map));
+  if (double_is_sample(config->gridDimX, config->blockDimX))
+    memcpy(&card_double.last_launch.map, parameters[3], sizeof(card_double_map));
   return double_launch(config->gridDimX * config->gridDimY * config->gridDimZ,
                        config->blockDimX * config->blockDimY * config->blockDimZ, config->sharedMemBytes,
                        config->hStream, parameters);
