@@ -12,7 +12,7 @@ static tn_error err;
 
 /* ---- Faults ---- */
 
-typedef enum { HOST, DRIVER } fault_kind;
+typedef enum { NONE, HOST, DRIVER } fault_kind;
 
 static _Atomic fault_kind kind;
 static _Atomic int64_t countdown; /* the call that takes it to 0 fails; it is negative when nothing is to fail */
@@ -96,16 +96,22 @@ static tn_status open_and_close(session *s) {
   return TN_OK;
 }
 
-/* On a new client, which faults spare as it opens, since an old one would have the kernels loaded already. */
+/* On a new client, since an old one would have the kernels loaded already. Only the compiling meets faults, and what
+ * comes through them must run right. */
 static tn_status compile(session *s) {
   tn_pjrt_client *client;
   tn_pjrt_executable *executable;
-  int64_t position = atomic_exchange(&countdown, -1);
+  fault_kind chosen = atomic_exchange(&kind, NONE);
   assert_ok(workout_open(s->backend, s->folder, &err, &client));
-  countdown = position;
+  kind = chosen;
   tn_status status = workout_compile(client, &err, &executable);
-  if (status == TN_OK) workout_release(executable);
+  kind = NONE;
+  if (status == TN_OK) {
+    assert_ok(workout_run(client, executable, &err));
+    workout_release(executable);
+  }
   workout_close(client);
+  kind = chosen;
   return status;
 }
 
@@ -115,8 +121,8 @@ static tn_status run(session *s) { return workout_run(s->client, s->executable, 
 static void fail_each_call(session *s, stage *body, fault_kind chosen, bool lasts) {
   kind = chosen;
   is_lasting = lasts;
-  int error_count = 0;
-  for (int64_t position = 1;; position++) {
+  int64_t error_count = 0, position = 1;
+  for (;; position++) {
     countdown = position;
     err.message[0] = '\0';
     tn_status status = body(s);
@@ -128,7 +134,8 @@ static void fail_each_call(session *s, stage *body, fault_kind chosen, bool last
     assert_true(status == TN_OK || err.message[0] != '\0');
     error_count += status != TN_OK;
   }
-  assert_true(error_count > 0);
+  assert_true(position > 1);
+  assert_true(error_count > 0 || !lasts); /* a load that fails only once is tried again */
 }
 
 static void fail_everywhere(const char *backend, const char *folder, fault_kind chosen) {
