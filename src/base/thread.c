@@ -1,8 +1,13 @@
 #include "base/thread.h"
 
+#include <fenv.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 
@@ -40,6 +45,8 @@ tn_status tn_thread_start(const char *name, void *(*body)(void *), void *context
   return TN_OK;
 }
 
+/* ---- Calls. A few threads stay for the next, since a new one costs 0.1 ms where a kept one costs 0.013. ---- */
+
 typedef struct {
   tn_status (*body)(void *context, tn_error *err);
   void *context;
@@ -47,17 +54,71 @@ typedef struct {
   tn_status status;
 } call;
 
-static void *make_call(void *context) {
-  call *c = context;
-  c->status = c->body(c->context, c->err);
+typedef struct {
+  pthread_t thread;
+  pid_t process; /* the child of a fork has the struct without the thread */
+  sem_t asked, answered;
+  call *call; /* NULL to end */
+} helper;
+
+enum { MOST_IDLE_HELPERS = 4 }; /* calls nest this deep */
+static helper *_Atomic idle_helpers[MOST_IDLE_HELPERS];
+
+static void wait_for(sem_t *semaphore) {
+  while (sem_wait(semaphore) != 0) continue;
+}
+
+static void *serve(void *context) {
+  helper *h = context;
+  for (wait_for(&h->asked); h->call; wait_for(&h->asked)) {
+    fesetenv(FE_DFL_ENV);
+    h->call->status = h->call->body(h->call->context, h->call->err);
+    sem_post(&h->answered);
+  }
   return NULL;
+}
+
+static tn_status take_helper(tn_error *err, helper **out_helper) {
+  for (int i = 0; i < MOST_IDLE_HELPERS; i++) {
+    helper *h = *out_helper = atomic_exchange(&idle_helpers[i], NULL);
+    if (h && h->process == getpid()) return TN_OK;
+    free(h);
+  }
+  helper *h = *out_helper = malloc(sizeof *h);
+  if (!h) return TN_FAIL_HOST_MEMORY(err);
+  h->process = getpid();
+  sem_init(&h->asked, 0, 0);
+  sem_init(&h->answered, 0, 0);
+  tn_status status = tn_thread_start("tenon-call", serve, h, err, &h->thread);
+  if (status != TN_OK) free(h);
+  return status;
+}
+
+static void release_helper(helper *h) {
+  for (int i = 0; i < MOST_IDLE_HELPERS; i++) {
+    if (atomic_compare_exchange_strong(&idle_helpers[i], &(helper *){NULL}, h)) return;
+  }
+  h->call = NULL;
+  sem_post(&h->asked);
+  pthread_join(h->thread, NULL);
+  free(h);
+}
+
+/* As a new thread would. The body may count the cores, or start threads that inherit them. */
+static void share_cores(pthread_t thread) {
+  cpu_set_t cores[8];
+  if (sched_getaffinity(0, sizeof cores, cores) == 0) pthread_setaffinity_np(thread, sizeof cores, cores);
 }
 
 tn_status tn_thread_call(tn_status (*body)(void *context, tn_error *err), void *context, tn_error *err) {
   call c = {.body = body, .context = context, .err = err};
-  pthread_t thread;
-  TN_TRY(tn_thread_start("tenon-call", make_call, &c, err, &thread));
-  pthread_join(thread, NULL);
+  helper *h;
+  TN_TRY(take_helper(err, &h));
+  share_cores(h->thread);
+  h->call = &c;
+  sem_post(&h->asked);
+  wait_for(&h->answered);
+  release_helper(h);
   return c.status;
 }
 

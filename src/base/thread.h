@@ -12,7 +12,8 @@ TN_MUST_USE tn_status tn_thread_start(const char *name, void *(*body)(void *), v
                                       pthread_t *out_thread);
 
 /* Calls `body` on a thread of ours and waits for it. For the compiler, whose recursion is bounded by limits on
- * nesting and on kernel size rather than by the caller's stack, and for vendors' code. */
+ * nesting and on kernel size rather than by the caller's stack, and for vendors' code. The thread has the caller's
+ * cores and the default floating-point environment, and may have served other calls. */
 TN_MUST_USE tn_status tn_thread_call(tn_status (*body)(void *context, tn_error *err), void *context, tn_error *err);
 
 /* A monotonic clock. */

@@ -28,6 +28,33 @@ static void calls_get_a_large_stack_and_no_signals(void **state) {
   assert_in_range(tn_system_core_count(), 1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
+static tn_status count_cores(void *context, tn_error *out_err) {
+  (void)out_err;
+  *(int *)context = tn_system_core_count();
+  return TN_OK;
+}
+
+static tn_status nest(void *context, tn_error *out_err) {
+  return --*(int *)context == 0 ? TN_OK : tn_thread_call(nest, context, out_err);
+}
+
+static void a_kept_thread_is_as_good_as_a_new_one(void **state) {
+  (void)state;
+  int depth = 10, count;
+  assert_ok(tn_thread_call(nest, &depth, &err));
+  assert_int_equal(depth, 0);
+
+  cpu_set_t all, one = {0};
+  assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+  CPU_SET(sched_getcpu(), &one);
+  assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+  assert_ok(tn_thread_call(count_cores, &count, &err));
+  assert_int_equal(count, 1);
+  assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+  assert_ok(tn_thread_call(count_cores, &count, &err));
+  assert_int_equal(count, tn_system_core_count());
+}
+
 enum { WORKER_COUNT = 4, MAX_TASKS = 40 };
 
 typedef struct {
@@ -85,6 +112,7 @@ static void sleeping_workers_wake(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(calls_get_a_large_stack_and_no_signals),
+      cmocka_unit_test(a_kept_thread_is_as_good_as_a_new_one),
       cmocka_unit_test(each_task_runs_once),
       cmocka_unit_test(sleeping_workers_wake),
   };
