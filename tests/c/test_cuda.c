@@ -27,10 +27,24 @@ static void targets_can_only_be_lowered(void **state) {
   assert_fails(tn_cuda_target_lower(&target, "sm_90a", &err), TN_INVALID_ARGUMENT, "matrix instructions");
 }
 
-static tn_status compile(int cuda_version, const char *source, tn_bytes *out_binary) {
+/* A cross build finds one that it cannot load. */
+static tn_rtc *need_nvrtc(void) {
   tn_rtc *nvrtc;
-  tn_target card = tn_cuda_target(cuda_version, 1), any = tn_cuda_target(90, 1);
-  if (tn_nvrtc_find(&any, TN_NVRTC_NEWEST_MAJOR, &err, &nvrtc) != TN_OK) skip();
+  tn_target any = tn_cuda_target(90, 1);
+  if (tn_nvrtc_find(&any, TN_NVRTC_NEWEST_MAJOR, &err, &nvrtc) != TN_OK ||
+      nvrtc->check_card(nvrtc, &any, &err) != TN_OK)
+    skip();
+  return nvrtc;
+}
+
+static card_double_state *start_cuda(void) {
+  need_nvrtc();
+  return start_double(TN_CUDA_DOUBLE);
+}
+
+static tn_status compile(int cuda_version, const char *source, tn_bytes *out_binary) {
+  tn_rtc *nvrtc = need_nvrtc();
+  tn_target card = tn_cuda_target(cuda_version, 1);
   return nvrtc->compile(nvrtc, &card, source, &err, out_binary);
 }
 
@@ -79,7 +93,7 @@ static const tn_gpu_code code = {.base = {"sample", 2},
 
 static void launches_pass_buffers_sizes_and_maps(void **state) {
   (void)state;
-  card_double_state *card = start_double(TN_CUDA_DOUBLE);
+  card_double_state *card = start_cuda();
   assert_ok(run_session(&tn_cuda_driver, &code));
   assert_sample_was_launched(card);
   assert_int_equal(card->last_launch.shared_bytes, 200 << 10);
@@ -92,7 +106,7 @@ static void launches_pass_buffers_sizes_and_maps(void **state) {
 
 static void maps_can_gather_windows(void **state) {
   (void)state;
-  const card_double_map *given = &start_double(TN_CUDA_DOUBLE)->last_launch.map;
+  const card_double_map *given = &start_cuda()->last_launch.map;
   tn_gpu_code convolution = code;
   convolution.tensor_maps = &(const tn_tensor_map){.element_bytes = 2,
                                                    .rank = 4,
@@ -116,13 +130,13 @@ static void maps_can_gather_windows(void **state) {
 
 static void each_failing_call_leaks_nothing(void **state) {
   (void)state;
-  fail_each_call(start_double(TN_CUDA_DOUBLE), &tn_cuda_driver, &code, "CUDA_ERROR_OUT_OF_MEMORY");
+  fail_each_call(start_cuda(), &tn_cuda_driver, &code, "CUDA_ERROR_OUT_OF_MEMORY");
 }
 
 static void a_lesser_target_still_compiles_for_the_card(void **state) {
   (void)state;
   setenv("TENON_TARGET", "sm_86", 1);
-  start_double(TN_CUDA_DOUBLE);
+  start_cuda();
   tn_device *device;
   assert_ok(tn_cuda_driver.open_device(&settings, 0, &err, &device));
   assert_string_equal(device->target.name, "sm_86");
@@ -141,7 +155,7 @@ static void a_lesser_target_still_compiles_for_the_card(void **state) {
 /* The double runs no kernel, like a card that silently leaves its output unwritten. */
 static void a_card_that_fails_its_first_test_is_not_used(void **state) {
   (void)state;
-  card_double_state *card = start_double(TN_CUDA_DOUBLE);
+  card_double_state *card = start_cuda();
   tn_client *client;
   assert_fails(tn_client_create(&(tn_option){"backend", "cuda"}, 1, &err, &client), TN_UNAVAILABLE,
                "a double fails its known-answer test");

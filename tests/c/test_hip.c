@@ -64,6 +64,9 @@ static void a_missing_symbol_is_named(void **state) {
 
 static void any_thread_may_exit_under_rocm_6(void **state) {
   (void)state;
+#ifndef __x86_64__
+  skip(); /* ROCm 6 exists for no other processor, and the loader keeps threads' variables differently there */
+#endif
   pid_t child = fork();
   if (child == 0) {
     start_double(TN_HIP6_DOUBLE)->card_count = 0;
