@@ -110,8 +110,22 @@ static bool look_above_command(const search *s) {
   return found;
 }
 
+/* musl's loader does not know a library by its name if it was opened by its path. */
+static int look_at_module(struct dl_phdr_info *module, size_t size_bytes, void *context) {
+  (void)size_bytes;
+  const search *s = context;
+  const char *slash = module->dlpi_name ? strrchr(module->dlpi_name, '/') : NULL;
+  for (int i = 0; slash && i < TN_MAX_LIBRARY_NAMES && s->wanted->names[i]; i++) {
+    if (strcmp(slash + 1, s->wanted->names[i]) != 0) continue;
+    snprintf(s->found->path, TN_PATH_BYTES, "%s", module->dlpi_name);
+    return examine(s->found);
+  }
+  return false;
+}
+
 /* The loader knows of more folders, but tells only by loading. */
-static bool ask_loader(const search *s, int mode) {
+static bool ask_loader(search *s, int mode) {
+  if (dl_iterate_phdr(look_at_module, s) != 0) return true;
   for (int i = 0; i < TN_MAX_LIBRARY_NAMES && s->wanted->names[i]; i++) {
     void *handle = dlopen(s->wanted->names[i], RTLD_LAZY | RTLD_LOCAL | mode);
     const struct link_map *loaded;
