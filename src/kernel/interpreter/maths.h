@@ -85,13 +85,17 @@ TN_MATHS float tn_logistic_f32(float x) {
   return (x >= 0 ? 1 : small) / (1 + small);
 }
 
-/* 2 ULP. */
+/* 2 ULP. Away from zero it is 1 - 2 / (2^n 2^r + 1), which damps the power's error, so a rough one serves. */
 TN_MATHS float tn_tanh_f32(float x) {
   static const float terms[] = {-0.00570498686F, 0.0206390861F, -0.0537397154F, 0.133314416F, -0.333332807F};
-  float size = fabsf(x), square = x * x;
+  static const float power_terms[] = {0.00132665946F, 0.00967057981F, 0.055507265F, 0.240222633F, 0.693147004F, 1};
+  const float rounder = 0x1.8p23F, twice_log2_e = 2.88539008F;
+  float size = fabsf(x), square = x * x, capped = size < 10 ? size : 10;
   float near_zero = tn_madd(tn_polynomial(square, terms, 5) * square, size, size);
-  float far = 1 - 2 / (tn_exp_f32(2 * (size > 10 ? 10 : size)) + 1);
-  return copysignf(size < 0.625F ? near_zero : far, x);
+  float shifted = tn_madd(capped, twice_log2_e, rounder);
+  float r = tn_madd(capped, 0.885390082F /* twice_log2_e - 2 */, tn_madd(capped, 2, rounder - shifted));
+  float power = tn_f32_from_bits(tn_f32_to_bits(tn_polynomial(r, power_terms, 6)) + (tn_f32_to_bits(shifted) << 23));
+  return copysignf(size >= 0.625F ? 1 - 2 / (power + 1) : near_zero, x);
 }
 
 /* 2 ULP. Away from zero, the logarithm of 1 - erf is what is fitted. */

@@ -103,6 +103,12 @@ GENERIC load_ragged_row(const tn_instruction *instruction, const tn_frame *frame
     copy_strided(out + first * width, 1, buffer + (start + first * stride) * width, stride, end - first, width);
 }
 
+/* The processor does not follow short runs that lie far apart, so each asks for the one that the next tile will use. */
+GENERIC prefetch_run(const char *at, int64_t size_bytes) {
+  enum { LINE_BYTES = 64, MOST_BYTES = 512 };
+  for (int64_t i = 0; size_bytes <= MOST_BYTES && i < size_bytes; i += LINE_BYTES) __builtin_prefetch(at + i, 0, 2);
+}
+
 enum { SQUARE_SIDE = 8 };
 typedef uint32_t eight_words __attribute__((vector_size(4 * SQUARE_SIDE)));
 
@@ -127,6 +133,7 @@ GENERIC load_transposed(char *out, const char *from, int64_t rows, int64_t row_s
   bool has_squares = width == 4 && row_stride == 1 && rows % SQUARE_SIDE == 0;
   int64_t c = 0;
   for (; has_squares && c + SQUARE_SIDE <= cols; c += SQUARE_SIDE) {
+    for (int i = 0; i < SQUARE_SIDE; i++) prefetch_run(from + (cols + c + i) * col_stride * width, rows * width);
     for (int64_t r = 0; r < rows; r += SQUARE_SIDE) {
       transpose_words(out + (r * cols + c) * width, cols * width, from + (c * col_stride + r) * width,
                       col_stride * width);
@@ -152,6 +159,7 @@ GENERIC load_rows(const tn_instruction *instruction, tn_frame *frame, int width)
     load_transposed(out, buffer + first * width, frame->rows, row_stride, cols, stride, width);
   } else {
     for (int64_t r = 0; r < frame->rows; r++) {
+      if (stride == 1) prefetch_run(buffer + (row_start(instruction, frame, r) + cols) * width, cols * width);
       load_ragged_row(instruction, frame, buffer, row_start(instruction, frame, r), out + r * cols * width, width);
     }
   }
@@ -185,6 +193,8 @@ GENERIC store_rows(const tn_instruction *instruction, tn_frame *frame, int width
   const int64_t advance = instruction->advances[1], cols = frame->cols;
   for (int64_t r = 0; r < frame->rows; r++) {
     if (!guard_at(instruction, frame, r)) continue;
+    if (instruction->stride_elems == 1)
+      prefetch_run(buffer + (row_start(instruction, frame, r) + cols) * width, cols * width);
     copy_strided(buffer + row_start(instruction, frame, r) * width, instruction->stride_elems,
                  values + r * cols * advance * width, advance, cols, width);
   }
