@@ -50,6 +50,19 @@ bool tn_split_refines(tn_split fine, tn_split coarse) {
 
 bool tn_split_equal(tn_split a, tn_split b) { return a.count == b.count && tn_split_refines(a, b); }
 
+tn_split tn_split_trim(tn_arena *arena, tn_split split, const tn_splits *axes) {
+  tn_split kept = TN_WHOLE, longest = kept;
+  do {
+    kept = longest;
+    for (const tn_split *axis = axes->at; axis != axes->at + axes->count; axis++) {
+      if (kept.count * axis->count <= longest.count || !tn_splits_are_independent(kept, *axis)) continue;
+      tn_split joined = tn_split_join(arena, kept, *axis);
+      if (tn_split_refines(split, joined)) longest = joined;
+    }
+  } while (longest.count > kept.count);
+  return kept;
+}
+
 tn_split tn_split_complement(tn_arena *arena, tn_split split) {
   int64_t *sizes = TN_NEW(arena, int64_t, split.count), *parts = TN_NEW(arena, int64_t, split.parts.count);
   for (int p = 0; p < split.parts.count; p++) parts[p] = sizes[split.parts.at[p]]++;

@@ -36,6 +36,11 @@ tn_split tn_split_fit(tn_arena *arena, tn_split split, int64_t extent);
 bool tn_split_refines(tn_split fine, tn_split coarse);
 bool tn_split_equal(tn_split a, tn_split b);
 
+typedef TN_VEC(tn_split) tn_splits;
+
+/* As much of its major part as is a join of some of `axes`. */
+tn_split tn_split_trim(tn_arena *arena, tn_split split, const tn_splits *axes);
+
 /* Numbers the participants within each part, in order. On a mesh, that is the position along all the other axes. */
 tn_split tn_split_complement(tn_arena *arena, tn_split split);
 

@@ -50,6 +50,7 @@ struct tn_importer {
   int depth, manual_depth;
   tn_names mesh_names;
   TN_VEC(const char *) meshes;
+  tn_splits mesh_axes;
   TN_VEC(const char *) check_names;
   tn_ids check_results;
   int64_t work; /* ops, operands and results so far: calls can multiply them without adding a node */
@@ -379,6 +380,14 @@ void tn_site_define_mesh(const tn_site *site, const char *name, const char *text
   TN_PUSH(importer->scratch, importer->meshes, text);
 }
 
+void tn_site_note_axis(const tn_site *site, tn_split axis) {
+  tn_splits *axes = &site->importer->mesh_axes;
+  for (uint32_t i = 0; i < axes->count; i++) {
+    if (tn_split_equal(axes->at[i], axis)) return;
+  }
+  TN_PUSH(site->module->lasting, *axes, axis);
+}
+
 const char *tn_site_find_mesh(const tn_site *site, const char *name) {
   tn_id position = tn_names_get(&site->importer->mesh_names, name, strlen(name));
   return position == TN_NO_ID ? NULL : site->importer->meshes.at[position];
@@ -511,5 +520,6 @@ tn_program tn_import_module(const tn_mlir_module *module) {
                         .check_count = (int)importer.check_names.count,
                         .check_names = importer.check_names.at};
   read_signature(&site, &program);
+  program.mesh_axes = importer.mesh_axes;
   return program;
 }

@@ -64,6 +64,9 @@ bool tn_site_is_on_elements(const tn_site *site);
 void tn_site_define_mesh(const tn_site *site, const char *name, const char *text);
 const char *tn_site_find_mesh(const tn_site *site, const char *name);
 
+/* Adds to the program's `mesh_axes`. */
+void tn_site_note_axis(const tn_site *site, tn_split axis);
+
 /* import_ops.c: what is done with each name. */
 typedef struct {
   tn_names rules, graph_ops;

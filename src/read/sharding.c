@@ -239,6 +239,10 @@ static tn_split read_axis(scanner *s, const mesh *m, const char *only_axes) {
   return digit_of(s, m->positions, stride / (before * count), count);
 }
 
+static tn_split whole_axis(const scanner *s, const mesh *m, uint32_t axis) {
+  return read_axis(&(scanner){s->site, s->arena, m->names.at[axis], m->names.at[axis]}, m, NULL);
+}
+
 static void use_axis(const scanner *s, tn_split axis, tn_split *used) {
   if (!tn_splits_are_independent(*used, axis)) fail(s, "each axis once, in what ends");
   *used = tn_split_join(s->arena, *used, axis);
@@ -259,6 +263,7 @@ static tn_split read_axes(scanner *s, const mesh *m, const char *only_axes, tn_s
 static tn_stated_sharding read_shardy_sharding(scanner *s, int rank, const char *only_axes) {
   expect(s, "<");
   mesh m = read_mesh_or_name(s);
+  for (uint32_t i = 0; i < m.names.count; i++) tn_site_note_axis(s->site, whole_axis(s, &m, i));
   tn_stated_sharding stated = {{tn_tiling_whole(s->arena, rank), 0}, .owner = m.owner};
   tn_tiling *tiling = &stated.sharding.tiling;
   tn_split used = TN_WHOLE;
@@ -299,7 +304,7 @@ void tn_parse_axis_groups(const tn_site *site, const char *text, tn_split *out_m
   *out_members = used;
   *out_teams = TN_WHOLE;
   for (uint32_t i = 0; i < m.names.count; i++) {
-    tn_split axis = read_axis(&(scanner){site, s.arena, m.names.at[i], m.names.at[i]}, &m, NULL);
+    tn_split axis = whole_axis(&s, &m, i);
     if (!tn_splits_are_independent(used, axis)) continue;
     used = tn_split_join(s.arena, used, axis);
     *out_teams = tn_split_join(s.arena, *out_teams, axis);

@@ -125,6 +125,17 @@ def test_any_sharding_becomes_any_other():
                 np.testing.assert_array_equal(shard.data, X[shard.index])
 
 
+@pytest.mark.parametrize(
+    ("sizes", "shape", "spec"),
+    [({"a": 4}, (2, 4), P()), ({"a": 4}, (4, 2), P("a")), ({"a": 2, "b": 2}, (2, 4), P("a"))],
+)
+def test_a_result_lies_along_whole_axes(sizes, shape, spec):
+    mesh = mesh_of(four_devices("cpu"), **sizes)
+    found = jax.jit(lambda x: x.reshape(shape))(put(np.arange(8), mesh, P(tuple(sizes))))
+    assert found.sharding.is_equivalent_to(NamedSharding(mesh, spec), 2)
+    np.testing.assert_array_equal(found, np.arange(8).reshape(shape))
+
+
 def test_an_op_without_a_rule_gathers_and_says_so(capfd):
     mesh = mesh_of(four_devices("cpu", log="info"), a=4)
     np.testing.assert_array_equal(jax.jit(lambda x: jnp.sort(x, 0))(put(X, mesh, P("a"))), np.sort(X, 0))

@@ -335,6 +335,16 @@ static const tn_graph *partition_graph(partitioner outer, const tn_graph *old, c
   return p.graph;
 }
 
+/* For a parameter or a result. Its caller thinks in whole axes, where a reshape or an odd extent can leave parts. */
+static tn_tiling in_whole_axes(const tn_program *program, tn_tiling stated, tn_tiling wished) {
+  tn_arena *arena = program->graph->arena;
+  for (int d = 0; d < wished.rank && program->mesh_axes.count > 0; d++) {
+    tn_split trimmed = tn_split_trim(arena, wished.dims[d], &program->mesh_axes);
+    wished = tn_tiling_with(arena, wished, d, tn_split_refines(trimmed, stated.dims[d]) ? trimmed : stated.dims[d]);
+  }
+  return wished;
+}
+
 void tn_partition_program(tn_program *program, const tn_settings *settings) {
   const tn_graph *old = program->graph;
   tn_arena *arena = old->arena;
@@ -344,8 +354,8 @@ void tn_partition_program(tn_program *program, const tn_settings *settings) {
   tn_tiling *tilings = TN_NEW(arena, tn_tiling, count);
   tn_sharding *shardings = TN_NEW(arena, tn_sharding, count);
   for (uint32_t i = 0; i < count; i++) {
-    tilings[i] = shardings[i].tiling =
-        (i < parameter_count ? wishes.of[old->parameters.at[i]] : results[i - parameter_count]).sharding.tiling;
+    tn_wish wish = i < parameter_count ? wishes.of[old->parameters.at[i]] : results[i - parameter_count];
+    tilings[i] = shardings[i].tiling = in_whole_axes(program, program->shardings[i].tiling, wish.sharding.tiling);
   }
   program->graph =
       partition_graph((partitioner){settings, .arena = arena}, old, &wishes, tilings, tilings + parameter_count);
