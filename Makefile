@@ -23,8 +23,10 @@ PYTHON = PYTHONPATH=python .venv/bin/python
 C_SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cl' -o -name '*.hip')
 
 # PoCL's LLVM replaces its thread's signal stack, which AddressSanitizer would take for its own and unmap. Mesa's
-# drivers throw C++ exceptions as they load, which it cannot follow in a C program, so only PoCL is shown.
-SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0 LSAN_OPTIONS=suppressions="$(CURDIR)/tests/c/leaks.supp" \
+# drivers throw C++ exceptions as they load, which it cannot follow in a C program, so only PoCL is shown. GCC 12's
+# leak check misjudges where a live thread keeps a loaded library's variables, and crashes, unless it does not look.
+SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0:intercept_tls_get_addr=0 \
+  LSAN_OPTIONS=suppressions="$(CURDIR)/tests/c/leaks.supp" \
   $(addprefix OCL_ICD_VENDORS=,$(wildcard /etc/OpenCL/vendors/pocl.icd))
 
 # Tenon looks for NVRTC in the active environment.
