@@ -1,6 +1,7 @@
 /* The kernel's expressions are copied once for each point that a thread takes. Interning then shares what the points
- * have in common, and the printer joins their accesses into vectors. A thread past the edge repeats the last tile
- * with its effects switched off, so its loads need no branch and it still reaches every barrier. */
+ * have in common, and the printer joins their accesses into vectors. A step past the edge repeats another tile with
+ * its effects switched off, so its loads need no branch and its thread still reaches every barrier. That tile is the
+ * thread's own if it has one, since another thread may be updating any other in place. */
 #include "gpu/loops.h"
 
 #include "base/numbers.h"
@@ -35,15 +36,19 @@ static int64_t cols_per_group(const emitter *e) { return (int64_t)e->schedule.co
 
 static bool spreads_cols(const emitter *e) { return e->from->reductions.count == 0 && !e->schedule.loops; }
 
-/* Names the tile number `position`, held back to the last tile if it may lie past it. Returns whether it is real. */
-static tn_id bind_tile(emitter *e, tn_id position, const char *value, int64_t tile_count, bool may_overhang) {
+/* Names the tile number `position`, and returns whether it is real. Past the last tile it is `own`, or for a thread
+ * that has none the last; but with no reduction to take part in, such a thread leaves. */
+static tn_id bind_tile(emitter *e, tn_id position, const char *value, int64_t tile_count, bool may_overhang,
+                       tn_id own) {
   tn_printer *printer = &e->printer;
-  const char *name = tn_print_new_name(printer);
+  const char *name = tn_print_new_name(printer), *last = may_overhang ? tn_print_size(printer, tile_count - 1) : NULL;
+  bool leaves = may_overhang && own == TN_NO_ID && e->from->reductions.count == 0;
   tn_id is_real = tn_expr_bits(e->to, TN_BOOL, 1);
-  if (may_overhang) {
-    const char *last = tn_print_size(printer, tile_count - 1), *flag = tn_print_new_name(printer);
+  if (leaves) tn_print_line(printer, "if (%s > %s) return;", value, last);
+  if (may_overhang && !leaves) {
+    const char *flag = tn_print_new_name(printer), *other = own == TN_NO_ID ? last : tn_print_value(printer, own);
     tn_print_line(printer, "const bool %s = %s <= %s;", flag, value, last);
-    tn_print_line(printer, "const tn_index %s = %s ? %s : %s;", name, flag, value, last);
+    tn_print_line(printer, "const tn_index %s = %s ? %s : %s;", name, flag, value, other);
     is_real = tn_print_variable(printer, TN_BOOL, flag);
   } else {
     tn_print_line(printer, "const tn_index %s = %s;", name, value);
@@ -59,7 +64,8 @@ static void bind_cols(emitter *e) {
     bool is_even = e->col_tiles % cols_per_group(e) == 0 && !s->is_generic;
     bool is_inside = s->loops ? step == 0 : !spreads_cols(e) && (step + 1) * (int64_t)s->col_threads <= e->col_tiles;
     const char *value = tn_arena_format(e->arena, "first_col + %d", step * s->col_threads);
-    e->col_is_real[step] = bind_tile(e, e->cols[step], value, e->col_tiles, !is_even && !is_inside);
+    e->col_is_real[step] =
+        bind_tile(e, e->cols[step], value, e->col_tiles, !is_even && !is_inside, step > 0 ? e->cols[0] : TN_NO_ID);
   }
 }
 
@@ -82,7 +88,7 @@ static void place_thread(emitter *e) {
   }
   const char *value = tn_arena_format(e->arena, "row_group * %d + row_thread", s->row_threads);
   e->row_is_real = bind_tile(e, e->row, value, e->row_tiles,
-                             e->row_tiles % s->row_threads != 0 || (s->is_generic && s->row_threads > 1));
+                             e->row_tiles % s->row_threads != 0 || (s->is_generic && s->row_threads > 1), TN_NO_ID);
   if (s->loops) return;
   tn_print_line(printer, "const tn_index first_col = col_group * %d + col_thread;", (int)cols_per_group(e));
   bind_cols(e);
