@@ -66,6 +66,8 @@ CASES = {
     "search": (lambda x: x.argmax(1), whole(70, 45)),
     "padding": (lambda x: jnp.pad(x, 3)[::-1], whole(21, 13)),
     "vectors": (lambda x, y: x * y + 1, whole(513, 260), whole(260)),
+    "updates in place": (lambda x: lax.fori_loop(0, 3, lambda i, x: x + i.astype(x.dtype), x), whole(37, 301)),
+    "rows in place": (lambda x: lax.fori_loop(0, 3, lambda _, x: x - x.max(1, keepdims=True), x), whole(37, 45)),
     "transpose": (lambda x: x.T, whole(372, 356)),
     "gather": (lambda x, i: x[i], whole(40, 9), PLACES),
     "scatter": (lambda x, i, updates: x.at[i].add(updates), whole(37), PLACES, whole(300)),
@@ -105,10 +107,10 @@ CASES = {
 }
 
 SHORT = {
-    "oclgrind": ["resident rows", "columns", "transpose", "scatter", "product", "convolution", "scan of rows"],
+    "oclgrind": ["resident rows", "updates in place", "columns", "transpose", "scatter", "product", "convolution", "scan of rows"],
     "radeon_oclgrind": ["sort of rows", "top k", "rounding FFT"],
     "small_oclgrind": ["looping rows", "scan of rows", "product"],
-    "rusticl": ["resident rows", "scatter of 64 bits"],
+    "rusticl": ["resident rows", "scatter of 64 bits", "rounding LU"],
 }
 
 # As ordinary ops, each of these takes minutes to simulate.

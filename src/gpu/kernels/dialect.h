@@ -11,7 +11,11 @@ typedef unsigned int tn_u32;
 typedef float tn_f32;
 
 #define TN_UNROLL _Pragma("unroll")
+#if defined(__SPIR) || defined(__SPIRV)
+#define TN_NO_UNROLL /* on some loops the hint makes rusticl 22.3 abort */
+#else
 #define TN_NO_UNROLL _Pragma("unroll 1")
+#endif
 
 #ifndef TN_OPENCL
 

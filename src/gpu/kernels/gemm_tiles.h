@@ -13,8 +13,6 @@
  * Given: those two; TN_INT8, TN_F8, TN_BF16, TN_F16, TN_F32 and TN_F64, one of which is set; TN_PATCHES (`a` is an
  * image). */
 
-#define TN_NO_UNROLL _Pragma("unroll 1")
-
 #if TN_F64
 typedef tn_f64 tn_element;
 #elif TN_F32
