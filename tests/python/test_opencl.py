@@ -107,7 +107,16 @@ CASES = {
 }
 
 SHORT = {
-    "oclgrind": ["resident rows", "updates in place", "columns", "transpose", "scatter", "product", "convolution", "scan of rows"],
+    "oclgrind": [
+        "resident rows",
+        "updates in place",
+        "columns",
+        "transpose",
+        "scatter",
+        "product",
+        "convolution",
+        "scan of rows",
+    ],
     "radeon_oclgrind": ["sort of rows", "top k", "rounding FFT"],
     "small_oclgrind": ["looping rows", "scan of rows", "product"],
     "rusticl": ["resident rows", "scatter of 64 bits", "rounding LU"],
