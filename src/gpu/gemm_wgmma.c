@@ -9,6 +9,7 @@ extern const char tn_embedded_ptx_sm90_h[], tn_embedded_gemm_wgmma_cu[];
 
 enum { LINE_BYTES = 128, BARRIER_BYTES = 512, MAX_STAGES = 8, MAX_SLABS = 16, TRANSPOSING_WARPS = 4 };
 enum { CHUNK_BYTES = 16, CLASSES = 8 }; /* of unaligned lines */
+enum { UNCOMMON_CYCLES = 10000 };       /* about what a call costs the host */
 
 /* The assembler wants an instruction's sums to fit a thread's even share of the registers, so 256 columns allow three
  * warp groups, 192 allow four and 128 allow five. 320 columns are two instructions, of 192 and 128. Those that do
@@ -17,19 +18,22 @@ typedef struct {
   int rows, cols;
   int multipliers, warp_groups;
   int cluster_rows, cluster_cols;
+  bool is_common; /* see is_ragged */
 } tiling;
 
 static const tiling tilings[] = {
-    {256, 128, 2, 5, 1, 2}, {256, 128, 2, 5, 1, 1}, {128, 320, 2, 4, 2, 1}, {192, 192, 3, 4, 1, 2},
-    {192, 192, 3, 4, 2, 1}, {192, 128, 3, 5, 1, 2}, {192, 64, 3, 5, 1, 2},  {128, 192, 2, 4, 2, 1},
-    {128, 192, 2, 4, 1, 1}, {128, 128, 2, 5, 1, 1}, {256, 64, 2, 5, 1, 1},  {128, 64, 2, 5, 1, 1},
-    {64, 256, 1, 3, 1, 1},  {64, 128, 1, 4, 1, 1},  {64, 64, 1, 3, 1, 1},
+    {256, 128, 2, 5, 1, 2, false}, {256, 128, 2, 5, 1, 1, false}, {128, 320, 2, 4, 2, 1, false},
+    {192, 192, 3, 4, 1, 2, false}, {192, 192, 3, 4, 2, 1, false}, {192, 128, 3, 5, 1, 2, false},
+    {192, 64, 3, 5, 1, 2, false},  {128, 192, 2, 4, 2, 1, false}, {128, 192, 2, 4, 1, 1, true},
+    {128, 128, 2, 5, 1, 1, true},  {256, 64, 2, 5, 1, 1, false},  {128, 64, 2, 5, 1, 1, false},
+    {64, 256, 1, 3, 1, 1, false},  {64, 128, 1, 4, 1, 1, false},  {64, 64, 1, 3, 1, 1, true},
 };
 
 /* A multiplier of f8 holds one block's sums twice. */
 static const tiling f8_tilings[] = {
-    {256, 128, 2, 3, 1, 2}, {256, 128, 2, 3, 1, 1}, {128, 192, 2, 3, 2, 1}, {128, 128, 2, 4, 2, 1},
-    {128, 128, 2, 4, 1, 1}, {128, 64, 2, 4, 1, 1},  {64, 128, 1, 3, 1, 1},  {64, 64, 1, 3, 1, 1},
+    {256, 128, 2, 3, 1, 2, false}, {256, 128, 2, 3, 1, 1, false}, {128, 192, 2, 3, 2, 1, false},
+    {128, 128, 2, 4, 2, 1, false}, {128, 128, 2, 4, 1, 1, true},  {128, 64, 2, 4, 1, 1, false},
+    {64, 128, 1, 3, 1, 1, false},  {64, 64, 1, 3, 1, 1, true},
 };
 
 typedef struct {
@@ -125,6 +129,20 @@ static double estimate_cycles(const tn_gemm *gemm, const tiling *t) {
   return launch + waves * fmax(multiply + unload, finish) + finish;
 }
 
+/* Whether the lines of an operand or of the result end within a chunk. Such products come in thousands of shapes, and
+ * every tile is another compile for each way of being unaligned. So they give up a few microseconds to share kernels:
+ * they keep to the common tiles, and store a small result element by element. */
+static bool is_ragged(const tn_gemm *gemm) {
+  const tn_product *product = gemm->product;
+  int64_t lines = tn_gcd(gemm->a.depth_major ? product->k : product->m, gemm->b.depth_major ? product->k : product->n);
+  return tn_gcd(lines, product->n) * gemm->element_bytes % CHUNK_BYTES != 0;
+}
+
+static int widest_run(const tn_gemm *gemm) {
+  bool is_small = tn_gemm_count_tiles(gemm, 1, 1) <= TN_SMALL_RESULT_POINTS;
+  return is_small && is_ragged(gemm) ? 1 : CHUNK_BYTES / slab_element_bytes(gemm);
+}
+
 static const tiling *choose_tiling(const tn_gemm *gemm) {
   bool is_f8 = tn_product_is_f8(gemm->product);
   const tiling *first = is_f8 ? f8_tilings : tilings, *best = NULL;
@@ -132,8 +150,9 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
     if (finisher_warps(gemm, t) < 1 || (tn_gemm_sums_windows(gemm) && t->cluster_cols > 1) ||
         (mender_warps(gemm, t) > 0 && t->cols > 256))
       continue;
-    if (tn_gpu_offer_variant(gemm->writer, estimate_cycles(gemm, t), "wgmma:%dx%d:%dx%d", t->rows, t->cols,
-                             t->cluster_rows, t->cluster_cols))
+    double cycles = estimate_cycles(gemm, t) + (is_ragged(gemm) && !t->is_common ? UNCOMMON_CYCLES : 0);
+    if (tn_gpu_offer_variant(gemm->writer, cycles, "wgmma:%dx%d:%dx%d", t->rows, t->cols, t->cluster_rows,
+                             t->cluster_cols))
       best = t;
   }
   return best;
@@ -274,7 +293,9 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t, rings r) 
   tn_gpu_add_size(writer, "tile_count", cluster_tiles(gemm, t));
   tn_gpu_add_size(writer, "step_count", step_count(gemm));
   add_maps(gemm, t);
-  tn_gpu_add_epilogue(writer, 16 / slab_element_bytes(gemm));
+  tn_gpu_unrestrict(writer, gemm->a.buffer); /* only the copy engine reads these, so their stability makes no kernel */
+  tn_gpu_unrestrict(writer, gemm->b.buffer);
+  tn_gpu_add_epilogue(writer, widest_run(gemm));
   tn_gemm_add_tiles(gemm, t->rows * t->cluster_rows, t->cols * t->cluster_cols, resident_clusters(gemm, t));
   tn_gemm_add_ptx(gemm);
   tn_gpu_add_file(writer, "ptx_sm90.h", tn_embedded_ptx_sm90_h);

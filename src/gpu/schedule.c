@@ -2,6 +2,7 @@
 #include "gpu/schedule.h"
 
 #include "base/numbers.h"
+#include "gpu/writer.h"
 #include "kernel/index.h"
 #include "kernel/regroup.h"
 
@@ -9,13 +10,12 @@ enum {
   GROUP_THREADS = 256,
   THREADS_PER_UNIT = 1024, /* enough to hide the latency of memory */
   VECTOR_BYTES = 16,
-  BYTES_IN_FLIGHT = 32,          /* that each thread should ask for at once */
-  SECTOR_BYTES = 32,             /* the least that memory delivers */
-  GENERIC_POINTS = 1 << 17,      /* up to here a launch costs more than the work, so only reuse of the source counts */
-  SMALL_POINTS = 1 << 20,        /* up to here the work costs about a launch, and wide tiles would leave units idle */
-  MOST_SHIFTED_POINTS = 1 << 22, /* up to here narrow stores cost a few microseconds at most */
-  MOST_UNROLLED_EXPRS = 2048,    /* bounds the time to compile */
-  MOST_RESIDENT_POINTS = 32,     /* of a row, in one thread's registers */
+  BYTES_IN_FLIGHT = 32,       /* that each thread should ask for at once */
+  SECTOR_BYTES = 32,          /* the least that memory delivers */
+  GENERIC_POINTS = 1 << 17,   /* up to here a launch costs more than the work, so only reuse of the source counts */
+  SMALL_POINTS = 1 << 20,     /* up to here the work costs about a launch, and wide tiles would leave units idle */
+  MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
+  MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
   LEAST_STENCIL_LOADS = 8,
   MOST_SHARED_BYTES = 16384,
@@ -98,7 +98,7 @@ static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *
   schedule->col_threads = s->group_threads;
   if (schedule->is_generic) return;
   schedule->col_lanes = choose_lanes(s, s->cols, s->most_points);
-  if (s->cols <= MOST_SHIFTED_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
+  if (s->cols <= TN_SMALL_RESULT_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
     schedule->is_generic = true;
     schedule->col_lanes = 1;
     schedule->steps = choose_steps(s, 1, BYTES_IN_FLIGHT / 2);

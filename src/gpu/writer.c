@@ -10,7 +10,7 @@
 
 extern const char tn_embedded_dialect_h[], tn_embedded_arithmetic_h[];
 
-enum { VECTOR_BYTES = 16, SMALL_RESULT_POINTS = 1 << 20 };
+enum { VECTOR_BYTES = 16 };
 
 typedef struct {
   const char *name;
@@ -46,8 +46,13 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
   return writer;
 }
 
-bool tn_gpu_starts_early(const tn_gpu_writer *writer) {
-  return writer->target->cuda_version >= 90 && writer->job->follows_launch;
+/* A kernel that reads only stable buffers loses nothing by being ready to, and then has one source wherever it is. */
+bool tn_gpu_may_start_early(const tn_gpu_writer *writer) {
+  const tn_kernel *kernel = writer->job->kernel;
+  bool reads_unstable = false;
+  for (uint32_t i = 0; i < kernel->buffers.count; i++)
+    reads_unstable |= !kernel->buffers.at[i].is_stable && !kernel->buffers.at[i].is_written;
+  return writer->target->cuda_version >= 90 && (writer->job->follows_launch || !reads_unstable);
 }
 
 static bool is_asked_for(const tn_gpu_writer *writer, const tn_variant *variant) {
@@ -223,7 +228,7 @@ static void add_epilogue_halves(tn_gpu_writer *writer, const tn_ids *loads, int 
 int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   const tn_kernel *epilogue = writer->job->kernel;
   int widest = (int)tn_floor_power_of_two(max_width), width = (int)tn_gcd(widest, epilogue->axes.at[2].extent);
-  if (width < widest && tn_kernel_points(epilogue) <= SMALL_RESULT_POINTS) width = 1;
+  if (width < widest && tn_kernel_points(epilogue) <= TN_SMALL_RESULT_POINTS) width = 1;
   tn_gpu_define(writer, "TN_EPILOGUE_WIDTH", width);
   epilogue_function whole = open_epilogue(writer, "", "const tn_sum *sums", width);
   close_epilogue(writer, &whole, width);
@@ -285,7 +290,7 @@ static void print_parameters(const tn_gpu_writer *writer, tn_text *source) {
     /* A restricted pointer lets the compiler move loads ahead of the wait for the kernel that writes them. */
     const tn_kernel_buffer *buffer = &kernel->buffers.at[i];
     bool is_restricted =
-        !writer->is_unrestricted[i] && !buffer->is_aliased && (buffer->is_stable || !tn_gpu_starts_early(writer));
+        !writer->is_unrestricted[i] && !buffer->is_aliased && (buffer->is_stable || !tn_gpu_may_start_early(writer));
     tn_text_print(source, "TN_BUFFER_PARAMETER(%s, tn_buffer%u), ", is_restricted ? "TN_RESTRICT" : "", i);
   }
   tn_text_print(source, "const tn_sizes tn_given_sizes");
@@ -339,7 +344,7 @@ tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   code->source = TN_COPY(arena, char, source.chars, source.length + 1);
   code->tensor_maps = TN_COPY(arena, tn_tensor_map, writer->maps.at, writer->maps.count);
   code->tensor_map_count = (int)writer->maps.count;
-  code->starts_early = tn_gpu_starts_early(writer);
+  code->starts_early = tn_gpu_may_start_early(writer) && writer->job->follows_launch;
   pack_sizes(&writer->sizes, arena, code);
   keep_variants(writer, arena, code);
   return code;

@@ -13,13 +13,15 @@
 #include "kernel/job.h"
 #include "kernel/source.h"
 
+enum { TN_SMALL_RESULT_POINTS = 1 << 22 }; /* up to here narrow stores cost a few microseconds at most */
+
 typedef struct tn_gpu_writer tn_gpu_writer;
 
 /* `job` supplies the buffers and the hooks. The writer works in `scratch`. */
 tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, const tn_job *job);
 
-/* See tn_gpu_code. */
-bool tn_gpu_starts_early(const tn_gpu_writer *writer);
+/* Whether the source must allow for `starts_early` in tn_gpu_code. */
+bool tn_gpu_may_start_early(const tn_gpu_writer *writer);
 
 /* Lists a legal variant, whose name has no spaces. Returns whether it is the choice so far: the one that the job asks
  * for, or failing that the cheapest. */

@@ -65,7 +65,8 @@ static void a_thousand_products_need_thirty_kernels(void **state) {
   assert_in_range(count_kernels("f64", "DEFAULT", 2048, 1), 1, 30);
   assert_in_range(count_kernels("f32", "HIGHEST", 2048, 1), 1, 30);
   assert_in_range(count_kernels("f32", "HIGHEST", 8192, 1), 1, 30);
-  assert_in_range(count_kernels("bf16", "DEFAULT", 1024, 1), 1, 30);
+  assert_in_range(count_kernels("f32", "DEFAULT", 2048, 1), 1, 30);
+  assert_in_range(count_kernels("bf16", "DEFAULT", 2048, 1), 1, 30);
   assert_in_range(count_kernels("bf16", "DEFAULT", 2048, 8), 1, 30);
 }
 
