@@ -172,6 +172,35 @@ static tn_id convolve_dilated(const convolution *c, int d) {
   return tn_slice_dim(graph, all, d + 1, skipped, skipped + c->places.at[d]);
 }
 
+/* Kernels read the patches of only two dimensions with no copy. So the windows along the first are copied out, which
+ * is far less than all of them: its places join the batch, and its taps the inputs. */
+static tn_id convolve_slabs(const convolution *c) {
+  tn_graph *graph = c->graph;
+  tn_arena *arena = graph->arena;
+  int rank = c->places.count - 1;
+  int64_t places = c->places.at[0], taps = window_of(c).at[0], inputs = extent_of(c, c->filters, rank + 1);
+  tn_ints spatial = tn_ints_slice(tn_shape_of(graph, c->image), 2, rank);
+  convolution first = *c, rest = *c;
+  first.image =
+      tn_reshape(graph, c->image, TN_INTS(batch_of(c), extent_of(c, c->image, 1), tn_ints_product(spatial) * inputs));
+  tn_ints *const firsts[] = {&first.places, &first.low_padding, &first.strides, &first.image_dilations,
+                             &first.window_dilations};
+  tn_ints *const rests[] = {&rest.places, &rest.low_padding, &rest.strides, &rest.image_dilations,
+                            &rest.window_dilations};
+  for (size_t i = 0; i < TN_COUNT_OF(firsts); i++) {
+    *firsts[i] = tn_ints_slice(*firsts[i], 0, 1);
+    *rests[i] = tn_ints_slice(*rests[i], 1, rank);
+  }
+  tn_id slabs = tn_reshape(graph, take_patches(&first, TN_INTS(taps)),
+                           TN_INTS(batch_of(c) * places, taps, tn_ints_product(spatial), inputs));
+  rest.image =
+      tn_reshape(graph, move_dim(graph, slabs, 1, 2), between(arena, batch_of(c) * places, spatial, taps * inputs));
+  rest.filters =
+      tn_reshape(graph, move_dim(graph, c->filters, 0, rank),
+                 tn_ints_join(arena, tn_ints_slice(window_of(c), 1, rank), TN_INTS(taps * inputs, outputs_of(c))));
+  return tn_reshape(graph, convolve(&rest), between(arena, batch_of(c), c->places, outputs_of(c)));
+}
+
 /* For a single group. */
 static tn_id convolve(const convolution *c) {
   for (int d = 0; d < c->places.count && c->places.count <= 3; d++) {
@@ -179,6 +208,7 @@ static tn_id convolve(const convolution *c) {
     if (has_phases && c->places.at[d] >= window_of(c).at[d] && c->places.at[d] >= c->image_dilations.at[d])
       return convolve_dilated(c, d);
   }
+  if (c->places.count == 3 && outputs_of(c) > 1) return convolve_slabs(c);
   return prefers_windows(c) ? sum_over_windows(c) : sum_over_taps(*c);
 }
 

@@ -15,6 +15,7 @@ enum {
   GPU_TILE_SIDE = 128,
   GPU_STEP_DEPTH = 64,
   LEAST_SPLIT_DEPTH = 512,
+  LEAST_UNEVEN_DEPTH = 8192, /* repays a further launch, for what is left over */
 };
 
 /* One operand as [batch..., rows, depth]. */
@@ -114,24 +115,42 @@ static tn_id add_matmul(const contraction *c, tn_id a, tn_id b, tn_type sums, tn
                                            .attr_count = 2});
 }
 
-/* The most parts, from `least` to `most`, whose depth is a multiple of `grain`; or 1. */
-static int64_t find_even_parts(int64_t depth, int64_t grain, int64_t least, int64_t most) {
-  for (int64_t parts = most; parts >= tn_max(least, 3); parts--) {
-    if (depth % (parts * grain) == 0) return parts;
+/* `count` parts of equal depth, which may leave a little of the whole over. */
+typedef struct {
+  int64_t count, depth;
+} cut;
+
+/* Of the cuts into `least` to `most` parts of whole grains, the one that leaves the least, and then the finest. */
+static cut find_cut(int64_t depth, int64_t grain, int64_t least, int64_t most) {
+  cut best = {0};
+  for (int64_t count = most; count >= tn_max(least, 3); count--) {
+    cut own = {count, depth / (count * grain) * grain};
+    if (own.count * own.depth > best.count * best.depth) best = own;
   }
-  return 1;
+  return best;
 }
 
 /* A GPU product with too few tiles to fill the device is cut along its depth, into parts that keep their alignment,
  * and are whole steps of a template where that costs few of them. */
-static int64_t count_depth_parts(const contraction *c) {
-  if (c->target->dialect == TN_DIALECT_CPU) return 1;
+static cut choose_cut(const contraction *c) {
+  if (c->target->dialect == TN_DIALECT_CPU) return (cut){1, c->depth};
   int64_t tiles =
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
   int64_t most = tn_min(c->target->unit_count / tiles, c->depth / LEAST_SPLIT_DEPTH);
-  int64_t parts = find_even_parts(c->depth, GPU_STEP_DEPTH, most - most / 4, most);
   bool are_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value)) == 1;
-  return parts > 1 ? parts : find_even_parts(c->depth, are_bytes ? 16 : 8, 0, most);
+  cut steps = find_cut(c->depth, GPU_STEP_DEPTH, most - most / 4, most),
+      aligned = find_cut(c->depth, are_bytes ? 16 : 8, 0, most);
+  if (steps.count * steps.depth == c->depth) return steps;
+  if (aligned.count * aligned.depth != c->depth) aligned = (cut){1, c->depth};
+  return aligned.depth >= LEAST_UNEVEN_DEPTH && steps.count >= 4 * aligned.count ? steps : aligned;
+}
+
+/* The product over the depths from `first` to `end`. */
+static contraction slice_depth(contraction c, int64_t first, int64_t end) {
+  c.left.value = tn_slice_dim(c.graph, c.left.value, c.batch.count + 1, first, end);
+  c.right.value = tn_slice_dim(c.graph, c.right.value, c.batch.count + 1, first, end);
+  c.depth = end - first;
+  return c;
 }
 
 static tn_id split_depth(const contraction *c, const side *own, int64_t parts) {
@@ -189,10 +208,17 @@ static tn_id multiply(contraction *c, tn_ints permutation) {
 }
 
 static tn_id multiply_tiles(contraction *c, tn_ints permutation) {
-  int64_t parts = count_depth_parts(c);
-  if (parts == 1) return multiply(c, permutation);
-  tn_id totals = multiply_in_parts(c, parts, tn_compute_dtype(tn_dtype_of(c->graph, c->left.value)));
-  return tn_transpose(c->graph, totals, permutation);
+  cut parts = choose_cut(c);
+  if (parts.count == 1) return multiply(c, permutation);
+  tn_dtype dtype = c->dtype, wide = tn_compute_dtype(tn_dtype_of(c->graph, c->left.value));
+  c->dtype = wide;
+  contraction head = slice_depth(*c, 0, parts.count * parts.depth);
+  tn_id totals = multiply_in_parts(&head, parts.count, wide);
+  if (head.depth < c->depth) {
+    contraction rest = slice_depth(*c, head.depth, c->depth);
+    totals = tn_add(c->graph, totals, multiply_tiles(&rest, tn_ints_range(c->graph->arena, 0, permutation.count)));
+  }
+  return tn_transpose(c->graph, tn_convert(c->graph, totals, dtype), permutation);
 }
 
 /* Whether `x` holds integers of a byte or less, which converting to `dtype` leaves as they are. */

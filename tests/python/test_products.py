@@ -70,6 +70,12 @@ def test_unaligned_operands(card, layout, sizes):
     check_product(card, layout, sizes, [jnp.bfloat16] * 2)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[1:3])
+@pytest.mark.parametrize("dtype", [E4M3, jnp.bfloat16, np.float32])
+def test_a_prime_depth_is_shared_out(card, layout, dtype):
+    check_product(card, layout, (24, 40, 100_003), [dtype] * 2)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_nothing_beside_an_unaligned_slice_is_used(card, layout):
     def product(a, b):
@@ -127,6 +133,23 @@ def test_both_gradients_of_a_convolution(card, dtype, layout, batch, side, chann
     expected = backends.run(backends.xla_device(), gradients, *(a.astype(np.float32) for a in arguments))
     for a, b in zip(backends.run(card, gradients, *arguments), expected, strict=True):
         assert_array_equal(a.astype(np.float32), b.astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("strides", "dilations"), [((1, 1, 1), (1, 1, 1)), ((2, 1, 3), (1, 1, 1)), ((2, 2, 1), (2, 1, 2))]
+)
+def test_a_convolution_of_volumes_and_its_gradients(device, strides, dilations):
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, strides, [(2, -1), (0, 1), (1, 1)], None, dilations)
+
+    def with_gradients(x, w):
+        y, pull_back = jax.vjp(convolve, x, w)
+        return y, *pull_back(y % 3)
+
+    arguments = whole_numbers((2, 5, 9, 8, 11), np.float32), whole_numbers((24, 5, 3, 2, 4), np.float32)
+    found, expected = (backends.run(place, with_gradients, *arguments) for place in (device, backends.xla_device()))
+    for a, b in zip(found, expected, strict=True):
+        assert_array_equal(a, b)
 
 
 @pytest.mark.parametrize(("side", "channels", "window"), [(54, 36, 3), (42, 70, 5)])
