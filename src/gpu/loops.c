@@ -265,7 +265,7 @@ static void print_replacing_store(emitter *e, const tn_store *store) {
   tn_print_open(printer, "if (%s)", tn_print_value(printer, store->guard));
   tn_print_line(printer, "TN_GLOBAL tn_%s *element = (TN_GLOBAL tn_%s *)(args->b%u + %s);", type, type, store->buffer,
                 index);
-  tn_print_line(printer, "tn_u%d seen = 0;", bits == TN_U64 ? 64 : 32);
+  tn_print_line(printer, "tn_u%d seen = tn_peek_%s(element);", bits == TN_U64 ? 64 : 32, type);
   tn_print_open(printer, "for (bool is_done = false; !is_done;)");
   tn_id previous = tn_expr_find(
       e->to, (tn_expr){.op = TN_EXPR_PREVIOUS, .dtype = dtype, .operands = {store->index}, .number = store->buffer});

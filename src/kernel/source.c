@@ -348,9 +348,10 @@ void tn_print_stores(tn_printer *printer, const tn_store *stores, uint32_t count
     tn_dtype dtype = tn_expr_dtype(kernel, stores[i].value);
     uint32_t members[MOST_LANES];
     int lanes = printer->vector_bytes / tn_dtype_bytes(dtype);
-    /* Only f32 has an atomic add on vectors, and only on four. */
-    while (lanes > 1 && ((adds && (dtype != TN_F32 || lanes != 4)) ||
-                         !find_store_run(kernel, stores, is_done, i, count, lanes, members)))
+    /* Only whole vectors of the narrower floats have an atomic add. */
+    int added_lanes = dtype == TN_F32 || dtype == TN_F16 || dtype == TN_BF16 ? lanes : 1;
+    while (lanes > 1 &&
+           ((adds && lanes != added_lanes) || !find_store_run(kernel, stores, is_done, i, count, lanes, members)))
       lanes /= 2;
     if (lanes <= 1) members[0] = i;
     lanes = (int)tn_max(lanes, 1);

@@ -14,15 +14,11 @@ static const struct {
   tn_rule *rule;
   const tn_graph *(*pass)(const tn_graph *graph, const tn_target *target);
 } stages[] = {
-    {"simplified", .rule = tn_simplify},
-    {"expanded", .rule = tn_expand},
-    {"real", .pass = split_complex},
-    {"folded", .rule = tn_simplify},
-    {"attention", .pass = tn_find_attention},
-    {"products", .rule = tn_lower_dots},
-    {"reductions", .rule = tn_shape_reductions},
-    {"tidied", .rule = tn_simplify},
-    {"arranged", .rule = tn_arrange_operands},
+    {"simplified", .rule = tn_simplify},      {"expanded", .rule = tn_expand},
+    {"real", .pass = split_complex},          {"folded", .rule = tn_simplify},
+    {"attention", .pass = tn_find_attention}, {"products", .rule = tn_lower_dots},
+    {"spread", .rule = tn_spread_scatters},   {"reductions", .rule = tn_shape_reductions},
+    {"tidied", .rule = tn_simplify},          {"arranged", .rule = tn_arrange_operands},
     {"hoisted", .rule = tn_hoist_invariants},
 };
 

@@ -40,6 +40,9 @@ tn_rule tn_arrange_operands;
 /* hoist.c: moves work that is the same on every trip out of loops. */
 tn_rule tn_hoist_invariants;
 
+/* spread_scatter.c: turns many additions to a small array into additions to copies of it, and their sum. */
+tn_rule tn_spread_scatters;
+
 /* reductions.c: gives each reduction the types and the shape that kernels take, and enough rows to fill the device. */
 tn_rule tn_shape_reductions;
 
