@@ -85,6 +85,20 @@ static place prologue_place(tn_kernel *kernel, const tn_group *group, tn_id row,
                  tn_expr_within(kernel, tn_index_residue(kernel, row, repeats), 1)};
 }
 
+static void lower_stack(tn_lowering *lowering, tn_id id, tn_id position, tn_id guard, bool is_per_row) {
+  tn_kernel *kernel = lowering->kernel;
+  const tn_node *node = tn_graph_node(lowering->graph, id);
+  tn_ints shape = tn_shape_of(lowering->graph, node->operands[0]);
+  int dim = (int)tn_node_int(node, TN_ATTR_DIM);
+  tn_id *coords = coords_at(kernel, position, shape);
+  for (int i = 0; i < node->operand_count; i++) {
+    tn_id value = value_at(lowering, node->operands[i], position);
+    tn_id index = tn_index_flatten(kernel, coords, node->type.shape);
+    TN_PUSH(kernel->arena, kernel->stores, {output_buffer(lowering, id), index, value, guard, is_per_row});
+    coords[dim] = tn_index_affine(kernel, 1, coords[dim], shape.at[dim]);
+  }
+}
+
 static void lower_members(tn_lowering *lowering, const tn_partition *partition, const tn_group *group, place own,
                           place prologue) {
   tn_kernel *kernel = lowering->kernel;
@@ -92,10 +106,13 @@ static void lower_members(tn_lowering *lowering, const tn_partition *partition, 
     tn_id member = group->members.at[i];
     const tn_node *node = tn_graph_node(lowering->graph, member);
     place at = tn_ids_find(&group->prologue, member) == TN_NO_ID ? own : prologue;
-    bool is_per_row = tn_type_elements(node->type) != at.point_count;
+    bool is_per_row = tn_member_points(partition, member) != at.point_count;
     tn_id position = is_per_row ? at.row : at.point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
     int result_count = node->result_count;
-    if (node->op == TN_OP_REDUCE) {
+    if (partition->is_stack[member]) {
+      result_count = 0;
+      lower_stack(lowering, member, position, at.stores, is_per_row);
+    } else if (node->op == TN_OP_REDUCE) {
       lower_reduce(lowering, node, at.point, values);
     } else if (tn_matrix_operand_count(node->op) > 0) {
       result_count = 1; /* the template writes any other itself */
@@ -301,6 +318,9 @@ tn_kernel *tn_lower_probe(const tn_partition *partition, tn_id root, tn_arena *a
     tn_id point = tn_index_add_axis(kernel, tn_elements_of(partition->graph, node->operands[0]), false);
     for (int i = 0; i < node->operand_count; i++)
       add_store(&lowering, root, point, value_at(&lowering, node->operands[i], point));
+  } else if (partition->is_stack[root]) {
+    tn_id point = tn_index_add_axis(kernel, tn_member_points(partition, root), false);
+    lower_stack(&lowering, root, point, tn_expr_bits(kernel, TN_BOOL, 1), false);
   } else {
     tn_id point = tn_index_add_axis(kernel, tn_type_elements(node->type), false);
     add_store(&lowering, root, point, tn_lower_definition(&lowering, root, coords_at(kernel, point, node->type.shape)));

@@ -41,7 +41,16 @@ typedef struct {
   const tn_target *target;
   const bool *is_root;   /* for each node: it is a parameter, a dense constant or a member of some group */
   const bool *is_stored; /* for each root: it is needed outside its group */
+  /* For each root: it concatenates equal parts, and has a point for each element of one part, which stores that
+   * element of them all. So the parts share their work and none is selected, but no other member can read it. */
+  const bool *is_stack;
 } tn_partition;
+
+/* The points of a root that is not a reduction or an update. */
+static inline int64_t tn_member_points(const tn_partition *partition, tn_id root) {
+  const tn_graph *graph = partition->graph;
+  return tn_elements_of(graph, partition->is_stack[root] ? tn_graph_node(graph, root)->operands[0] : root);
+}
 
 tn_job tn_lower_group(const tn_partition *partition, const tn_group *group, tn_arena *arena);
 

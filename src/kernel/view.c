@@ -48,6 +48,13 @@ tn_id *tn_view_operand_coords(tn_kernel *kernel, const tn_graph *graph, const tn
   return operand_coords;
 }
 
+bool tn_view_has_equal_parts(const tn_graph *graph, const tn_node *node) {
+  bool are_equal = node->op == TN_OP_CONCATENATE;
+  for (int i = 1; are_equal && i < node->operand_count; i++)
+    are_equal = tn_elements_of(graph, node->operands[i]) == tn_elements_of(graph, node->operands[0]);
+  return are_equal;
+}
+
 tn_id tn_view_base(const tn_graph *graph, tn_id value) {
   while (tn_view_is_static(tn_graph_node(graph, value)->op)) value = tn_graph_node(graph, value)->operands[0];
   return value;

@@ -11,6 +11,9 @@ static inline bool tn_view_is_static(tn_op op) {
          op == TN_OP_REVERSE || op == TN_OP_WINDOWS;
 }
 
+/* Whether it is a concatenation of parts that all have one shape. */
+bool tn_view_has_equal_parts(const tn_graph *graph, const tn_node *node);
+
 /* The operand's coordinates for the view's. */
 tn_id *tn_view_operand_coords(tn_kernel *kernel, const tn_graph *graph, const tn_node *view, const tn_id *coords);
 

@@ -100,13 +100,13 @@ static bool find_rows(tn_kernel *probe, tn_id index, int64_t row_count, tn_domai
   return false;
 }
 
-static void classify_load(root *reader, tn_kernel *probe, const tn_expr *load) {
+static void classify_load(const fuser *f, root *reader, tn_kernel *probe, const tn_expr *load) {
   const tn_kernel_buffer *buffer = &probe->buffers.at[load->number];
   input *read = reader->inputs.at;
   while (read->value != buffer->value) read++;
   bool is_first = read->access == UNREAD;
   read->access = ELSEWHERE;
-  if (!is_first) return;
+  if (!is_first || f->partition.is_stack[read->value]) return;
   if (buffer->elements == probe->axes.at[0].extent && load->operands[0] == tn_index_of_axis(probe, 0)) {
     read->access = AT_POSITION;
   } else if (find_rows(probe, load->operands[0], buffer->elements, &read->rows)) {
@@ -122,7 +122,8 @@ static int probe_root(fuser *f, tn_id id) {
   const bool *live = tn_kernel_find_live(probe, scratch);
   int live_count = 0;
   for (tn_id e = 0; e < count; e++) {
-    if (live[e] && tn_expr_at(probe, e)->op == TN_EXPR_LOAD) classify_load(&f->roots[id], probe, tn_expr_at(probe, e));
+    if (live[e] && tn_expr_at(probe, e)->op == TN_EXPR_LOAD)
+      classify_load(f, &f->roots[id], probe, tn_expr_at(probe, e));
     live_count += live[e] && tn_expr_at(probe, e)->op != TN_EXPR_CONSTANT;
   }
   tn_arena_destroy(scratch);
@@ -134,7 +135,8 @@ static void add_root(fuser *f, tn_id id) {
   root *own = &f->roots[id];
   own->vertex = tn_dag_add(&f->dag);
   find_inputs(f, id);
-  cluster alone = {.group = {.kind = tn_root_kind(f->graph, node), .domain = {tn_type_elements(node->type), 1, 1}}};
+  cluster alone = {
+      .group = {.kind = tn_root_kind(f->graph, node), .domain = {tn_member_points(&f->partition, id), 1, 1}}};
   if (node->op == TN_OP_REDUCE) alone.group.domain = tn_domain_of_reduce(f->graph, node);
   if (alone.group.kind == TN_GROUP_UPDATE) alone.group.domain.outer = tn_root_points(f->graph, node);
   if (alone.group.kind == TN_GROUP_LOOP) alone.expr_count = probe_root(f, id);
@@ -237,7 +239,7 @@ static int compare_inputs_by_id(const void *a, const void *b) {
 }
 
 /* Producers come first, the latest before the others, since it is the least likely to have a kernel in between. Then
- * the last root that read the same input, and for a tiny root any other tiny one nearby. */
+ * the last root that read the same large input, and for a tiny root any other tiny one nearby. */
 static void merge_root(fuser *f, tn_id id) {
   root *own = &f->roots[id];
   int64_t points = tn_domain_points(f->clusters.at[own->vertex].group.domain);
@@ -245,7 +247,7 @@ static void merge_root(fuser *f, tn_id id) {
   for (uint32_t i = 0; i < own->inputs.count; i++) try_merge(f, own->inputs.at[i].value, id, true);
   for (uint32_t i = 0; i < own->inputs.count; i++) {
     const tn_ids *readers = &f->roots[own->inputs.at[i].value].readers;
-    if (readers->count < 2 || own->inputs.at[i].access != AT_POSITION) continue;
+    if (readers->count < 2 || tn_elements_of(f->graph, own->inputs.at[i].value) < points) continue;
     tn_id sibling = readers->at[readers->count - 2];
     if (id - sibling <= SIBLING_REACH) try_merge(f, sibling, id, false);
   }
@@ -365,7 +367,7 @@ static tn_ids copy_ids(tn_arena *arena, tn_ids ids) {
 tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn_text *refusals, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   fuser f = {.graph = graph,
-             .partition = {graph, target, tn_choose_roots(graph, target, fuses, arena), NULL},
+             .partition = tn_choose_roots(graph, target, fuses, arena),
              .arena = scratch,
              .refusals = refusals,
              .roots = TN_NEW(scratch, root, graph->nodes.count),

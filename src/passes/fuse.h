@@ -18,7 +18,12 @@ typedef struct {
 tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn_text *refusals, tn_arena *arena);
 
 /* roots.c */
-bool *tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena);
+
+/* A concatenation that is no stack asks every part for each element, so it has few. */
+enum { TN_MOST_SELECTED_PARTS = 8, TN_MOST_STACKED_PARTS = 16 };
+
+/* Gives all but `is_stored`. */
+tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena);
 tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root);
 
 /* How many elements of its operands a node's own kernel would ask for. */

@@ -40,7 +40,7 @@ static bool is_worth_moving(const tn_node *node, bool is_root) {
 /* Going from users to operands, takes the first values that do not vary. One that the body overwrites stays, since it
  * would have to be copied on each trip. */
 static tn_ids choose_hoisted(const tn_graph *body, const tn_target *target, tn_arena *scratch) {
-  const bool *varies = find_varying(body, scratch), *is_root = tn_choose_roots(body, target, true, scratch);
+  const bool *varies = find_varying(body, scratch), *is_root = tn_choose_roots(body, target, true, scratch).is_root;
   bool *is_needed = TN_NEW(scratch, bool, body->nodes.count),
        *is_overwritten = TN_NEW(scratch, bool, body->nodes.count);
   for (uint32_t i = 0; i < body->results.count; i++) is_needed[body->results.at[i]] = true;

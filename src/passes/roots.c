@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
   const tn_graph *graph;
   const uint32_t *uses;
-  bool *is_root;
+  bool *is_root, *is_stack;
   demand *demands;
   int most_inputs;
 } chooser;
@@ -69,6 +69,10 @@ int tn_overwritten_operand_count(const tn_graph *graph, const tn_node *node) {
 
 static void keep_in_memory(chooser *c, tn_id value) { c->is_root[tn_graph_storage(c->graph, value)] = true; }
 
+static bool has_many_parts(const tn_node *node) {
+  return node->op == TN_OP_CONCATENATE && node->operand_count > TN_MOST_SELECTED_PARTS;
+}
+
 static void force_roots(chooser *c, bool fuses, tn_arena *scratch) {
   const tn_graph *graph = c->graph;
   bool *is_overwritten = TN_NEW(scratch, bool, graph->nodes.count);
@@ -79,7 +83,7 @@ static void force_roots(chooser *c, bool fuses, tn_arena *scratch) {
     tn_group_kind kind = tn_root_kind(graph, node);
     bool is_unfused = !fuses && !tn_view_is_static(node->op) && !node->is_splat;
     if (kind != TN_GROUP_LOOP || (node->op == TN_OP_REDUCE && tn_unrolled_length(graph, node) == 0) ||
-        node->op == TN_OP_RESULT || node->op == TN_OP_COPY || is_unfused) {
+        node->op == TN_OP_RESULT || node->op == TN_OP_COPY || has_many_parts(node) || is_unfused) {
       keep_in_memory(c, id);
     }
     int overwritten = tn_overwritten_operand_count(graph, node);
@@ -182,6 +186,16 @@ static bool may_inline(const chooser *c, tn_id id) {
   return is_light(c, id) || (own->context_count == 1 && !own->is_repeated);
 }
 
+/* A root that a loop reads in place is better left to share that loop's kernel. */
+static bool should_stack(const chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  const demand *own = &c->demands[id];
+  bool may_merge = false;
+  for (const context *asker = own->contexts; asker < own->contexts + own->context_count; asker++)
+    may_merge |= asker->path == 0 && tn_root_kind(c->graph, tn_graph_node(c->graph, asker->root)) == TN_GROUP_LOOP;
+  return tn_view_has_equal_parts(c->graph, node) && (!may_merge || has_many_parts(node));
+}
+
 int64_t tn_root_points(const tn_graph *graph, const tn_node *node) {
   if (node->op == TN_OP_REDUCE) return tn_elements_of(graph, node->operands[0]);
   if (node->op == TN_OP_SCATTER) return tn_elements_of(graph, node->operands[node->operand_count - 1]);
@@ -204,13 +218,14 @@ static void pass_on(chooser *c, tn_id id) {
     c->demands[own->contexts[i].root].inlined += (int)copies;
     c->demands[own->contexts[i].root].frontier--;
   }
-  bool keeps_position = tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_RESHAPE || node->op == TN_OP_REDUCE;
+  bool keeps_position =
+      tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_RESHAPE || node->op == TN_OP_REDUCE || c->is_stack[id];
+  int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
   for (int i = tn_matrix_operand_count(node->op); i < node->operand_count; i++) {
     demand *asked = &c->demands[node->operands[i]];
     asked->has_more |= own->has_more;
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
-    asked->is_repeated |=
-        own->is_repeated || 2 * tn_elements_of(c->graph, node->operands[i]) < tn_root_points(c->graph, node);
+    asked->is_repeated |= own->is_repeated || 2 * tn_elements_of(c->graph, node->operands[i]) < points;
     for (int k = 0; k < own->context_count; k++) {
       context asker = own->contexts[k];
       if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);
@@ -219,10 +234,14 @@ static void pass_on(chooser *c, tn_id id) {
   }
 }
 
-bool *tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena) {
+tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
-  chooser c = {graph, tn_graph_count_uses(graph, scratch), TN_NEW(arena, bool, graph->nodes.count),
-               TN_NEW(scratch, demand, graph->nodes.count), tn_most_buffers(target) - 1};
+  chooser c = {graph,
+               tn_graph_count_uses(graph, scratch),
+               TN_NEW(arena, bool, graph->nodes.count),
+               TN_NEW(arena, bool, graph->nodes.count),
+               TN_NEW(scratch, demand, graph->nodes.count),
+               tn_most_buffers(target) - 1};
   force_roots(&c, fuses, scratch);
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     if (c.uses[id] > 0) weigh(&c, id);
@@ -230,8 +249,9 @@ bool *tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses
   for (tn_id id = graph->nodes.count; id-- > 0;) {
     if (c.uses[id] == 0) continue;
     if (!c.is_root[id]) c.is_root[id] = !may_inline(&c, id);
+    c.is_stack[id] = c.is_root[id] && should_stack(&c, id);
     pass_on(&c, id);
   }
   tn_arena_destroy(scratch);
-  return c.is_root;
+  return (tn_partition){graph, target, c.is_root, .is_stack = c.is_stack};
 }

@@ -5,10 +5,9 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "kernel/view.h"
+#include "passes/fuse.h"
 #include "passes/passes.h"
-
-/* A concatenation asks every part for each element, so a longer one is made in stages. */
-enum { MOST_CONCATENATED_PARTS = 8 };
 
 enum { LEAST_COUNTED = 65 };
 
@@ -134,12 +133,12 @@ static tn_id simplify_concatenate(tn_graph *graph, const tn_node *node) {
   for (int i = 0; i < node->operand_count; i++) {
     if (tn_elements_of(graph, node->operands[i]) > 0) parts[count++] = node->operands[i];
   }
-  while (count > MOST_CONCATENATED_PARTS) {
+  /* A longer one is made in stages. */
+  for (int most = tn_view_has_equal_parts(graph, node) ? TN_MOST_STACKED_PARTS : TN_MOST_SELECTED_PARTS; count > most;
+       most = TN_MOST_SELECTED_PARTS) {
     int joined = 0;
-    for (int first = 0; first < count; first += MOST_CONCATENATED_PARTS) {
-      int share = (int)tn_min(MOST_CONCATENATED_PARTS, count - first);
-      parts[joined++] = tn_copy(graph, tn_concatenate(graph, parts + first, share, dim));
-    }
+    for (int first = 0; first < count; first += most)
+      parts[joined++] = tn_copy(graph, tn_concatenate(graph, parts + first, (int)tn_min(most, count - first), dim));
     count = joined;
   }
   return tn_concatenate(graph, parts, count, dim);

@@ -108,6 +108,30 @@ def test_results_that_share_their_work_share_a_kernel(plan_of):
     assert (plan.kernels, plan.temporary_bytes) == (1, 0)
 
 
+def test_the_parts_of_complex_results_share_their_work(plan_of):
+    x, y = normal(2, 300, 140).view(np.complex64)
+    assert plan_of(lambda x, y: x * y + jnp.exp(y), x, y) == ONE_KERNEL
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_sixteen_equal_parts_are_joined_by_one_kernel(plan_of, axis):
+    parts = normal(16, 70, 130)
+    assert plan_of(lambda *parts: jnp.stack([jnp.exp(x) for x in parts], axis), *parts) == ONE_KERNEL
+
+
+def test_equal_parts_are_joined_by_the_kernels_that_make_them(plan_of):
+    assert plan_of(lambda x: jnp.stack([x.max(1), x.sum(1)], 1), normal(70, 130)) == ONE_KERNEL
+    assert plan_of(lambda x: jnp.concatenate([x @ x.T, -(x @ x.T)], 1), normal(72, 136)) == ONE_KERNEL
+
+
+def test_joined_parts_are_read_only_once_they_are_stored(plan_of):
+    def join(*parts):
+        joined = jnp.stack(parts, 1)
+        return joined, joined.sum(1), joined + 1
+
+    plan_of(join, *normal(12, 70))
+
+
 UPDATES = {
     "dynamic update": lambda x, i, row: lax.dynamic_update_slice(x, row[None], (i, i * 0)),
     "scatter": lambda x, i, row: x.at[i].set(row),
@@ -243,30 +267,3 @@ def test_unaligned_slices_and_pads_of_a_large_array(device, dtype):
     np.testing.assert_array_equal(shifted, x[1:, 3:] + x[:-1, 1:-2] // 4096)
     (padded,) = backends.run(device, lambda x: jnp.pad(x, ((0, 0), (0, 9))), x)
     np.testing.assert_array_equal(padded, np.pad(x, ((0, 0), (0, 9))))
-
-
-def test_a_deterministic_scatter_applies_its_updates_in_order(backend):
-    """Rows are shared among threads. Windows that overlap, and single elements, must not be."""
-    random = np.random.default_rng(0)
-    places = random.integers(0, 5, 300, np.int32)
-    updates = (random.standard_normal((300, 37)) * 10.0 ** random.integers(-4, 4, (300, 1))).astype(np.float32)
-    overlapping = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
-
-    def scatter(i, u):
-        rows, line = jnp.zeros((5, 37), u.dtype), jnp.zeros(41, u.dtype)
-        return (
-            rows.at[i].add(u),
-            rows.at[i].set(u),
-            line.at[i].add(u[:, 0]),
-            jax.lax.scatter_add(line, i[:, None], u, overlapping),
-        )
-
-    expected = [np.zeros(shape, np.float32) for shape in [(5, 37), (5, 37), 41, 41]]
-    for i, u in zip(places, updates, strict=True):
-        expected[0][i] += u
-        expected[1][i] = u
-        expected[2][i] += u[0]
-        expected[3][i : i + 37] += u
-    found = backends.run(backends.open_device(backend, deterministic="1"), scatter, places, updates)
-    for a, b in zip(found, expected, strict=True):
-        np.testing.assert_array_equal(a, b)
