@@ -155,8 +155,9 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
   int lanes = schedule->col_lanes = choose_lanes(s, s->cols, s->most_points);
   int64_t chunks = s->cols / lanes, resident_steps = tn_max(tn_min(MOST_RESIDENT_POINTS, s->most_points) / lanes, 1);
   int64_t threads = tn_ceil_power_of_two(tn_ceil_div(chunks, tn_min(resident_steps, lanes > 1 ? 4 : 16)));
+  int least_run_bytes = s->loaded_bytes > 0 ? 2 * SECTOR_BYTES : 0; /* small arrays come from the cache */
   while (threads < chunks &&
-         (threads * s->rows < s->device_threads || threads * lanes * s->narrowest_bytes < 2 * SECTOR_BYTES))
+         (threads * s->rows < s->device_threads || threads * lanes * s->narrowest_bytes < least_run_bytes))
     threads *= 2;
   bool is_resident =
       revisits_rows(schedule->kernel) ? tn_ceil_div(chunks, most_threads) <= resident_steps : threads <= 32;
@@ -167,6 +168,11 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
   int64_t steps = tn_ceil_div(chunks, schedule->col_threads);
   schedule->steps =
       (int)(schedule->loops ? tn_min(choose_steps(s, lanes, 2 * (int64_t)BYTES_IN_FLIGHT), steps) : steps);
+  if (!schedule->loops) { /* one short row would keep too few bytes in flight */
+    int64_t spare = s->rows * schedule->col_threads / (4 * s->device_threads);
+    int64_t wanted = tn_min(choose_steps(s, lanes * schedule->steps, BYTES_IN_FLIGHT), spare);
+    schedule->row_lanes = (int)tn_gcd(s->rows, tn_floor_power_of_two(wanted));
+  }
   /* Small groups spread few rows over more of the device. */
   int64_t group_threads =
       s->rows * schedule->col_threads >= s->device_threads ? s->group_threads : tn_min(64, s->group_threads);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "kernel/index.h"
 
 tn_substitution tn_substitution_make(tn_kernel *to, const tn_kernel *from, const tn_id *positions) {
@@ -142,19 +143,26 @@ tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups,
   return copy_body(regrouped, kernel, positions);
 }
 
-static void weigh_access(const tn_kernel *kernel, uint32_t buffer, tn_id index, int64_t *weights) {
+enum { LEAST_ROW_ELEMS = 16 };
+
+static void weigh_access(const tn_kernel *kernel, uint32_t buffer, tn_id index, int64_t most_elements,
+                         int64_t *weights) {
   int64_t elements = 1, least = INT64_MAX;
   uint32_t fastest = TN_NO_ID;
+  bool jumps = false;
   for (uint32_t axis = 0; axis < kernel->axes.count; axis++) {
     if (!(tn_expr_at(kernel, index)->axes >> axis & 1)) continue;
     elements *= kernel->axes.at[axis].extent;
     int64_t stride;
-    if (!tn_index_stride(kernel, index, axis, &stride) || llabs(stride) > least) continue;
+    bool has_stride = tn_index_stride(kernel, index, axis, &stride);
+    jumps |= !has_stride;
+    if (!has_stride || llabs(stride) > least) continue;
     least = llabs(stride);
     fastest = axis;
   }
-  if (fastest == TN_NO_ID) return;
-  int64_t size_bytes = elements * tn_dtype_bytes(kernel->buffers.at[buffer].dtype);
+  /* A gather within rows has its neighbours along the axis that it jumps on. */
+  if (fastest == TN_NO_ID || (jumps && least >= LEAST_ROW_ELEMS)) return;
+  int64_t size_bytes = tn_min(elements, most_elements) * tn_dtype_bytes(kernel->buffers.at[buffer].dtype);
   weights[fastest] = weights[fastest] > INT64_MAX / 8 - size_bytes ? INT64_MAX / 8 : weights[fastest] + size_bytes;
 }
 
@@ -163,10 +171,12 @@ int64_t *tn_kernel_weigh_axes(const tn_kernel *kernel, tn_arena *arena) {
   const bool *live = tn_kernel_find_live(kernel, arena);
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
-    if (live[id] && expr->op == TN_EXPR_LOAD) weigh_access(kernel, (uint32_t)expr->number, expr->operands[0], weights);
+    if (live[id] && expr->op == TN_EXPR_LOAD)
+      weigh_access(kernel, (uint32_t)expr->number, expr->operands[0], INT64_MAX, weights);
   }
-  for (uint32_t i = 0; i < kernel->stores.count; i++) {
-    weigh_access(kernel, kernel->stores.at[i].buffer, kernel->stores.at[i].index, weights);
+  for (const tn_store *store = kernel->stores.at; store < kernel->stores.at + kernel->stores.count; store++) {
+    /* However large its array, a row's own store is one access among those of all its points. */
+    weigh_access(kernel, store->buffer, store->index, store->is_per_row ? 1 : INT64_MAX, weights);
   }
   return weights;
 }

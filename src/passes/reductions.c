@@ -16,7 +16,7 @@ enum {
   /* Measured on an H100. */
   GPU_GROUP_POINTS = 65536, /* what one group can reduce in about the time of a second launch */
   GPU_LEAST_PART_POINTS = 16384,
-  GPU_GROUPS_PER_UNIT = 8,
+  GPU_GROUPS_PER_UNIT = 4,
   GPU_ROWS_PER_GROUP = 32, /* when rows lie side by side */
 
   CPU_LONGEST_ROW = 65536, /* in 32 interleaved parts */
@@ -58,10 +58,10 @@ static int64_t count_parts(const reduction *r, tn_domain domain) {
     return tn_max(to_share, domain.reduced > longest ? domain.reduced / (longest / 4) : 1);
   }
   int64_t groups = domain.outer * tn_ceil_div(domain.inner, GPU_ROWS_PER_GROUP);
-  if (groups >= GPU_GROUPS_PER_UNIT / 2 * units ||
+  if (groups >= GPU_GROUPS_PER_UNIT * units ||
       points / groups <= (domain.inner == 1 ? 1 : 2) * (int64_t)GPU_GROUP_POINTS)
     return 1;
-  int64_t wanted = GPU_GROUPS_PER_UNIT * units * (domain.inner == 1 ? 1 : 4);
+  int64_t wanted = GPU_GROUPS_PER_UNIT * units * (domain.inner == 1 ? 1 : 8);
   return tn_min(tn_ceil_div(wanted, groups), points / groups / GPU_LEAST_PART_POINTS);
 }
 
