@@ -5,6 +5,15 @@
 #ifndef TN_BASE_ISA_H
 #define TN_BASE_ISA_H
 
+#include <stdint.h>
+
+enum { TN_CACHE_LINE_BYTES = 64 };
+
+/* Asks for these bytes in the second-level cache. Always inlined, or GCC would find that it has no effect. */
+static inline __attribute__((always_inline)) void tn_prefetch(const char *at, int64_t size_bytes) {
+  for (int64_t i = 0; i < size_bytes; i += TN_CACHE_LINE_BYTES) __builtin_prefetch(at + i, 0, 2);
+}
+
 /* The baseline is SSE2 on x86-64, NEON on AArch64 and plain C elsewhere. AVX2 brings FMA and F16C. */
 typedef enum { TN_ISA_BASELINE, TN_ISA_AVX2, TN_ISA_AVX512 } tn_isa;
 

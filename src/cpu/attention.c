@@ -6,7 +6,6 @@
 #include <string.h>
 
 enum {
-  LINE_BYTES = 64,
   BLOCK_KEYS = TN_SCORES_STRIDE_ELEMS - 16,
   MOST_QUERIES = 192, /* of a task, which packs every key and value; their scores fit the L2 cache */
   LEAST_QUERIES = 24,
@@ -59,7 +58,7 @@ static tn_gemm_cut cut_queries(const tn_attention *attention, int64_t grain, int
 /* Returns the offset of a new part of a worker's memory. */
 static int64_t reserve(layout *l, int64_t size_bytes) {
   int64_t offset_bytes = l->worker_bytes;
-  l->worker_bytes += tn_round_up(size_bytes, LINE_BYTES);
+  l->worker_bytes += tn_round_up(size_bytes, TN_CACHE_LINE_BYTES);
   return offset_bytes;
 }
 
@@ -69,7 +68,7 @@ static layout lay_out(const tn_attention *attention, tn_isa isa, int worker_coun
               .of_scores = tn_gemm_format_for(attention->dtype, isa),
               .queries = cut_queries(attention, kernels->tile_rows, worker_count)};
   l.of_sums = attention->dtype == TN_BF16 ? &kernels->bf16 : l.of_scores;
-  const int64_t word_bytes = sizeof(float), line_words = LINE_BYTES / word_bytes;
+  const int64_t word_bytes = sizeof(float), line_words = TN_CACHE_LINE_BYTES / word_bytes;
   int64_t rows = tn_round_up(tn_gemm_part(&l.queries, 0).count, line_words);
   int64_t steps = tn_round_up(tn_max(attention->depth, BLOCK_KEYS), line_words);
   l.q_stride_bytes = tn_gemm_spread_stride_bytes(attention->depth * word_bytes);

@@ -66,9 +66,10 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
     code->cost_ns = code->routine->plan.cost_ns;
     return &code->base;
   }
+  bool finishes = job->kind != TN_JOB_PRODUCT || !only_stores_sums(kernel, product);
   if (job->kind == TN_JOB_PRODUCT) {
     code->product = TN_COPY(arena, tn_product, product, 1);
-    code->workspace_bytes = tn_gemm_workspace_bytes(product, target->isa, target->unit_count);
+    code->workspace_bytes = tn_gemm_workspace_bytes(product, finishes, target->isa, target->unit_count);
     code->cost_ns = tn_kernel_points(kernel) / 32 * tn_min(product->k, 1024);
     code->result_buffer = kernel->stores.at[0].buffer;
   }
@@ -78,7 +79,7 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
     code->cost_ns = tn_kernel_points(kernel) / 16 * tn_min(job->attention.keys, 1024);
     if (job->score_hook) add_score_hook(code, target, job, arena);
   }
-  if (!code->product || !only_stores_sums(kernel, product)) add_program(code, target, job, arena);
+  if (finishes) add_program(code, target, job, arena);
   code->workspace_bytes += code->scratch_bytes * target->unit_count;
   return &code->base;
 }
@@ -162,6 +163,10 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
                               .context = &work,
                               .workspace = workspace + code->scratch_bytes * workers};
     tn_attention_run(code->attention, isa, &call, pool);
+    return;
+  }
+  if (entry && program->tiling.is_serial) { /* compiled loops keep the order, and need no tiles of one row or point */
+    entry(buffers, &(tn_tile_block){.rows = program->tiling.row_count, .cols = program->tiling.col_count});
     return;
   }
   int64_t tasks =

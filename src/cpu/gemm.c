@@ -10,7 +10,7 @@
 
 #include "cpu/gemm_image.h"
 
-enum { LINE_BYTES = 64, RUN_BYTES = 4 * LINE_BYTES };
+enum { RUN_BYTES = 4 * TN_CACHE_LINE_BYTES };
 
 typedef struct {
   const tn_product *product;
@@ -92,12 +92,11 @@ static runs next_panel(const piece *p, place at) {
   return (runs){b.at, b.depth, b.rows * plan->element_bytes, b.depth_stride_bytes};
 }
 
-/* Always inlined, or GCC would find that it has no effect and drop the calls. */
 static inline __attribute__((always_inline)) void prefetch(const runs *ahead, int64_t first, int64_t count) {
   for (int64_t run = first; run < tn_min(first + count, ahead->count); run++) {
     const char *at = ahead->at + run * ahead->stride_bytes;
-    for (int64_t i = 0; i < ahead->length_bytes; i += LINE_BYTES) __builtin_prefetch(at + i, 0, 2);
-    __builtin_prefetch(at + ahead->length_bytes - 1, 0, 2);
+    tn_prefetch(at, ahead->length_bytes);
+    tn_prefetch(at + ahead->length_bytes - 1, 1);
   }
 }
 
@@ -243,12 +242,12 @@ static void total_task(void *context, int64_t task, int worker) {
   j->call->finish(j->call->context, &(tn_gemm_block){task, rows.first, 0, rows.count, cols, totals, cols}, worker);
 }
 
-int64_t tn_gemm_workspace_bytes(const tn_product *product, tn_isa isa, int worker_count) {
-  return tn_gemm_plan_make(product, isa, worker_count).workspace_bytes;
+int64_t tn_gemm_workspace_bytes(const tn_product *product, bool finishes, tn_isa isa, int worker_count) {
+  return tn_gemm_plan_make(product, finishes, isa, worker_count).workspace_bytes;
 }
 
 void tn_gemm_run(const tn_product *product, tn_isa isa, const tn_gemm_call *call, tn_pool *pool) {
-  job j = {product, call, tn_gemm_plan_make(product, isa, tn_pool_worker_count(pool))};
+  job j = {product, call, tn_gemm_plan_make(product, call->result == NULL, isa, tn_pool_worker_count(pool))};
   tn_pool_run(pool, tn_gemm_plan_tasks(&j.plan), multiply_task, &j);
   if (j.plan.depth.parts > 1) tn_pool_run(pool, j.plan.batches.extent * rows_to_total(&j.plan).parts, total_task, &j);
 }

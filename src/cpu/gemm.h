@@ -23,7 +23,8 @@ typedef struct {
   void *workspace; /* tn_gemm_workspace_bytes of it, aligned to 64 bytes */
 } tn_gemm_call;
 
-int64_t tn_gemm_workspace_bytes(const tn_product *product, tn_isa isa, int worker_count);
+/* `finishes` says that the call will have no `result`. */
+int64_t tn_gemm_workspace_bytes(const tn_product *product, bool finishes, tn_isa isa, int worker_count);
 
 /* The bits of a sum depend only on the product, the instruction set and the pool's size. */
 void tn_gemm_run(const tn_product *product, tn_isa isa, const tn_gemm_call *call, tn_pool *pool);

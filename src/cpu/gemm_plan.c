@@ -7,7 +7,6 @@
 #include <math.h>
 
 enum {
-  LINE_BYTES = 64,
   DEPTH_GRAIN = 32,           /* a vector of pairs */
   MAX_SUMS_BYTES = 2 << 20,   /* unfinished, for each worker */
   FINISH_BYTES = 128 << 10,   /* finished sums are handed over in blocks of about this size... */
@@ -115,6 +114,18 @@ static void share_out(tn_gemm_plan *plan, int worker_count) {
   }
 }
 
+/* Sums that go straight to the result need no workspace, so a task may be as large as its packed b allows. That saves a
+ * twentieth at 4096 a side on Zen 3. The depth must stay whole, or the sums' bits would depend on where they go. */
+static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
+  tn_gemm_plan large = *plan;
+  int64_t max_cols = MAX_SUMS_BYTES / (plan->kernels->block_steps * plan->sum_bytes);
+  large.rows = cut_to_fit(plan->rows.extent, plan->rows.grain, 2 * max_cols);
+  large.cols = cut_to_fit(plan->cols.extent, plan->cols.grain, max_cols);
+  large.batches.parts = 1;
+  share_out(&large, worker_count);
+  if (large.depth.parts == 1 && tn_gemm_plan_tasks(&large) < tn_gemm_plan_tasks(plan)) *plan = large;
+}
+
 /* Blocks. */
 
 /* A skinny product uses b as fast as memory gives it, so it reads b in streams that the processor can follow: along
@@ -132,7 +143,9 @@ static int64_t even_block_depth(const tn_product *product, const tn_gemm_plan *p
   return longest_part(&blocks);
 }
 
-int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes) { return (tn_ceil_div(row_bytes, LINE_BYTES) | 1) * LINE_BYTES; }
+int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes) {
+  return (tn_ceil_div(row_bytes, TN_CACHE_LINE_BYTES) | 1) * TN_CACHE_LINE_BYTES;
+}
 
 static int64_t block_steps(const tn_gemm_plan *plan) {
   return tn_ceil_div(plan->block_depth, plan->format->depth_per_step);
@@ -146,14 +159,14 @@ static void choose_packing(const tn_product *product, tn_gemm_plan *plan) {
   bool b_is_small = product->b.depth_stride_elems * plan->block_depth * plan->element_bytes <= SMALL_BYTES;
   plan->packs_a = !a_is_words || product->patches.channels > 0 || longest_part(&plan->cols) > 2 * plan->panel_cols;
   /* A narrow panel stays in the L1 cache once it is packed; a wide one comes from the L2 cache either way. */
-  bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= LINE_BYTES;
+  bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= TN_CACHE_LINE_BYTES;
   plan->packs_b =
       !b_is_words || (!b_is_small && product->m > (panel_is_narrow ? plan->kernels->tile_rows : SKINNY_ROWS));
   plan->keeps_b = plan->packs_b && plan->block_rows < longest_part(&plan->rows);
   plan->prefetches_b = product->n * product->k * plan->element_bytes > SMALL_BYTES;
 }
 
-static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, int worker_count) {
+static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, bool finishes, int worker_count) {
   int64_t lanes = plan->kernels->vector_bytes / plan->sum_bytes;
   int64_t rows = longest_part(&plan->rows), cols = longest_part(&plan->cols);
   int64_t steps = tn_round_up(block_steps(plan), lanes),
@@ -168,19 +181,20 @@ static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, int
 
   int64_t excess_steps = product->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
   plan->a_stride_bytes = tn_gemm_spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
-  plan->panel_bytes = tn_round_up(steps * plan->panel_cols * plan->sum_bytes, LINE_BYTES);
+  plan->panel_bytes = tn_round_up(steps * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
   plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
   plan->b_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
   plan->sums_offset_bytes = plan->b_offset_bytes + panels * plan->panel_bytes;
-  plan->worker_bytes = plan->sums_offset_bytes + (plan->depth.parts == 1 ? rows * plan->sums_stride_bytes : 0);
+  plan->worker_bytes =
+      plan->sums_offset_bytes + (finishes && plan->depth.parts == 1 ? rows * plan->sums_stride_bytes : 0);
   plan->partials_offset_bytes = plan->worker_bytes * worker_count;
   plan->workspace_bytes = plan->partials_offset_bytes;
   if (plan->depth.parts > 1) {
-    plan->workspace_bytes += tn_round_up(plan->depth.parts * tn_gemm_plan_result_bytes(plan), LINE_BYTES);
+    plan->workspace_bytes += tn_round_up(plan->depth.parts * tn_gemm_plan_result_bytes(plan), TN_CACHE_LINE_BYTES);
   }
 }
 
-tn_gemm_plan tn_gemm_plan_make(const tn_product *product, tn_isa isa, int worker_count) {
+tn_gemm_plan tn_gemm_plan_make(const tn_product *product, bool finishes, tn_isa isa, int worker_count) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
   tn_gemm_plan plan = {
       .kernels = kernels,
@@ -197,10 +211,11 @@ tn_gemm_plan tn_gemm_plan_make(const tn_product *product, tn_isa isa, int worker
   plan.rows = cut_to_fit(product->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
   plan.cols = cut_to_fit(product->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
   share_out(&plan, worker_count);
+  if (!finishes && plan.depth.parts == 1) enlarge_tasks(&plan, worker_count);
   tn_gemm_cut row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
   plan.block_rows = longest_part(&row_blocks);
   plan.block_depth = even_block_depth(product, &plan, longest_part(&plan.depth));
   choose_packing(product, &plan);
-  lay_out_workspace(product, &plan, worker_count);
+  lay_out_workspace(product, &plan, finishes, worker_count);
   return plan;
 }

@@ -45,7 +45,7 @@ typedef struct {
   int64_t partials_offset_bytes, workspace_bytes;
 } tn_gemm_plan;
 
-tn_gemm_plan tn_gemm_plan_make(const tn_product *product, tn_isa isa, int worker_count);
+tn_gemm_plan tn_gemm_plan_make(const tn_product *product, bool finishes, tn_isa isa, int worker_count);
 
 /* The fastest that this processor runs. */
 const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa);

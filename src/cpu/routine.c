@@ -1,6 +1,6 @@
 #include "cpu/routine.h"
 
-enum { LEAST_BATCH_NS = 5000, BATCHES_PER_WORKER = 8, CACHE_LINE_BYTES = 64 };
+enum { LEAST_BATCH_NS = 5000, BATCHES_PER_WORKER = 8 };
 
 static const tn_routine_planner *find_planner(const tn_node *node, tn_isa isa) {
   tn_op op = node->op;
@@ -17,7 +17,7 @@ const tn_cpu_routine *tn_cpu_routine_create(const tn_routine *routine, tn_isa is
   tn_cpu_routine made = {find_planner(node, isa)->plan(routine, arena), node->operand_count, node->result_count,
                          TN_COPY(arena, uint32_t, routine->operands, node->operand_count),
                          TN_COPY(arena, uint32_t, routine->results, node->result_count)};
-  made.plan.scratch_bytes = tn_round_up(made.plan.scratch_bytes, CACHE_LINE_BYTES);
+  made.plan.scratch_bytes = tn_round_up(made.plan.scratch_bytes, TN_CACHE_LINE_BYTES);
   return TN_COPY(arena, tn_cpu_routine, &made, 1);
 }
 

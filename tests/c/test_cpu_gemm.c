@@ -140,7 +140,7 @@ static void collect(void *context, const tn_gemm_block *block, int worker) {
 static fenced run(const tn_product *product, tn_isa isa, const void *a, const void *b, tn_pool *pool, bool finishes) {
   int64_t count = tn_product_batches(product) * product->m * product->n;
   fenced result = fenced_create(count * tn_dtype_bytes(product->sum_dtype));
-  fenced workspace = fenced_create(tn_gemm_workspace_bytes(product, isa, tn_pool_worker_count(pool)));
+  fenced workspace = fenced_create(tn_gemm_workspace_bytes(product, finishes, isa, tn_pool_worker_count(pool)));
   collector c = {product, result.at, 0};
   tn_gemm_run(product, isa, &(tn_gemm_call){a, b, finishes ? NULL : result.at, collect, &c, workspace.at}, pool);
   assert_int_equal(c.finished, finishes ? count : 0);
@@ -221,7 +221,7 @@ static void skinny_products(void **state) {
 static void deep_products_are_cut_in_depth(void **state) {
   (void)state;
   tn_product product = product_of(TN_F32, 9, 21, 9001);
-  assert_true(tn_gemm_plan_make(&product, tn_isa_best(), 8).depth.parts > 1);
+  assert_true(tn_gemm_plan_make(&product, true, tn_isa_best(), 8).depth.parts > 1);
   check_all(TN_NO_INTS, 9, 21, 9001, 8);
   check_all(TN_INTS(2), 5, 7, 20000, 8);
 }
@@ -308,10 +308,12 @@ static void workers_are_busy_in_a_modest_workspace(void **state) {
     product.b = matrix_of(&product, product.n, false, 0, -1);
     for (int workers = 2; workers <= 64; workers++) {
       for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
-        tn_gemm_plan plan = tn_gemm_plan_make(&product, isa, workers);
-        int64_t tasks = tn_gemm_plan_tasks(&plan);
-        assert_in_range(100 * tasks / tn_round_up(tasks, workers), 70, 100);
-        assert_in_range(plan.workspace_bytes / workers, 1, 3 << 20);
+        for (int finishes = 0; finishes < 2; finishes++) {
+          tn_gemm_plan plan = tn_gemm_plan_make(&product, finishes, isa, workers);
+          int64_t tasks = tn_gemm_plan_tasks(&plan);
+          assert_in_range(100 * tasks / tn_round_up(tasks, workers), 70, 100);
+          assert_in_range(plan.workspace_bytes / workers, 1, 3 << 20);
+        }
       }
     }
   }

@@ -105,8 +105,8 @@ GENERIC load_ragged_row(const tn_instruction *instruction, const tn_frame *frame
 
 /* The processor does not follow short runs that lie far apart, so each asks for the one that the next tile will use. */
 GENERIC prefetch_run(const char *at, int64_t size_bytes) {
-  enum { LINE_BYTES = 64, MOST_BYTES = 512 };
-  for (int64_t i = 0; size_bytes <= MOST_BYTES && i < size_bytes; i += LINE_BYTES) __builtin_prefetch(at + i, 0, 2);
+  enum { MOST_BYTES = 512 };
+  if (size_bytes <= MOST_BYTES) tn_prefetch(at, size_bytes);
 }
 
 enum { SQUARE_SIDE = 8 };
