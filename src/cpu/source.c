@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "kernel/index.h"
+#include "kernel/interpreter/instruction.h"
 #include "kernel/regroup.h"
 #include "kernel/source.h"
 
@@ -11,7 +12,6 @@
 enum { MOST_STACK_BYTES = 49152 };
 
 enum {
-  LINE_BYTES = 64,
   LEAST_STREAMED_BYTES = 8 << 20,       /* of an array that comes from memory and not from a cache */
   LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
   MOST_PREFETCHED_ROW_BYTES = 128 << 10,
@@ -78,12 +78,48 @@ static void open_rows(writer *w) {
   bind_axis(w, TN_ROW_AXIS, "row");
 }
 
-/* Opens a loop along the columns, after computing what does not vary along them. */
-static void open_cols(writer *w, const work *inside, const char *header) {
-  tn_print_invariants(&w->printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
-  if (!w->kernel->stores_collide) tn_print_line(&w->printer, "TN_INDEPENDENT");
-  tn_print_open(&w->printer, "%s", header);
+/* Whether each column takes a function such as exp, and so gains from tn_pace in prelude.h. */
+static bool is_long(const writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  bool found = false;
+  for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(w->kernel, id);
+    found |= is_needed[id] && tn_expr_op_is(expr->op, TN_LIBRARY) && expr->axes & tn_axis_only(TN_COL_AXIS);
+  }
+  return found;
+}
+
+/* Opens a loop along the columns from `run` on: a whole run of them, or else up to `end`. */
+static void open_lanes(writer *w, const work *inside, const char *end) {
+  tn_printer *printer = &w->printer;
+  if (!w->kernel->stores_collide || tn_store_is_by_rows(w->kernel, &w->kernel->stores.at[0]))
+    tn_print_line(printer, "TN_INDEPENDENT");
+  if (end) tn_print_open(printer, "for (tn_index lane = 0; lane < %s - run; lane++)", end);
+  if (!end) tn_print_open(printer, "for (tn_index lane = 0; lane < %d; lane++)", TN_PARTIAL_LANES);
+  if (!end && is_long(w, inside)) tn_print_line(printer, "paces[lane] = (tn_pace)lane;");
+  tn_print_line(printer, "const tn_index col = run + lane;");
   bind_axis(w, TN_COL_AXIS, "col");
+}
+
+/* Prints what one column does, in a loop that `open_lanes` has opened. */
+typedef void col_writer(writer *w, int phase, const work *inside);
+
+/* Goes along a row from `first` to `end`, after computing what does not vary along it. */
+static void visit_cols(writer *w, int phase, const work *inside, const char *first, const char *end,
+                       col_writer *write) {
+  tn_printer *printer = &w->printer;
+  tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
+  tn_print_line(printer, "run = %s;", first);
+  if (is_long(w, inside)) {
+    tn_print_open(printer, "for (; run <= %s - %d; run += %d)", end, TN_PARTIAL_LANES, TN_PARTIAL_LANES);
+    open_lanes(w, inside, NULL);
+    write(w, phase, inside);
+    tn_print_close(printer);
+    tn_print_close(printer);
+  }
+  open_lanes(w, inside, end);
+  write(w, phase, inside);
+  tn_print_close(printer);
 }
 
 /* Combines two elements of each reduction's `parts` into the first. With no second, it takes the reduction's value. */
@@ -136,9 +172,7 @@ static void find_kept(writer *w) {
   }
 }
 
-static void visit_lanes(writer *w, int phase, const work *inside, int64_t lanes) {
-  open_cols(w, inside, tn_arena_format(w->arena, "for (int lane = 0; lane < %" PRId64 "; lane++)", lanes));
-  tn_print_line(&w->printer, "const tn_index col = run + lane;");
+static void write_lane(writer *w, int phase, const work *inside) {
   for (uint32_t i = 0; i < w->kept.count; i++) {
     tn_id id = w->kept.at[i].expr;
     if (w->kept.at[i].phase < phase) tn_print_bind(&w->printer, id, tn_arena_format(w->arena, "kept%u[col]", id));
@@ -147,7 +181,6 @@ static void visit_lanes(writer *w, int phase, const work *inside, int64_t lanes)
   }
   combine(w, phase, "[lane]", NULL);
   tn_print_stores(&w->printer, inside->stores.at, inside->stores.count, false);
-  tn_print_close(&w->printer);
 }
 
 static bool is_streamed(const writer *w, const tn_expr *load) {
@@ -167,7 +200,7 @@ static void prefetch_next_row(writer *w, const work *inside) {
     tn_expr load = *tn_expr_at(w->kernel, id);
     if (!is_needed[id] || load.op != TN_EXPR_LOAD || !is_streamed(w, &load)) continue;
     int64_t cols = w->tiling->col_count,
-            parts = tn_ceil_div((int64_t)TN_PARTIAL_LANES * tn_dtype_bytes(load.dtype), LINE_BYTES);
+            parts = tn_ceil_div((int64_t)TN_PARTIAL_LANES * tn_dtype_bytes(load.dtype), TN_CACHE_LINE_BYTES);
     tn_print_open(&w->printer, "for (int part = 0; part < %" PRId64 "; part++)", parts);
     bind_axis(w, TN_COL_AXIS, tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
     const char *index = tn_print_value(&w->printer, load.operands[0]);
@@ -176,6 +209,8 @@ static void prefetch_next_row(writer *w, const work *inside) {
     tn_print_close(&w->printer);
   }
 }
+
+static const char *row_end(const writer *w) { return tn_arena_format(w->arena, "%" PRId64, w->tiling->col_count); }
 
 static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_printer *printer = &w->printer;
@@ -186,14 +221,15 @@ static void reduce_cols(writer *w, int phase, const work *inside) {
   start_parts(w, phase, "[lane]");
   tn_print_close(printer);
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
-  tn_print_open(printer, "for (tn_index run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
+  tn_print_open(printer, "for (run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
   if (phase == 0) prefetch_next_row(w, inside);
-  visit_lanes(w, phase, inside, TN_PARTIAL_LANES);
+  open_lanes(w, inside, NULL);
+  write_lane(w, phase, inside);
+  tn_print_close(printer);
   tn_print_close(printer);
   if (whole < cols) {
-    tn_print_open(printer, "/* the rest of the row */");
-    tn_print_line(printer, "const tn_index run = %" PRId64 ";", whole);
-    visit_lanes(w, phase, inside, cols - whole);
+    open_lanes(w, inside, row_end(w));
+    write_lane(w, phase, inside);
     tn_print_close(printer);
   }
   for (int half = TN_PARTIAL_LANES / 2; half > 0; half /= 2) {
@@ -217,8 +253,7 @@ static void write_by_rows(writer *w) {
     if (has_reductions(w, phase)) {
       reduce_cols(w, phase, &inside);
     } else if (inside.stores.count > 0) {
-      tn_print_line(&w->printer, "const tn_index run = 0;");
-      visit_lanes(w, phase, &inside, w->tiling->col_count);
+      visit_cols(w, phase, &inside, "0", row_end(w), write_lane);
     }
   }
   tn_print_close(&w->printer);
@@ -228,9 +263,7 @@ static void write_by_rows(writer *w) {
 
 static const char *const POINT = "[row - first_row][col - first_col]";
 
-static void open_points(writer *w, const work *inside, int phase) {
-  open_rows(w);
-  open_cols(w, inside, "for (tn_index col = first_col; col < end_col; col++)");
+static void bind_point(writer *w, int phase) {
   for (uint32_t r = 0; r < w->kernel->reductions.count; r++) {
     if (w->kernel->reductions.at[r].phase < phase)
       bind_supplied(w, TN_EXPR_TOTAL, r, tn_arena_format(w->arena, "parts%u%s", r, POINT));
@@ -245,8 +278,21 @@ static void open_points(writer *w, const work *inside, int phase) {
   }
 }
 
-static void close_points(writer *w) {
-  tn_print_close(&w->printer);
+static void start_point(writer *w, int phase, const work *once) {
+  bind_point(w, phase);
+  tn_print_stores(&w->printer, once->stores.at, once->stores.count, false);
+  start_parts(w, phase, POINT);
+}
+
+static void step_point(writer *w, int phase, const work *inside) {
+  bind_point(w, phase);
+  combine(w, phase, POINT, NULL);
+  tn_print_stores(&w->printer, inside->stores.at, inside->stores.count, false);
+}
+
+static void visit_points(writer *w, int phase, const work *inside, col_writer *write) {
+  open_rows(w);
+  visit_cols(w, phase, inside, "first_col", "end_col", write);
   tn_print_close(&w->printer);
 }
 
@@ -260,19 +306,11 @@ static void write_by_steps(writer *w) {
   }
   for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
     work once = gather_work(w, phase, true), inside = gather_work(w, phase, false);
-    if (once.stores.count > 0 || has_reductions(w, phase)) {
-      open_points(w, &once, phase);
-      tn_print_stores(printer, once.stores.at, once.stores.count, false);
-      start_parts(w, phase, POINT);
-      close_points(w);
-    }
+    if (once.stores.count > 0 || has_reductions(w, phase)) visit_points(w, phase, &once, start_point);
     if (inside.needed.count == 0) continue;
     tn_print_open(printer, "for (tn_index step = 0; step < %" PRId64 "; step++)", w->tiling->step_count);
     bind_axis(w, TN_STEP_AXIS, "step");
-    open_points(w, &inside, phase);
-    combine(w, phase, POINT, NULL);
-    tn_print_stores(printer, inside.stores.at, inside.stores.count, false);
-    close_points(w);
+    visit_points(w, phase, &inside, step_point);
     tn_print_close(printer);
   }
 }
@@ -293,6 +331,8 @@ static void write_signature(writer *w) {
   tn_print_line(printer, "const tn_index first_col = block->first_col, end_col = first_col + block->cols;");
   tn_print_line(printer, "const tn_i64 sums_stride = block->row_stride_elems;");
   tn_print_line(printer, "const void *sums = block->sums;");
+  tn_print_line(printer, "tn_index run;");
+  tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 
 tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_arena *arena) {
@@ -308,6 +348,7 @@ tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_arena *arena) {
   tn_size_table_admit(&sizes, tn_kernel_points(kernel));
   write_signature(&w);
   (tiled->tiling.reduces_cols ? write_by_rows : write_by_steps)(&w);
+  tn_print_line(&w.printer, "TN_KEEP(paces);");
   tn_print_close(&w.printer);
   if (w.stack_bytes > MOST_STACK_BYTES) return (tn_cpu_source){0};
   return (tn_cpu_source){TN_COPY(arena, char, text.chars, text.length + 1), sizes.needs_wide_index};

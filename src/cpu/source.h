@@ -5,7 +5,7 @@
 
 #include "kernel/interpreter/interpreter.h"
 
-/* Computes one tile, or any block of an epilogue. */
+/* Computes one tile, or any block of a kernel that has no reduction. */
 typedef void tn_cpu_entry(void *const *buffers, const tn_tile_block *block);
 
 /* Defines `tn_main`, a tn_cpu_entry, given tn_index, maths.h and prelude.h. NULL for a kernel that compiling would not

@@ -23,18 +23,22 @@ TN_MATHS float tn_f32_from_bits(uint32_t bits) {
   return x;
 }
 
-/* Fused where the processor can. */
-TN_MATHS float tn_madd(float a, float b, float c) {
+/* The first is fused where the processor can, and the second never rounds its product. */
 #if defined(__FMA__) || defined(__aarch64__)
-  return fmaf(a, b, c);
+#define tn_madd fmaf
+#define tn_exact_madd fmaf
 #else
-  return a * b + c;
+TN_MATHS float tn_madd(float a, float b, float c) { return a * b + c; }
+TN_MATHS float tn_exact_madd(float a, float b, float c) { return (float)((double)a * b + c); }
 #endif
-}
 
 TN_MATHS float tn_polynomial(float x, const float *highest_first, int count) {
   float sum = highest_first[0];
+#ifdef __clang__ /* which takes a count to mean a loop that is left rolled, and then cannot vectorise */
+#pragma clang loop unroll(full)
+#else
 #pragma GCC unroll 8
+#endif
   for (int i = 1; i < count; i++) sum = tn_madd(sum, x, highest_first[i]);
   return sum;
 }
@@ -85,17 +89,17 @@ TN_MATHS float tn_logistic_f32(float x) {
   return (x >= 0 ? 1 : small) / (1 + small);
 }
 
-/* 2 ULP. Away from zero it is 1 - 2 / (2^n 2^r + 1), which damps the power's error, so a rough one serves. */
+/* 2 ULP. It is q = h / (1 + h), with h = (2^n e^(2r) - 1) / 2, in which nothing cancels if n is rounded down. Near zero
+ * it is taken as h - h q, which damps the errors of q. */
 TN_MATHS float tn_tanh_f32(float x) {
-  static const float terms[] = {-0.00570498686F, 0.0206390861F, -0.0537397154F, 0.133314416F, -0.333332807F};
-  static const float power_terms[] = {0.00132665946F, 0.00967057981F, 0.055507265F, 0.240222633F, 0.693147004F, 1};
-  const float rounder = 0x1.8p23F, twice_log2_e = 2.88539008F;
-  float size = fabsf(x), square = x * x, capped = size < 10 ? size : 10;
-  float near_zero = tn_madd(tn_polynomial(square, terms, 5) * square, size, size);
-  float shifted = tn_madd(capped, twice_log2_e, rounder);
-  float r = tn_madd(capped, 0.885390082F /* twice_log2_e - 2 */, tn_madd(capped, 2, rounder - shifted));
-  float power = tn_f32_from_bits(tn_f32_to_bits(tn_polynomial(r, power_terms, 6)) + (tn_f32_to_bits(shifted) << 23));
-  return copysignf(size >= 0.625F ? 1 - 2 / (power + 1) : near_zero, x);
+  static const float terms[] = {0.0595686845F, 0.127369449F, 0.334368765F, 0.666589499F, 1.00000179F};
+  const float rounder = 0x1.8p23F + 127; /* leaves the exponent of 2^n in the low bits */
+  float size = fabsf(x) > 10 ? 10 : fabsf(x), shifted = tn_madd(size, 2.88539008F, -0.4999999F) + rounder;
+  float power = tn_f32_from_bits(tn_f32_to_bits(shifted) << 23);
+  float r = tn_madd(shifted - rounder, -0.346573590F, size);
+  float h = tn_madd(tn_exact_madd(tn_polynomial(r, terms, 5), r * r, r), power, tn_madd(power, 0.5F, -0.5F));
+  float quotient = h / (1 + h), result = h < 1 ? tn_exact_madd(-h, quotient, h) : quotient;
+  return tn_f32_from_bits(tn_f32_to_bits(result) | (tn_f32_to_bits(x) & 0x80000000));
 }
 
 /* 2 ULP. Away from zero, the logarithm of 1 - erf is what is fitted. */
