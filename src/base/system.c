@@ -55,9 +55,17 @@ static void limit_cores_by_group(const char *folder, void *count) {
   limit_cores(count, read_number(folder, "cpu.max", "", 0), read_number(folder, "cpu.max", "", 1));
 }
 
+/* The kernel refuses a mask with fewer bits than the machine has cores. */
+typedef cpu_set_t core_mask[8];
+
+void tn_system_share_cores(pthread_t thread) {
+  core_mask sets;
+  if (sched_getaffinity(0, sizeof sets, sets) == 0) pthread_setaffinity_np(thread, sizeof sets, sets);
+}
+
 int tn_system_core_count(void) {
   static const char old_group[] = "/sys/fs/cgroup/cpu"; /* version 1, as a container mounts it */
-  cpu_set_t sets[8]; /* the kernel refuses a mask with fewer bits than the machine has cores */
+  core_mask sets;
   bool has_mask = sched_getaffinity(0, sizeof sets, sets) == 0;
   int64_t count = has_mask ? CPU_COUNT_S(sizeof sets, sets) : sysconf(_SC_NPROCESSORS_ONLN);
   limit_cores(&count, read_number(old_group, "cpu.cfs_quota_us", "", 0),

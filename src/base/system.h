@@ -2,11 +2,15 @@
 #ifndef TN_BASE_SYSTEM_H
 #define TN_BASE_SYSTEM_H
 
+#include <pthread.h>
 #include <stdint.h>
 
 #include "base/status.h"
 
 int tn_system_core_count(void);
+
+/* Lets a thread run on the cores that the caller may run on. */
+void tn_system_share_cores(pthread_t thread);
 
 typedef struct {
   int64_t total_bytes, available_bytes;

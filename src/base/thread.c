@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/system.h"
 
 /* A stack costs only address space until it is touched. Where even that is limited, a smaller one has to do. */
 enum { LARGEST_STACK_BYTES = 256 << 20, SMALLEST_STACK_BYTES = 4 << 20 };
@@ -104,17 +105,11 @@ static void release_helper(helper *h) {
   free(h);
 }
 
-/* As a new thread would. The body may count the cores, or start threads that inherit them. */
-static void share_cores(pthread_t thread) {
-  cpu_set_t cores[8];
-  if (sched_getaffinity(0, sizeof cores, cores) == 0) pthread_setaffinity_np(thread, sizeof cores, cores);
-}
-
 tn_status tn_thread_call(tn_status (*body)(void *context, tn_error *err), void *context, tn_error *err) {
   call c = {.body = body, .context = context, .err = err};
   helper *h;
   TN_TRY(take_helper(err, &h));
-  share_cores(h->thread);
+  tn_system_share_cores(h->thread); /* as a new thread would: the body may count them, or start threads of its own */
   h->call = &c;
   sem_post(&h->asked);
   wait_for(&h->answered);
