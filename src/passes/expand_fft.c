@@ -18,6 +18,7 @@ enum {
   GOOD_RADIX = 32,
   MAX_SINGLE_STAGE = 64,
   MAX_RADIX = 128,
+  MIN_HALVED_LENGTH = 256,
   MIN_ROUTINE_RADIX = 8,
   MAX_ROUTINE_RADIX = 1024,
   MAX_WHOLE_TWIDDLES = 1 << 16, /* a longer table is the product of two short ones */
@@ -196,7 +197,66 @@ static tn_id transform_dim(const transform *t, tn_id x, int dim) {
   return tn_transpose(graph, x, tn_ints_invert(arena, order));
 }
 
-/* The real signal of length n along the last dimension. A bin that stands for its mirror image too counts twice, and
+/* Real signals, along the last dimension. One of even length is transformed as half as many complex numbers. */
+
+static bool is_halved(int64_t n) { return n % 2 == 0 && n >= MIN_HALVED_LENGTH; }
+
+/* e^(±2πi k/n) for each k below `count`. */
+static tn_id powers_of(const transform *t, int64_t count, int64_t n) {
+  tn_graph *graph = t->graph;
+  int64_t fine = count <= MAX_WHOLE_TWIDDLES ? count : MAX_ROUTINE_RADIX, coarse = tn_ceil_div(count, fine);
+  void *steps = new_table(t, fine), *starts = new_table(t, coarse);
+  for (int64_t k = 0; k < fine; k++) set_root(t, steps, k, k, n);
+  for (int64_t k = 0; k < coarse; k++) set_root(t, starts, k, k * fine, n);
+  tn_id table = tn_constant(graph, (tn_type){t->dtype, TN_INTS(fine)}, steps);
+  if (coarse == 1) return table;
+  table = tn_broadcast(graph, table, TN_INTS(coarse, fine), TN_INTS(1));
+  table = multiply_along(graph, table, tn_constant(graph, (tn_type){t->dtype, TN_INTS(coarse)}, starts), TN_INTS(0));
+  return tn_slice_dim(graph, tn_reshape(graph, table, TN_INTS(coarse * fine)), 0, 0, count);
+}
+
+/* For bins z from 0 to n / 2, whose mirror images' conjugates are y, this is (z + y) ± i w^k (z - y). It takes the
+ * spectrum of the pairs to twice that of the real signal, and with the other sign it takes it back. */
+static tn_id mix_mirrors(const transform *t, tn_id z, int64_t n) {
+  tn_graph *graph = t->graph;
+  int last = tn_shape_of(graph, z).count - 1;
+  tn_id y = scale_by(graph, tn_reverse(graph, z, TN_INTS(last)), 1, -1);
+  tn_id turned = multiply_along(graph, tn_sub(graph, z, y), powers_of(t, n / 2 + 1, n), TN_INTS(last));
+  tn_id imag = tn_unary(graph, TN_OP_IMAG, turned);
+  turned = tn_binary(graph, TN_OP_COMPLEX, imag, tn_unary(graph, TN_OP_REAL, turned));
+  turned = scale_by(graph, turned, -t->sign, t->sign);
+  return tn_add(graph, tn_add(graph, z, y), turned);
+}
+
+static tn_id spectrum_of_pairs(const transform *t, tn_id x) {
+  tn_graph *graph = t->graph;
+  tn_ints shape = tn_shape_of(graph, x);
+  int last = shape.count - 1;
+  int64_t n = shape.at[last];
+  x = tn_reshape(graph, x, TN_INTS(tn_ints_product(shape) / 2, 2));
+  tn_id even = tn_slice_dim(graph, x, 1, 0, 1),
+        z = tn_binary(graph, TN_OP_COMPLEX, even, tn_slice_dim(graph, x, 1, 1, 2));
+  z = transform_dim(t, tn_reshape(graph, z, tn_ints_with(graph->arena, shape, last, n / 2)), last);
+  z = tn_concatenate(graph, (tn_id[]){z, tn_slice_dim(graph, z, last, 0, 1)}, 2, last);
+  return scale_by(graph, mix_mirrors(t, z, n), 0.5, 0.5);
+}
+
+/* The first and last bins are their own mirror images, so their imaginary parts do not count. */
+static tn_id signal_of_pairs(const transform *t, tn_id x, int64_t n) {
+  tn_graph *graph = t->graph;
+  tn_ints shape = tn_shape_of(graph, x);
+  int last = shape.count - 1;
+  tn_id imag = tn_slice_dim(graph, tn_unary(graph, TN_OP_IMAG, x), last, 1, n / 2);
+  imag = tn_pad_dim(graph, imag, tn_scalar(graph, tn_dtype_part(t->dtype), 0), last, 1, 1);
+  x = mix_mirrors(t, tn_binary(graph, TN_OP_COMPLEX, tn_unary(graph, TN_OP_REAL, x), imag), n);
+  x = transform_dim(t, tn_slice_dim(graph, x, last, 0, n / 2), last);
+  x = tn_reshape(graph, x, TN_INTS(tn_elements_of(graph, x), 1));
+  tn_id pair[2] = {tn_unary(graph, TN_OP_REAL, x)};
+  pair[1] = tn_unary(graph, TN_OP_IMAG, x);
+  return tn_reshape(graph, tn_concatenate(graph, pair, 2, 1), tn_ints_with(graph->arena, shape, last, n));
+}
+
+/* A bin that stands for its mirror image too counts twice, and
  * the missing half, which would only cancel the imaginary parts, is left 0. */
 static tn_id signal_of_half(const transform *t, tn_id x, int64_t n) {
   tn_graph *graph = t->graph;
@@ -221,12 +281,17 @@ static tn_id expand(tn_graph *graph, const tn_target *target, const tn_node *nod
   int last = shape.count - 1;
 
   tn_id x = node->operands[0];
-  if (kind != TN_FFT_REAL_INVERSE) x = tn_slice_dim(graph, transform_dim(&t, x, last), last, 0, shape.at[last]);
+  int64_t n = lengths.at[lengths.count - 1];
+  if (kind == TN_FFT_REAL_FORWARD && is_halved(n)) {
+    x = spectrum_of_pairs(&t, x);
+  } else if (kind != TN_FFT_REAL_INVERSE) {
+    x = tn_slice_dim(graph, transform_dim(&t, x, last), last, 0, shape.at[last]);
+  }
   for (int i = 1; i < lengths.count; i++) x = transform_dim(&t, x, last - i);
   if (is_forward) return x;
   tn_id factor = tn_scalar(graph, real, 1 / (double)tn_ints_product(lengths));
   if (kind == TN_FFT_INVERSE) return scale_parts(graph, x, factor, factor);
-  return tn_mul(graph, signal_of_half(&t, x, shape.at[last]), factor);
+  return tn_mul(graph, (is_halved(n) ? signal_of_pairs : signal_of_half)(&t, x, n), factor);
 }
 
 bool tn_expand_fft(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {

@@ -207,6 +207,15 @@ def test_other_lengths_are_built_from_routines(name, length):
     check_fft(name, normal((2, length), np.complex64))
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1, 1 << 18), np.complex64), ((3, 2 * 1009), np.complex64), ((5, 26 * 11), np.complex128)]
+)
+def test_real_ffts_of_other_lengths(shape, dtype):
+    """Along both axes. The bins that are their own mirror images are given imaginary parts, which must not count."""
+    check_fft("rfft2", normal(shape, dtype).real)
+    check_fft("irfft2", normal((shape[0], shape[1] // 2 + 1), dtype))
+
+
 def test_a_row_of_nan_spoils_no_other():
     x = normal((4, 90), np.float32)
     x[1] = np.nan
