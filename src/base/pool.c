@@ -15,7 +15,7 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 
-enum { SPIN_NS = 100000, CACHE_LINE_BYTES = 128, COPY_TASK_BYTES = 1 << 20, STREAM_TASK_BYTES = 128 << 10 };
+enum { SPIN_NS = 100000, CACHE_LINE_BYTES = 128, COPY_TASK_BYTES = 1 << 20, STREAM_TASK_BYTES = 64 << 10 };
 
 /* The gate is one word: how many workers are inside, whether it is open, and how many loops it has opened for. */
 enum { GATE_OPEN = 1 << 20, GATE_INSIDE_MASK = GATE_OPEN - 1, GATE_NEXT_LOOP = 2 * GATE_OPEN };

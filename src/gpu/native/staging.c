@@ -5,6 +5,9 @@
 
 enum { STAGE_BYTES = 2 << 20, DIRECT_BYTES = 256 << 10, MOST_THREADS = 8 /* more were no faster with an H100 */ };
 
+/* While the link moves a download's first part, or an upload's last, the cores are idle. So those parts are short. */
+enum { DOUBLINGS = 2, SHORTEST_PART_BYTES = STAGE_BYTES >> DOUBLINGS };
+
 /* Pinning costs 0.6 ms a megabyte, so each stage is made when it is first needed. */
 static tn_status open_stage(tn_native_ring *ring, tn_native_stage *stage, tn_error *err) {
   if (!ring->pool) TN_TRY(tn_pool_create((int)tn_min(ring->thread_count, MOST_THREADS), err, &ring->pool));
@@ -29,7 +32,8 @@ tn_status tn_native_ring_upload(tn_native_ring *ring, tn_native_address to, cons
     if (ring->staged_bytes == STAGE_BYTES) TN_TRY(next_stage(ring, err));
     tn_native_stage *stage = &ring->stages[ring->current_stage];
     TN_TRY(open_stage(ring, stage, err));
-    int64_t part_bytes = tn_min(size_bytes - done_bytes, STAGE_BYTES - ring->staged_bytes);
+    int64_t left_bytes = size_bytes - done_bytes, part_bytes = tn_min(left_bytes, STAGE_BYTES - ring->staged_bytes);
+    if (left_bytes > 2L * SHORTEST_PART_BYTES) part_bytes = tn_min(part_bytes, left_bytes - SHORTEST_PART_BYTES);
     char *staged = stage->bytes + ring->staged_bytes;
     tn_pool_stream(ring->pool, staged, from + done_bytes, part_bytes);
     TN_TRY(TN_NATIVE_CALL(ring->api, err, upload, to + (tn_native_address)done_bytes, staged, (size_t)part_bytes,
@@ -40,14 +44,19 @@ tn_status tn_native_ring_upload(tn_native_ring *ring, tn_native_address to, cons
   return TN_OK;
 }
 
+static int64_t part_start_bytes(int64_t part) {
+  int64_t doubled = tn_min(part, DOUBLINGS);
+  return ((int64_t)SHORTEST_PART_BYTES << doubled) - SHORTEST_PART_BYTES + (part - doubled) * STAGE_BYTES;
+}
+
 /* The card runs a whole ring ahead of the cores. Earlier uploads come before these copies on the stream, so their
  * stages are free in time. */
 static tn_status download_in_parts(tn_native_ring *ring, char *to, tn_native_address from, int64_t size_bytes,
                                    tn_error *err) {
-  int64_t part_count = tn_ceil_div(size_bytes, STAGE_BYTES);
-  for (int64_t asked = 0, taken = 0; taken < part_count;) {
-    bool asks = asked < tn_min(part_count, taken + TN_NATIVE_STAGE_COUNT);
-    int64_t part = asks ? asked++ : taken++, at = part * STAGE_BYTES, part_bytes = tn_min(size_bytes - at, STAGE_BYTES);
+  for (int64_t asked = 0, taken = 0; part_start_bytes(taken) < size_bytes;) {
+    bool asks = part_start_bytes(asked) < size_bytes && asked < taken + TN_NATIVE_STAGE_COUNT;
+    int64_t part = asks ? asked++ : taken++, at = part_start_bytes(part);
+    int64_t part_bytes = tn_min(part_start_bytes(part + 1), size_bytes) - at;
     tn_native_stage *stage = &ring->stages[part % TN_NATIVE_STAGE_COUNT];
     if (asks) {
       TN_TRY(open_stage(ring, stage, err));
