@@ -145,6 +145,16 @@ tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups,
 
 enum { LEAST_ROW_ELEMS = 16 };
 
+/* The axis that moves short, overlapping windows along `taps`, whose stride is 1; or else `taps`. */
+static uint32_t find_sliding_axis(const tn_kernel *kernel, tn_id index, uint32_t taps) {
+  int64_t window = kernel->axes.at[taps].extent, stride;
+  for (uint32_t axis = 0; window < LEAST_ROW_ELEMS && axis < kernel->axes.count; axis++) {
+    bool overlaps = tn_index_stride(kernel, index, axis, &stride) && stride != 0 && llabs(stride) < window;
+    if (overlaps && kernel->axes.at[axis].extent >= LEAST_ROW_ELEMS) return axis;
+  }
+  return taps;
+}
+
 static void weigh_access(const tn_kernel *kernel, uint32_t buffer, tn_id index, int64_t most_elements,
                          int64_t *weights) {
   int64_t elements = 1, least = INT64_MAX;
@@ -162,6 +172,7 @@ static void weigh_access(const tn_kernel *kernel, uint32_t buffer, tn_id index, 
   }
   /* A gather within rows has its neighbours along the axis that it jumps on. */
   if (fastest == TN_NO_ID || (jumps && least >= LEAST_ROW_ELEMS)) return;
+  if (least == 1) fastest = find_sliding_axis(kernel, index, fastest);
   int64_t size_bytes = tn_min(elements, most_elements) * tn_dtype_bytes(kernel->buffers.at[buffer].dtype);
   weights[fastest] = weights[fastest] > INT64_MAX / 8 - size_bytes ? INT64_MAX / 8 : weights[fastest] + size_bytes;
 }

@@ -68,14 +68,25 @@ static int64_t align_channels(const convolution *c, int64_t channels) {
   return tn_round_up(channels, tn_max(16 / tn_dtype_bytes(tn_dtype_of(c->graph, c->image)), 1));
 }
 
+static bool has_overlapping_windows(const convolution *c) {
+  bool overlap = false;
+  for (int d = 0; d < c->places.count; d++) overlap |= window_of(c).at[d] > c->strides.at[d];
+  return overlap;
+}
+
+/* An image with unaligned pixels must be copied, and patches that do not overlap are the smaller copy. */
 static tn_id sum_over_taps(convolution c) {
   tn_graph *graph = c.graph;
   int rank = c.places.count;
-  int64_t inputs = align_channels(&c, extent_of(&c, c.filters, rank)), depth = tn_ints_product(window_of(&c)) * inputs;
+  int64_t inputs = extent_of(&c, c.filters, rank);
+  bool copies_patches = align_channels(&c, inputs) > inputs && !has_overlapping_windows(&c);
+  if (!copies_patches) inputs = align_channels(&c, inputs);
+  int64_t depth = tn_ints_product(window_of(&c)) * inputs;
   c.image = pad_with_zeros(graph, c.image, rank + 1, inputs);
   c.filters = pad_with_zeros(graph, c.filters, rank, inputs);
   tn_id patches =
       tn_reshape(graph, take_patches(&c, window_of(&c)), TN_INTS(batch_of(&c) * tn_ints_product(c.places), depth));
+  if (copies_patches) patches = tn_copy(graph, patches);
   tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(1), TN_INTS(0), c.precision};
   tn_id sums = tn_dot(graph, patches, tn_reshape(graph, c.filters, TN_INTS(depth, outputs_of(&c))), &form, c.dtype);
   return tn_reshape(graph, sums, between(graph->arena, batch_of(&c), c.places, outputs_of(&c)));
