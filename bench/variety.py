@@ -228,3 +228,80 @@ def cholesky_solve(m: Maker) -> Program:
 
     n = m.pick(1024, 256)
     return solve, (m.normal(n, n), m.normal(n, 16))
+
+
+@workload
+def lu_solve(m: Maker) -> Program:
+    n = m.pick(1024, 256)
+    return (lambda a, b: jnp.linalg.solve(a + n * jnp.eye(n)[::-1], b)), (m.normal(n, n), m.normal(n, 16))
+
+
+@workload
+def qr(m: Maker) -> Program:
+    return (lambda a: abs(jnp.linalg.qr(a, "r"))), (m.normal(*m.pick((2048, 1024), (512, 256))),)
+
+
+@workload
+def eigh(m: Maker) -> Program:
+    def soften(a: jax.Array) -> jax.Array:
+        values, vectors = jnp.linalg.eigh(a)
+        return jnp.matmul(vectors * jnp.tanh(values), vectors.T, precision="highest")
+
+    n = m.pick(512, 256)
+    return soften, (m.normal(n, n, scale=n**-0.5),)
+
+
+@workload
+def prime_fft(m: Maker) -> Program:
+    return jnp.fft.fft, (m.normal(m.pick(4096, 256), 2 * 1009).view(np.complex64),)
+
+
+@workload
+def long_fft(m: Maker) -> Program:
+    return jnp.fft.rfft, (m.normal(m.pick(1 << 24, 1 << 20)),)
+
+
+@workload
+def f32_gram(m: Maker) -> Program:
+    return (lambda x: x.T @ x), (m.normal(m.pick(1_000_003, 100_003), 64),)
+
+
+@workload
+def histogram(m: Maker) -> Program:
+    return partial(jnp.bincount, length=256), (m.indices(256, m.pick(1 << 24, 1 << 21)),)
+
+
+@workload
+def grouped_convolution(m: Maker) -> Program:
+    layout = ("NHWC", "HWIO", "NHWC")
+    conv = partial(lax.conv_general_dilated, window_strides=(1, 1), padding="SAME", dimension_numbers=layout)
+    x = m.normal(m.pick(64, 2), 28, 28, 256, dtype=m.half)
+    return partial(conv, feature_group_count=32), (x, m.weight(3, 3, 8, 256))
+
+
+@workload
+def channels_first_pool(m: Maker) -> Program:
+    x = m.normal(m.pick(32, 4), 64, 112, 112)
+    return (lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")), (x,)
+
+
+@workload
+def f32_first_layer_gradient(m: Maker) -> Program:
+    def loss(filters: jax.Array, x: jax.Array) -> jax.Array:
+        return jnp.tanh(lax.conv_general_dilated(x, filters, (1, 1), "SAME", None, None, layout)).sum()
+
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.grad(loss), (m.normal(3, 3, 1, 32), m.normal(m.pick(1024, 64), 28, 28, 1))
+
+
+@workload
+def last_layer(m: Maker) -> Program:
+    layout = ("NHWC", "HWIO", "NHWC")
+    conv = partial(lax.conv_general_dilated, window_strides=(1, 1), padding="SAME", dimension_numbers=layout)
+    return conv, (m.normal(m.pick(16, 1), 256, 256, 64, dtype=m.half), m.weight(3, 3, 64, 3))
+
+
+@workload
+def resize(m: Maker) -> Program:
+    batch = m.pick(64, 2)
+    return partial(jax.image.resize, shape=(batch, 224, 224, 3), method="linear"), (m.normal(batch, 480, 640, 3),)
