@@ -94,6 +94,9 @@ static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t, rings r
   tn_gpu_define(writer, "TN_STAGES", r.stages);
   tn_gpu_define(writer, "TN_WORKER_REGISTERS", t->worker_registers);
   tn_gpu_define(writer, "TN_LOADER_REGISTERS", t->loader_registers);
+  int last_cols = flash->cols % PANEL_COLS;
+  tn_gpu_define(writer, "TN_WGMMA_WIDTHS", 1 << t->keys / 32);
+  tn_gpu_define(writer, "TN_FRAGMENT_WIDTHS", 1 << (flash->cols - last_cols) / 32 | (last_cols > 0) << 1);
   tn_gpu_add_size(writer, "tile_count", tiles);
   add_map(flash, "q_map", &flash->q, tile_rows(t));
   if (flash->has_slopes) add_map(flash, "u_map", &flash->u, tile_rows(t));

@@ -153,6 +153,7 @@ static tn_status build(const tn_gpu_functions *table, entry *e, const char *name
 typedef struct {
   entry *entry;
   const char *name;
+  size_t length; /* of its source */
 } miss;
 
 /* The distinct unbuilt entries of one call to `load`. The first failure stops the rest. */
@@ -176,8 +177,16 @@ static void build_miss(void *context, int64_t index, int worker) {
   if (status != TN_OK && !atomic_exchange(&b->failed, true)) *b->err = err;
 }
 
+static int compare_lengths(const void *a, const void *b) {
+  size_t first = ((const miss *)a)->length, second = ((const miss *)b)->length;
+  return (first < second) - (first > second);
+}
+
+/* The longest sources go first, since they end last. That counts even with a core for each: NVRTC parses one source at
+ * a time, which is a tenth of a product's compile and a third of a small kernel's. */
 static tn_status build_misses(void *context, tn_error *err) {
   batch *b = context;
+  qsort(b->misses, (size_t)b->miss_count, sizeof *b->misses, compare_lengths);
   tn_pool *pool;
   TN_TRY(tn_pool_create((int)tn_min(b->table->device->settings->threads, MAX_COMPILE_THREADS), err, &pool));
   tn_pool_run(pool, b->miss_count, build_miss, b);
@@ -196,7 +205,7 @@ static size_t acquire_all(batch *b, const tn_code *const *codes, size_t count, t
     out_functions[acquired] = (tn_function *)e;
     if (e->handle || e->last_batch == number) continue;
     e->last_batch = number;
-    b->misses[b->miss_count++] = (miss){e, codes[acquired]->name ? codes[acquired]->name : "kernel"};
+    b->misses[b->miss_count++] = (miss){e, codes[acquired]->name ? codes[acquired]->name : "kernel", strlen(e->source)};
   }
   pthread_mutex_unlock(&b->table->lock);
   return acquired;

@@ -279,6 +279,9 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t, rings r) 
   int threads = 128 * t->warp_groups;
   tn_gpu_define(writer, "TN_ROWS", t->rows);
   tn_gpu_define(writer, "TN_COLS", t->cols);
+  tn_gpu_define(writer, "TN_WGMMA_WIDTHS",
+                t->cols > 256 ? 1 << 192 / 32 | 1 << (t->cols - 192) / 32 : 1 << t->cols / 32);
+  tn_gpu_define(writer, "TN_FRAGMENT_WIDTHS", 0);
   tn_gpu_define(writer, "TN_CLUSTER_ROWS", t->cluster_rows);
   tn_gpu_define(writer, "TN_CLUSTER_COLS", t->cluster_cols);
   tn_gpu_define(writer, "TN_THREADS", threads);

@@ -1,5 +1,6 @@
 /* The PTX instructions of sm_90a that matrix kernels need: barriers in shared memory, the copy engine and warp-group
- * products. It follows ptx_sm80.h. */
+ * products. It follows ptx_sm80.h. Given: TN_WGMMA_WIDTHS and TN_FRAGMENT_WIDTHS, in which bit i asks for the product
+ * of 32 i columns. */
 
 /* Barriers. */
 
@@ -176,7 +177,9 @@ TN_DEVICE void tn_wgmma_acquire(tn_sum (&sums)[count]) {
   TN_UNROLL for (int i = 0; i < count; i++) asm volatile("" : TN_SUM_REGISTER(sums[i])::"memory");
 }
 
-/* An instruction must spell out each of its registers. */
+/* An instruction must spell out each of its registers, which takes NVRTC's parser 2 ms, and that parses for one thread
+ * at a time. So only the widths that are asked for are there. */
+#define TN_ASKS(widths, count) ((widths) >> (count) / 16 & 1)
 #define TN_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define TN_NAMES_32 TN_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define TN_NAMES_64                                                                    \
@@ -218,19 +221,22 @@ TN_DEVICE void tn_wgmma_acquire(tn_sum (&sums)[count]) {
  * as a sequence of the blocks that tn_mma describes. Only 16-bit operands need not be depth-major. */
 template <bool a_depth_major, bool b_depth_major, int count>
 TN_DEVICE void tn_wgmma(tn_sum (&sums)[count], tn_u64 a, tn_u64 b, bool accumulates) {
-  if constexpr (count == 32) {
-    TN_WGMMA("m64n64", TN_NAMES_32, "%32, %33", "%34", "%35, %36", TN_SUMS_32);
-  } else if constexpr (count == 64) {
-    TN_WGMMA("m64n128", TN_NAMES_64, "%64, %65", "%66", "%67, %68", TN_SUMS_64);
-  } else if constexpr (count == 96) {
-    TN_WGMMA("m64n192", TN_NAMES_96, "%96, %97", "%98", "%99, %100", TN_SUMS_96);
-  } else {
-    static_assert(count == 128, "no such shape");
-    TN_WGMMA("m64n256", TN_NAMES_128, "%128, %129", "%130", "%131, %132", TN_SUMS_128);
-  }
+  static_assert(TN_ASKS(TN_WGMMA_WIDTHS, count), "no such width");
+#if TN_ASKS(TN_WGMMA_WIDTHS, 32)
+  if constexpr (count == 32) TN_WGMMA("m64n64", TN_NAMES_32, "%32, %33", "%34", "%35, %36", TN_SUMS_32);
+#endif
+#if TN_ASKS(TN_WGMMA_WIDTHS, 64)
+  if constexpr (count == 64) TN_WGMMA("m64n128", TN_NAMES_64, "%64, %65", "%66", "%67, %68", TN_SUMS_64);
+#endif
+#if TN_ASKS(TN_WGMMA_WIDTHS, 96)
+  if constexpr (count == 96) TN_WGMMA("m64n192", TN_NAMES_96, "%96, %97", "%98", "%99, %100", TN_SUMS_96);
+#endif
+#if TN_ASKS(TN_WGMMA_WIDTHS, 128)
+  if constexpr (count == 128) TN_WGMMA("m64n256", TN_NAMES_128, "%128, %129", "%130", "%131, %132", TN_SUMS_128);
+#endif
 }
 
-#if TN_BF16 || TN_F16
+#if TN_FRAGMENT_WIDTHS
 #define TN_WGMMA_FRAGMENT(shape, names, operands, flag, ...)                                      \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned." shape  \
                "k16.f32." TN_PTX_TYPE "." TN_PTX_TYPE " {" names "}, " operands ", p, 1, 1, 1; }" \
@@ -240,17 +246,24 @@ TN_DEVICE void tn_wgmma(tn_sum (&sums)[count], tn_u64 a, tn_u64 b, bool accumula
 /* The same for `count` sums, with each warp's rows of `a` in its registers and a `b` that is not depth-major. */
 template <int count>
 TN_DEVICE void tn_wgmma_fragment(tn_f32 *sums, const tn_fragment &a, tn_u64 b, bool accumulates) {
-  if constexpr (count == 16) {
+  static_assert(TN_ASKS(TN_FRAGMENT_WIDTHS, count), "no such width");
+#if TN_ASKS(TN_FRAGMENT_WIDTHS, 16)
+  if constexpr (count == 16)
     TN_WGMMA_FRAGMENT("m64n32", TN_NAMES_16, "{%16, %17, %18, %19}, %20", "%21", TN_SUMS_16(0));
-  } else if constexpr (count == 32) {
-    TN_WGMMA_FRAGMENT("m64n64", TN_NAMES_32, "{%32, %33, %34, %35}, %36", "%37", TN_SUMS_32);
-  } else if constexpr (count == 64) {
-    TN_WGMMA_FRAGMENT("m64n128", TN_NAMES_64, "{%64, %65, %66, %67}, %68", "%69", TN_SUMS_64);
-  } else if constexpr (count == 96) {
+#endif
+#if TN_ASKS(TN_FRAGMENT_WIDTHS, 32)
+  if constexpr (count == 32) TN_WGMMA_FRAGMENT("m64n64", TN_NAMES_32, "{%32, %33, %34, %35}, %36", "%37", TN_SUMS_32);
+#endif
+#if TN_ASKS(TN_FRAGMENT_WIDTHS, 64)
+  if constexpr (count == 64) TN_WGMMA_FRAGMENT("m64n128", TN_NAMES_64, "{%64, %65, %66, %67}, %68", "%69", TN_SUMS_64);
+#endif
+#if TN_ASKS(TN_FRAGMENT_WIDTHS, 96)
+  if constexpr (count == 96)
     TN_WGMMA_FRAGMENT("m64n192", TN_NAMES_96, "{%96, %97, %98, %99}, %100", "%101", TN_SUMS_96);
-  } else {
-    static_assert(count == 128, "no such shape");
+#endif
+#if TN_ASKS(TN_FRAGMENT_WIDTHS, 128)
+  if constexpr (count == 128)
     TN_WGMMA_FRAGMENT("m64n256", TN_NAMES_128, "{%128, %129, %130, %131}, %132", "%133", TN_SUMS_128);
-  }
+#endif
 }
 #endif
