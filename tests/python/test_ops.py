@@ -294,6 +294,12 @@ def test_floats(device, name):
         assert_all(is_right, op, operands, found, exact)
 
 
+@pytest.mark.parametrize("name", ["float32", "float64"])
+def test_floats_without_sleef(name):
+    is_x86 = "neon" not in backends.open_device("cpu").device_kind
+    test_floats(backends.open_device("cpu", **({"target": "portable"} if is_x86 else {})), name)
+
+
 @types(["bfloat16", "float16", "float32", "float64"], "float32")
 def test_reduced_precision(device, name):
     """The mantissa is rounded first. Then a narrower exponent overflows, or flushes what would be subnormal."""

@@ -8,12 +8,28 @@
 
 typedef void any_function(void);
 
+/* glibc's is up to 4 ULP out, which a step of Newton's method mends. */
+static double refined_cbrt(double x) {
+  double root = cbrt(x);
+  return isnormal(root) ? root - (root - x / (root * root)) / 3 : root;
+}
+
 #define ROW(op, name) [TN_EXPR_##op] = {(any_function *)name##f, (any_function *)(name)}
 
 static any_function *const libm[TN_EXPR_OP_COUNT][2] = {
-    ROW(FMOD, fmod),   ROW(CBRT, cbrt),   ROW(EXP, exp),   ROW(EXPM1, expm1), ROW(LOG, log),
-    ROW(LOG1P, log1p), ROW(TANH, tanh),   ROW(SIN, sin),   ROW(COS, cos),     ROW(TAN, tan),
-    ROW(ERF, erf),     ROW(ATAN2, atan2), ROW(POWER, pow),
+    ROW(FMOD, fmod),
+    ROW(EXP, exp),
+    ROW(EXPM1, expm1),
+    ROW(LOG, log),
+    ROW(LOG1P, log1p),
+    ROW(TANH, tanh),
+    ROW(SIN, sin),
+    ROW(COS, cos),
+    ROW(TAN, tan),
+    ROW(ERF, erf),
+    ROW(ATAN2, atan2),
+    ROW(POWER, pow),
+    [TN_EXPR_CBRT] = {(any_function *)cbrtf, (any_function *)refined_cbrt},
 };
 
 static void *sleef;
