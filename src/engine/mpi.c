@@ -25,6 +25,7 @@ typedef struct {
 } api;
 
 enum { PIECE_BYTES = 1 << 20, TAG_COUNT = 1 << 23 /* the fewest that any of Open MPI's transports has */ };
+enum { LEAST_ENDING_S = 20 }; /* the process that hosts JAX's coordinator may take 5 s longer than the others to exit */
 
 typedef enum { UNUSED, STARTING, RUNNING, ENDING, ENDED } phase;
 
@@ -102,6 +103,7 @@ static void end_at_exit(void) {
   if (mpi.phase == RUNNING) {
     tn_error_set(&mpi.failure, TN_FAILED_PRECONDITION, "the process is exiting");
     enter_phase(ENDING);
+    mpi.timeout_s = (int)tn_max(mpi.timeout_s, LEAST_ENDING_S);
     outlast_phase(ENDING, &(tn_error){0});
   }
   pthread_mutex_unlock(&mpi.lock);
