@@ -54,7 +54,7 @@ static factors factor_panel(const tn_rewriter *rewriter, value a) {
     return f;
   }
   f = (factors){{[PACKED] = a, [PIVOTS] = row_numbers(transpose(a)), [ORDER] = row_numbers(a)}};
-  tn_matrices_repeat((tn_matrices_loop){extent(a, COLS), FACTOR_COUNT, FACTOR_COUNT, eliminate_column, NULL}, f.at);
+  tn_matrices_repeat((tn_matrices_loop){extent(a, COLS), FACTOR_COUNT, FACTOR_COUNT, eliminate_column}, f.at);
   return f;
 }
 

@@ -1,5 +1,7 @@
 #include "passes/matrices.h"
 
+#include <float.h>
+
 #include "base/numbers.h"
 #include "kernel/routine.h"
 #include "passes/passes.h"
@@ -60,26 +62,6 @@ value tn_matrices_put_rows(value x, value first, value rows) {
   return (value){x.graph, tn_dynamic_update(x.graph, x.id, rows.id, (const tn_id[]){zero, first.id, zero})};
 }
 
-static value gather(value x, value indices, tn_ints shape, const tn_attr *attrs, int attr_count) {
-  tn_node node = {.op = TN_OP_GATHER,
-                  .type = {dtype_of(x), shape},
-                  .operands = (const tn_id[]){x.id, indices.id},
-                  .operand_count = 2,
-                  .attrs = attrs,
-                  .attr_count = attr_count};
-  return (value){x.graph, tn_graph_add(x.graph, &node)};
-}
-
-value tn_matrices_pick(value x, int dim, value indices) {
-  int64_t count = tn_ints_product(shape_of(indices));
-  tn_attr attrs[] = {{TN_ATTR_OFFSET_DIMS, TN_INTS(BATCH, ROWS + COLS - dim)},
-                     {TN_ATTR_COLLAPSED_DIMS, TN_INTS(dim)},
-                     {TN_ATTR_INDEX_MAP, TN_INTS(dim)},
-                     {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(1)},
-                     {TN_ATTR_SLICE_SIZES, shape_with(x, dim, 1)}};
-  return gather(x, reshape(indices, TN_INTS(count, 1)), shape_with(x, dim, count), attrs, TN_COUNT_OF(attrs));
-}
-
 value tn_matrices_reorder(value x, value order) {
   tn_attr attrs[] = {{TN_ATTR_OFFSET_DIMS, TN_INTS(COLS)},
                      {TN_ATTR_COLLAPSED_DIMS, TN_INTS(ROWS)},
@@ -88,7 +70,13 @@ value tn_matrices_reorder(value x, value order) {
                      {TN_ATTR_INDEX_MAP, TN_INTS(ROWS)},
                      {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(COLS)},
                      {TN_ATTR_SLICE_SIZES, TN_INTS(1, 1, extent(x, COLS))}};
-  return gather(x, order, shape_with(x, ROWS, extent(order, ROWS)), attrs, TN_COUNT_OF(attrs));
+  tn_node node = {.op = TN_OP_GATHER,
+                  .type = {dtype_of(x), shape_with(x, ROWS, extent(order, ROWS))},
+                  .operands = (const tn_id[]){x.id, order.id},
+                  .operand_count = 2,
+                  .attrs = attrs,
+                  .attr_count = TN_COUNT_OF(attrs)};
+  return (value){x.graph, tn_graph_add(x.graph, &node)};
 }
 
 value tn_matrices_reduce(tn_op op, value x, int dim) {
@@ -103,6 +91,13 @@ value tn_matrices_sizes(value x) {
 value tn_matrices_squares(value x) {
   value real = mul(real_part(x), real_part(x));
   return is_complex(x) ? add(real, mul(imag_part(x), imag_part(x))) : real;
+}
+
+value tn_matrices_scale(value x) {
+  value size = tn_matrices_reduce(TN_OP_MAXIMUM, tn_matrices_reduce(TN_OP_MAXIMUM, tn_matrices_sizes(x), COLS), ROWS);
+  size = binary(TN_OP_MAXIMUM, size, like(size, is_double(x) ? DBL_MIN : FLT_MIN));
+  tn_dtype bits = is_double(x) ? TN_U64 : TN_U32;
+  return bitcast(binary(TN_OP_AND, bitcast(size, bits), bitcast(like(size, INFINITY), bits)), dtype_of(size));
 }
 
 static value contract(value x, value y, int y_dim) {
@@ -164,11 +159,7 @@ static value *open_region(const value *variables, int count) {
 }
 
 void tn_matrices_repeat(tn_matrices_loop loop, value *variables) {
-  value *tested = open_region(variables, loop.count), goes_on = is(tested[0], TN_LT, (double)loop.trips);
-  if (loop.goes_on) {
-    value for_any = tn_matrices_reduce(TN_OP_OR, loop.goes_on(tested + 1), BATCH);
-    goes_on = both(goes_on, reshape(for_any, TN_NO_INTS));
-  }
+  value goes_on = is(open_region(variables, loop.count)[0], TN_LT, (double)loop.trips);
   tn_graph_add_result(goes_on.graph, goes_on.id);
 
   value *state = open_region(variables, loop.count);

@@ -43,9 +43,6 @@ value tn_matrices_put(value x, int64_t row, int64_t col, value block);
 value tn_matrices_take(value x, int dim, value first, int64_t count);
 value tn_matrices_put_rows(value x, value first, value rows);
 
-/* The rows or columns at `indices`, which are the same for every matrix. */
-value tn_matrices_pick(value x, int dim, value indices);
-
 /* The rows that a column of indices names, for each matrix its own. */
 value tn_matrices_reorder(value x, value order);
 
@@ -55,6 +52,10 @@ value tn_matrices_reduce(tn_op op, value x, int dim);
 /* The larger magnitude of each element's two parts. */
 value tn_matrices_sizes(value x);
 value tn_matrices_squares(value x);
+
+/* For each matrix, a power of two that takes its largest size to between 1 and 2, unless that is subnormal. It is
+ * infinite if the matrix is not finite. */
+value tn_matrices_scale(value x);
 
 /* x y and x y*, at full precision. */
 value tn_matrices_product(value x, value y);
@@ -74,7 +75,6 @@ typedef struct {
   int64_t trips;
   int state_count, count; /* of the variables: first those that the body changes, and then those that it only reads */
   void (*body)(value trip, value *variables);
-  value (*goes_on)(const value *variables); /* may be NULL. The loop ends early once this is false for every matrix. */
 } tn_matrices_loop;
 
 /* Sets the variables to what they are after the loop. */

@@ -100,6 +100,29 @@ def test_eigh_of_awkward_matrices(dtype):
         assert_eigh(*each)
 
 
+@real_and_complex
+def test_eigh_of_clustered_spectra(dtype):
+    """Large enough for several stages and blocks of reflectors, and odd at several levels of the division."""
+    n, eps = 147, np.finfo(dtype).eps
+    index, q = np.arange(n), np.linalg.qr(random((n, n), dtype))[0]
+    spectra = [index % 2 - 0.5, 1 + index * eps, np.where(index, eps, 1), np.logspace(0, -18, n)]
+    matrices = [(q * w) @ adjoint(q) for w in spectra]
+    glue = np.where(index[1:] % 21, 1, 1e-6)
+    for diagonal, beside in [(abs(index % 21 - 10), glue), (1 + 0 * index, glue * eps), (0 * index, index[1:] % 2)]:
+        matrices.append(np.diag(diagonal) + 2 * np.diag(beside, 1))
+    matrices = np.array(matrices, dtype)
+    matrices = (matrices + adjoint(matrices)) / 2
+    for each in zip(matrices, *run(jnp.linalg.eigh, matrices), strict=True):
+        assert_eigh(*each)
+
+
+def test_eigh_of_a_diagonal_matrix_is_exact():
+    diagonal = np.float32([3, -1e-20, 0, 7, 3, 0.1, 1e-30])
+    w, v = run(jnp.linalg.eigh, np.diag(diagonal))
+    assert_array_equal(w, np.sort(diagonal))
+    assert_array_equal(v, np.eye(7)[:, np.argsort(diagonal, kind="stable")])
+
+
 @pytest.mark.parametrize("triangle", "LU")
 def test_eigh_reads_one_triangle(triangle):
     a = random((5, 5), np.complex64)
@@ -126,8 +149,9 @@ def test_svd(shape, dtype, is_full):
 
 
 @real_and_complex
-def test_svd_of_awkward_matrices(dtype):
-    matrices = awkward_matrices(9, dtype)
+@pytest.mark.parametrize("n", [9, 35])
+def test_svd_of_awkward_matrices(dtype, n):
+    matrices = awkward_matrices(n, dtype)
     for each in zip(matrices, *run(jnp.linalg.svd, matrices), strict=True):
         assert_svd(*each)
 
@@ -208,9 +232,12 @@ def test_eigenvalues_survive_bad_scaling():
     assert_near(np.sort(run(jnp.linalg.eigvals, a * weights / weights[:, None])), np.sort(np.linalg.eigvals(a)))
 
 
-@pytest.mark.parametrize("function", [jnp.linalg.eigh, jnp.linalg.svd, jnp.linalg.eig, lax.linalg.schur])
-def test_a_matrix_that_is_not_finite_spoils_only_itself(function):
-    a = random((3, 4, 4), np.float32)
+@pytest.mark.parametrize(
+    ("function", "n"),
+    [(jnp.linalg.eigh, 4), (jnp.linalg.svd, 4), (jnp.linalg.svd, 33), (jnp.linalg.eig, 4), (lax.linalg.schur, 4)],
+)
+def test_a_matrix_that_is_not_finite_spoils_only_itself(function, n):
+    a = random((3, n, n), np.float32)
     a[0, 2, 1], a[2, 1, 1] = np.nan, np.inf
     for result in run(function, a):
         assert np.isnan(result[::2]).all()

@@ -1,8 +1,9 @@
-"""The singular value decomposition of one matrix by Hestenes's one-sided Jacobi method, as a JAX function.
+"""The singular value decomposition of one matrix, as a JAX function.
 
-Plane rotations make the rows of a wide matrix orthogonal. Their lengths are then the singular values, their directions
-the right vectors, and the product of the rotations holds the left ones. In round r of a sweep, each row i is paired
-with row (r - i) mod n, so all pairs of a round rotate at once and n rounds meet every pair.
+A large one comes from the eigenvectors of a Hermitian matrix. A small one has Hestenes's one-sided Jacobi method, which
+also gets tiny values right: plane rotations make the rows of a wide matrix orthogonal. Their lengths are then the
+singular values, their directions the right vectors, and the product of the rotations holds the left ones. In round r of
+a sweep, each row i is paired with row (r - i) mod n, so all pairs of a round rotate at once and n rounds meet every pair.
 """
 
 import math
@@ -13,6 +14,7 @@ from jax import Array, lax
 from ._householder import divide, scale_of, squares
 
 _MAX_SWEEPS = 100
+_MOST_ROTATED_ROWS = 32
 
 
 def svd(a: Array, *, full_matrices: bool, compute_uv: bool) -> tuple[Array, ...]:
@@ -26,15 +28,31 @@ def svd(a: Array, *, full_matrices: bool, compute_uv: bool) -> tuple[Array, ...]
 
 
 def _of_wide(a: Array, full_matrices: bool, compute_uv: bool) -> tuple[Array, ...]:
-    """With a.T = q r, only the small triangle need be rotated."""
+    """With a.T = q r, only the small triangle need be decomposed."""
     m, n = a.shape
-    if n < 2 * m:
+    is_small = m <= _MOST_ROTATED_ROWS
+    if is_small and n < 2 * m:
         return _by_rotations(a, full_matrices, compute_uv)
+    if m == n:
+        return _by_eigenvectors(a, compute_uv)
     q, r = lax.linalg.qr(a.T, full_matrices=full_matrices)
-    failed, s, *vectors = _by_rotations(r[:m].T, False, compute_uv)
+    failed, s, *vectors = _of_wide(r[:m].T, False, compute_uv)
     if not compute_uv:
         return failed, s
     return failed, s, vectors[0], jnp.concatenate([_product(vectors[1], q.T[:m]), q.T[m:]])
+
+
+def _by_eigenvectors(a: Array, compute_uv: bool) -> tuple[Array, ...]:
+    """For a square, [0 a; a* 0] has the eigenvalues ±s and the vectors (u, ±v). Where s is tiny the two signs mix, so
+    each half is made orthonormal again. That moves a vector by about eps / s, and so their product by only eps."""
+    n = len(a)
+    z, w = lax.linalg.eigh(jnp.pad(jnp.conj(a.T), ((n, 0), (0, n))), symmetrize_input=False)
+    s = (w[: n - 1 : -1] - w[:n]) / 2
+    if not compute_uv:
+        return jnp.array(False), s
+    q, r = lax.linalg.qr(z[:, : n - 1 : -1].reshape(2, n, n))
+    u, v = jnp.where(jnp.real(jnp.diagonal(r, 0, 1, 2))[:, None] < 0, -q, q)
+    return jnp.array(False), s, u, jnp.conj(v.T)
 
 
 def _by_rotations(a: Array, full_matrices: bool, compute_uv: bool) -> tuple[Array, ...]:
