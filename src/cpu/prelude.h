@@ -38,18 +38,6 @@ TN_MATHS tn_index tn_quotient(tn_index x, tn_index multiplier, tn_index shift) {
 
 TN_MATHS bool tn_within(tn_index x, tn_index limit) { return (x >= 0) & (x < limit); }
 
-TN_MATHS tn_u64 tn_f64_to_bits(tn_f64 x) {
-  tn_u64 bits;
-  memcpy(&bits, &x, sizeof bits);
-  return bits;
-}
-
-TN_MATHS tn_f64 tn_f64_from_bits(tn_u64 bits) {
-  tn_f64 x;
-  memcpy(&x, &bits, sizeof x);
-  return x;
-}
-
 #define TN_DEFINE_INTEGER_FUNCTIONS(type)                                              \
   TN_MATHS tn_##type tn_min_##type(tn_##type x, tn_##type y) { return x < y ? x : y; } \
   TN_MATHS tn_##type tn_max_##type(tn_##type x, tn_##type y) { return x > y ? x : y; } \

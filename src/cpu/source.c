@@ -34,9 +34,10 @@ typedef struct {
 
 static bool is_inlined(const tn_expr *expr) {
   tn_expr_op op = expr->op;
-  bool is_ours = op == TN_EXPR_EXP || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_LOGISTIC ||
-                 op == TN_EXPR_TANH || op == TN_EXPR_ERF;
-  return !tn_expr_op_is(op, TN_LIBRARY) || op == TN_EXPR_RSQRT || (is_ours && expr->dtype == TN_F32);
+  bool is_ours =
+      op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_LOGISTIC || op == TN_EXPR_TANH || op == TN_EXPR_ERF;
+  return !tn_expr_op_is(op, TN_LIBRARY) || op == TN_EXPR_RSQRT || op == TN_EXPR_EXP ||
+         (is_ours && expr->dtype == TN_F32);
 }
 
 static const char *type_of(const writer *w, tn_id expr) { return tn_c_type(tn_expr_dtype(w->kernel, expr)); }

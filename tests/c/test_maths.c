@@ -1,5 +1,5 @@
-/* The interpreter's own f32 functions and 16-bit conversions, as built for each instruction set that this processor
- * runs. The references are libm in double precision, and the table of types. */
+/* The interpreter's own functions and 16-bit conversions, as built for each instruction set that this processor
+ * runs. The references are libm in a wider type, and the table of types. */
 #include <float.h>
 #include <math.h>
 
@@ -90,6 +90,23 @@ static void keeps_its_bound(void **state) {
   }
 }
 
+/* The factor fills the low bits. */
+static void exp_f64_keeps_its_bound(void **state) {
+  (void)state;
+  enum { STRIDE = 8, COUNT = SAMPLE_COUNT / STRIDE };
+  static double inputs[COUNT], results[COUNT];
+  for (size_t i = 0; i < COUNT; i++) inputs[i] = sample[i < TN_COUNT_OF(edges) ? i : i * STRIDE] * 1.1;
+  for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
+    map((mapping){TN_EXPR_EXP, TN_F64, TN_F64, inputs, results, COUNT, isa});
+    for (int i = 0; i < COUNT; i++) {
+      long double exact = expl(inputs[i]);
+      if (is_same(results[i], (double)exact)) continue;
+      long double ulps = fabsl(results[i] - exact) / ldexpl(1, ilogbl(fmaxl(exact, DBL_MIN)) - (DBL_MANT_DIG - 1));
+      if (!(ulps <= 1.5)) fail_msg("%.2Lf ULP out at %a, with %s", ulps, inputs[i], tn_isa_name(isa));
+    }
+  }
+}
+
 static void widening_is_exact(void **state) {
   tn_dtype dtype = *(tn_dtype *)*state;
   static uint16_t halves[HALF_COUNT];
@@ -137,6 +154,7 @@ int main(void) {
       bound_test(LOGISTIC, logistic, 3),
       bound_test(TANH, tanh, 2),
       bound_test(ERF, erf, 2),
+      cmocka_unit_test(exp_f64_keeps_its_bound),
       type_test(widening_is_exact, TN_F16),
       type_test(widening_is_exact, TN_BF16),
       type_test(narrowing_rounds_to_even, TN_F16),

@@ -65,7 +65,8 @@ typedef struct {
 TN_ISA_DECLARE(tn_arithmetic_primitives, tn_arithmetic);
 TN_ISA_DECLARE(tn_movement_primitives, tn_movement);
 
-/* library.c: a maths function from SLEEF, on the instruction set's widest vector, or else from libm. Thread-safe. */
+/* library.c: a maths function from SLEEF or libmvec, on the instruction set's widest vector, or else from libm.
+ * Thread-safe. */
 typedef struct {
   void (*function)(void);
   bool is_vector;

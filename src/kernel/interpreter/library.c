@@ -17,41 +17,52 @@ static double refined_cbrt(double x) {
 #define ROW(op, name) [TN_EXPR_##op] = {(any_function *)name##f, (any_function *)(name)}
 
 static any_function *const libm[TN_EXPR_OP_COUNT][2] = {
-    ROW(FMOD, fmod),
-    ROW(EXP, exp),
-    ROW(EXPM1, expm1),
-    ROW(LOG, log),
-    ROW(LOG1P, log1p),
-    ROW(TANH, tanh),
-    ROW(SIN, sin),
-    ROW(COS, cos),
-    ROW(TAN, tan),
-    ROW(ERF, erf),
-    ROW(ATAN2, atan2),
-    ROW(POWER, pow),
-    [TN_EXPR_CBRT] = {(any_function *)cbrtf, (any_function *)refined_cbrt},
+    ROW(FMOD, fmod),   ROW(EXPM1, expm1), ROW(LOG, log),
+    ROW(LOG1P, log1p), ROW(TANH, tanh),   ROW(SIN, sin),
+    ROW(COS, cos),     ROW(TAN, tan),     ROW(ERF, erf),
+    ROW(ATAN2, atan2), ROW(POWER, pow),   [TN_EXPR_CBRT] = {(any_function *)cbrtf, (any_function *)refined_cbrt},
 };
 
-static void *sleef;
+/* Libraries of functions on vectors, where they are installed. The second is glibc's. */
+static void *sleef, *libmvec;
 
-static void open_sleef(void) {
+static void open_libraries(void) {
   sleef = dlopen("libsleef.so.3", RTLD_NOW | RTLD_LOCAL);
   if (!sleef) sleef = dlopen("libsleef.so.4", RTLD_NOW | RTLD_LOCAL);
+  libmvec = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
 }
 
-/* The functions of 1 ULP. SLEEF's fmod and log1p give up on huge arguments, so those stay with libm. */
+static int lane_count(tn_dtype dtype, tn_isa isa) { return (isa == TN_ISA_AVX512 ? 64 : 32) / tn_dtype_bytes(dtype); }
+
+/* The functions of 1 ULP. SLEEF's fmod and log1p give up on huge arguments. */
 static any_function *find_in_sleef(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, open_sleef);
-  if (!sleef || isa == TN_ISA_BASELINE || op == TN_EXPR_FMOD || op == TN_EXPR_LOG1P) return NULL;
+  if (!sleef || op == TN_EXPR_FMOD || op == TN_EXPR_LOG1P) return NULL;
   char name[64];
-  int lanes = (isa == TN_ISA_AVX512 ? 64 : 32) / tn_dtype_bytes(dtype);
-  snprintf(name, sizeof name, "Sleef_%s%c%d_u10%s", tn_expr_ops[op].name, dtype == TN_F64 ? 'd' : 'f', lanes,
-           isa == TN_ISA_AVX512 ? "avx512f" : "avx2");
+  snprintf(name, sizeof name, "Sleef_%s%c%d_u10%s", tn_expr_ops[op].name, dtype == TN_F64 ? 'd' : 'f',
+           lane_count(dtype, isa), isa == TN_ISA_AVX512 ? "avx512f" : "avx2");
   return (any_function *)dlsym(sleef, name);
 }
 
+/* It promises 4 ULP. These are the functions that were within 3 in glibc 2.36, and are 3 to 25 times as fast as libm's.
+ */
+static any_function *find_in_libmvec(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
+  bool is_close = op == TN_EXPR_EXPM1 || op == TN_EXPR_POWER || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P ||
+                  op == TN_EXPR_TANH || (dtype == TN_F32 && (op == TN_EXPR_SIN || op == TN_EXPR_COS));
+  if (!libmvec || !is_close) return NULL;
+  char name[64];
+  snprintf(name, sizeof name, "_ZGV%cN%d%s_%s%s", isa == TN_ISA_AVX512 ? 'e' : 'd', lane_count(dtype, isa),
+           tn_expr_ops[op].operand_count == 2 ? "vv" : "v", tn_expr_ops[op].name, dtype == TN_F64 ? "" : "f");
+  return (any_function *)dlsym(libmvec, name);
+}
+
+static any_function *find_on_vectors(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, open_libraries);
+  any_function *found = find_in_sleef(op, dtype, isa);
+  return found ? found : find_in_libmvec(op, dtype, isa);
+}
+
 tn_library_function tn_library_find(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
-  any_function *vector = find_in_sleef(op, dtype, isa);
+  any_function *vector = isa == TN_ISA_BASELINE ? NULL : find_on_vectors(op, dtype, isa);
   return vector ? (tn_library_function){vector, true} : (tn_library_function){libm[op][dtype == TN_F64], false};
 }

@@ -1,7 +1,7 @@
-/* The f32 functions that models spend their time in, free of branches so that loops over them vectorise.
+/* The functions that models spend their time in, free of branches so that loops over them vectorise.
  *
- * The polynomials are minimax fits of the relative error. tests/c/test_maths.c holds each function to the bound stated
- * on it, in units in the last place. Subnormals, infinities and NaN are handled. */
+ * The f32 polynomials are minimax fits of the relative error. tests/c/test_maths.c holds each function to the bound
+ * stated on it, in units in the last place. Subnormals, infinities and NaN are handled. */
 #ifndef TN_KERNEL_INTERPRETER_MATHS_H
 #define TN_KERNEL_INTERPRETER_MATHS_H
 
@@ -23,23 +23,38 @@ TN_MATHS float tn_f32_from_bits(uint32_t bits) {
   return x;
 }
 
-/* The first is fused where the processor can, and the second never rounds its product. */
+TN_MATHS uint64_t tn_f64_to_bits(double x) {
+  uint64_t bits;
+  memcpy(&bits, &x, sizeof bits);
+  return bits;
+}
+
+TN_MATHS double tn_f64_from_bits(uint64_t bits) {
+  double x;
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+/* These are fused where the processor can, and the exact one never rounds its product. */
 #if defined(__FMA__) || defined(__aarch64__)
 #define tn_madd fmaf
 #define tn_exact_madd fmaf
+#define tn_madd_f64 fma
 #else
 TN_MATHS float tn_madd(float a, float b, float c) { return a * b + c; }
 TN_MATHS float tn_exact_madd(float a, float b, float c) { return (float)((double)a * b + c); }
+TN_MATHS double tn_madd_f64(double a, double b, double c) { return a * b + c; }
+#endif
+
+#ifdef __clang__ /* which takes a count to mean a loop that is left rolled, and then cannot vectorise */
+#define TN_EACH_TERM _Pragma("clang loop unroll(full)")
+#else
+#define TN_EACH_TERM _Pragma("GCC unroll 12")
 #endif
 
 TN_MATHS float tn_polynomial(float x, const float *highest_first, int count) {
   float sum = highest_first[0];
-#ifdef __clang__ /* which takes a count to mean a loop that is left rolled, and then cannot vectorise */
-#pragma clang loop unroll(full)
-#else
-#pragma GCC unroll 8
-#endif
-  for (int i = 1; i < count; i++) sum = tn_madd(sum, x, highest_first[i]);
+  TN_EACH_TERM for (int i = 1; i < count; i++) sum = tn_madd(sum, x, highest_first[i]);
   return sum;
 }
 
@@ -58,6 +73,22 @@ TN_MATHS float tn_exp_f32(float x) {
   float near_one = tn_madd(tn_polynomial(r, terms, 5), r * r, r) + 1;
   uint32_t twice_biased = tn_f32_to_bits(shifted) - tn_f32_to_bits(rounder) + 254, half = twice_biased >> 1;
   return near_one * tn_f32_from_bits(half << 23) * tn_f32_from_bits((twice_biased - half) << 23);
+}
+
+/* 1.5 ULP, in the same way, from Taylor's series. */
+TN_MATHS double tn_exp_f64(double x) {
+  static const double terms[] = {1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800,
+                                 1.0 / 362880,     1.0 / 40320,     1.0 / 5040,     1.0 / 720,
+                                 1.0 / 120,        1.0 / 24,        1.0 / 6,        1.0 / 2};
+  const double rounder = 0x1.8p52;
+  x = x > 710 ? 710 : x;
+  x = x < -746 ? -746 : x;
+  double shifted = tn_madd_f64(x, 1.4426950408889634, rounder), n = shifted - rounder;
+  double r = tn_madd_f64(n, -0x1.a39ef35793c76p-33, tn_madd_f64(n, -0x1.62e42feep-1, x)), sum = terms[0];
+  TN_EACH_TERM for (int i = 1; i < 12; i++) sum = tn_madd_f64(sum, r, terms[i]);
+  double near_one = tn_madd_f64(sum, r * r, r) + 1;
+  uint64_t twice_biased = tn_f64_to_bits(shifted) - tn_f64_to_bits(rounder) + 2046, half = twice_biased >> 1;
+  return near_one * tn_f64_from_bits(half << 52) * tn_f64_from_bits((twice_biased - half) << 52);
 }
 
 /* 1 ULP. x = 2^n (1 + f), with 1 + f between the square roots of a half and of two. */
