@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "kernel/convert.h"
 #include "kernel/product.h"
 #include "passes/expand_windows.h"
 
@@ -212,6 +213,41 @@ static tn_id convolve_slabs(const convolution *c) {
   return tn_reshape(graph, convolve(&rest), between(arena, batch_of(c), c->places, outputs_of(c)));
 }
 
+/* A few outputs would leave a product's tiles nearly empty. So each tap becomes outputs of its own, in one product of
+ * the bare pixels that is no larger than the image, and those are shifted and added. */
+static bool has_few_outputs(const convolution *c) {
+  enum { MOST_OUTPUTS = 4, MOST_TAPS = 32 };
+  int64_t taps = tn_ints_product(window_of(c)), inputs = extent_of(c, c->filters, c->places.count);
+  bool is_dense = tn_ints_product(c->strides) == 1 && tn_ints_product(c->image_dilations) == 1 &&
+                  2 * batch_of(c) * tn_ints_product(c->places) * inputs >= tn_elements_of(c->graph, c->image);
+  return is_dense && tn_dtype_is(c->dtype, TN_CLASS_FLOAT) && taps > 1 && taps <= MOST_TAPS &&
+         outputs_of(c) <= MOST_OUTPUTS && taps * outputs_of(c) <= inputs;
+}
+
+static tn_id add_shifted_taps(const convolution *c) {
+  tn_graph *graph = c->graph;
+  tn_arena *arena = graph->arena;
+  int rank = c->places.count;
+  int64_t taps = tn_ints_product(window_of(c)), inputs = extent_of(c, c->filters, rank);
+  tn_dtype wide = tn_compute_dtype(c->dtype);
+  tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(1), TN_INTS(rank + 1), c->precision};
+  tn_id terms =
+      tn_dot(graph, tn_reshape(graph, c->filters, TN_INTS(taps, inputs, outputs_of(c))), c->image, &form, wide);
+  tn_id total = TN_NO_ID; /* [1, outputs, batch, place...] */
+  for (int64_t tap = 0; tap < taps; tap++) {
+    int64_t *low = TN_NEW(arena, int64_t, rank + 3), *high = TN_NEW(arena, int64_t, rank + 3), rest = tap;
+    for (int d = rank - 1; d >= 0; rest /= window_of(c).at[d--]) {
+      low[d + 3] = c->low_padding.at[d] - rest % window_of(c).at[d] * c->window_dilations.at[d];
+      high[d + 3] = c->places.at[d] - extent_of(c, c->image, d + 1) - low[d + 3];
+    }
+    tn_id term = tn_pad(graph, tn_slice_dim(graph, terms, 0, tap, tap + 1), tn_scalar(graph, wide, 0),
+                        (tn_ints){low, rank + 3}, (tn_ints){high, rank + 3}, tn_ints_repeat(arena, 0, rank + 3));
+    total = tap == 0 ? term : tn_add(graph, total, term);
+  }
+  return tn_reshape(graph, move_dim(graph, tn_convert(graph, total, c->dtype), 1, rank + 2),
+                    between(arena, batch_of(c), c->places, outputs_of(c)));
+}
+
 /* For a single group. */
 static tn_id convolve(const convolution *c) {
   for (int d = 0; d < c->places.count && c->places.count <= 3; d++) {
@@ -219,6 +255,7 @@ static tn_id convolve(const convolution *c) {
     if (has_phases && c->places.at[d] >= window_of(c).at[d] && c->places.at[d] >= c->image_dilations.at[d])
       return convolve_dilated(c, d);
   }
+  if (has_few_outputs(c)) return add_shifted_taps(c);
   if (c->places.count == 3 && outputs_of(c) > 1) return convolve_slabs(c);
   return prefers_windows(c) ? sum_over_windows(c) : sum_over_taps(*c);
 }

@@ -153,6 +153,22 @@ def test_a_convolution_of_volumes_and_its_gradients(device, strides, dilations):
         assert_array_equal(a, b)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "layout", "outputs", "options"),
+    [
+        (np.float32, "NHWC", 1, (1,)),
+        pytest.param(jnp.bfloat16, "NCHW", 3, (1, [(20, -1), (0, 5)], 2), marks=pytest.mark.full("opencl")),
+    ],
+)
+def test_a_convolution_with_few_outputs(device, dtype, layout, outputs, options):
+    x, w = images(layout, 3, 17, 40, dtype), whole_numbers((3, 2, 40, outputs), dtype)
+    (found,) = backends.run(device, convolution(layout, *options), x, w)
+    (expected,) = backends.run(
+        backends.xla_device(), convolution(layout, *options), *(a.astype(np.float32) for a in (x, w))
+    )
+    assert_array_equal(found.astype(np.float32), expected.astype(dtype).astype(np.float32))
+
+
 @pytest.mark.parametrize(("side", "channels", "window"), [(54, 36, 3), (42, 70, 5)])
 def test_a_depthwise_convolution(device, side, channels, window):
     x, w = images("NHWC", 2, side, channels, np.float32), whole_numbers((window, window, 1, channels), np.float32)
