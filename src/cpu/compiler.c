@@ -96,8 +96,10 @@ static tn_status compile(const tn_cpu_compiler *compiler, tn_function *function,
   tn_file_part parts[TN_COUNT_OF(texts)];
   for (size_t i = 0; i < TN_COUNT_OF(texts); i++) parts[i] = (tn_file_part){texts[i], strlen(texts[i])};
   tn_status status = tn_file_write(source_path, parts, TN_COUNT_OF(parts), err);
-  /* GCC sinks loads into the arms of a select, and then cannot vectorise. Other compilers refuse the flag. */
-  if (status == TN_OK) status = run_compiler(compiler->isa, "-fno-tree-sink", source_path, library_path, err);
+  /* GCC sinks loads into the arms of selects, and joins those arms up, and then cannot vectorise. Other compilers
+   * refuse the flags. */
+  if (status == TN_OK)
+    status = run_compiler(compiler->isa, "-fno-tree-sink -fno-thread-jumps", source_path, library_path, err);
   if (status == TN_INTERNAL) status = run_compiler(compiler->isa, "", source_path, library_path, err);
   if (status == TN_OK) status = open_library(function, library_path, err);
   tn_scratch_remove(folder);

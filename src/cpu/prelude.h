@@ -32,11 +32,26 @@ typedef uint8_t tn_pace;
 #endif
 #define TN_KEEP(array) __asm__ volatile("" ::"r"(array) : "memory")
 
+/* GCC takes a known stride for one of interleaved arrays, and if it is long leaves the whole loop scalar. For a stride
+ * that it cannot see, it loads lane by lane and vectorises the rest. With clang it is the other way round. */
+#ifdef __clang__
+#define TN_HIDE(variable)
+#else
+#define TN_HIDE(variable) __asm__("" : "+r"(variable))
+#endif
+
 TN_MATHS tn_index tn_quotient(tn_index x, tn_index multiplier, tn_index shift) {
   return (tn_index)((tn_u64)(tn_u32)x * ((tn_u32)multiplier + 0xC0000000U) >> (32 + shift));
 }
 
 TN_MATHS bool tn_within(tn_index x, tn_index limit) { return (x >= 0) & (x < limit); }
+
+/* For loads from `first` to `first + span`. If they all miss the buffer, any of it will do for their garbage. */
+TN_MATHS bool tn_find_shift(tn_i64 first, tn_i64 span, tn_i64 elements, tn_i64 *out_shift) {
+  tn_i64 low = span < 0 ? first + span : first, high = span < 0 ? first : first + span;
+  *out_shift = high < 0 || low >= elements ? -low : 0;
+  return low + *out_shift >= 0 && high + *out_shift < elements;
+}
 
 #define TN_DEFINE_INTEGER_FUNCTIONS(type)                                              \
   TN_MATHS tn_##type tn_min_##type(tn_##type x, tn_##type y) { return x < y ? x : y; } \

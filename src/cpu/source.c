@@ -1,6 +1,7 @@
 #include "cpu/source.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "kernel/index.h"
@@ -12,6 +13,7 @@
 enum { MOST_STACK_BYTES = 49152 };
 
 enum {
+  LONGEST_SHUFFLED_STRIDE = 8,
   LEAST_STREAMED_BYTES = 8 << 20,       /* of an array that comes from memory and not from a cache */
   LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
   MOST_PREFETCHED_ROW_BYTES = 128 << 10,
@@ -29,15 +31,15 @@ typedef struct {
   tn_arena *arena;
   tn_printer printer;
   TN_VEC(kept_value) kept;
+  tn_ids unchecked; /* loads that a shift keeps inside their buffers along the row in hand */
   int64_t stack_bytes;
 } writer;
 
 static bool is_inlined(const tn_expr *expr) {
   tn_expr_op op = expr->op;
-  bool is_ours =
-      op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_LOGISTIC || op == TN_EXPR_TANH || op == TN_EXPR_ERF;
-  return !tn_expr_op_is(op, TN_LIBRARY) || op == TN_EXPR_RSQRT || op == TN_EXPR_EXP ||
-         (is_ours && expr->dtype == TN_F32);
+  bool is_ours = op == TN_EXPR_RSQRT || op == TN_EXPR_EXP || op == TN_EXPR_LOGISTIC;
+  bool is_ours_in_f32 = op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_TANH || op == TN_EXPR_ERF;
+  return !tn_expr_op_is(op, TN_LIBRARY) || is_ours || (is_ours_in_f32 && expr->dtype == TN_F32);
 }
 
 static const char *type_of(const writer *w, tn_id expr) { return tn_c_type(tn_expr_dtype(w->kernel, expr)); }
@@ -90,6 +92,48 @@ static bool is_long(const writer *w, const work *inside) {
   return found;
 }
 
+/* 0 if it has none. */
+static int64_t col_stride_of(const writer *w, const tn_expr *load) {
+  int64_t stride;
+  return tn_index_stride(w->kernel, load->operands[0], TN_COL_AXIS, &stride) ? stride : 0;
+}
+
+/* The loads that take even steps along a row. */
+static tn_ids find_strided_loads(const writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  tn_ids loads = {0};
+  for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(w->kernel, id);
+    if (is_needed[id] && expr->op == TN_EXPR_LOAD && col_stride_of(w, expr) != 0) TN_PUSH(w->arena, loads, id);
+  }
+  return loads;
+}
+
+/* See TN_HIDE in prelude.h. */
+static void hide_long_strides(writer *w, const work *inside) {
+  tn_ids loads = find_strided_loads(w, inside);
+  for (uint32_t i = 0; i < loads.count; i++) {
+    const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
+    int64_t stride = col_stride_of(w, load);
+    if (llabs(stride) <= LONGEST_SHUFFLED_STRIDE) continue;
+    tn_id index = load->operands[0], col = tn_index_of_axis(w->kernel, TN_COL_AXIS);
+    tn_print_value(&w->printer, index); /* which says how wide an index must be */
+    const char *first = tn_print_value(&w->printer, tn_index_scale_add(w->kernel, -stride, col, index));
+    tn_print_bind(&w->printer, index, tn_arena_format(w->arena, "(%s + col * (%" PRId64 " * one))", first, stride));
+  }
+}
+
+static void print_unchecked_loads(writer *w) {
+  for (uint32_t i = 0; i < w->unchecked.count; i++) {
+    tn_id id = w->unchecked.at[i];
+    const tn_expr *load = tn_expr_at(w->kernel, id);
+    const char *index = tn_print_value(&w->printer, load->operands[0]), *name = tn_print_new_name(&w->printer);
+    tn_print_line(&w->printer, "const tn_%s %s = (args->b%" PRId64 " + shift%u)[%s];", type_of(w, id), name,
+                  load->number, id, index);
+    tn_print_bind(&w->printer, id, name);
+  }
+}
+
 /* Opens a loop along the columns from `run` on: a whole run of them, or else up to `end`. */
 static void open_lanes(writer *w, const work *inside, const char *end) {
   tn_printer *printer = &w->printer;
@@ -100,17 +144,16 @@ static void open_lanes(writer *w, const work *inside, const char *end) {
   if (!end && is_long(w, inside)) tn_print_line(printer, "paces[lane] = (tn_pace)lane;");
   tn_print_line(printer, "const tn_index col = run + lane;");
   bind_axis(w, TN_COL_AXIS, "col");
+  hide_long_strides(w, inside);
+  print_unchecked_loads(w);
 }
 
 /* Prints what one column does, in a loop that `open_lanes` has opened. */
 typedef void col_writer(writer *w, int phase, const work *inside);
 
-/* Goes along a row from `first` to `end`, after computing what does not vary along it. */
-static void visit_cols(writer *w, int phase, const work *inside, const char *first, const char *end,
-                       col_writer *write) {
+/* Goes along a row from `run` to `end`. */
+static void write_runs(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
-  tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
-  tn_print_line(printer, "run = %s;", first);
   if (is_long(w, inside)) {
     tn_print_open(printer, "for (; run <= %s - %d; run += %d)", end, TN_PARTIAL_LANES, TN_PARTIAL_LANES);
     open_lanes(w, inside, NULL);
@@ -121,6 +164,53 @@ static void visit_cols(writer *w, int phase, const work *inside, const char *fir
   open_lanes(w, inside, end);
   write(w, phase, inside);
   tn_print_close(printer);
+}
+
+static tn_ids find_checked_loads(writer *w, const work *inside) {
+  tn_ids loads = find_strided_loads(w, inside), checked = {0};
+  for (uint32_t i = 0; i < loads.count; i++) {
+    const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
+    tn_id check = tn_expr_within(w->kernel, load->operands[0], w->kernel->buffers.at[load->number].elements);
+    if (!tn_expr_is_bits(w->kernel, check, 1)) TN_PUSH(w->arena, checked, loads.at[i]);
+  }
+  return checked;
+}
+
+/* Defines `fits`, which is false if some load crosses an end of its buffer between `run` and `end`. */
+static void print_shifts(writer *w, tn_ids loads, const char *end) {
+  tn_printer *printer = &w->printer;
+  tn_print_line(printer, "bool fits = true;");
+  for (uint32_t i = 0; i < loads.count; i++) tn_print_line(printer, "tn_i64 shift%u;", loads.at[i]);
+  tn_print_open(printer, "%s", "");
+  bind_axis(w, TN_COL_AXIS, "run");
+  for (uint32_t i = 0; i < loads.count; i++) {
+    const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
+    tn_print_line(printer, "fits &= tn_find_shift(%s, (tn_i64)%" PRId64 " * (%s - 1 - run), %" PRId64 ", &shift%u);",
+                  tn_print_value(printer, load->operands[0]), col_stride_of(w, load), end,
+                  w->kernel->buffers.at[load->number].elements, loads.at[i]);
+  }
+  tn_print_close(printer);
+}
+
+/* Goes along a row from `first` to `end`, after computing what does not vary along it. A checked load is slow, and GCC
+ * often leaves its whole loop scalar. So nearly every row has a loop with no checks, and only the rest have them. */
+static void visit_cols(writer *w, int phase, const work *inside, const char *first, const char *end,
+                       col_writer *write) {
+  tn_printer *printer = &w->printer;
+  tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
+  tn_print_line(printer, "run = %s;", first);
+  w->unchecked = find_checked_loads(w, inside);
+  if (w->unchecked.count > 0) {
+    tn_print_open(printer, "%s", "");
+    print_shifts(w, w->unchecked, end);
+    tn_print_open(printer, "if (fits)");
+    write_runs(w, phase, inside, end, write);
+    tn_print_line(printer, "run = %s;", end);
+    tn_print_close(printer);
+    tn_print_close(printer);
+    w->unchecked = (tn_ids){0};
+  }
+  write_runs(w, phase, inside, end, write);
 }
 
 /* Combines two elements of each reduction's `parts` into the first. With no second, it takes the reduction's value. */
@@ -185,12 +275,12 @@ static void write_lane(writer *w, int phase, const work *inside) {
 }
 
 static bool is_streamed(const writer *w, const tn_expr *load) {
-  int64_t element_bytes = tn_dtype_bytes(load->dtype), cols = w->tiling->col_count, row_stride, col_stride;
+  int64_t element_bytes = tn_dtype_bytes(load->dtype), cols = w->tiling->col_count, row_stride;
   if (cols * element_bytes < LEAST_PREFETCHED_ROW_BYTES || cols * element_bytes > MOST_PREFETCHED_ROW_BYTES)
     return false;
   return w->kernel->buffers.at[load->number].elements * element_bytes >= LEAST_STREAMED_BYTES &&
          tn_index_stride(w->kernel, load->operands[0], TN_ROW_AXIS, &row_stride) && row_stride == cols &&
-         tn_index_stride(w->kernel, load->operands[0], TN_COL_AXIS, &col_stride) && col_stride == 1;
+         col_stride_of(w, load) == 1;
 }
 
 /* One stream of loads cannot keep memory busy. So a run asks for as many lines of the next row as it reads of its own,
@@ -332,7 +422,8 @@ static void write_signature(writer *w) {
   tn_print_line(printer, "const tn_index first_col = block->first_col, end_col = first_col + block->cols;");
   tn_print_line(printer, "const tn_i64 sums_stride = block->row_stride_elems;");
   tn_print_line(printer, "const void *sums = block->sums;");
-  tn_print_line(printer, "tn_index run;");
+  tn_print_line(printer, "tn_index run, one = 1;");
+  tn_print_line(printer, "TN_HIDE(one);");
   tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 

@@ -171,7 +171,10 @@ tn_id tn_lower_convert(tn_kernel *kernel, tn_id stored, tn_dtype from, tn_dtype 
   if (from == to) return stored;
   tn_id x = tn_widen(kernel, stored, from);
   if (to == TN_BOOL) return tn_expr_with_bits(kernel, TN_EXPR_UNEQUAL, x, 0);
-  if (tn_dtype_is(from, TN_CLASS_FLOAT) && tn_dtype_is(to, TN_CLASS_INTEGER)) {
+  if (from == TN_BOOL && tn_dtype_is(to, TN_CLASS_FLOAT)) { /* which GCC would not vectorise as a conversion */
+    tn_dtype wide = tn_compute_dtype(to);
+    x = tn_expr_select(kernel, stored, tn_expr_number(kernel, wide, 1), tn_expr_number(kernel, wide, 0));
+  } else if (tn_dtype_is(from, TN_CLASS_FLOAT) && tn_dtype_is(to, TN_CLASS_INTEGER)) {
     x = saturate(kernel, x, to);
   } else if (from == TN_F64 && tn_dtype_bytes(to) < 4) {
     x = round_to_odd(kernel, x);

@@ -143,6 +143,19 @@ tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups,
   return copy_body(regrouped, kernel, positions);
 }
 
+tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena) {
+  tn_kernel *unrolled = tn_kernel_create_like(kernel, arena);
+  tn_id positions[TN_MAX_AXES];
+  uint32_t last = kernel->axes.count - 1;
+  for (uint32_t axis = 0; axis < last; axis++)
+    positions[axis] = tn_index_add_axis(unrolled, kernel->axes.at[axis].extent, false);
+  for (int64_t i = 0; i < kernel->axes.at[last].extent; i++) {
+    positions[last] = tn_index_constant(unrolled, i);
+    copy_body(unrolled, kernel, positions);
+  }
+  return unrolled;
+}
+
 enum { LEAST_ROW_ELEMS = 16 };
 
 /* The axis that moves short, overlapping windows along `taps`, whose stride is 1; or else `taps`. */

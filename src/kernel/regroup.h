@@ -28,6 +28,9 @@ const tn_kernel *tn_kernel_refine(const tn_kernel *kernel, tn_arena *arena);
 tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups, int group_count, uint32_t innermost,
                              tn_arena *arena);
 
+/* Drops the last axis of a kernel that has no reduction, and repeats the stores for each position along it. */
+tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena);
+
 /* For each axis, the bytes loaded and stored by the accesses that move least along it. */
 int64_t *tn_kernel_weigh_axes(const tn_kernel *kernel, tn_arena *arena);
 

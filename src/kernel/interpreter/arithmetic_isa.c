@@ -54,6 +54,7 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
   X(LOG, F32, F32, 1, tn_log_f32(x))                    \
   X(LOG1P, F32, F32, 1, tn_log1p_f32(x))                \
   X(LOGISTIC, F32, F32, 1, tn_logistic_f32(x))          \
+  X(LOGISTIC, F64, F64, 1, tn_logistic_f64(x))          \
   X(TANH, F32, F32, 1, tn_tanh_f32(x))                  \
   X(ERF, F32, F32, 1, tn_erf_f32(x))
 
@@ -95,7 +96,6 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
   DIVISIONS_OF(X, I64) DIVISIONS_OF(X, U64)                             \
   X(POWER, U32, U32, 2, integer_power(x, y))                            \
   X(POWER, U64, U64, 2, integer_power(x, y))                            \
-  X(LOGISTIC, F64, F64, 1, (x >= 0 ? 1 : tn_exp_f64(x)) / (1 + tn_exp_f64(-fabs(x)))) \
   X(QUOTIENT, I64, I64, 1, x / instruction->number)                     \
   X(RESIDUE, I64, I64, 1, x % instruction->number)
 

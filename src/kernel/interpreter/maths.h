@@ -120,6 +120,11 @@ TN_MATHS float tn_logistic_f32(float x) {
   return (x >= 0 ? 1 : small) / (1 + small);
 }
 
+TN_MATHS double tn_logistic_f64(double x) {
+  double small = tn_exp_f64(-fabs(x));
+  return (x >= 0 ? 1 : small) / (1 + small);
+}
+
 /* 2 ULP. It is q = h / (1 + h), with h = (2^n e^(2r) - 1) / 2, in which nothing cancels if n is rounded down. Near zero
  * it is taken as h - h q, which damps the errors of q. */
 TN_MATHS float tn_tanh_f32(float x) {

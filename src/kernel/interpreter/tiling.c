@@ -11,6 +11,8 @@ enum {
   STEPPED_COLS = 4096,  /* a reduction over steps reads this much in a row, which keeps the prefetcher going */
   SHORTEST_COLS = 16,   /* below this, the cost of starting a row outweighs that of a strided access */
   SHORTEST_REDUCED_COLS = 48,
+  MOST_UNROLLED_POINTS = 4,
+  MOST_UNROLLED_EXPRS = 512,
 };
 
 static int64_t extent_of(const tn_kernel *kernel, uint32_t axis) {
@@ -44,6 +46,7 @@ static uint32_t choose_col_axis(const tn_kernel *kernel, tn_axis_set candidates,
   uint32_t last = kernel->axes.count - 1;
   if (kernel->stores_collide) return last;
   uint32_t axis = kernel->reductions.count > 0 ? tn_kernel_heaviest_axis(kernel, weights, candidates) : last;
+  while (kernel->reductions.count == 0 && axis != TN_NO_ID && extent_of(kernel, axis) < SHORTEST_COLS) axis--;
   return extent_of(kernel, axis) >= SHORTEST_COLS ? axis : longest_axis(kernel, candidates, arena);
 }
 
@@ -70,8 +73,18 @@ static tn_tile_grid fit_tile(const tn_kernel *kernel, int64_t most_cols) {
   return tiling;
 }
 
+/* With a short last axis, such as a pixel's, columns are strided. If one column does all of it, its accesses are
+ * neighbours again, and a compiler interleaves them. */
+static bool has_short_last_axis(const tn_kernel *kernel) {
+  if (kernel->axes.count < 2 || kernel->reductions.count > 0 || kernel->stores_collide) return false;
+  int64_t extent = extent_of(kernel, kernel->axes.count - 1);
+  return tn_kernel_reduced_axes(kernel) == 0 && extent <= MOST_UNROLLED_POINTS &&
+         extent * kernel->exprs.count <= MOST_UNROLLED_EXPRS && tn_kernel_points(kernel) >= TILE_POINTS;
+}
+
 tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
+  if (has_short_last_axis(kernel)) kernel = tn_kernel_unroll_last_axis(kernel, arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
   tn_axis_set reduced = tn_kernel_reduced_axes(kernel), steps = 0, cols = reduced;
   uint32_t transposed = TN_NO_ID;
