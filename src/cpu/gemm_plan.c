@@ -7,15 +7,16 @@
 #include <math.h>
 
 enum {
-  DEPTH_GRAIN = 32,           /* a vector of pairs */
-  MAX_SUMS_BYTES = 2 << 20,   /* unfinished, for each worker */
-  FINISH_BYTES = 128 << 10,   /* finished sums are handed over in blocks of about this size... */
-  MIN_FINISH_COLS = 256,      /* ...but in rows long enough for an epilogue to run well */
-  MIN_TASK_CYCLES = 20000,    /* less is not worth handing to another thread */
-  TASKS_PER_WORKER = 8,       /* with this many, the last to finish leaves the others idle only briefly */
-  FETCH_BYTES_PER_CYCLE = 16, /* from beyond the L2 cache */
-  SMALL_BYTES = 32 << 10,     /* an operand that fits the L1 cache as it lies */
-  SKINNY_ROWS = 64,           /* up to here, fetching b takes about as long as using it */
+  DEPTH_GRAIN = 32,               /* a vector of pairs */
+  MAX_SUMS_BYTES = 2 << 20,       /* unfinished, for each worker */
+  FINISH_BYTES = 128 << 10,       /* finished sums are handed over in blocks of about this size... */
+  MIN_FINISH_COLS = 256,          /* ...but in rows long enough for an epilogue to run well */
+  MIN_TASK_CYCLES = 20000,        /* less is not worth handing to another thread */
+  TASKS_PER_WORKER = 8,           /* with this many, the last to finish leaves the others idle only briefly */
+  FETCH_BYTES_PER_CYCLE = 16,     /* from beyond the L2 cache */
+  SMALL_BYTES = 32 << 10,         /* an operand that fits the L1 cache as it lies */
+  CACHED_RESULT_BYTES = 16 << 20, /* what a last-level cache can be relied on to hold */
+  SKINNY_ROWS = 64,               /* up to here, fetching b takes about as long as using it */
 };
 
 static bool has_bf16_dot(tn_isa isa) {
@@ -38,6 +39,13 @@ static int64_t longest_part(const tn_gemm_cut *cut) { return tn_gemm_part(cut, 0
 
 static tn_gemm_cut cut_to_fit(int64_t extent, int64_t grain, int64_t limit) {
   return (tn_gemm_cut){extent, grain, extent <= limit ? 1 : tn_ceil_div(extent, tn_max(limit / grain, 1) * grain)};
+}
+
+/* The steps of a block. Each block is a pass over the sums, so a result beyond the caches has half as many: on Zen 5
+ * that saves a twentieth at 4096 a side. */
+static int64_t usual_steps(const tn_gemm_plan *plan) {
+  bool is_large = plan->rows.extent > CACHED_RESULT_BYTES / plan->sum_bytes / plan->cols.extent;
+  return (is_large ? 2L : 1L) * plan->kernels->block_steps;
 }
 
 /* Tasks. */
@@ -118,7 +126,7 @@ static void share_out(tn_gemm_plan *plan, int worker_count) {
  * twentieth at 4096 a side on Zen 3. The depth must stay whole, or the sums' bits would depend on where they go. */
 static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
   tn_gemm_plan large = *plan;
-  int64_t max_cols = MAX_SUMS_BYTES / (plan->kernels->block_steps * plan->sum_bytes);
+  int64_t max_cols = MAX_SUMS_BYTES / (usual_steps(plan) * plan->sum_bytes);
   large.rows = cut_to_fit(plan->rows.extent, plan->rows.grain, 2 * max_cols);
   large.cols = cut_to_fit(plan->cols.extent, plan->cols.grain, max_cols);
   large.batches.parts = 1;
@@ -131,7 +139,7 @@ static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
 /* A skinny product uses b as fast as memory gives it, so it reads b in streams that the processor can follow: along
  * the depth in long runs, or across it a few lines at a time. */
 static int64_t max_block_steps(const tn_product *product, const tn_gemm_plan *plan) {
-  int64_t steps = plan->kernels->block_steps;
+  int64_t steps = usual_steps(plan);
   if (product->m > SKINNY_ROWS) return steps;
   if (product->b.depth_stride_elems == 1) return 4 * steps;
   return product->b.depth_stride_elems > plan->panel_cols ? steps / 4 : steps;
@@ -207,11 +215,12 @@ tn_gemm_plan tn_gemm_plan_make(const tn_product *product, bool finishes, tn_isa 
   plan.panel_cols = (int64_t)kernels->tile_vectors * kernels->vector_bytes / plan.sum_bytes;
   /* For so many sums, a task packs least when it is square. */
   int64_t max_sums = MAX_SUMS_BYTES / plan.sum_bytes;
-  int64_t max_block_rows = kernels->block_bytes / (kernels->block_steps * plan.sum_bytes);
   plan.rows = cut_to_fit(product->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
   plan.cols = cut_to_fit(product->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
   share_out(&plan, worker_count);
   if (!finishes && plan.depth.parts == 1) enlarge_tasks(&plan, worker_count);
+  int64_t max_block_rows =
+      kernels->block_bytes / (tn_min(usual_steps(&plan), tn_max(product->k, kernels->block_steps)) * plan.sum_bytes);
   tn_gemm_cut row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
   plan.block_rows = longest_part(&row_blocks);
   plan.block_depth = even_block_depth(product, &plan, longest_part(&plan.depth));
