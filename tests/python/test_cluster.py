@@ -94,6 +94,7 @@ def exchange_large_arrays():
     print("exchanged")
 
 
+@pytest.mark.full("opencl")
 def test_large_exchanges_arrive_whole(backend):
     assert run_pair(backend, exchange_large_arrays).count("exchanged") == 2
 

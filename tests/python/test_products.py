@@ -136,6 +136,7 @@ def test_both_gradients_of_a_convolution(card, dtype, layout, batch, side, chann
         assert_array_equal(a.astype(np.float32), b.astype(dtype).astype(np.float32))
 
 
+@pytest.mark.full("opencl")
 @pytest.mark.parametrize(
     ("strides", "dilations"), [((1, 1, 1), (1, 1, 1)), ((2, 1, 3), (1, 1, 1)), ((2, 2, 1), (2, 1, 2))]
 )

@@ -34,6 +34,7 @@ def test_many_additions_to_a_small_array(device, name):
     assert_as_xla(device, *HISTOGRAMS[name])
 
 
+@pytest.mark.full("opencl")
 @pytest.mark.parametrize("dtype", [np.int8, jnp.bfloat16, np.float16, np.float32, np.int64])
 def test_rows_are_added_and_compared(device, dtype):
     def scatter(x, i, rows):
