@@ -190,7 +190,7 @@ static tn_id convolve_slabs(const convolution *c) {
   tn_graph *graph = c->graph;
   tn_arena *arena = graph->arena;
   int rank = c->places.count - 1;
-  int64_t places = c->places.at[0], taps = window_of(c).at[0], inputs = extent_of(c, c->filters, rank + 1);
+  int64_t places = c->places.at[0], taps = extent_of(c, c->filters, 0), inputs = extent_of(c, c->filters, rank + 1);
   tn_ints spatial = tn_ints_slice(tn_shape_of(graph, c->image), 2, rank);
   convolution first = *c, rest = *c;
   first.image =
@@ -236,8 +236,8 @@ static tn_id add_shifted_taps(const convolution *c) {
   tn_id total = TN_NO_ID; /* [1, outputs, batch, place...] */
   for (int64_t tap = 0; tap < taps; tap++) {
     int64_t *low = TN_NEW(arena, int64_t, rank + 3), *high = TN_NEW(arena, int64_t, rank + 3), rest = tap;
-    for (int d = rank - 1; d >= 0; rest /= window_of(c).at[d--]) {
-      low[d + 3] = c->low_padding.at[d] - rest % window_of(c).at[d] * c->window_dilations.at[d];
+    for (int d = rank - 1; d >= 0; rest /= extent_of(c, c->filters, d--)) {
+      low[d + 3] = c->low_padding.at[d] - rest % extent_of(c, c->filters, d) * c->window_dilations.at[d];
       high[d + 3] = c->places.at[d] - extent_of(c, c->image, d + 1) - low[d + 3];
     }
     tn_id term = tn_pad(graph, tn_slice_dim(graph, terms, 0, tap, tap + 1), tn_scalar(graph, wide, 0),

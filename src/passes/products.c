@@ -122,7 +122,7 @@ typedef struct {
 
 /* Of the cuts into `least` to `most` parts of whole grains, the one that leaves the least, and then the finest. */
 static cut find_cut(int64_t depth, int64_t grain, int64_t least, int64_t most) {
-  cut best = {0};
+  cut best = {1, 0};
   for (int64_t count = most; count >= tn_max(least, 3); count--) {
     cut own = {count, depth / (count * grain) * grain};
     if (own.count * own.depth > best.count * best.depth) best = own;
