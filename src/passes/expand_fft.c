@@ -256,8 +256,8 @@ static tn_id signal_of_pairs(const transform *t, tn_id x, int64_t n) {
   return tn_reshape(graph, tn_concatenate(graph, pair, 2, 1), tn_ints_with(graph->arena, shape, last, n));
 }
 
-/* A bin that stands for its mirror image too counts twice, and
- * the missing half, which would only cancel the imaginary parts, is left 0. */
+/* A bin that stands for its mirror image too counts twice, and the missing half, which would only cancel the imaginary
+ * parts, is left 0. */
 static tn_id signal_of_half(const transform *t, tn_id x, int64_t n) {
   tn_graph *graph = t->graph;
   tn_ints shape = tn_shape_of(graph, x);

@@ -43,8 +43,7 @@ static any_function *find_in_sleef(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
   return (any_function *)dlsym(sleef, name);
 }
 
-/* It promises 4 ULP. These are the functions that were within 3 in glibc 2.36, and are 3 to 25 times as fast as libm's.
- */
+/* It promises 4 ULP. These functions were within 3 in glibc 2.36, and are 3 to 25 times as fast as libm's. */
 static any_function *find_in_libmvec(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
   bool is_close = op == TN_EXPR_EXPM1 || op == TN_EXPR_POWER || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P ||
                   op == TN_EXPR_TANH || (dtype == TN_F32 && (op == TN_EXPR_SIN || op == TN_EXPR_COS));
