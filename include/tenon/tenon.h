@@ -11,6 +11,8 @@
  * other handles may be shared until they are freed. A device does its work in the order of the calls that gave it.
  * In the child of a fork, every call that needs a device fails, if the parent had opened a client.
  *
+ * Signals. The library installs no handler, and puts the caller's back when a driver's compiler has replaced them.
+ *
  * Compatibility. A struct that starts with `size` may grow. Zero it, set `size` to its sizeof, and fill in the rest: a
  * field that a later release adds means nothing new when it is zero. Other structs and enumerators never change. */
 #ifndef TENON_TENON_H

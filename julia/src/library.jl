@@ -91,7 +91,13 @@ end
 
 const client = OncePerProcess{Client}() do
     handle = Ref{Handle}()
-    @checked tn_client_open(C_NULL::Ptr{Cvoid}, 0::Csize_t, err, handle::Ptr{Handle})
+    # A driver may hold SIGSEGV until the call returns, and the collector stops other threads with that signal.
+    was_collecting = GC.enable(false)
+    try
+        @checked tn_client_open(C_NULL::Ptr{Cvoid}, 0::Csize_t, err, handle::Ptr{Handle})
+    finally
+        GC.enable(was_collecting)
+    end
     set_collector(handle[])
     count = @ccall libtenon.tn_device_count(handle[]::Handle)::Cint
     # A driver must not be unloaded under running work. Finalizers, which come later, still need the client.

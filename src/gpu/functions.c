@@ -9,6 +9,7 @@
 
 #include "base/numbers.h"
 #include "base/pool.h"
+#include "base/signals.h"
 #include "base/table.h"
 #include "base/thread.h"
 #include "device/cache.h"
@@ -172,7 +173,9 @@ static void build_miss(void *context, int64_t index, int worker) {
   entry *e = b->misses[index].entry;
   tn_error err;
   pthread_mutex_lock(&e->build_lock);
+  tn_signals_save();
   tn_status status = e->handle ? TN_OK : build(b->table, e, b->misses[index].name, &err);
+  tn_signals_restore();
   pthread_mutex_unlock(&e->build_lock);
   if (status != TN_OK && !atomic_exchange(&b->failed, true)) *b->err = err;
 }

@@ -1,4 +1,4 @@
-"""What shows only in a whole process: its rivals for the cache, and its children."""
+"""What shows only in a whole process: its rivals for the cache, its signals and its children."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import opencl_drivers
 import pytest
 
 HERE = Path(__file__).resolve().parent
@@ -33,6 +34,34 @@ def test_eight_processes_start_on_an_empty_cache(backend, tmp_path):
         assert "[0.0900306, 0.244728, 0.665241, 0.333333" in process.communicate(timeout=600)[0]
         assert process.returncode == 0
     assert not [*tmp_path.glob("tmp/tenon*"), *tmp_path.glob("cache/kernels/*/*.*")]
+
+
+@pytest.mark.parametrize("takes_them_at_start", ["1", pytest.param("0", marks=pytest.mark.full)])
+def test_the_host_keeps_its_signal_handlers(takes_them_at_start, tmp_path, monkeypatch):
+    """Otherwise PoCL takes them at its first compile. The second run finds its kernels in the cache."""
+    variables = {
+        "POCL_SIGFPE_HANDLER": takes_them_at_start,
+        "POCL_KERNEL_CACHE": "0",
+        "TENON_CACHE_DIR": tmp_path / "c",
+    }
+    for name, setting in (opencl_drivers.pocl(tmp_path) | variables).items():
+        monkeypatch.setenv(name, str(setting))
+    program = """
+        import ctypes, faulthandler, signal, backends, numpy as np
+        def handlers():
+            actions = {n: (ctypes.c_size_t * 32)() for n in (signal.SIGSEGV, signal.SIGINT, signal.SIGXFSZ)}
+            assert not any(ctypes.CDLL(None).sigaction(n, None, action) for n, action in actions.items())
+            return [action[0] for action in actions.values()]
+        faulthandler.enable()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGUSR1, lambda *_: print("heard"))
+        before, x = handlers(), np.float32([1, 2])
+        print(*backends.run_text(backends.open_device("opencl"), backends.lower(lambda x: x + x, x), [x])[0])
+        assert handlers() == before
+        signal.raise_signal(signal.SIGUSR1)
+    """
+    for _ in range(2):
+        assert run_python(program) == ["2.0", "4.0", "heard"]
 
 
 def test_a_child_forked_amid_work_is_refused_at_once(backend):

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/signals.h"
 
 enum { MAX_PLATFORMS = 16 };
 
@@ -117,7 +118,9 @@ static void start(void) {
 
 tn_status tn_opencl_start(tn_error *err) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  tn_signals_save();
   pthread_once(&once, start);
+  tn_signals_restore();
   if (start_error.status != TN_OK) *err = start_error;
   return start_error.status;
 }
