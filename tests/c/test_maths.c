@@ -1,4 +1,4 @@
-/* The interpreter's own functions and 16-bit conversions, as built for each instruction set that this processor
+/* The interpreter's maths functions and 16-bit conversions, as built for each instruction set that this processor
  * runs. The references are libm in a wider type, and the table of types. */
 #include <float.h>
 #include <math.h>
@@ -154,6 +154,8 @@ int main(void) {
       bound_test(LOGISTIC, logistic, 3),
       bound_test(TANH, tanh, 2),
       bound_test(ERF, erf, 2),
+      bound_test(SIN, sin, 1),
+      bound_test(COS, cos, 1),
       cmocka_unit_test(exp_f64_keeps_its_bound),
       type_test(widening_is_exact, TN_F16),
       type_test(widening_is_exact, TN_BF16),

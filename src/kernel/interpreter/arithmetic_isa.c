@@ -208,6 +208,11 @@ DEFINE_CALLS(F64, F64)
 DEFINE_CALLS(F32, F32_VECTOR)
 DEFINE_CALLS(F64, F64_VECTOR)
 
+typedef F32 HALF_VECTOR __attribute__((vector_size(sizeof(F64_VECTOR) / 2)));
+DEFINE_CALL(call_widened, F32, HALF_VECTOR, 1,
+            __builtin_convertvector(((unary_F64_VECTOR *)instruction->function)(__builtin_convertvector(x, F64_VECTOR)),
+                                    HALF_VECTOR))
+
 #define ENTRY(op, T, ...) [TN_EXPR_##op][TN_##T] = op##_##T,
 #define REDUCE_ENTRY(op, T, ...) [TN_EXPR_##op][TN_##T] = reduce_##op##_##T,
 #define CONVERSION_ENTRY(from, to, ...) [TN_##from][TN_##to] = from##_to_##to,
@@ -220,6 +225,7 @@ const tn_arithmetic_primitives TN_ISA_NAME(tn_arithmetic) = {
     .reduce_rows = {MONOIDS(REDUCE_ENTRY)},
     .call_scalar = {{call_1_F32, call_2_F32}, {call_1_F64, call_2_F64}},
     .call_vector = {{call_1_F32_VECTOR, call_2_F32_VECTOR}, {call_1_F64_VECTOR, call_2_F64_VECTOR}},
+    .call_widened = call_widened,
     .scale_add = scale_add,
     .small_quotient = small_quotient,
     .small_residue = small_residue,

@@ -193,6 +193,7 @@ static tn_instruction choose_arithmetic(const assembler *as, const tn_expr *expr
     bool is_f64 = expr->dtype == TN_F64, is_binary = tn_expr_ops[expr->op].operand_count == 2;
     instruction.run =
         found.is_vector ? arithmetic->call_vector[is_f64][is_binary] : arithmetic->call_scalar[is_f64][is_binary];
+    if (found.is_widened) instruction.run = arithmetic->call_widened;
     instruction.function = found.function;
   }
   return instruction;

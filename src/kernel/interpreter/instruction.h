@@ -51,6 +51,7 @@ typedef struct {
   tn_primitive *convert[TN_DTYPE_COUNT][TN_DTYPE_COUNT]; /* from, to */
   tn_primitive *reduce_rows[TN_EXPR_OP_COUNT][TN_DTYPE_COUNT];
   tn_primitive *call_scalar[2][2], *call_vector[2][2]; /* is f64, is binary */
+  tn_primitive *call_widened;                          /* a unary function of f64 vectors, on f32 */
   tn_primitive *scale_add, *small_quotient, *small_residue;
 } tn_arithmetic_primitives;
 
@@ -69,7 +70,7 @@ TN_ISA_DECLARE(tn_movement_primitives, tn_movement);
  * Thread-safe. */
 typedef struct {
   void (*function)(void);
-  bool is_vector;
+  bool is_vector, is_widened;
 } tn_library_function;
 
 tn_library_function tn_library_find(tn_expr_op op, tn_dtype dtype, tn_isa isa);

@@ -43,25 +43,30 @@ static any_function *find_in_sleef(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
   return (any_function *)dlsym(sleef, name);
 }
 
-/* It promises 4 ULP. These functions were within 3 in glibc 2.36, and are 3 to 25 times as fast as libm's. */
+/* It promises 4 ULP, and is 3 to 25 times as fast as libm. */
 static any_function *find_in_libmvec(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
-  bool is_close = op == TN_EXPR_EXPM1 || op == TN_EXPR_POWER || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P ||
-                  op == TN_EXPR_TANH || (dtype == TN_F32 && (op == TN_EXPR_SIN || op == TN_EXPR_COS));
-  if (!libmvec || !is_close) return NULL;
+  if (!libmvec) return NULL;
   char name[64];
   snprintf(name, sizeof name, "_ZGV%cN%d%s_%s%s", isa == TN_ISA_AVX512 ? 'e' : 'd', lane_count(dtype, isa),
            tn_expr_ops[op].operand_count == 2 ? "vv" : "v", tn_expr_ops[op].name, dtype == TN_F64 ? "" : "f");
   return (any_function *)dlsym(libmvec, name);
 }
 
-static any_function *find_on_vectors(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
+static tn_library_function find_on_vectors(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, open_libraries);
-  any_function *found = find_in_sleef(op, dtype, isa);
-  return found ? found : find_in_libmvec(op, dtype, isa);
+  tn_library_function found = {find_in_sleef(op, dtype, isa), .is_vector = true};
+  if (found.function) return found;
+  /* In glibc 2.36 these are within 3 ULP. Its f32 sine and cosine are 2 out, which upsets finite differences. */
+  bool is_close =
+      op == TN_EXPR_EXPM1 || op == TN_EXPR_POWER || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_TANH;
+  found.is_widened = dtype == TN_F32 && (op == TN_EXPR_SIN || op == TN_EXPR_COS);
+  if (is_close || found.is_widened) found.function = find_in_libmvec(op, found.is_widened ? TN_F64 : dtype, isa);
+  return found;
 }
 
 tn_library_function tn_library_find(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
-  any_function *vector = isa == TN_ISA_BASELINE ? NULL : find_on_vectors(op, dtype, isa);
-  return vector ? (tn_library_function){vector, true} : (tn_library_function){libm[op][dtype == TN_F64], false};
+  tn_library_function scalar = {.function = libm[op][dtype == TN_F64]};
+  tn_library_function vector = isa == TN_ISA_BASELINE ? scalar : find_on_vectors(op, dtype, isa);
+  return vector.function ? vector : scalar;
 }
