@@ -108,6 +108,13 @@ int tn_ints_find(tn_ints ints, int64_t value) {
   return -1;
 }
 
+bool tn_ints_are_all(tn_ints ints, int64_t value) {
+  for (int i = 0; i < ints.count; i++) {
+    if (ints.at[i] != value) return false;
+  }
+  return true;
+}
+
 int64_t tn_ints_product(tn_ints ints) {
   int64_t product = 1;
   for (int i = 0; i < ints.count; i++) product *= ints.at[i];

@@ -67,7 +67,8 @@ typedef struct {
 
 bool tn_ints_equal(tn_ints a, tn_ints b);
 int tn_ints_find(tn_ints ints, int64_t value); /* its position, or -1 */
-int64_t tn_ints_product(tn_ints ints);
+bool tn_ints_are_all(tn_ints ints, int64_t value);
+int64_t tn_ints_product(tn_ints ints); /* of extents of one valid shape, or it may overflow */
 tn_ints tn_ints_copy(tn_arena *arena, tn_ints ints);
 tn_ints tn_ints_join(tn_arena *arena, tn_ints first, tn_ints second);
 tn_ints tn_ints_repeat(tn_arena *arena, int64_t value, int count);

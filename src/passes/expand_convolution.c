@@ -218,8 +218,9 @@ static tn_id convolve_slabs(const convolution *c) {
 static bool has_few_outputs(const convolution *c) {
   enum { MOST_OUTPUTS = 4, MOST_TAPS = 32 };
   int64_t taps = tn_ints_product(window_of(c)), inputs = extent_of(c, c->filters, c->places.count);
-  bool is_dense = tn_ints_product(c->strides) == 1 && tn_ints_product(c->image_dilations) == 1 &&
-                  2 * batch_of(c) * tn_ints_product(c->places) * inputs >= tn_elements_of(c->graph, c->image);
+  tn_ints pixels = tn_ints_slice(tn_shape_of(c->graph, c->image), 1, c->places.count);
+  bool is_dense = tn_ints_are_all(c->strides, 1) && tn_ints_are_all(c->image_dilations, 1) &&
+                  2 * tn_ints_product(c->places) >= tn_ints_product(pixels);
   return is_dense && tn_dtype_is(c->dtype, TN_CLASS_FLOAT) && taps > 1 && taps <= MOST_TAPS &&
          outputs_of(c) <= MOST_OUTPUTS && taps * outputs_of(c) <= inputs;
 }

@@ -1,13 +1,16 @@
 """Usage: seeds.py FOLDER. Writes the fuzzer's first inputs, into a folder for each reader.
 
-The programs are those of the C tests, and a small one for each kind of op, so that a mutation often hits what matters.
+The programs are those of the C tests, a small one for each kind of op, so that a mutation often hits what matters, and
+those of giants.py.
 """
 
 import io
 import struct
 import sys
+import warnings
 from pathlib import Path
 
+import giants
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -120,6 +123,8 @@ def programs():
         yield f"{path.parent.name}-{path.name}", path.read_bytes()
     for name, entry in FUNCTIONS.items():
         yield from both_forms(name, *entry)
+    for entry in giants.functions(360):
+        yield from both_forms(*entry)
     for uses_shardy in (False, True):
         jax.config.update("jax_use_shardy_partitioner", uses_shardy)
         for name, *entry in sharded_functions():
@@ -145,6 +150,7 @@ def main():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / str(name)).write_bytes(contents)
 
+    warnings.simplefilter("ignore")  # JAX has much to say of the giants' sizes
     jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_num_cpu_devices", 4)
     options = compile_options()
