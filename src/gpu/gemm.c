@@ -123,12 +123,13 @@ void tn_gemm_add_ptx(const tn_gemm *gemm) {
   tn_gpu_add_file(gemm->writer, "ptx_sm80.h", tn_embedded_ptx_sm80_h);
 }
 
-tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_product *product,
-                                  tn_arena *arena) {
+tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
+  const tn_product *product = &job->product;
   const tn_gemm gemm = {.writer = writer,
                         .arena = arena,
                         .target = target,
                         .product = product,
+                        .is_slight = job->is_slight,
                         .element_bytes = tn_dtype_bytes(product->dtype),
                         .a = describe_a(product),
                         .b = describe_operand(product, &product->b, product->n)};

@@ -3,11 +3,9 @@
 #define TN_GPU_GEMM_H
 
 #include "gpu/writer.h"
-#include "kernel/product.h"
 
 /* Operands load fastest when their offsets and strides are multiples of 128 bytes, so a padded copy should have such.
  * `writer` holds the product's buffers and epilogue. The code lives in `arena`. */
-tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_product *product,
-                                  tn_arena *arena);
+tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena);
 
 #endif

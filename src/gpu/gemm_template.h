@@ -19,6 +19,7 @@ typedef struct {
   tn_arena *arena;
   const tn_target *target;
   const tn_product *product;
+  bool is_slight; /* as in tn_job */
   int element_bytes;
   tn_gemm_operand a, b;
 } tn_gemm;

@@ -143,6 +143,11 @@ static int widest_run(const tn_gemm *gemm) {
   return is_small && is_ragged(gemm) ? 1 : CHUNK_BYTES / slab_element_bytes(gemm);
 }
 
+/* A slight product keeps to the smallest tile. */
+static bool is_likely_compiled(const tn_gemm *gemm, const tiling *t) {
+  return gemm->is_slight ? t->rows == 64 && t->cols == 64 : t->is_common || !is_ragged(gemm);
+}
+
 static const tiling *choose_tiling(const tn_gemm *gemm) {
   bool is_f8 = tn_product_is_f8(gemm->product);
   const tiling *first = is_f8 ? f8_tilings : tilings, *best = NULL;
@@ -150,7 +155,7 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
     if (finisher_warps(gemm, t) < 1 || (tn_gemm_sums_windows(gemm) && t->cluster_cols > 1) ||
         (mender_warps(gemm, t) > 0 && t->cols > 256))
       continue;
-    double cycles = estimate_cycles(gemm, t) + (is_ragged(gemm) && !t->is_common ? UNCOMMON_CYCLES : 0);
+    double cycles = estimate_cycles(gemm, t) + (is_likely_compiled(gemm, t) ? 0 : UNCOMMON_CYCLES);
     if (tn_gpu_offer_variant(gemm->writer, cycles, "wgmma:%dx%d:%dx%d", t->rows, t->cols, t->cluster_rows,
                              t->cluster_cols))
       best = t;

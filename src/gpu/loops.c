@@ -401,13 +401,12 @@ static void print_phases(emitter *e) {
   }
 }
 
-tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, const tn_kernel *kernel,
-                                tn_arena *arena) {
-  if (kernel->stores_collide) tn_gpu_add_file(writer, "atomics.h", tn_embedded_atomics_h);
+tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
+  if (job->kernel->stores_collide) tn_gpu_add_file(writer, "atomics.h", tn_embedded_atomics_h);
   emitter e = {.target = target, .printer = tn_gpu_start_entry(writer)};
   e.to = e.printer.kernel;
   e.arena = e.to->arena;
-  e.schedule = tn_gpu_choose_schedule(kernel, target, e.arena);
+  e.schedule = tn_gpu_choose_schedule(job->kernel, target, job->is_slight, e.arena);
   const tn_gpu_schedule *s = &e.schedule;
   e.from = s->kernel;
   e.row_tiles = e.from->axes.at[0].extent / s->row_lanes;

@@ -4,8 +4,7 @@
 
 #include "gpu/writer.h"
 
-/* `writer` holds the kernel's buffers. The code lives in `arena`. */
-tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, const tn_kernel *kernel,
-                                tn_arena *arena);
+/* `writer` holds the job's buffers. The code lives in `arena`. */
+tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena);
 
 #endif

@@ -17,6 +17,7 @@ enum {
   MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
   MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
+  SLIGHT_STEPS = 4,
   LEAST_STENCIL_LOADS = 8,
   MOST_SHARED_BYTES = 16384,
   MOST_UNSHUFFLED_THREADS = 64, /* without shuffles, each of a row's threads reads every other's partial result */
@@ -112,7 +113,7 @@ static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *
 
 /* A warp covers 8 tiles by 4, so that it takes whole sectors whichever way an array lies. */
 static void schedule_transpose(const survey *s, tn_gpu_schedule *schedule) {
-  schedule->is_generic = s->rows * s->cols <= SMALL_POINTS;
+  schedule->is_generic |= s->rows * s->cols <= SMALL_POINTS;
   if (schedule->is_generic) {
     schedule->col_threads = (int)tn_min(8, s->group_threads);
     schedule->row_threads = s->group_threads / schedule->col_threads;
@@ -148,8 +149,9 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
       s->target->subgroup_threads > 0 ? s->most_threads : tn_min(MOST_UNSHUFFLED_THREADS, s->most_threads);
   if (schedule->is_generic) {
     schedule->loops = true;
-    schedule->col_threads = (int)tn_min(s->cols <= 16 ? 1 : s->cols <= 2048 ? 32 : GROUP_THREADS, most_threads);
-    schedule->row_threads = s->group_threads / schedule->col_threads;
+    int64_t threads = s->cols <= 16 ? 1 : s->cols <= 2048 ? 32 : s->cols <= 8192 ? GROUP_THREADS : most_threads;
+    schedule->col_threads = (int)tn_min(threads, most_threads);
+    schedule->row_threads = (int)tn_max(s->group_threads / schedule->col_threads, 1);
     return;
   }
   int lanes = schedule->col_lanes = choose_lanes(s, s->cols, s->most_points);
@@ -186,7 +188,8 @@ static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
   if (schedule->is_generic) {
     schedule->loops = true;
     schedule->row_threads = (int)tn_min(32, s->group_threads);
-    schedule->col_threads = s->cols <= 16 ? 1 : s->group_threads / schedule->row_threads;
+    schedule->col_threads =
+        s->cols <= 16 ? 1 : (int)(s->cols <= 1024 ? s->group_threads : most_threads) / schedule->row_threads;
     return;
   }
   int lanes = schedule->row_lanes = choose_lanes(s, s->rows, s->most_points);
@@ -302,16 +305,18 @@ static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
   return moving >= LEAST_STENCIL_LOADS && 4 * distinct.count <= 3 * moving;
 }
 
-tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_arena *arena) {
+tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, bool is_slight,
+                                       tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
   bool reduces = kernel->reductions.count > 0;
+  bool is_tiny = tn_kernel_points(kernel) <= GENERIC_POINTS && !revisits_rows(kernel);
   tn_gpu_schedule schedule = {.row_lanes = 1,
                               .col_lanes = 1,
                               .row_threads = 1,
                               .col_threads = 1,
                               .steps = 1,
-                              .is_generic = tn_kernel_points(kernel) <= GENERIC_POINTS && !revisits_rows(kernel),
+                              .is_generic = is_slight || is_tiny,
                               .store_mode = choose_store_mode(kernel, target)};
   tn_axis_set cols = reduces ? tn_kernel_reduced_axes(kernel) : ~(tn_axis_set)0;
   uint32_t fastest = TN_NO_ID;
@@ -322,9 +327,9 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     uint32_t along = tn_kernel_heaviest_axis(kernel, weights, cols),
              across = tn_kernel_heaviest_axis(kernel, weights, ~cols);
     fastest = across != TN_NO_ID && weights[across] > weights[along] ? across : along;
-  } else if (!schedule.is_generic && !kernel->stores_collide) {
+  } else if ((is_slight || !is_tiny) && !kernel->stores_collide) {
     fastest = find_transposed_axis(kernel, weights);
-    shares_loads = fastest == TN_NO_ID && kernel->axes.count >= 2 && is_stencil(kernel, arena);
+    shares_loads = !is_slight && fastest == TN_NO_ID && kernel->axes.count >= 2 && is_stencil(kernel, arena);
     if (shares_loads) fastest = kernel->axes.count - 2;
     if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
@@ -342,5 +347,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   } else {
     schedule_transpose(&s, &schedule);
   }
+  /* One source serves up to millions of points, so its threads must each have several loads in flight. */
+  if (is_slight && schedule.store_mode == TN_STORES_PLAIN) schedule.steps = (int)tn_min(SLIGHT_STEPS, s.most_points);
   return schedule;
 }

@@ -36,7 +36,9 @@ typedef struct {
   tn_store_mode store_mode;
 } tn_gpu_schedule;
 
-tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_arena *arena);
+/* `is_slight` is as in tn_job. */
+tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, bool is_slight,
+                                       tn_arena *arena);
 
 /* How many of a row's threads can exchange registers. */
 int tn_gpu_shuffling_threads(const tn_gpu_schedule *schedule, const tn_target *target);

@@ -38,6 +38,7 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
   int most_sizes = target->max_argument_bytes / 2 / (int)sizeof(int64_t);
   writer->sizes.most_sizes = (uint32_t)(job->kind == TN_JOB_LOOP ? most_sizes : most_sizes / 2);
   writer->sizes.shares_equals = true;
+  writer->sizes.takes_counts = job->is_slight && job->kind == TN_JOB_LOOP;
   writer->is_unrestricted = TN_NEW(scratch, bool, job->kernel->buffers.count);
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++) {
     tn_gpu_name_buffer(writer, tn_arena_format(scratch, "b%u", i), i);
@@ -198,6 +199,8 @@ static void add_epilogue_halves(tn_gpu_writer *writer, const tn_ids *loads, int 
   const tn_kernel *epilogue = writer->job->kernel;
   tn_gpu_define(writer, "TN_EPILOGUE_IS_SPLIT", 1);
   for (uint32_t i = 0; i < loads->count; i++) {
+    /* It is loaded ahead by hand, so whether it is stable need make no other kernel. */
+    tn_gpu_unrestrict(writer, (uint32_t)tn_expr_at(epilogue, loads->at[i])->number);
     tn_text_print(&writer->hooks, "typedef TN_VECTOR(tn_%s, %d) tn_input%u;\n",
                   tn_c_type(tn_expr_dtype(epilogue, loads->at[i])), width, i);
   }
@@ -228,7 +231,7 @@ static void add_epilogue_halves(tn_gpu_writer *writer, const tn_ids *loads, int 
 int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   const tn_kernel *epilogue = writer->job->kernel;
   int widest = (int)tn_floor_power_of_two(max_width), width = (int)tn_gcd(widest, epilogue->axes.at[2].extent);
-  if (width < widest && tn_kernel_points(epilogue) <= TN_SMALL_RESULT_POINTS) width = 1;
+  if (writer->job->is_slight || (width < widest && tn_kernel_points(epilogue) <= TN_SMALL_RESULT_POINTS)) width = 1;
   tn_gpu_define(writer, "TN_EPILOGUE_WIDTH", width);
   epilogue_function whole = open_epilogue(writer, "", "const tn_sum *sums", width);
   close_epilogue(writer, &whole, width);

@@ -13,7 +13,8 @@ typedef struct {
   tn_kernel *kernel; /* has the buffers. For a product or attention, the epilogue over batch, rows and columns. */
   const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, and perhaps the slope */
   bool follows_launch;         /* the step before it in its plan is another launch */
-  const char *variant;         /* the name of the tn_variant to take if it is legal, or NULL for the model's choice */
+  bool is_slight;      /* its whole plan costs a GPU less than the call costs the host, so only compiles count */
+  const char *variant; /* the name of the tn_variant to take if it is legal, or NULL for the model's choice */
   union {
     tn_product product;
     tn_attention attention;

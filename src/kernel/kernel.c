@@ -82,6 +82,14 @@ bool *tn_kernel_find_live(const tn_kernel *kernel, tn_arena *arena) {
   return tn_kernel_find_needed(kernel, &used, arena);
 }
 
+int64_t tn_kernel_count_accesses(const tn_kernel *kernel, tn_arena *arena) {
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  int64_t count = 0;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) count += live[id] && tn_expr_at(kernel, id)->op == TN_EXPR_LOAD;
+  for (uint32_t i = 0; i < kernel->stores.count; i++) count += !kernel->stores.at[i].is_per_row;
+  return count;
+}
+
 tn_id tn_reduction_find_supplied(const tn_kernel *kernel, tn_expr_op op, uint32_t reduction) {
   tn_dtype dtype = tn_expr_dtype(kernel, kernel->reductions.at[reduction].value);
   return tn_expr_find(kernel, (tn_expr){.op = op, .dtype = dtype, .number = reduction});

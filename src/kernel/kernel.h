@@ -108,6 +108,9 @@ int tn_kernel_last_phase(const tn_kernel *kernel);
 bool *tn_kernel_find_needed(const tn_kernel *kernel, const tn_ids *exprs, tn_arena *arena);
 bool *tn_kernel_find_live(const tn_kernel *kernel, tn_arena *arena);
 
+/* The loads and stores of one point, less the stores that a row makes once. */
+int64_t tn_kernel_count_accesses(const tn_kernel *kernel, tn_arena *arena);
+
 /* Which expressions these need, short of those that `is_known` marks. That may be NULL. */
 bool *tn_kernel_find_missing(const tn_kernel *kernel, const tn_ids *exprs, const bool *is_known, tn_arena *arena);
 

@@ -18,6 +18,7 @@ typedef struct {
   TN_VEC(tn_size) sizes;
   uint32_t most_sizes;   /* further ones are printed as they are */
   bool shares_equals;    /* equal numbers are one size: fewer of them, but a coincidence makes another source */
+  bool takes_counts;     /* so are constants that may have come from a shape, such as the divisor of a mean */
   bool needs_wide_index; /* some index does not fit in 32 bits */
 } tn_size_table;
 

@@ -14,7 +14,7 @@ enum {
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
   GPU_STEP_DEPTH = 64,
-  LEAST_SPLIT_DEPTH = 512,
+  LEAST_SPLIT_BYTES = 1024,  /* of a part's depth */
   LEAST_UNEVEN_DEPTH = 8192, /* repays a further launch, for what is left over */
 };
 
@@ -136,10 +136,10 @@ static cut choose_cut(const contraction *c) {
   if (c->target->dialect == TN_DIALECT_CPU) return (cut){1, c->depth};
   int64_t tiles =
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
-  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / LEAST_SPLIT_DEPTH);
-  bool are_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value)) == 1;
+  int element_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value));
+  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / (LEAST_SPLIT_BYTES / tn_clamp(element_bytes, 2, 4)));
   cut steps = find_cut(c->depth, GPU_STEP_DEPTH, most - most / 4, most),
-      aligned = find_cut(c->depth, are_bytes ? 16 : 8, 0, most);
+      aligned = find_cut(c->depth, element_bytes == 1 ? 16 : 8, 0, most);
   if (steps.count * steps.depth == c->depth) return steps;
   if (aligned.count * aligned.depth != c->depth) aligned = (cut){1, c->depth};
   return aligned.depth >= LEAST_UNEVEN_DEPTH && steps.count >= 4 * aligned.count ? steps : aligned;

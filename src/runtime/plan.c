@@ -14,6 +14,9 @@
 /* Handing a run to another thread costs about as much as this. */
 enum { QUICK_CPU_NS = 20000, QUICK_GPU_LAUNCHES = 4096 };
 
+/* With kernels that know nothing of their shapes, an H100 does this much while the host makes one call. */
+enum { SLIGHT_LAUNCHES = 3, SLIGHT_ACCESSES = 1 << 22 };
+
 typedef struct {
   const tn_source *source;
   const tn_target *target;
@@ -70,14 +73,31 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
       .check_names = check_names};
 }
 
+/* An eager op is such a plan, and is likely to come again at other shapes. */
+static bool is_slight(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch) {
+  if (jobs->count > SLIGHT_LAUNCHES) return false;
+  for (uint32_t i = 0; i < plan->steps.count; i++) {
+    if (plan->steps.at[i].region_count > 0) return false;
+  }
+  double accesses = 0;
+  for (uint32_t i = 0; i < jobs->count; i++) {
+    const tn_job *job = &jobs->at[i];
+    if (job->kind == TN_JOB_ATTENTION) return false;
+    accesses += (double)tn_kernel_points(job->kernel) * (double)tn_kernel_count_accesses(job->kernel, scratch);
+  }
+  return accesses <= SLIGHT_ACCESSES;
+}
+
 static void generate(compilation *c, const tn_jobs *jobs, tn_arena *scratch) {
   tn_plan *plan = c->plan;
   tn_text listing = {.arena = scratch};
   tn_tuning tuning = {.arena = scratch, .path = c->settings->tuning_file};
   plan->info.kernel_count = (int)jobs->count;
   plan->codes = TN_NEW(plan->arena, const tn_code *, jobs->count);
+  bool shares_kernels = c->settings->share_kernels && is_slight(plan, jobs, scratch);
   for (uint32_t i = 0; i < jobs->count; i++) {
     tn_job *job = &jobs->at[i];
+    job->is_slight = shares_kernels;
     job->variant = tn_tuning_find(&tuning, c->target, job);
     if (c->source->observe_job) c->source->observe_job(c->source->observer, job, scratch);
     if (dumps(c)) tn_kernel_print(job->kernel, &listing);
