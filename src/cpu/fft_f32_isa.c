@@ -1,4 +1,4 @@
-/* TN_OP_DFT on f32. */
+/* The FFT routines on f32. */
 #include <stdint.h>
 
 typedef float tn_scalar;

@@ -1,4 +1,4 @@
-/* TN_OP_DFT on f64. */
+/* The FFT routines on f64. */
 #include <stdint.h>
 
 typedef double tn_scalar;

@@ -1,7 +1,7 @@
-/* TN_OP_DFT for one type, given as tn_scalar, SCALAR_BYTES and lane_number, an integer as wide. A task transforms a
- * signal in each lane of a vector, so that butterflies need no shuffles and every length is as fast as any other. It
- * transposes its signals into scratch memory, runs Stockham's stages from one half of that to the other, and transposes
- * them back. An inverse is the conjugate of the forward transform of the conjugate. */
+/* The FFT routines for one type, given as tn_scalar, SCALAR_BYTES and lane_number, an integer as wide. A task
+ * transforms a signal in each lane of a vector, so that butterflies need no shuffles and every length is as fast as any
+ * other. It transposes its signals into scratch memory, runs Stockham's stages from one half of that to the other, and
+ * transposes them back. An inverse is the conjugate of the forward transform of the conjugate. */
 #include <string.h>
 
 #include "cpu/routine.h"
@@ -22,10 +22,12 @@ typedef tn_scalar tn_real __attribute__((vector_size(VECTOR_BYTES)));
 #include "kernel/butterflies.h"
 
 typedef struct {
-  int64_t length, points, inner, signals;
-  int64_t in_scalars, out_scalars; /* of one signal */
-  bool is_real, is_inverse;
-  tn_ints radices;
+  int64_t signals, inner, scalars; /* the last, of one signal */
+} signal_layout;
+
+typedef struct {
+  tn_dft dft;
+  signal_layout in, out;
 } fft_form;
 
 /* Moving signals. In scratch memory, vector i holds scalar i of each. */
@@ -62,30 +64,30 @@ TN_DEVICE void transpose(tn_real *block) {
 }
 
 /* Where each lane's signal starts. Spare lanes repeat the last signal, and so write its result again. */
-static void find_starts(const fft_form *form, int64_t task, int64_t scalars, int64_t *out_starts) {
+static void find_starts(const signal_layout *layout, int64_t task, int64_t *out_starts) {
   for (int64_t lane = 0; lane < LANES; lane++) {
-    int64_t signal = tn_min(task * LANES + lane, form->signals - 1), inner = signal % form->inner;
-    out_starts[lane] = (signal - inner) * scalars + 2 * inner;
+    int64_t signal = tn_min(task * LANES + lane, layout->signals - 1), inner = signal % layout->inner;
+    out_starts[lane] = (signal - inner) * layout->scalars + 2 * inner;
   }
 }
 
 /* A strided signal is complex, and has its parts side by side. */
 TN_DEVICE int64_t offset_of(int64_t inner, int64_t scalar) { return (scalar & ~1) * inner + (scalar & 1); }
 
-static bool lie_side_by_side(const fft_form *form, const int64_t *starts) {
-  return form->inner >= LANES && starts[LANES - 1] == starts[0] + 2 * (int64_t)(LANES - 1);
+static bool lie_side_by_side(const signal_layout *layout, const int64_t *starts) {
+  return layout->inner >= LANES && starts[LANES - 1] == starts[0] + 2 * (int64_t)(LANES - 1);
 }
 
-static void read_signals(const fft_form *form, int64_t task, const tn_scalar *in, tn_real *restrict lanes) {
-  int64_t starts[LANES], done = 0, count = form->in_scalars, inner = form->inner;
-  find_starts(form, task, count, starts);
+static void read_signals(const signal_layout *layout, int64_t task, const tn_scalar *in, tn_real *restrict lanes) {
+  int64_t starts[LANES], done = 0, count = layout->scalars, inner = layout->inner;
+  find_starts(layout, task, starts);
   for (; inner == 1 && done + LANES <= count; done += LANES) {
     tn_real block[LANES];
     TN_UNROLL for (int i = 0; i < LANES; i++) memcpy(&block[i], in + starts[i] + done, VECTOR_BYTES);
     transpose(block);
     TN_UNROLL for (int i = 0; i < LANES; i++) lanes[done + i] = block[i];
   }
-  for (; lie_side_by_side(form, starts) && done < count; done += 2) {
+  for (; lie_side_by_side(layout, starts) && done < count; done += 2) {
     tn_real low, high;
     memcpy(&low, in + starts[0] + done * inner, VECTOR_BYTES);
     memcpy(&high, in + starts[0] + done * inner + LANES, VECTOR_BYTES);
@@ -97,16 +99,16 @@ static void read_signals(const fft_form *form, int64_t task, const tn_scalar *in
   }
 }
 
-static void write_signals(const fft_form *form, int64_t task, const tn_real *restrict lanes, tn_scalar *out) {
-  int64_t starts[LANES], done = 0, count = form->out_scalars, inner = form->inner;
-  find_starts(form, task, count, starts);
+static void write_signals(const signal_layout *layout, int64_t task, const tn_real *restrict lanes, tn_scalar *out) {
+  int64_t starts[LANES], done = 0, count = layout->scalars, inner = layout->inner;
+  find_starts(layout, task, starts);
   for (; inner == 1 && done + LANES <= count; done += LANES) {
     tn_real block[LANES];
     TN_UNROLL for (int i = 0; i < LANES; i++) block[i] = lanes[done + i];
     transpose(block);
     TN_UNROLL for (int i = 0; i < LANES; i++) memcpy(out + starts[i] + done, &block[i], VECTOR_BYTES);
   }
-  for (; lie_side_by_side(form, starts) && done < count; done += 2) {
+  for (; lie_side_by_side(layout, starts) && done < count; done += 2) {
     tn_real low = SHUFFLE(lanes[done], lanes[done + 1], ZIP(0)), high = SHUFFLE(lanes[done], lanes[done + 1], ZIP(1));
     memcpy(out + starts[0] + done * inner, &low, VECTOR_BYTES);
     memcpy(out + starts[0] + done * inner + LANES, &high, VECTOR_BYTES);
@@ -123,12 +125,12 @@ typedef struct {
 } line_walk;
 
 /* A task's rows are one stretch of memory. Strided signals share their first lines with the task before. */
-static line_walk lines_of(const fft_form *form, int64_t task, const tn_scalar *base, int64_t scalars) {
+static line_walk lines_of(const signal_layout *layout, int64_t task, const tn_scalar *base) {
   int64_t starts[LANES];
-  find_starts(form, task, scalars, starts);
-  int64_t last = starts[LANES - 1];
-  if (form->inner == 1) return (line_walk){base, starts[0], last + scalars, CACHE_LINE_BYTES / SCALAR_BYTES};
-  return (line_walk){base, last + 1, last + (scalars - 1) * form->inner, 2 * form->inner};
+  find_starts(layout, task, starts);
+  int64_t last = starts[LANES - 1], scalars = layout->scalars;
+  if (layout->inner == 1) return (line_walk){base, starts[0], last + scalars, CACHE_LINE_BYTES / SCALAR_BYTES};
+  return (line_walk){base, last + 1, last + (scalars - 1) * layout->inner, 2 * layout->inner};
 }
 
 TN_DEVICE void prefetch_lines(line_walk *lines, int count) {
@@ -139,7 +141,7 @@ TN_DEVICE void prefetch_lines(line_walk *lines, int count) {
 /* Transforming them. */
 
 typedef struct {
-  const fft_form *form;
+  const tn_dft *dft;
   const tn_scalar *twiddles;
   tn_complex *at, *spare; /* the signals, and room for their next form */
   line_walk own_results, next_signals;
@@ -155,11 +157,11 @@ TN_DEVICE void run_butterflies(work *w, int64_t span, int radix, void (*dft)(tn_
   const tn_complex *restrict in = w->at;
   tn_complex *restrict out = w->spare;
   const tn_scalar *twiddles = w->twiddles;
-  int64_t share = w->form->points / radix;
+  int64_t share = w->dft->points / radix;
   line_walk own_results = w->own_results, next_signals = w->next_signals;
   for (int64_t first = 0; first < share; first += span) {
     for (int64_t k = 0; k < span; k++) {
-      tn_complex v[TN_CPU_MOST_RADIX];
+      tn_complex v[TN_MOST_PRIME_RADIX];
       TN_UNROLL for (int r = 0; r < radix; r++) {
         const tn_scalar *twiddle = twiddles + 2 * (r * span + k);
         v[r] = in[first + k + r * share];
@@ -185,7 +187,9 @@ static void run_stage(work *w, int64_t span, int64_t radix) {
     case 7: run_butterflies(w, span, 7, tn_dft_7); break;
     case 8: run_butterflies(w, span, 8, tn_dft_8); break;
     case 9: run_butterflies(w, span, 9, tn_dft_9); break;
-    default: run_butterflies(w, span, 10, tn_dft_10);
+    case 10: run_butterflies(w, span, 10, tn_dft_10); break;
+    case 11: run_butterflies(w, span, 11, tn_dft_11); break;
+    default: run_butterflies(w, span, 13, tn_dft_13);
   }
   take_spare(w);
 }
@@ -193,9 +197,9 @@ static void run_stage(work *w, int64_t span, int64_t radix) {
 /* From half a real signal's spectrum to the points whose inverse transform is that signal. The bins that are their own
  * mirror images have no imaginary part. */
 static void complete_spectrum(work *w) {
-  int64_t points = w->form->points;
+  int64_t points = w->dft->points;
   w->at[0].im = (tn_real){0};
-  if (points == w->form->length) {
+  if (points == w->dft->length) {
     for (int64_t k = 1; 2 * k < points; k++) w->at[points - k] = tn_conjugate(w->at[k]);
     return;
   }
@@ -207,26 +211,26 @@ static void complete_spectrum(work *w) {
 }
 
 static void prepare_points(work *w) {
-  const fft_form *form = w->form;
-  if (form->is_inverse) {
-    if (form->is_real) complete_spectrum(w);
-    for (int64_t k = 0; k < form->points; k++) w->at[k].im = -w->at[k].im;
-  } else if (form->is_real && form->points == form->length) {
-    for (int64_t k = 0; k < form->points; k++) w->spare[k] = tn_pair(((const tn_real *)w->at)[k], (tn_real){0});
+  const tn_dft *dft = w->dft;
+  if (dft->is_inverse) {
+    if (dft->is_real) complete_spectrum(w);
+    for (int64_t k = 0; k < dft->points; k++) w->at[k].im = -w->at[k].im;
+  } else if (dft->is_real && dft->points == dft->length) {
+    for (int64_t k = 0; k < dft->points; k++) w->spare[k] = tn_pair(((const tn_real *)w->at)[k], (tn_real){0});
     take_spare(w);
   }
 }
 
 static void finish_points(work *w) {
-  const fft_form *form = w->form;
-  int64_t points = form->points;
-  tn_scalar scale = 1 / (tn_scalar)form->length;
-  if (form->is_inverse && form->is_real && points == form->length) {
+  const tn_dft *dft = w->dft;
+  int64_t points = dft->points;
+  tn_scalar scale = 1 / (tn_scalar)dft->length;
+  if (dft->is_inverse && dft->is_real && points == dft->length) {
     for (int64_t k = 0; k < points; k++) ((tn_real *)w->spare)[k] = w->at[k].re * scale;
     take_spare(w);
-  } else if (form->is_inverse) {
+  } else if (dft->is_inverse) {
     for (int64_t k = 0; k < points; k++) w->at[k] = tn_scaled(tn_conjugate(w->at[k]), scale);
-  } else if (points < form->length) {
+  } else if (points < dft->length) {
     const tn_scalar *roots = w->twiddles + 2 * points;
     w->at[points] = w->at[0];
     for (int64_t k = 0; 2 * k <= points; k++) {
@@ -238,37 +242,86 @@ static void finish_points(work *w) {
   }
 }
 
+static void run_stages(work *w) {
+  tn_ints radices = w->dft->radices;
+  for (int64_t i = 0, span = 1; i < radices.count; span *= radices.at[i++]) run_stage(w, span, radices.at[i]);
+}
+
+/* Multiplies each lane's points by the turns in one column of their table. */
+static void turn_by(work *w, const tn_scalar *turns, const int64_t *columns) {
+  int64_t row_scalars = 2 * tn_count_turns(w->dft->out_inner);
+  bool are_adjacent = true, are_equal = true;
+  for (int lane = 0; lane < LANES; lane++) {
+    are_adjacent &= columns[lane] == columns[0] + lane;
+    are_equal &= columns[lane] == columns[0];
+  }
+  for (int64_t k = 1; k < w->dft->points; k++) {
+    const tn_scalar *row = turns + k * row_scalars, *first = row + 2 * columns[0];
+    tn_real re = (tn_real){0} + first[0], im = (tn_real){0} + first[1];
+    if (are_adjacent) {
+      tn_real low, high;
+      memcpy(&low, first, VECTOR_BYTES);
+      memcpy(&high, first + LANES, VECTOR_BYTES);
+      re = SHUFFLE(low, high, UNZIP(0));
+      im = SHUFFLE(low, high, UNZIP(1));
+    }
+    for (int lane = 1; !are_adjacent && !are_equal && lane < LANES; lane++) {
+      re[lane] = row[2 * columns[lane]];
+      im[lane] = row[2 * columns[lane] + 1];
+    }
+    tn_complex z = w->at[k];
+    w->at[k] = tn_pair(z.re * re - z.im * im, z.re * im + z.im * re);
+  }
+}
+
+static void turn_points(work *w, int64_t task, const tn_scalar *turns) {
+  int64_t fine[LANES], coarse[LANES];
+  for (int lane = 0; lane < LANES; lane++) {
+    int64_t k = tn_min(task * LANES + lane, w->dft->signals - 1) % w->dft->out_inner;
+    fine[lane] = k % TN_FINE_TURNS;
+    coarse[lane] = TN_FINE_TURNS + k / TN_FINE_TURNS;
+  }
+  turn_by(w, turns, fine);
+  if (w->dft->out_inner > TN_FINE_TURNS) turn_by(w, turns, coarse);
+}
+
+static void convolve(work *w, const tn_scalar *chirp, const tn_scalar *filter) {
+  int64_t length = w->dft->length, points = w->dft->points;
+  for (int64_t k = 0; k < length; k++) w->at[k] = tn_times(w->at[k], chirp[2 * k], chirp[2 * k + 1]);
+  memset(w->at + length, 0, (size_t)(points - length) * sizeof *w->at);
+  run_stages(w);
+  for (int64_t k = 0; k < points; k++) w->at[k] = tn_conjugate(tn_times(w->at[k], filter[2 * k], filter[2 * k + 1]));
+  run_stages(w);
+  for (int64_t k = 0; k < length; k++) w->at[k] = tn_times(tn_conjugate(w->at[k]), chirp[2 * k], chirp[2 * k + 1]);
+}
+
 static void transform(const tn_routine_call *call, int64_t task, void *scratch) {
   const fft_form *form = call->form;
-  work w = {form,
+  work w = {&form->dft,
             call->in[1],
             scratch,
-            (tn_complex *)scratch + form->points + 1,
-            lines_of(form, task, call->out[0], form->out_scalars),
-            lines_of(form, task + 1, call->in[0], form->in_scalars)};
-  read_signals(form, task, call->in[0], (tn_real *)w.at);
-  prepare_points(&w);
-  for (int64_t i = 0, span = 1; i < form->radices.count; span *= form->radices.at[i++])
-    run_stage(&w, span, form->radices.at[i]);
-  finish_points(&w);
-  write_signals(form, task, (const tn_real *)w.at, call->out[0]);
+            (tn_complex *)scratch + form->dft.points + 1,
+            lines_of(&form->out, task, call->out[0]),
+            lines_of(&form->in, task + 1, call->in[0])};
+  read_signals(&form->in, task, call->in[0], (tn_real *)w.at);
+  if (form->dft.is_chirped) {
+    convolve(&w, call->in[2], call->in[3]);
+  } else {
+    prepare_points(&w);
+    if (form->dft.is_turned) turn_points(&w, task, call->in[2]);
+    run_stages(&w);
+    finish_points(&w);
+  }
+  write_signals(&form->out, task, (const tn_real *)w.at, call->out[0]);
 }
 
 static tn_routine_plan plan(const tn_routine *routine, tn_arena *arena) {
-  const tn_node *node = routine->node;
-  const int64_t *in = routine->operand_types[0].shape.at, *out = node->type.shape.at;
-  int64_t kind = tn_node_int(node, TN_ATTR_FFT_TYPE);
-  fft_form form = {.length = tn_node_int(node, TN_ATTR_FFT_LENGTH),
-                   .points = tn_ints_product(tn_node_ints(node, TN_ATTR_RADICES)),
-                   .inner = in[2],
-                   .signals = in[0] * in[2],
-                   .in_scalars = in[1] * in[3],
-                   .out_scalars = out[1] * out[3],
-                   .is_real = kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE,
-                   .is_inverse = kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE,
-                   .radices = tn_ints_copy(arena, tn_node_ints(node, TN_ATTR_RADICES))};
-  int64_t task_count = tn_ceil_div(form.signals, LANES);
+  const int64_t *in = routine->operand_types[0].shape.at, *out = routine->node->type.shape.at;
+  tn_dft dft = tn_describe_dft(routine);
+  dft.radices = tn_ints_copy(arena, dft.radices);
+  fft_form form = {dft, {dft.signals, dft.in_inner, in[1] * in[3]}, {dft.signals, dft.out_inner, out[1] * out[3]}};
+  int64_t task_count = tn_ceil_div(dft.signals, LANES);
   return (tn_routine_plan){transform, TN_COPY(arena, fft_form, &form, 1), task_count,
-                           2 * (form.points + 1) * (int64_t)sizeof(tn_complex),
-                           3 * task_count * form.points * form.radices.count};
+                           2 * (dft.points + 1) * (int64_t)sizeof(tn_complex),
+                           (dft.is_chirped ? 6 : 3) * task_count * dft.points * dft.radices.count};
 }

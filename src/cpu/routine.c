@@ -1,12 +1,15 @@
 #include "cpu/routine.h"
 
+#include <assert.h>
+
 enum { LEAST_BATCH_NS = 5000, BATCHES_PER_WORKER = 8 };
 
 static const tn_routine_planner *find_planner(const tn_node *node, tn_isa isa) {
   tn_op op = node->op;
   bool is_f64 = node->type.dtype == TN_F64;
   if (op == TN_OP_SCAN) return TN_ISA_PICK(tn_scan_planner, isa);
-  if (op == TN_OP_DFT) return is_f64 ? TN_ISA_PICK(tn_fft_f64_planner, isa) : TN_ISA_PICK(tn_fft_f32_planner, isa);
+  if (tn_routine_is_fft(node))
+    return is_f64 ? TN_ISA_PICK(tn_fft_f64_planner, isa) : TN_ISA_PICK(tn_fft_f32_planner, isa);
   if (op == TN_OP_CHOLESKY_ROWS || op == TN_OP_SOLVE_ROWS || op == TN_OP_LU_PANEL || op == TN_OP_QR_PANEL)
     return is_f64 ? TN_ISA_PICK(tn_factor_f64_planner, isa) : TN_ISA_PICK(tn_factor_f32_planner, isa);
   return TN_ISA_PICK(tn_sort_planner, isa);
@@ -14,6 +17,7 @@ static const tn_routine_planner *find_planner(const tn_node *node, tn_isa isa) {
 
 const tn_cpu_routine *tn_cpu_routine_create(const tn_routine *routine, tn_isa isa, tn_arena *arena) {
   const tn_node *node = routine->node;
+  assert(node->operand_count <= TN_MOST_ROUTINE_OPERANDS && node->result_count <= TN_MOST_ROUTINE_RESULTS);
   tn_cpu_routine made = {find_planner(node, isa)->plan(routine, arena), node->operand_count, node->result_count,
                          TN_COPY(arena, uint32_t, routine->operands, node->operand_count),
                          TN_COPY(arena, uint32_t, routine->results, node->result_count)};

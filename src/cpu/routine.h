@@ -6,7 +6,7 @@
 #include "base/pool.h"
 #include "kernel/routine.h"
 
-enum { TN_MOST_ROUTINE_OPERANDS = 3, TN_MOST_ROUTINE_RESULTS = 3 };
+enum { TN_MOST_ROUTINE_OPERANDS = 4, TN_MOST_ROUTINE_RESULTS = 3 };
 
 /* An optional operand or result that is missing is NULL. */
 typedef struct {

@@ -213,28 +213,31 @@ static int64_t choose_batch(const call *c, int64_t points, int64_t least_radix) 
 static void declare_stages(const call *c, tn_ints radices) {
   const char *stages = "";
   for (int64_t i = 0, span = 1; i < radices.count; span *= radices.at[i++])
-    stages = tn_arena_format(c->arena, "%s TN_STAGE(%" PRId64 ", %" PRId64 ")", stages, radices.at[i], span);
-  declare(c, tn_arena_format(c->arena, "#define TN_STAGES%s\n", stages));
+    stages = tn_arena_format(c->arena, "%s TN_STAGE(%" PRId64 ", %" PRId64 ", lap)", stages, radices.at[i], span);
+  declare(c, tn_arena_format(c->arena, "#define TN_STAGES(lap)%s\n", stages));
 }
 
 static tn_gpu_code *write_dft(const call *c) {
   tn_gpu_writer *writer = c->writer;
-  tn_ints radices = tn_node_ints(c->node, TN_ATTR_RADICES);
-  int64_t kind = attr(c, TN_ATTR_FFT_TYPE), points = tn_ints_product(radices), least_radix = points;
-  for (int i = 0; i < radices.count; i++) least_radix = tn_min(least_radix, radices.at[i]);
-  int64_t inner = c->input.shape.at[2], signals = c->input.shape.at[0] * inner;
+  tn_dft dft = tn_describe_dft(c->routine);
+  int64_t points = dft.points, least_radix = points;
+  for (int i = 0; i < dft.radices.count; i++) least_radix = tn_min(least_radix, dft.radices.at[i]);
   int64_t batch = choose_batch(c, points, least_radix), butterflies = batch * points / least_radix;
   int64_t turns = tn_ceil_div(butterflies, tn_min(c->target->max_group_threads, 2 * THREADS));
   int64_t threads = tn_round_up(tn_ceil_div(butterflies, tn_max(turns, 1)), 32);
-  /* The first stage writes its radix apart, which with an even one would crowd into few banks. */
-  bool is_padded = inner == 1 && radices.at[0] % 2 == 0;
+  /* Threads along a row would crowd into few banks where the first stage writes an even radix apart, and where the
+   * last reads signals that lie side by side. */
+  bool is_padded = dft.in_inner == 1 ? dft.radices.at[0] % 2 == 0 : dft.out_inner == 1;
   int64_t shared_points = batch * points + (is_padded ? batch * points / 16 : 0);
 
-  tn_gpu_define(writer, "TN_IS_REAL", kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE);
-  tn_gpu_define(writer, "TN_IS_INVERSE", kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE);
-  tn_gpu_define(writer, "TN_IS_STRIDED", inner > 1);
+  tn_gpu_define(writer, "TN_IS_REAL", dft.is_real);
+  tn_gpu_define(writer, "TN_IS_INVERSE", dft.is_inverse);
+  tn_gpu_define(writer, "TN_IS_CHIRPED", dft.is_chirped);
+  tn_gpu_define(writer, "TN_FINE_TURNS", dft.is_turned ? TN_FINE_TURNS : 0);
+  tn_gpu_define(writer, "TN_READS_STRIDED", dft.in_inner > 1);
+  tn_gpu_define(writer, "TN_WRITES_STRIDED", dft.out_inner > 1);
   tn_gpu_define(writer, "TN_IS_PADDED", is_padded);
-  tn_gpu_define(writer, "TN_LENGTH", attr(c, TN_ATTR_FFT_LENGTH));
+  tn_gpu_define(writer, "TN_LENGTH", dft.length);
   tn_gpu_define(writer, "TN_POINTS", points);
   tn_gpu_define(writer, "TN_BATCH", batch);
   tn_gpu_define(writer, "TN_SHARED_POINTS", shared_points);
@@ -242,16 +245,21 @@ static tn_gpu_code *write_dft(const call *c) {
   int64_t point_bytes = 2 * (int64_t)tn_dtype_bytes(c->input.dtype);
   int64_t registers = tn_round_up(32 + tn_ceil_div(batch * points, threads) * point_bytes / 4, 8);
   tn_gpu_define(writer, "TN_RESIDENTS", tn_clamp((64 << 10) / (threads * registers), 1, tn_max(1024 / threads, 1)));
-  tn_gpu_add_size(writer, "signals", signals);
-  tn_gpu_add_size(writer, "inner", inner);
+  tn_gpu_add_size(writer, "signals", dft.signals);
+  tn_gpu_add_size(writer, "in_inner", dft.in_inner);
+  tn_gpu_add_size(writer, "out_inner", dft.out_inner);
+  tn_gpu_add_size(writer, "turn_count", tn_count_turns(dft.out_inner));
   name_operand(c, "in", 0);
   name_operand(c, "twiddles", 1);
+  if (dft.is_turned) name_operand(c, "turns", 2);
+  if (dft.is_chirped) name_operand(c, "chirp", 2);
+  if (dft.is_chirped) name_operand(c, "filter", 3);
   name_result(c, "out", 0);
-  declare_stages(c, radices);
+  declare_stages(c, dft.radices);
   add_scalar(c);
   tn_gpu_add_file(writer, "butterflies.h", tn_embedded_butterflies_h);
   tn_gpu_add_file(writer, "fft.cl", tn_embedded_fft_cl);
-  tn_gpu_code *code = finish(c, tn_ceil_div(signals, batch), threads);
+  tn_gpu_code *code = finish(c, tn_ceil_div(dft.signals, batch), threads);
   if (c->target->dialect == TN_DIALECT_CUDA) code->dynamic_shared_bytes = (int)(shared_points * point_bytes);
   return code;
 }

@@ -28,6 +28,12 @@ typedef enum { TN_EQ, TN_NE, TN_GE, TN_GT, TN_LE, TN_LT } tn_direction;
 enum { TN_COMPARE_DEFAULT = 0, TN_COMPARE_TOTAL_ORDER = 2 };
 enum { TN_PRECISION_DEFAULT, TN_PRECISION_HIGH, TN_PRECISION_HIGHEST };
 enum { TN_FFT_FORWARD, TN_FFT_INVERSE, TN_FFT_REAL_FORWARD, TN_FFT_REAL_INVERSE };
+
+/* A row of the turns of a pass of an FFT, for each k below `span`, has a factor at k % TN_FINE_TURNS, and another at
+ * TN_FINE_TURNS + k / TN_FINE_TURNS. */
+enum { TN_FINE_TURNS = 256 };
+static inline int64_t tn_count_turns(int64_t span) { return TN_FINE_TURNS + (span - 1) / TN_FINE_TURNS + 1; }
+
 enum { TN_SOLVE_PLAIN = 1, TN_SOLVE_TRANSPOSED, TN_SOLVE_ADJOINT };
 enum { TN_RNG_DEFAULT, TN_RNG_THREEFRY, TN_RNG_PHILOX };
 

@@ -390,6 +390,7 @@ static void verify(const tn_check *c) {
     case TN_OP_SORT_BY_DIGIT: tn_verify_sort_by_digit(c); break;
     case TN_OP_SELECT_FIRST: tn_verify_select_first(c); break;
     case TN_OP_DFT: tn_verify_dft(c); break;
+    case TN_OP_CHIRP_DFT: tn_verify_chirp_dft(c); break;
     case TN_OP_CHOLESKY_ROWS: tn_verify_cholesky_rows(c); break;
     case TN_OP_SOLVE_ROWS: tn_verify_solve_rows(c); break;
     case TN_OP_LU_PANEL: tn_verify_lu_panel(c); break;

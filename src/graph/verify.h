@@ -96,6 +96,7 @@ void tn_verify_count_digits(const tn_check *c);
 void tn_verify_sort_by_digit(const tn_check *c);
 void tn_verify_select_first(const tn_check *c);
 void tn_verify_dft(const tn_check *c);
+void tn_verify_chirp_dft(const tn_check *c);
 void tn_verify_cholesky_rows(const tn_check *c);
 void tn_verify_solve_rows(const tn_check *c);
 void tn_verify_lu_panel(const tn_check *c);

@@ -91,7 +91,30 @@ void tn_verify_dft(const tn_check *c) {
   tn_ints spectrum = TN_INTS(shape.at[0], is_real ? n / 2 + 1 : n, inner, 2);
   tn_check_operand_type(c, 0, dtype, kind == TN_FFT_REAL_INVERSE ? spectrum : signal);
   tn_check_operand_type(c, 1, dtype, TN_INTS(n, 2));
-  tn_check_result_type(c, 0, dtype, kind == TN_FFT_REAL_INVERSE ? signal : spectrum);
+  bool is_turned = check_optional_operand(c, 2);
+  if (is_real) {
+    TN_REQUIRE(c, !is_turned, "expected no turns for a real signal");
+    tn_check_result_type(c, 0, dtype, kind == TN_FFT_REAL_INVERSE ? signal : spectrum);
+    return;
+  }
+  tn_ints result = c->node->type.shape;
+  int64_t span = result.count == 4 ? result.at[2] : 0;
+  TN_REQUIRE(c, span > 0 && inner % span == 0, "expected a result whose third extent divides %lld, found %s",
+             (long long)inner, tn_show_ints(c, result));
+  if (is_turned) tn_check_operand_type(c, 2, dtype, TN_INTS(n, tn_count_turns(span), 2));
+  tn_check_result_type(c, 0, dtype, TN_INTS(shape.at[0] * (inner / span), n, span, 2));
+}
+
+void tn_verify_chirp_dft(const tn_check *c) {
+  tn_ints shape = check_rank(c, 4), signals = TN_INTS(shape.at[0], shape.at[1], 1, 2);
+  tn_dtype dtype = tn_check_operand(c, 0).dtype;
+  int64_t points = tn_ints_product(tn_node_ints(c->node, TN_ATTR_RADICES));
+  TN_REQUIRE(c, points >= 2 * shape.at[1] - 1, "the radices make too few points for the length");
+  tn_check_operand_type(c, 0, dtype, signals);
+  tn_check_operand_type(c, 1, dtype, TN_INTS(points, 2));
+  tn_check_operand_type(c, 2, dtype, TN_INTS(shape.at[1], 2));
+  tn_check_operand_type(c, 3, dtype, TN_INTS(points, 2));
+  tn_check_result_type(c, 0, dtype, signals);
 }
 
 /* Checks all but the `extra_count` operands after the rest, which has `cols_skipped` fewer columns than the result. */

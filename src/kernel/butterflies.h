@@ -1,4 +1,4 @@
-/* Forward DFTs of 2 to 16 points, bar 11 and 13, in place. GPUs and the CPU share this text.
+/* Forward DFTs of 2 to 16 points, in place. GPUs and the CPU share this text.
  * Given: tn_scalar, a float type; tn_real, that type or a vector of it; tn_fma(tn_real, tn_real or tn_scalar, tn_real);
  * TN_DEVICE and TN_UNROLL. Every index is a constant once the loops are unrolled. */
 
@@ -68,6 +68,14 @@ TN_DEVICE void tn_dft_4(tn_complex *v) {
 #define TN_ROOTS_9                                                                                                  \
   TN_ROOT(0.76604444311897804, 0.64278760968653933), TN_ROOT(0.17364817766693035, 0.98480775301220806), TN_ROOTS_3, \
       TN_ROOT(-0.93969262078590838, 0.34202014332566873)
+#define TN_ROOTS_11                                                                                           \
+  TN_ROOT(0.84125353283118117, 0.54064081745559758), TN_ROOT(0.41541501300188643, 0.90963199535451837),       \
+      TN_ROOT(-0.14231483827328514, 0.98982144188093273), TN_ROOT(-0.65486073394528506, 0.75574957435425828), \
+      TN_ROOT(-0.95949297361449739, 0.28173255684142970)
+#define TN_ROOTS_13                                                                                          \
+  TN_ROOT(0.88545602565320990, 0.46472317204376855), TN_ROOT(0.56806474673115580, 0.82298386589365639),      \
+      TN_ROOT(0.12053668025532305, 0.99270887409805399), TN_ROOT(-0.35460488704253563, 0.93501624268541482), \
+      TN_ROOT(-0.74851074817110110, 0.66312265824079520), TN_ROOT(-0.97094181742605203, 0.23931566428755777)
 #define TN_ROOTS_16                                                                                                \
   TN_ROOT(0.92387953251128676, 0.38268343236508977), TN_ROOT(0.70710678118654752, 0.70710678118654752),            \
       TN_ROOT(0.38268343236508977, 0.92387953251128676), 0, 1, TN_ROOT(-0.38268343236508977, 0.92387953251128676), \
@@ -134,6 +142,8 @@ TN_DEVICE void tn_dft_4(tn_complex *v) {
 TN_DEFINE_PRIME_DFT(3)
 TN_DEFINE_PRIME_DFT(5)
 TN_DEFINE_PRIME_DFT(7)
+TN_DEFINE_PRIME_DFT(11)
+TN_DEFINE_PRIME_DFT(13)
 TN_DEFINE_POWER_DFT(8, 2, 4)
 TN_DEFINE_POWER_DFT(9, 3, 3)
 TN_DEFINE_POWER_DFT(16, 4, 4)

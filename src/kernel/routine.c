@@ -1,5 +1,22 @@
 #include "kernel/routine.h"
 
+tn_dft tn_describe_dft(const tn_routine *routine) {
+  const tn_node *node = routine->node;
+  const int64_t *in = routine->operand_types[0].shape.at;
+  bool is_chirped = node->op == TN_OP_CHIRP_DFT;
+  int64_t kind = is_chirped ? TN_FFT_FORWARD : tn_node_int(node, TN_ATTR_FFT_TYPE);
+  return (tn_dft){.length = is_chirped ? in[1] : tn_node_int(node, TN_ATTR_FFT_LENGTH),
+                  .points = tn_ints_product(tn_node_ints(node, TN_ATTR_RADICES)),
+                  .signals = in[0] * in[2],
+                  .in_inner = in[2],
+                  .out_inner = node->type.shape.at[2],
+                  .radices = tn_node_ints(node, TN_ATTR_RADICES),
+                  .is_real = kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE,
+                  .is_inverse = kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE,
+                  .is_turned = !is_chirped && node->operand_count == 3,
+                  .is_chirped = is_chirped};
+}
+
 /* The matrices of `shape` from [row, col] on. Where a step is -1, that index runs back from the far end. */
 static tn_window window_on(tn_ints shape, int64_t row, int64_t row_step, int64_t col, int64_t col_step) {
   int64_t rows = shape.at[1], cols = shape.at[2];

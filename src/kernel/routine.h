@@ -17,9 +17,13 @@ typedef struct {
 /* Whether the result must have the memory of the first operand, since only a part of it is written. */
 static inline bool tn_routine_updates(const tn_node *node) { return tn_node_int(node, TN_ATTR_FOUND_ROWS) > 0; }
 
-/* Whether the result may take the memory of the first operand. A complex FFT reads a signal before it writes it. */
-static inline bool tn_routine_works_in_place(const tn_node *node) {
-  return node->op == TN_OP_DFT && tn_node_int(node, TN_ATTR_FFT_TYPE) <= TN_FFT_INVERSE;
+static inline bool tn_routine_is_fft(const tn_node *node) {
+  return node->op == TN_OP_DFT || node->op == TN_OP_CHIRP_DFT;
+}
+
+/* Whether the result may take the memory of the first operand. An FFT reads a signal before it writes it. */
+static inline bool tn_routine_works_in_place(const tn_routine *routine) {
+  return tn_routine_is_fft(routine->node) && tn_type_equal(routine->operand_types[0], routine->node->type);
 }
 
 /* What the passes that make routines must know of their kernels. */
@@ -32,6 +36,7 @@ enum {
   TN_CPU_SCAN_COLUMNS = 512, /* that one task scans */
   TN_CPU_SORT_ROW = 1 << 16, /* items that a thread sorts within its cache, and the most that it selects */
   TN_CPU_MOST_RADIX = 10,
+  TN_MOST_PRIME_RADIX = 13,
   TN_PANEL_COLS = 32, /* the most that TN_OP_LU_PANEL and TN_OP_QR_PANEL take */
 };
 
@@ -57,6 +62,16 @@ static inline int64_t tn_dft_capacity(const tn_target *target, tn_dtype dtype) {
 static inline int64_t tn_new_rows_capacity(const tn_target *target, tn_dtype dtype) {
   return target->dialect == TN_DIALECT_CPU ? 128 : 256 / tn_dtype_bytes(dtype);
 }
+
+/* TN_OP_DFT or TN_OP_CHIRP_DFT. */
+typedef struct {
+  int64_t length, points; /* of a signal, and of the complex FFT that its radices make */
+  int64_t signals, in_inner, out_inner;
+  tn_ints radices;
+  bool is_real, is_inverse, is_turned, is_chirped;
+} tn_dft;
+
+tn_dft tn_describe_dft(const tn_routine *routine);
 
 /* Element [b, i, j] lies at offset + b * batch_stride + i * row_stride + j * col_stride, all in elements. */
 typedef struct {

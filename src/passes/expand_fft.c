@@ -4,8 +4,8 @@
  *
  * so a stage is a product with the DFT matrix of size r and a multiplication by twiddles, and leaves transforms of
  * length m. Radices are large, because products are fast and each stage is a trip through memory. A length with no
- * small factor becomes a convolution of a better length (Bluestein). Where a routine can transform r points, it takes
- * the product's place, so a length too long for one routine becomes two or three. */
+ * small factor becomes a convolution of a better length (Bluestein). Where routines can transform r points, they take
+ * the product's place. */
 #include "passes/expand_fft.h"
 
 #include <math.h>
@@ -83,15 +83,18 @@ static int64_t radix_for(int64_t n) {
   return nearest_divisor(n, pow((double)n, 1 / (double)stages), MAX_RADIX);
 }
 
-/* All of n if a routine takes that, or else the largest divisor up to its root that one takes; or 1. */
+/* All of n if routines take that, or else the largest divisor up to its root that one takes; or 1. */
 static int64_t routine_radix_for(const transform *t, int64_t n) {
   tn_dtype real = tn_dtype_part(t->dtype);
-  if (tn_can_route_dft(t->target, real, n, false)) return n;
+  if (tn_can_route_rows(t->target, real, n)) return n;
   for (int64_t r = tn_min((int64_t)sqrt((double)n), MAX_ROUTINE_RADIX); r >= MIN_ROUTINE_RADIX; r--) {
     if (n % r == 0 && tn_can_route_dft(t->target, real, r, true)) return r;
   }
   return 1;
 }
+
+/* The least from 2n - 1 that is a power of two times 8 to 16. */
+static int64_t convolution_length(int64_t n) { return tn_round_up(2 * n - 1, tn_floor_power_of_two(n / 4)); }
 
 /* Elementwise steps. */
 
@@ -133,22 +136,26 @@ static tn_id transform_keeping_rows(const transform *t, tn_id x) {
 }
 
 /* As 2 j k = j² + k² - (k - j)², the transform is the chirp times a convolution of (x times the chirp) with the
- * chirp's conjugate. That is cyclic at any length from 2n - 1, and we take a power of two times 8 to 16. */
+ * chirp's conjugate. That is cyclic at any length from 2n - 1. */
 static tn_id bluestein(const transform *t, tn_id x) {
   tn_graph *graph = t->graph;
   int64_t n = tn_shape_of(graph, x).at[1];
-  int64_t length = tn_round_up(2 * n - 1, tn_max(tn_floor_power_of_two(n / 4), 1));
+  int64_t length = convolution_length(n);
   tn_id chirp = chirp_of(t, n), zero = tn_scalar(graph, t->dtype, 0);
 
   tn_id ahead = scale_by(graph, chirp, 1 / (double)length, -1 / (double)length), halves[2];
   halves[0] = tn_pad_dim(graph, ahead, zero, 0, 0, length - (2 * n - 1));
   halves[1] = tn_reverse(graph, tn_slice_dim(graph, ahead, 0, 1, n), TN_INTS(0));
   tn_id filter = tn_reshape(graph, tn_concatenate(graph, halves, 2, 0), TN_INTS(1, length));
-  filter = tn_reshape(graph, transform_rows(t, filter), TN_INTS(length));
+  const transform forward = {graph, t->target, t->dtype, -1}, backward = {graph, t->target, t->dtype, 1};
+  filter = tn_reshape(graph, transform_rows(&forward, filter), TN_INTS(length));
 
-  x = multiply_along(graph, tn_convert(graph, x, t->dtype), chirp, TN_INTS(1));
-  x = transform_keeping_rows(t, tn_pad_dim(graph, x, zero, 1, 0, length - n));
-  x = transform_rows(&(transform){graph, t->target, t->dtype, -t->sign}, multiply_along(graph, x, filter, TN_INTS(1)));
+  x = tn_convert(graph, x, t->dtype);
+  if (tn_can_route_dft(t->target, tn_dtype_part(t->dtype), length, false))
+    return tn_transpose(graph, tn_route_chirp_dft(graph, t->target, x, chirp, filter), TN_INTS(1, 0));
+  x = multiply_along(graph, x, chirp, TN_INTS(1));
+  x = transform_keeping_rows(&forward, tn_pad_dim(graph, x, zero, 1, 0, length - n));
+  x = transform_rows(&backward, multiply_along(graph, x, filter, TN_INTS(1)));
   return multiply_along(graph, tn_slice_dim(graph, x, 0, 0, n), chirp, TN_INTS(0));
 }
 
@@ -175,13 +182,9 @@ static tn_id transform_rows(const transform *t, tn_id x) {
   int64_t rows = tn_shape_of(graph, x).at[0], n = tn_shape_of(graph, x).at[1];
   if (n == 1) return tn_reshape(graph, tn_convert(graph, x, t->dtype), TN_INTS(1, rows));
   int64_t routine_radix = routine_radix_for(t, n), r = routine_radix > 1 ? routine_radix : radix_for(n), m = n / r;
-  if (r == 1) return bluestein(t, x);
+  if (r == 1 || (m > 1 && tn_can_route_dft(t->target, tn_dtype_part(t->dtype), convolution_length(n), false)))
+    return bluestein(t, x);
   x = transform_stage(t, tn_reshape(graph, x, TN_INTS(rows, r, m)), routine_radix > 1);
-  if (m > 1 && routine_radix > 1 && tn_can_route_dft(t->target, tn_dtype_part(t->dtype), m, true)) {
-    /* With the digits swapped along with the twiddles, a strided routine leaves each row whole and in order. */
-    x = transform_by_routine(t, tn_transpose(graph, twiddle(t, x), TN_INTS(1, 2, 0)));
-    return tn_transpose(graph, tn_reshape(graph, x, TN_INTS(rows, n)), TN_INTS(1, 0));
-  }
   if (m > 1) x = transform_rows(t, tn_reshape(graph, twiddle(t, x), TN_INTS(r * rows, m)));
   return tn_reshape(graph, x, TN_INTS(n, rows));
 }
@@ -237,7 +240,10 @@ static tn_id spectrum_of_pairs(const transform *t, tn_id x) {
   tn_id even = tn_slice_dim(graph, x, 1, 0, 1),
         z = tn_binary(graph, TN_OP_COMPLEX, even, tn_slice_dim(graph, x, 1, 1, 2));
   z = transform_dim(t, tn_reshape(graph, z, tn_ints_with(graph->arena, shape, last, n / 2)), last);
-  z = tn_concatenate(graph, (tn_id[]){z, tn_slice_dim(graph, z, last, 0, 1)}, 2, last);
+  /* Bin n / 2 is bin 0 again. Cut from two periods, unlike a concatenation, that is only a view. */
+  z = tn_broadcast(graph, tn_reshape(graph, z, TN_INTS(tn_ints_product(shape) / n, n / 2)),
+                   TN_INTS(tn_ints_product(shape) / n, 2, n / 2), TN_INTS(0, 2));
+  z = tn_slice_dim(graph, tn_reshape(graph, z, shape), last, 0, n / 2 + 1);
   return scale_by(graph, mix_mirrors(t, z, n), 0.5, 0.5);
 }
 

@@ -156,7 +156,7 @@ static uint32_t take_updated_operand(region *r, const tn_job *job, const uint32_
 static bool try_routine_in_place(region *r, const tn_job *job) {
   const tn_routine *routine = &job->routine;
   tn_kernel_buffer *operand = &job->kernel->buffers.at[routine->operands[0]];
-  bool may = tn_routine_works_in_place(routine->node) && is_expendable(r, operand->value);
+  bool may = tn_routine_works_in_place(routine) && is_expendable(r, operand->value);
   if (!may && !tn_routine_updates(routine->node)) return false;
   operand->is_aliased = job->kernel->buffers.at[routine->results[0]].is_aliased = true;
   return true;

@@ -92,6 +92,7 @@ CASES = {
     "rounding real FFTs": (lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) * 2), spread(12, 64)),
     "rounding short FFT": (jnp.fft.fft, spread(5, 8)),
     "rounding prime FFT": (jnp.fft.rfft, spread(2, 67)),
+    "rounding chirped FFT": (jnp.fft.ifft, spread(3, 131)),
     "rounding long FFT": (jnp.fft.fft, spread(1 << 13)),
     "rounding attention": (attend, *spread(3, 1, 70, 1, 16)),
     "rounding attention's gradient": (

@@ -180,12 +180,12 @@ def check_fft(name, x, **options):
     assert np.linalg.norm(found - expected) <= 4 * np.finfo(found.dtype).eps * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("length", [2, 7, 16, 18, 60, 126, 210, 225, 512, 1080, 4096])
+@pytest.mark.parametrize("length", [2, 7, 13, 16, 18, 60, 126, 176, 210, 225, 512, 1080, 4096])
 def test_fft(length):
     check_fft("fft", normal((19, length), np.complex64))
 
 
-@pytest.mark.parametrize("length", [144, 980, 1875])
+@pytest.mark.parametrize("length", [144, 980, 1001, 1875])
 def test_inverse_fft_in_double_precision(length):
     check_fft("ifft", normal((3, length), np.complex128))
 
@@ -202,13 +202,35 @@ def test_ffts_along_strided_axes():
     check_fft("ifftn", normal((6, 35, 9), np.complex64))
 
 
-@pytest.mark.parametrize(("name", "length"), [("fft", 1 << 17), ("ifft", 60_000), ("fft", 11 * 64), ("fft", 1009)])
-def test_other_lengths_are_built_from_routines(name, length):
-    check_fft(name, normal((2, length), np.complex64))
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("fft", (2, 1 << 17), np.complex64),
+        ("ifft", (3, 60_000), np.complex64),
+        ("fft", (1, 3**5 * 5**3 * 7**2), np.complex128),
+        pytest.param("ifft", (2, 1 << 21), np.complex64, marks=pytest.mark.full),
+    ],
+)
+def test_long_ffts_take_passes(name, shape, dtype):
+    check_fft(name, normal(shape, dtype))
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((1, 1 << 18), np.complex64), ((3, 2 * 1009), np.complex64), ((5, 26 * 11), np.complex128)]
+    ("name", "length", "dtype"),
+    [
+        ("fft", 1009, np.complex64),
+        ("ifft", 17 * 64, np.complex64),
+        ("ifft", 401, np.complex128),
+        ("fft", 20_011, np.complex64),
+        ("fft", 17 << 12, np.complex64),
+    ],
+)
+def test_lengths_with_large_factors(name, length, dtype):
+    check_fft(name, normal((11, length), dtype))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1, 1 << 18), np.complex64), ((3, 2 * 1009), np.complex64), ((5, 34 * 11), np.complex128)]
 )
 def test_real_ffts_of_other_lengths(shape, dtype):
     """Along both axes. The bins that are their own mirror images are given imaginary parts, which must not count."""
