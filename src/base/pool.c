@@ -152,23 +152,33 @@ void tn_pool_run(tn_pool *pool, int64_t task_count, tn_pool_task *task, void *co
   wait_until(pool, &pool->for_workers, is_empty, 0);
 }
 
+typedef enum { COPY_PLAIN, COPY_STREAMING, COPY_DRAINING } copy_mode;
+
 typedef struct {
   char *to;
   const char *from;
   int64_t size_bytes, task_bytes;
-  bool streams;
+  copy_mode mode;
 } copy;
 
-/* A plain store first reads its line. Without that, eight cores of a Xeon fed an H100 at 25 GB/s rather than 16. */
-static void stream_bytes(char *to, const char *from, size_t size_bytes) {
+/* Measured with eight cores of a Xeon and an H100. A plain store first reads its line, which cost a third of an
+ * upload's speed. A card that writes to lines which cores still hold loses as much, so a drained line is handed back to
+ * the shared cache. The instruction for that does nothing on a processor that lacks it. */
+static void stream_bytes(char *to, const char *from, size_t size_bytes, bool drains) {
   size_t done = 0;
 #if defined(__x86_64__)
-  done = (size_t)tn_min((int64_t)(-(uintptr_t)to % sizeof(__m128i)), (int64_t)size_bytes);
+  enum { LINE_BYTES = 64, AHEAD_BYTES = 2048 };
+  done = (size_t)tn_min((int64_t)(-(uintptr_t)to % LINE_BYTES), (int64_t)size_bytes);
   memcpy(to, from, done);
-  for (; done + sizeof(__m128i) <= size_bytes; done += sizeof(__m128i)) {
-    _mm_stream_si128((__m128i *)(to + done), _mm_loadu_si128((const __m128i *)(from + done)));
+  for (; done + LINE_BYTES <= size_bytes; done += LINE_BYTES) {
+    if (done + AHEAD_BYTES < size_bytes) _mm_prefetch(from + done + AHEAD_BYTES, _MM_HINT_T1);
+    for (size_t at = done; at < done + LINE_BYTES; at += sizeof(__m128i))
+      _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
+    if (drains) __asm__ volatile("cldemote %0" : : "m"(from[done]));
   }
   _mm_sfence();
+#else
+  (void)drains;
 #endif
   memcpy(to + done, from + done, size_bytes - done);
 }
@@ -178,21 +188,27 @@ static void copy_part(void *context, int64_t task, int worker_number) {
   const copy *c = context;
   int64_t first = task * c->task_bytes;
   size_t size_bytes = (size_t)tn_min(c->task_bytes, c->size_bytes - first);
-  if (c->streams) {
-    stream_bytes(c->to + first, c->from + first, size_bytes);
-  } else {
+  if (c->mode == COPY_PLAIN || c->size_bytes <= c->task_bytes) {
     memcpy(c->to + first, c->from + first, size_bytes);
+  } else {
+    stream_bytes(c->to + first, c->from + first, size_bytes, c->mode == COPY_DRAINING);
   }
 }
 
+static void run_copy(tn_pool *pool, copy c) {
+  tn_pool_run(pool, tn_ceil_div(c.size_bytes, c.task_bytes), copy_part, &c);
+}
+
 void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes) {
-  tn_pool_run(pool, tn_ceil_div(size_bytes, COPY_TASK_BYTES), copy_part,
-              &(copy){to, from, size_bytes, COPY_TASK_BYTES, false});
+  run_copy(pool, (copy){to, from, size_bytes, COPY_TASK_BYTES, COPY_PLAIN});
 }
 
 void tn_pool_stream(tn_pool *pool, void *to, const void *from, int64_t size_bytes) {
-  tn_pool_run(pool, tn_ceil_div(size_bytes, STREAM_TASK_BYTES), copy_part,
-              &(copy){to, from, size_bytes, STREAM_TASK_BYTES, size_bytes > STREAM_TASK_BYTES});
+  run_copy(pool, (copy){to, from, size_bytes, STREAM_TASK_BYTES, COPY_STREAMING});
+}
+
+void tn_pool_drain(tn_pool *pool, void *to, const void *from, int64_t size_bytes) {
+  run_copy(pool, (copy){to, from, size_bytes, STREAM_TASK_BYTES, COPY_DRAINING});
 }
 
 tn_status tn_pool_create(int worker_count, tn_error *err, tn_pool **out_pool) {

@@ -19,8 +19,10 @@ typedef void tn_pool_task(void *context, int64_t task, int worker);
  * all the work if no thread can be started. One thread at a time may run a pool, and not from inside a task. */
 void tn_pool_run(tn_pool *pool, int64_t task_count, tn_pool_task *task, void *context);
 
-/* Both are memcpy. The second is for bytes that no core is about to read, and writes past the caches where it can. */
+/* All are memcpy. The second is for bytes that no core is about to read, and writes past the caches where it can. So
+ * does the third, whose source a device will overwrite next. */
 void tn_pool_copy(tn_pool *pool, void *to, const void *from, int64_t size_bytes);
 void tn_pool_stream(tn_pool *pool, void *to, const void *from, int64_t size_bytes);
+void tn_pool_drain(tn_pool *pool, void *to, const void *from, int64_t size_bytes);
 
 #endif

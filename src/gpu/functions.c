@@ -153,8 +153,7 @@ static tn_status build(const tn_gpu_functions *table, entry *e, const char *name
 
 typedef struct {
   entry *entry;
-  const char *name;
-  size_t length; /* of its source */
+  const tn_gpu_code *code;
 } miss;
 
 /* The distinct unbuilt entries of one call to `load`. The first failure stops the rest. */
@@ -171,25 +170,26 @@ static void build_miss(void *context, int64_t index, int worker) {
   batch *b = context;
   if (b->failed) return;
   entry *e = b->misses[index].entry;
+  const char *name = b->misses[index].code->base.name;
   tn_error err;
   pthread_mutex_lock(&e->build_lock);
   tn_signals_save();
-  tn_status status = e->handle ? TN_OK : build(b->table, e, b->misses[index].name, &err);
+  tn_status status = e->handle ? TN_OK : build(b->table, e, name ? name : "kernel", &err);
   tn_signals_restore();
   pthread_mutex_unlock(&e->build_lock);
   if (status != TN_OK && !atomic_exchange(&b->failed, true)) *b->err = err;
 }
 
-static int compare_lengths(const void *a, const void *b) {
-  size_t first = ((const miss *)a)->length, second = ((const miss *)b)->length;
+static int compare_costs(const void *a, const void *b) {
+  int64_t first = ((const miss *)a)->code->compile_cost, second = ((const miss *)b)->code->compile_cost;
   return (first < second) - (first > second);
 }
 
-/* The longest sources go first, since they end last. That counts even with a core for each: NVRTC parses one source at
+/* The longest compiles go first, since they end last. That counts even with a core for each: NVRTC parses one source at
  * a time, which is a tenth of a product's compile and a third of a small kernel's. */
 static tn_status build_misses(void *context, tn_error *err) {
   batch *b = context;
-  qsort(b->misses, (size_t)b->miss_count, sizeof *b->misses, compare_lengths);
+  qsort(b->misses, (size_t)b->miss_count, sizeof *b->misses, compare_costs);
   tn_pool *pool;
   TN_TRY(tn_pool_create((int)tn_min(b->table->device->settings->threads, MAX_COMPILE_THREADS), err, &pool));
   tn_pool_run(pool, b->miss_count, build_miss, b);
@@ -203,12 +203,13 @@ static size_t acquire_all(batch *b, const tn_code *const *codes, size_t count, t
   uint64_t number = ++b->table->batch_count;
   size_t acquired = 0;
   for (; acquired < count; acquired++) {
-    entry *e = acquire(b->table, ((const tn_gpu_code *)codes[acquired])->source);
+    const tn_gpu_code *code = (const tn_gpu_code *)codes[acquired];
+    entry *e = acquire(b->table, code->source);
     if (!e) break;
     out_functions[acquired] = (tn_function *)e;
     if (e->handle || e->last_batch == number) continue;
     e->last_batch = number;
-    b->misses[b->miss_count++] = (miss){e, codes[acquired]->name ? codes[acquired]->name : "kernel", strlen(e->source)};
+    b->misses[b->miss_count++] = (miss){e, code};
   }
   pthread_mutex_unlock(&b->table->lock);
   return acquired;

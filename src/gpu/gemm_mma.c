@@ -86,6 +86,10 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->depth_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->depth_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_SUM_PITCH", sum_pitch_bytes(gemm, t));
+  if (gemm->target->cuda_version >= 80) { /* only asynchronous copies read these, so their stability makes no kernel */
+    tn_gpu_unrestrict(writer, gemm->a.buffer);
+    tn_gpu_unrestrict(writer, gemm->b.buffer);
+  }
   tn_gpu_add_epilogue(writer, (int)tn_min(16 / gemm->element_bytes, 8));
   tn_gemm_add_tiles(gemm, t->rows, t->cols, 2 * (int64_t)gemm->target->unit_count);
   tn_gemm_add_ptx(gemm);

@@ -213,8 +213,8 @@ static int64_t choose_batch(const call *c, int64_t points, int64_t least_radix) 
 static void declare_stages(const call *c, tn_ints radices) {
   const char *stages = "";
   for (int64_t i = 0, span = 1; i < radices.count; span *= radices.at[i++])
-    stages = tn_arena_format(c->arena, "%s TN_STAGE(%" PRId64 ", %" PRId64 ", lap)", stages, radices.at[i], span);
-  declare(c, tn_arena_format(c->arena, "#define TN_STAGES(lap)%s\n", stages));
+    stages = tn_arena_format(c->arena, "%s TN_STAGE(%" PRId64 ", %" PRId64 ")", stages, radices.at[i], span);
+  declare(c, tn_arena_format(c->arena, "#define TN_STAGES%s\n", stages));
 }
 
 static tn_gpu_code *write_dft(const call *c) {
@@ -252,8 +252,11 @@ static tn_gpu_code *write_dft(const call *c) {
   name_operand(c, "in", 0);
   name_operand(c, "twiddles", 1);
   if (dft.is_turned) name_operand(c, "turns", 2);
-  if (dft.is_chirped) name_operand(c, "chirp", 2);
-  if (dft.is_chirped) name_operand(c, "filter", 3);
+  if (dft.is_chirped) {
+    name_operand(c, "chirp", 2);
+    name_operand(c, "filter", 3);
+    tn_gpu_restrict_nothing(writer); /* or the tables' entries would be kept for the second lap, and spill */
+  }
   name_result(c, "out", 0);
   declare_stages(c, dft.radices);
   add_scalar(c);
@@ -321,12 +324,24 @@ static tn_gpu_code *write_solve_rows(const call *c) {
   return finish_teams(c, block.batch, tn_ceil_div(block.cols, team_threads), team_threads, ROWS_THREADS);
 }
 
-/* A team has a thread for each row, if a group can and the batch leaves it that many. */
+/* Bounds on one row of a strip, and on the registers for all of a thread's, each with a number and a place more. */
+enum { STRIP_BYTES = 64, HELD_BYTES = 704 };
+
+/* A few panels get a group each, whatever their height, so that they share kernels. Otherwise a thread takes up to four
+ * rows. */
 static tn_gpu_code *write_panel(const call *c) {
   int64_t batch = c->input.shape.at[0], cols = c->input.shape.at[1], rows = c->input.shape.at[2];
-  int64_t threads = c->target->max_group_threads >= 2 * THREADS ? 2 * THREADS : THREADS;
-  int64_t share = tn_floor_power_of_two(c->target->unit_count * threads / batch);
-  int64_t team_threads = tn_clamp(tn_min(tn_ceil_power_of_two(rows), share), tn_ceil_power_of_two(cols), threads);
+  int64_t scalar_bytes = tn_dtype_bytes(c->input.dtype), padded_rows = tn_ceil_power_of_two(rows);
+  int64_t held_cols = tn_clamp(tn_ceil_power_of_two(cols), 4, STRIP_BYTES / scalar_bytes);
+  int64_t wanted_threads =
+      batch <= c->target->unit_count ? THREADS : tn_max(padded_rows / 4, tn_ceil_power_of_two(cols));
+  int64_t team_threads = tn_clamp(wanted_threads, held_cols, THREADS);
+  int64_t held_rows = tn_ceil_div(padded_rows, team_threads);
+  while (held_rows * ((held_cols + 1) * scalar_bytes + 4) > HELD_BYTES) held_cols /= 2;
+  tn_gpu_define(c->writer, "TN_PANEL_COLS", TN_PANEL_COLS);
+  tn_gpu_define(c->writer, "TN_TEAM", team_threads);
+  tn_gpu_define(c->writer, "TN_HELD_ROWS", held_rows);
+  tn_gpu_define(c->writer, "TN_HELD_COLS", held_cols);
   tn_gpu_add_size(c->writer, "rows", rows);
   tn_gpu_add_size(c->writer, "cols", cols);
   name_operand(c, "in", 0);
@@ -341,7 +356,7 @@ static tn_gpu_code *write_panel(const call *c) {
     name_result(c, "order", 2);
     tn_gpu_add_file(c->writer, "lu_panel.cl", tn_embedded_lu_panel_cl);
   }
-  return finish_teams(c, batch, 1, team_threads, threads);
+  return finish_teams(c, batch, 1, team_threads, THREADS);
 }
 
 tn_gpu_code *tn_gpu_write_routine(tn_gpu_writer *writer, const tn_target *target, const tn_routine *routine,

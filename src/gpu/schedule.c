@@ -347,7 +347,9 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   } else {
     schedule_transpose(&s, &schedule);
   }
-  /* One source serves up to millions of points, so its threads must each have several loads in flight. */
-  if (is_slight && schedule.store_mode == TN_STORES_PLAIN) schedule.steps = (int)tn_min(SLIGHT_STEPS, s.most_points);
+  /* One source serves up to millions of points, so each thread has several loads in flight, unless its formula is
+   * long enough to hide them. */
+  if (is_slight && schedule.store_mode == TN_STORES_PLAIN)
+    schedule.steps = (int)tn_clamp(s.most_points / 8, 1, SLIGHT_STEPS);
   return schedule;
 }

@@ -37,7 +37,8 @@ enum {
   TN_CPU_SORT_ROW = 1 << 16, /* items that a thread sorts within its cache, and the most that it selects */
   TN_CPU_MOST_RADIX = 10,
   TN_MOST_PRIME_RADIX = 13,
-  TN_PANEL_COLS = 32, /* the most that TN_OP_LU_PANEL and TN_OP_QR_PANEL take */
+  TN_PANEL_COLS = 32,                          /* the most that TN_OP_LU_PANEL and TN_OP_QR_PANEL take */
+  TN_GPU_PANEL_ROWS = 32 * TN_ROUTINE_THREADS, /* the most whose column a group holds in registers */
 };
 
 static inline bool tn_runs_routines(const tn_target *target) {

@@ -93,19 +93,29 @@ tn_id tn_print_variable(tn_printer *printer, tn_dtype dtype, const char *name) {
   return variable;
 }
 
-/* Whether it could be an extent. Each of these types holds such a number exactly. */
-static bool is_count(const tn_expr *constant) {
-  if (tn_dtype_bytes(constant->dtype) < 4) return false;
-  double number = tn_dtype_decode(constant->dtype, (uint64_t)constant->number);
+/* Whether it could be an extent, or the exact reciprocal of one. An f32 holds either. */
+static bool is_count(double number) {
+  int exponent;
+  if (frexp(number, &exponent) == 0.5 && number < 1) number = 1 / number;
   return number > 1 && number < 1 << 24 && number == floor(number);
 }
 
+/* NULL unless the constant comes from the sizes. */
+static const char *format_count(tn_printer *printer, const tn_expr *constant) {
+  if (!printer->sizes->takes_counts || tn_dtype_bytes(constant->dtype) < 4) return NULL;
+  double number = tn_dtype_decode(constant->dtype, (uint64_t)constant->number);
+  if (!is_count(number)) return NULL;
+  const char *type = tn_c_type(constant->dtype);
+  if (tn_dtype_is(constant->dtype, TN_CLASS_INTEGER))
+    return FORMAT(printer, "((tn_%s)%s)", type, tn_print_size(printer, (int64_t)number));
+  return FORMAT(printer, "((tn_%s)tn_f32_from_bits(%s))", type,
+                tn_print_size(printer, (int64_t)tn_dtype_encode(TN_F32, number)));
+}
+
 static const char *format_constant(tn_printer *printer, const tn_expr *expr) {
+  const char *count = format_count(printer, expr);
+  if (count) return count;
   uint64_t bits = (uint64_t)expr->number;
-  if (printer->sizes->takes_counts && is_count(expr)) {
-    return FORMAT(printer, "((tn_%s)%s)", tn_c_type(expr->dtype),
-                  tn_print_size(printer, (int64_t)tn_dtype_decode(expr->dtype, bits)));
-  }
   if (expr->dtype != TN_F32 && expr->dtype != TN_F64) {
     return FORMAT(printer, "((tn_%s)%" PRIu64 "%s)", tn_c_type(expr->dtype), bits,
                   tn_dtype_bytes(expr->dtype) == 8 ? "ul" : "u");

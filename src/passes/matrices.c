@@ -6,10 +6,6 @@
 #include "kernel/routine.h"
 #include "passes/passes.h"
 
-/* A panel is the work of one group. Beyond this many rows, kernels that use the whole GPU for each column are faster.
- */
-enum { GPU_MOST_PANEL_ROWS = 1 << 15 };
-
 static tn_ints shape_with(value x, int dim, int64_t count) {
   return tn_ints_with(x.graph->arena, shape_of(x), dim, count);
 }
@@ -131,7 +127,7 @@ bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel,
   const tn_target *target = rewriter->context;
   int64_t batch = extent(panel, BATCH), steps = extent(panel, ROWS), length = extent(panel, COLS);
   if (!tn_matrices_are_routed(rewriter, panel)) return false;
-  if (target->dialect != TN_DIALECT_CPU && length > GPU_MOST_PANEL_ROWS && batch < target->unit_count / 8) return false;
+  if (target->dialect != TN_DIALECT_CPU && length > TN_GPU_PANEL_ROWS) return false;
   tn_type types[] = {tn_type_of(panel.graph, panel.id),
                      {op == TN_OP_LU_PANEL ? TN_I32 : dtype_of(panel), TN_INTS(batch, steps, 1)},
                      {TN_I32, TN_INTS(batch, length, 1)}};

@@ -67,8 +67,7 @@ value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, valu
 /* Whether the target's routines take these matrices. */
 bool tn_matrices_are_routed(const tn_rewriter *rewriter, value x);
 
-/* Factors a panel with TN_OP_LU_PANEL or TN_OP_QR_PANEL, unless it returns false because ordinary ops would do better.
- */
+/* Factors a panel with TN_OP_LU_PANEL or TN_OP_QR_PANEL, unless it returns false because neither can take it. */
 bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel, value *out_results);
 
 typedef struct {

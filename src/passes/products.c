@@ -14,7 +14,8 @@ enum {
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
   GPU_STEP_DEPTH = 64,
-  LEAST_SPLIT_BYTES = 1024,  /* of a part's depth */
+  FEW_TILES = 16,
+  LEAST_SPLIT_DEPTH = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
   LEAST_UNEVEN_DEPTH = 8192, /* repays a further launch, for what is left over */
 };
 
@@ -137,7 +138,8 @@ static cut choose_cut(const contraction *c) {
   int64_t tiles =
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
   int element_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value));
-  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / (LEAST_SPLIT_BYTES / tn_clamp(element_bytes, 2, 4)));
+  int64_t least_depth = element_bytes >= 4 && tiles <= FEW_TILES ? LEAST_SPLIT_DEPTH / 2 : LEAST_SPLIT_DEPTH;
+  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / least_depth);
   cut steps = find_cut(c->depth, GPU_STEP_DEPTH, most - most / 4, most),
       aligned = find_cut(c->depth, element_bytes == 1 ? 16 : 8, 0, most);
   if (steps.count * steps.depth == c->depth) return steps;

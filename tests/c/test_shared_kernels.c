@@ -33,16 +33,18 @@ static void add_kernels(census *seen, const char *program) {
   tn_plan_destroy(plan);
 }
 
+static int64_t draw(uint64_t *state, int64_t limit) {
+  *state = *state * 6364136223846793005U + 1442695040888963407U;
+  return (int64_t)(*state >> 33) % limit;
+}
+
 static int count_kernels(const char *dtype, const char *precision, int64_t most_side, int64_t grain) {
   static census seen;
   seen.count = 0;
   uint64_t state = 1;
   for (int i = 0; i < SHAPE_COUNT; i++) {
     int64_t sides[3];
-    for (int j = 0; j < 3; j++) {
-      state = state * 6364136223846793005U + 1442695040888963407U;
-      sides[j] = grain * (1 + (int64_t)(state >> 33) % (most_side / grain));
-    }
+    for (int j = 0; j < 3; j++) sides[j] = grain * (1 + draw(&state, most_side / grain));
     char types[3][48], program[768];
     for (int j = 0; j < 3; j++)
       snprintf(types[j], sizeof types[j], "tensor<%" PRId64 "x%" PRId64 "x%s>", sides[j == 1], sides[j == 0 ? 1 : 2],
@@ -70,7 +72,48 @@ static void a_thousand_products_need_thirty_kernels(void **state) {
   assert_in_range(count_kernels("bf16", "DEFAULT", 2048, 8), 1, 30);
 }
 
+/* In `program`, R and C stand for the sides of a matrix. */
+static int count_eager_kernels(const char *program) {
+  static census seen;
+  seen.count = 0;
+  uint64_t state = 1;
+  for (int i = 0; i < 100; i++) {
+    int64_t rows = 64 + draw(&state, 960), cols = 64 + draw(&state, 960);
+    char text[2048], *end = text;
+    for (const char *at = program; *at; at++) {
+      size_t room_bytes = (size_t)(text + sizeof text - end);
+      end += *at == 'R' || *at == 'C' ? snprintf(end, room_bytes, "%" PRId64, *at == 'R' ? rows : cols)
+                                      : snprintf(end, room_bytes, "%c", *at);
+    }
+    add_kernels(&seen, text);
+  }
+  return seen.count;
+}
+
+static void eager_ops_keep_their_kernels(void **state) {
+  (void)state;
+  static const char *const programs[] = {
+      "func.func @main(%x: tensor<RxCxf32>) -> tensor<RxCxf32> {\n"
+      "  %y = stablehlo.tanh %x : tensor<RxCxf32>\n"
+      "  return %y : tensor<RxCxf32>\n}",
+      "func.func @main(%x: tensor<RxCxf32>) -> tensor<CxRxf32> {\n"
+      "  %y = stablehlo.transpose %x, dims = [1, 0] : (tensor<RxCxf32>) -> tensor<CxRxf32>\n"
+      "  return %y : tensor<CxRxf32>\n}",
+      "func.func @main(%x: tensor<RxCxf32>) -> tensor<Cxf32> {\n"
+      "  %zero = stablehlo.constant dense<0.0> : tensor<f32>\n"
+      "  %sums = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [0]\n"
+      "      : (tensor<RxCxf32>, tensor<f32>) -> tensor<Cxf32>\n"
+      "  %count = stablehlo.constant dense<R.0> : tensor<Cxf32>\n"
+      "  %means = stablehlo.divide %sums, %count : tensor<Cxf32>\n"
+      "  return %means : tensor<Cxf32>\n}",
+  };
+  assert_int_equal(count_eager_kernels(programs[0]), 1);
+  assert_int_equal(count_eager_kernels(programs[1]), 1);
+  assert_in_range(count_eager_kernels(programs[2]), 1, 2); /* a division by a power of two is a multiplication */
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {scratch_home_test(a_thousand_products_need_thirty_kernels)};
+  const struct CMUnitTest tests[] = {scratch_home_test(a_thousand_products_need_thirty_kernels),
+                                     scratch_home_test(eager_ops_keep_their_kernels)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -579,6 +579,7 @@ class Program:
     text: str
     inputs: list
     rounds: bool
+    shares_kernels: bool
 
 
 def generate(seed):
@@ -587,7 +588,7 @@ def generate(seed):
         jax.eval_shape(survey.program)
     donated = [i for i in range(len(survey.inputs)) if survey.chance(0.5)]
     text = backends.lower(lambda *arguments: Generator(seed, arguments).program(), *survey.inputs, donated=donated)
-    return Program(text, survey.inputs, survey.rounds)
+    return Program(text, survey.inputs, survey.rounds, shares_kernels=seed % 2 == 0)
 
 
 def assert_same(found, expected, reference, zeros_have_signs=False):
@@ -607,7 +608,7 @@ def check(program, backend):
     unfused = run(backends.open_device(backend if program.rounds else "cpu", fuse="off", threads=1))
     if not program.rounds:
         assert_same(unfused, run(backends.xla_device()), "XLA")
-    device = backends.open_device(backend, threads=THREADS)
+    device = backends.open_device(backend, threads=THREADS, share_kernels="on" if program.shares_kernels else "off")
     executable = backends.compile_text(device, program.text)
     for _ in range(3 if backend in ("cuda", "hip") else 1):  # launches are made, then recorded, then replayed
         fused = backends.execute(device, executable, program.inputs)

@@ -147,6 +147,16 @@ def test_lu_has_lapacks_pivots(device, shape, dtype):
         assert_array_equal(pivots, scipy.linalg.lu_factor(a)[1])
 
 
+@pytest.mark.full("opencl")
+@pytest.mark.parametrize(("rows", "dtype"), [(600, F64), (2048, F32), (2049, F64), (5000, F32), (8192, F64), (8193, F32)])
+def test_tall_panels(device, rows, dtype):
+    """The taller they are, the fewer columns a GPU holds at a time."""
+    a = random((rows, 29), dtype)
+    assert_lu(a, *backends.run(device, lax.linalg.lu, a))
+    for each in zip(backends.run(device, jnp.linalg.qr, a), np.linalg.qr(a), strict=True):
+        assert_near(*each)
+
+
 @pytest.mark.parametrize(("n", "dtype"), [(6, F64), slow_on_opencl(40, F32), slow_on_opencl(6, C64)])
 def test_lu_of_awkward_matrices(device, n, dtype):
     matrices = awkward_matrices(n, dtype)

@@ -29,7 +29,7 @@ def dump_folder(tmp_path_factory):
 @pytest.fixture
 def plan_of(backend, dump_folder):
     """Runs a function, checks its results against XLA's, and returns its plan."""
-    device = backends.open_device(backend, dump=str(dump_folder))
+    device = backends.open_device(backend, dump=str(dump_folder), share_kernels="off")
 
     def run(function, *arguments, donated=()):
         for path in dump_folder.iterdir():

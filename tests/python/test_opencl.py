@@ -56,7 +56,8 @@ def solve_with_factor(a):
 
 PLACES = whole(300, dtype=np.int32)
 
-# A function and its arguments. Results must be exact, except in the cases that round.
+# A function and its arguments. Results must be exact, except in the cases that round. All but the shared ones get the
+# kernels that they would in a larger program.
 CASES = {
     "resident rows": (normalise, whole(7, 333)),
     "looping rows": (normalise, whole(2, 5001)),
@@ -103,9 +104,13 @@ CASES = {
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),
     "rounding Cholesky": (lambda a: jnp.linalg.cholesky(a + 99 * jnp.eye(131, dtype=a.dtype)), spread(131, 131)),
     "rounding small solves": (solve_with_factor, spread(35, 3, 3)),
-    "rounding LU": (lax.linalg.lu, spread(3, 40, 7)),
-    "rounding QR": (lambda a: jnp.linalg.qr(a, "r"), spread(3, 40, 7)),
+    "rounding LU": (lax.linalg.lu, spread(3, 40, 19)),
+    "rounding QR": (lambda a: jnp.linalg.qr(a, "r"), spread(3, 40, 19)),
 }
+
+SHARED = ["resident rows", "looping rows", "columns", "split sum", "split columns", "search", "transpose", "product"]
+CASES |= {f"shared {case}": CASES[case] for case in SHARED}
+CASES["shared counts"] = (lambda x, i: (x.mean(1), x[i - 41]), whole(47, 32), PLACES)
 
 SHORT = {
     "oclgrind": [
@@ -117,6 +122,8 @@ SHORT = {
         "product",
         "convolution",
         "scan of rows",
+        "shared resident rows",
+        "shared counts",
     ],
     "radeon_oclgrind": ["sort of rows", "top k", "rounding FFT"],
     "small_oclgrind": ["looping rows", "scan of rows", "product"],
@@ -149,6 +156,7 @@ def run(folder, variables, function, *arguments):
 def test_kernels_are_clean_and_right(tmp_path, driver, case):
     function, *arguments = CASES[case]
     variables = getattr(opencl_drivers, driver)(tmp_path)
+    variables["TENON_SHARE_KERNELS"] = "on" if case.startswith("shared") else "off"
     if case == "random bits":  # optimised, a rotation is an intrinsic that Oclgrind lacks
         variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
     done = run(tmp_path, variables, function, *arguments)

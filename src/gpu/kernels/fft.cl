@@ -6,10 +6,10 @@
  * Bluestein's convolution makes two laps of the stages, and stays in shared memory between them.
  *
  * Given: butterflies.h; TN_LENGTH, which is twice TN_POINTS for a real signal of even length; TN_IS_REAL,
- * TN_IS_INVERSE, TN_READS_STRIDED and TN_WRITES_STRIDED; TN_STAGES(lap), a call of TN_STAGE(radix, span, lap) for each
+ * TN_IS_INVERSE, TN_READS_STRIDED and TN_WRITES_STRIDED; TN_STAGES, a call of TN_STAGE(radix, span) for each
  * stage, where the span is the product of the radices before it; TN_THREADS; TN_IS_PADDED and TN_SHARED_POINTS; the
- * buffers `in`, `twiddles` and `out`; the sizes `signals`, `in_inner` and `out_inner`; TN_IS_CHIRPED, with `chirp` and
- * `filter`; and TN_FINE_TURNS, or 0, with `turns` and the length of its rows, `turn_count`. */
+ * buffers `in`, `twiddles` and `out`; the sizes `signals`, `in_inner` and `out_inner`; TN_IS_CHIRPED, with
+ * `chirp` and `filter`; and TN_FINE_TURNS, or 0, with `turns` and the length of its rows, `turn_count`. */
 
 #define TN_IS_HALVED (TN_LENGTH == 2 * TN_POINTS)
 #define TN_UNPACKS (TN_IS_HALVED && !TN_IS_INVERSE)
@@ -140,17 +140,18 @@ TN_DEVICE void tn_scatter(const tn_args *args, TN_LOCAL tn_complex *shared, tn_u
   TN_UNROLL for (tn_u32 turn = 0, task = TN_THREAD; turn < TN_TURNS(tasks); \
                  turn++, task += TN_THREADS) if (turn < (tasks) / TN_THREADS || task < (tasks))
 
-/* The stage works in place, so every thread reads before any writes. */
-#define TN_STAGE(radix, span, lap)                                                                       \
+/* The stage works in place, so every thread reads before any writes. Points that a spare thread left undefined would be
+ * kept from lap to lap, and spill. */
+#define TN_STAGE(radix, span)                                                                            \
   {                                                                                                      \
-    tn_complex v[TN_TURNS(TN_BATCH * TN_POINTS / radix)][radix];                                         \
+    tn_complex v[TN_TURNS(TN_BATCH * TN_POINTS / radix)][radix] = {{{0}}};                               \
     TN_FOR_TASKS(TN_BATCH *TN_POINTS / radix) tn_gather(&args, shared, radix, span, lap, task, v[turn]); \
-    if (TN_STARTS_IN_SHARED(span, lap) && TN_ENDS_IN_SHARED(radix, span, lap)) TN_BARRIER();             \
+    if (TN_STARTS_IN_SHARED(span, TN_IS_CHIRPED) && TN_ENDS_IN_SHARED(radix, span, 0)) TN_BARRIER();     \
     TN_FOR_TASKS(TN_BATCH *TN_POINTS / radix) {                                                          \
       tn_dft_##radix(v[turn]);                                                                           \
       tn_scatter(&args, shared, radix, span, lap, task, v[turn]);                                        \
     }                                                                                                    \
-    if (TN_ENDS_IN_SHARED(radix, span, lap)) TN_BARRIER();                                               \
+    if (TN_ENDS_IN_SHARED(radix, span, 0)) TN_BARRIER();                                                 \
   }
 
 TN_DEVICE void tn_unpack(const tn_args *args, TN_LOCAL tn_complex *shared) {
@@ -174,9 +175,9 @@ TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS) tn_main(TN_PARAMETERS) {
 #else
   TN_SHARED tn_complex shared[TN_SHARED_POINTS];
 #endif
-  TN_STAGES(0)
-#if TN_IS_CHIRPED
-  TN_STAGES(1)
-#endif
+  int lap = 0;
+  TN_NO_UNROLL do { TN_STAGES }
+  while (lap++ < TN_IS_CHIRPED)
+    ;
   if (TN_UNPACKS) tn_unpack(&args, shared);
 }

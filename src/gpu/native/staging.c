@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "device/device.h"
 
-enum { STAGE_BYTES = 2 << 20, DIRECT_BYTES = 256 << 10, MOST_THREADS = 8 /* more were no faster with an H100 */ };
+enum { STAGE_BYTES = 2 << 20, DIRECT_BYTES = 256 << 10, MOST_THREADS = 12 /* more were no faster with an H100 */ };
 
 /* While the link moves a download's first part, or an upload's last, the cores are idle. So those parts are short. */
 enum { DOUBLINGS = 2, SHORTEST_PART_BYTES = STAGE_BYTES >> DOUBLINGS };
@@ -65,7 +65,7 @@ static tn_status download_in_parts(tn_native_ring *ring, char *to, tn_native_add
       TN_TRY(TN_NATIVE_CALL(ring->api, err, record_event, stage->copied, ring->stream));
     } else {
       TN_TRY(TN_NATIVE_CALL(ring->api, err, await_event, stage->copied));
-      tn_pool_stream(ring->pool, to + at, stage->bytes, part_bytes);
+      tn_pool_drain(ring->pool, to + at, stage->bytes, part_bytes);
     }
   }
   ring->current_stage = 0;

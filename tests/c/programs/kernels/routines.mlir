@@ -1,8 +1,10 @@
-// Scans along and across memory, a sort of short rows and of one long row, a top-k, and FFTs of both precisions.
+// Scans along and across memory, a sort of short rows and of one long row, a top-k, and FFTs of both precisions,
+// of a prime length and of one that takes passes.
 func.func @main(%rows: tensor<512x1024xf32>, %long: tensor<1000000xf32>, %signals: tensor<64x360xcomplex<f32>>,
-                %wide: tensor<64x1024xf64>)
+                %wide: tensor<64x1024xf64>, %prime: tensor<8x131xcomplex<f32>>, %many: tensor<32768xcomplex<f32>>)
     -> (tensor<512x1024xf32>, tensor<512x1024xf32>, tensor<512x1024xf32>, tensor<1000000xf32>, tensor<512x8xf32>,
-        tensor<64x360xcomplex<f32>>, tensor<64x513xcomplex<f64>>) {
+        tensor<64x360xcomplex<f32>>, tensor<64x513xcomplex<f64>>, tensor<8x131xcomplex<f32>>,
+        tensor<32768xcomplex<f32>>) {
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
   %along = "stablehlo.reduce_window"(%rows, %zero) ({
     ^bb0(%a: tensor<f32>, %b: tensor<f32>):
@@ -32,8 +34,13 @@ func.func @main(%rows: tensor<512x1024xf32>, %long: tensor<1000000xf32>, %signal
   %spectra = stablehlo.fft %signals, type = FFT, length = [360]
       : (tensor<64x360xcomplex<f32>>) -> tensor<64x360xcomplex<f32>>
   %halves = stablehlo.fft %wide, type = RFFT, length = [1024] : (tensor<64x1024xf64>) -> tensor<64x513xcomplex<f64>>
+  %chirped = stablehlo.fft %prime, type = FFT, length = [131]
+      : (tensor<8x131xcomplex<f32>>) -> tensor<8x131xcomplex<f32>>
+  %passed = stablehlo.fft %many, type = IFFT, length = [32768]
+      : (tensor<32768xcomplex<f32>>) -> tensor<32768xcomplex<f32>>
 
-  return %along, %across, %sorted_rows, %sorted, %tops, %spectra, %halves
+  return %along, %across, %sorted_rows, %sorted, %tops, %spectra, %halves, %chirped, %passed
       : tensor<512x1024xf32>, tensor<512x1024xf32>, tensor<512x1024xf32>, tensor<1000000xf32>, tensor<512x8xf32>,
-        tensor<64x360xcomplex<f32>>, tensor<64x513xcomplex<f64>>
+        tensor<64x360xcomplex<f32>>, tensor<64x513xcomplex<f64>>, tensor<8x131xcomplex<f32>>,
+        tensor<32768xcomplex<f32>>
 }
