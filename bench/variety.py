@@ -280,6 +280,38 @@ def grouped_convolution(m: Maker) -> Program:
 
 
 @workload
+def odd_transpose(m: Maker) -> Program:
+    return (lambda x: 2 * x.transpose(0, 3, 1, 2)), (m.normal(m.pick(64, 2), 111, 113, 96, dtype=m.half),)
+
+
+@workload
+def column_softmax(m: Maker) -> Program:
+    return partial(jax.nn.softmax, axis=0), (m.normal(*m.pick((8192, 8192), (1024, 2048))),)
+
+
+@workload
+def rotary(m: Maker) -> Program:
+    def turn(x: jax.Array, angles: jax.Array) -> jax.Array:
+        (a, b), cos, sin = jnp.split(x, 2, -1), jnp.cos(angles), jnp.sin(angles)
+        return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1).astype(x.dtype)
+
+    return turn, (m.normal(m.pick(256, 8), 2048, 128, dtype=m.half), m.normal(2048, 64))
+
+
+@workload
+def segment_max(m: Maker) -> Program:
+    count = m.pick(1 << 20, 1 << 17)
+    return partial(jax.ops.segment_max, num_segments=1000), (m.normal(count, 32), m.indices(1000, count))
+
+
+@workload
+def quantised_weights(m: Maker) -> Program:
+    n = m.pick(8192, 2048)
+    weights, scales = m.normal(n, n, scale=30).astype(np.int8), m.normal(n, dtype=m.half, scale=0.01)
+    return (lambda x, w, s: x @ (w.astype(x.dtype) * s)), (m.normal(8, n, dtype=m.half), weights, scales)
+
+
+@workload
 def channels_first_pool(m: Maker) -> Program:
     x = m.normal(m.pick(32, 4), 64, 112, 112)
     return (lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")), (x,)

@@ -98,7 +98,8 @@ static bool is_shifted(const survey *s, const tn_kernel *kernel, int lanes, tn_a
 static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *arena) {
   schedule->col_threads = s->group_threads;
   if (schedule->is_generic) return;
-  schedule->col_lanes = choose_lanes(s, s->cols, s->most_points);
+  /* Each element of a vector would be looked at and swapped apart, so neighbours take neighbouring elements. */
+  schedule->col_lanes = schedule->store_mode == TN_STORES_REPLACE ? 1 : choose_lanes(s, s->cols, s->most_points);
   if (s->cols <= TN_SMALL_RESULT_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
     schedule->is_generic = true;
     schedule->col_lanes = 1;
@@ -111,7 +112,8 @@ static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *
   schedule->steps = (int)tn_min(choose_steps(s, schedule->col_lanes, BYTES_IN_FLIGHT), tn_floor_power_of_two(spare));
 }
 
-/* A warp covers 8 tiles by 4, so that it takes whole sectors whichever way an array lies. */
+/* A warp covers 8 tiles by 4, so that it takes whole sectors whichever way an array lies. Where the columns are too odd
+ * for whole vectors, it covers more of them: a store to part of a sector costs far more than such a load. */
 static void schedule_transpose(const survey *s, tn_gpu_schedule *schedule) {
   schedule->is_generic |= s->rows * s->cols <= SMALL_POINTS;
   if (schedule->is_generic) {
@@ -119,9 +121,12 @@ static void schedule_transpose(const survey *s, tn_gpu_schedule *schedule) {
     schedule->row_threads = s->group_threads / schedule->col_threads;
     return;
   }
-  schedule->col_lanes = choose_lanes(s, s->cols, s->most_points >= 64 ? 8 : s->most_points >= 16 ? 4 : 2);
+  int most_lanes = choose_lanes(s, 0, s->most_points >= 64 ? 8 : s->most_points >= 16 ? 4 : 2);
+  schedule->col_lanes = choose_lanes(s, s->cols, most_lanes);
   schedule->row_lanes = choose_lanes(s, s->rows, s->most_points / schedule->col_lanes);
-  schedule->col_threads = (int)tn_min(tn_min(8, tn_ceil_power_of_two(s->cols / schedule->col_lanes)), s->group_threads);
+  int64_t across = schedule->col_lanes == most_lanes ? 8 : schedule->row_lanes > schedule->col_lanes ? 32 : 16;
+  schedule->col_threads =
+      (int)tn_min(tn_min(across, tn_ceil_power_of_two(s->cols / schedule->col_lanes)), s->group_threads);
   schedule->row_threads = s->group_threads / schedule->col_threads;
   schedule->steps = (int)tn_min(choose_steps(s, schedule->col_lanes * schedule->row_lanes, BYTES_IN_FLIGHT),
                                 tn_ceil_div(s->cols / schedule->col_lanes, schedule->col_threads));

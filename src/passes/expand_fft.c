@@ -94,7 +94,7 @@ static int64_t routine_radix_for(const transform *t, int64_t n) {
 }
 
 /* The least from 2n - 1 that is a power of two times 8 to 16. */
-static int64_t convolution_length(int64_t n) { return tn_round_up(2 * n - 1, tn_floor_power_of_two(n / 4)); }
+static int64_t convolution_length(int64_t n) { return tn_round_up(2 * n - 1, tn_max(tn_floor_power_of_two(n / 4), 1)); }
 
 /* Elementwise steps. */
 

@@ -42,6 +42,7 @@ typedef struct {
   bool *is_root, *is_stack;
   demand *demands;
   int most_inputs;
+  bool is_for_gpu;
 } chooser;
 
 int tn_most_buffers(const tn_target *target) {
@@ -169,6 +170,18 @@ static void ask(chooser *c, tn_id id, context asker) {
 
 static bool is_transparent(const tn_node *node) { return tn_view_is_static(node->op) || node->op == TN_OP_COPY; }
 
+/* Whether it is the exponential of a light value, wanted by a reduction and by one other root, as a softmax's weights
+ * are. Should those get a kernel each, a GPU computes it twice sooner than the reduction could store it. */
+static bool is_worth_computing_twice(const chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  const demand *own = &c->demands[id];
+  if (!c->is_for_gpu || node->op != TN_OP_EXP || node->type.dtype == TN_F64) return false;
+  if (own->context_count != 2 || own->is_repeated || own->cost > COSTLY_COST + LIGHT_COST) return false;
+  bool is_reduced = false;
+  for (int i = 0; i < 2; i++) is_reduced |= tn_graph_node(c->graph, own->contexts[i].root)->op == TN_OP_REDUCE;
+  return is_reduced && own->read_bytes <= tn_dtype_bytes(node->type.dtype);
+}
+
 static bool may_inline(const chooser *c, tn_id id) {
   const tn_node *node = tn_graph_node(c->graph, id);
   const demand *own = &c->demands[id];
@@ -183,7 +196,7 @@ static bool may_inline(const chooser *c, tn_id id) {
   if (node->op == TN_OP_REDUCE &&
       (own->contexts[0].path == 0 || (own->extra_copies + 1) * tn_unrolled_length(c->graph, node) > TN_MOST_UNROLLED))
     return false;
-  return is_light(c, id) || (own->context_count == 1 && !own->is_repeated);
+  return is_light(c, id) || is_worth_computing_twice(c, id) || (own->context_count == 1 && !own->is_repeated);
 }
 
 /* A root that a loop reads in place is better left to share that loop's kernel. */
@@ -241,7 +254,8 @@ tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, boo
                TN_NEW(arena, bool, graph->nodes.count),
                TN_NEW(arena, bool, graph->nodes.count),
                TN_NEW(scratch, demand, graph->nodes.count),
-               tn_most_buffers(target) - 1};
+               tn_most_buffers(target) - 1,
+               target->dialect != TN_DIALECT_CPU};
   force_roots(&c, fuses, scratch);
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     if (c.uses[id] > 0) weigh(&c, id);

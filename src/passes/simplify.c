@@ -352,12 +352,28 @@ static bool simplify_case(tn_graph *graph, const tn_node *node, tn_id *out_resul
   return true;
 }
 
+/* A concatenation of equal parts is stored all from one point, but only if nothing follows it in its kernel. So where
+ * one is only ever narrowed, its parts are narrowed instead. */
+static bool narrow_parts(const tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
+  tn_graph *graph = rewriter->graph;
+  if (node->op != TN_OP_CONVERT || rewriter->old_uses[tn_graph_node(rewriter->old, rewriter->old_id)->operands[0]] > 1)
+    return false;
+  const tn_node *whole = operand_of(graph, node, 0);
+  if (whole->op != TN_OP_CONCATENATE || tn_dtype_bytes(node->type.dtype) >= tn_dtype_bytes(whole->type.dtype))
+    return false;
+  tn_id *parts = TN_NEW(graph->arena, tn_id, whole->operand_count);
+  for (int i = 0; i < whole->operand_count; i++) parts[i] = tn_convert(graph, whole->operands[i], node->type.dtype);
+  out_results[0] = tn_concatenate(graph, parts, whole->operand_count, (int)tn_node_int(whole, TN_ATTR_DIM));
+  return true;
+}
+
 bool tn_simplify(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;
   if (!node->has_effect && simplify_empty(graph, node, out_results)) return true;
   if (node->op == TN_OP_WHILE) return tn_simplify_while(rewriter, node, out_results);
   if (node->op == TN_OP_CASE) return simplify_case(graph, node, out_results);
   if (node->op == TN_OP_SCATTER) return simplify_scatter(graph, node, out_results);
+  if (narrow_parts(rewriter, node, out_results)) return true;
   out_results[0] = node->result_count == 1 ? simplify_single(graph, node) : TN_NO_ID;
   return out_results[0] != TN_NO_ID;
 }

@@ -1,4 +1,5 @@
 /* The compiler from end to end: read, optimise, schedule, generate. Only the plan's own arena outlives it. */
+#include <math.h>
 #include <stdatomic.h>
 
 #include "base/numbers.h"
@@ -73,6 +74,15 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
       .check_names = check_names};
 }
 
+/* Loads and stores of one element each, or what takes as long. */
+static double count_accesses(const tn_job *job, tn_arena *scratch) {
+  if (job->kind == TN_JOB_ATTENTION) return INFINITY;
+  double accesses = (double)tn_kernel_points(job->kernel) * (double)tn_kernel_count_accesses(job->kernel, scratch);
+  if (job->kind != TN_JOB_PRODUCT) return accesses;
+  double m = (double)job->product.m, n = (double)job->product.n;
+  return accesses + (double)tn_product_batches(&job->product) * (double)job->product.k * (m * n / 1024 + (m + n) / 8);
+}
+
 /* An eager op is such a plan, and is likely to come again at other shapes. */
 static bool is_slight(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch) {
   if (jobs->count > SLIGHT_LAUNCHES) return false;
@@ -80,11 +90,7 @@ static bool is_slight(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratc
     if (plan->steps.at[i].region_count > 0) return false;
   }
   double accesses = 0;
-  for (uint32_t i = 0; i < jobs->count; i++) {
-    const tn_job *job = &jobs->at[i];
-    if (job->kind == TN_JOB_ATTENTION) return false;
-    accesses += (double)tn_kernel_points(job->kernel) * (double)tn_kernel_count_accesses(job->kernel, scratch);
-  }
+  for (uint32_t i = 0; i < jobs->count; i++) accesses += count_accesses(&jobs->at[i], scratch);
   return accesses <= SLIGHT_ACCESSES;
 }
 

@@ -148,7 +148,9 @@ def test_lu_has_lapacks_pivots(device, shape, dtype):
 
 
 @pytest.mark.full("opencl")
-@pytest.mark.parametrize(("rows", "dtype"), [(600, F64), (2048, F32), (2049, F64), (5000, F32), (8192, F64), (8193, F32)])
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(600, F64), (2048, F32), (2049, F64), (5000, F32), (8192, F64), (8193, F32)]
+)
 def test_tall_panels(device, rows, dtype):
     """The taller they are, the fewer columns a GPU holds at a time."""
     a = random((rows, 29), dtype)

@@ -102,6 +102,12 @@ def test_softmax_down_columns_is_one_kernel(plan_of):
     assert plan_of(lambda x: jax.nn.softmax(x, axis=0), normal(100, 300)) == ONE_KERNEL
 
 
+def test_a_gpu_does_not_store_the_weights_of_long_columns(plan_of, backend):
+    x = normal(20_000, 40)
+    plan = plan_of(lambda x: jax.nn.softmax(x, axis=0), x)
+    assert backend == "cpu" or plan.temporary_bytes < x.nbytes // 8
+
+
 def test_the_gradient_of_softmax_is_one_kernel(plan_of):
     x = normal(64, 500)
     assert plan_of(lambda x, weights: jax.vjp(jax.nn.softmax, x)[1](weights), x, x[::-1]) == ONE_KERNEL
@@ -142,6 +148,15 @@ def test_sixteen_equal_parts_are_joined_by_one_kernel(plan_of, axis):
 def test_equal_parts_are_joined_by_the_kernels_that_make_them(plan_of):
     assert plan_of(lambda x: jnp.stack([x.max(1), x.sum(1)], 1), normal(70, 130)) == ONE_KERNEL
     assert plan_of(lambda x: jnp.concatenate([x @ x.T, -(x @ x.T)], 1), normal(72, 136)) == ONE_KERNEL
+
+
+def test_parts_that_are_joined_and_narrowed_are_stored_from_one_point(plan_of, dump_folder):
+    def turn(x, y):
+        return jnp.concatenate([x + y, x - y], 1).astype(np.float16)
+
+    assert plan_of(turn, *normal(2, 50, 64)) == ONE_KERNEL
+    (kernels,) = dump_folder.glob("*.kernels.txt")
+    assert "select" not in kernels.read_text()
 
 
 def test_joined_parts_are_read_only_once_they_are_stored(plan_of):

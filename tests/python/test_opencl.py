@@ -70,6 +70,7 @@ CASES = {
     "updates in place": (lambda x: lax.fori_loop(0, 3, lambda i, x: x + i.astype(x.dtype), x), whole(37, 301)),
     "rows in place": (lambda x: lax.fori_loop(0, 3, lambda _, x: x - x.max(1, keepdims=True), x), whole(37, 45)),
     "transpose": (lambda x: x.T, whole(372, 356)),
+    "odd transpose": (lambda x: x.T, whole(1031, 1024)),
     "gather": (lambda x, i: x[i], whole(40, 9), PLACES),
     "scatter": (lambda x, i, updates: x.at[i].add(updates), whole(37), PLACES, whole(300)),
     "scatter of integers": (lambda x, i: x.at[i].add(i), whole(37, dtype=np.int32), PLACES),
