@@ -272,12 +272,12 @@ static tn_gpu_code *write_dft(const call *c) {
 /* One warp for each scheduler of a multiprocessor, since the steps are a chain and each warp makes it longer. */
 enum { ROWS_THREADS = 128, TRIANGLES_BYTES = 16 << 10, LEAST_HELD_ROWS = 4 };
 
-static tn_gpu_code *finish_teams(const call *c, int64_t batch, int64_t parts, int64_t team_threads, int64_t threads) {
+static tn_gpu_code *finish_new_rows(const call *c, int64_t batch, int64_t parts, int64_t team_threads) {
   tn_gpu_restrict_nothing(c->writer); /* all blocks share one kernel */
   tn_gpu_add_size(c->writer, "batch", batch);
   tn_gpu_add_size(c->writer, "parts", parts);
   tn_gpu_add_size(c->writer, "team_bits", tn_ceil_log2(team_threads));
-  return finish(c, tn_ceil_div(batch * parts, threads / team_threads), threads);
+  return finish(c, tn_ceil_div(batch * parts, ROWS_THREADS / team_threads), ROWS_THREADS);
 }
 
 static void add_window(const call *c, const char *name, uint32_t buffer, tn_window window) {
@@ -306,10 +306,10 @@ static tn_gpu_code *write_cholesky_rows(const call *c) {
   tn_new_rows block = tn_describe_new_rows(c->routine);
   int64_t held_rows = add_new_rows(c, &block);
   tn_gpu_add_file(c->writer, "cholesky_rows.cl", tn_embedded_cholesky_rows_cl);
-  if (block.cols <= held_rows) return finish_teams(c, block.batch, 1, held_rows, ROWS_THREADS);
+  if (block.cols <= held_rows) return finish_new_rows(c, block.batch, 1, held_rows);
   assert(held_rows < ROWS_THREADS);
   int64_t parts = tn_ceil_div(block.cols - held_rows, ROWS_THREADS - held_rows);
-  return finish_teams(c, block.batch, parts, ROWS_THREADS, ROWS_THREADS);
+  return finish_new_rows(c, block.batch, parts, ROWS_THREADS);
 }
 
 static tn_gpu_code *write_solve_rows(const call *c) {
@@ -321,7 +321,7 @@ static tn_gpu_code *write_solve_rows(const call *c) {
   tn_gpu_add_size(c->writer, "has_unit_diagonal", block.has_unit_diagonal);
   add_window(c, "triangle", c->routine->operands[block.rest_operand + 1], block.triangle);
   tn_gpu_add_file(c->writer, "solve_rows.cl", tn_embedded_solve_rows_cl);
-  return finish_teams(c, block.batch, tn_ceil_div(block.cols, team_threads), team_threads, ROWS_THREADS);
+  return finish_new_rows(c, block.batch, tn_ceil_div(block.cols, team_threads), team_threads);
 }
 
 /* Bounds on one row of a strip, and on the registers for all of a thread's, each with a number and a place more. */
@@ -344,8 +344,10 @@ static tn_gpu_code *write_panel(const call *c) {
   tn_gpu_define(c->writer, "TN_HELD_COLS", held_cols);
   tn_gpu_add_size(c->writer, "rows", rows);
   tn_gpu_add_size(c->writer, "cols", cols);
+  tn_gpu_add_size(c->writer, "batch", batch);
   name_operand(c, "in", 0);
   name_result(c, "out", 0);
+  tn_gpu_restrict_nothing(c->writer); /* a matrix's panels share their kernels */
   add_scalar(c);
   tn_gpu_add_file(c->writer, "panel.h", tn_embedded_panel_h);
   if (c->node->op == TN_OP_QR_PANEL) {
@@ -356,7 +358,7 @@ static tn_gpu_code *write_panel(const call *c) {
     name_result(c, "order", 2);
     tn_gpu_add_file(c->writer, "lu_panel.cl", tn_embedded_lu_panel_cl);
   }
-  return finish_teams(c, batch, 1, team_threads, THREADS);
+  return finish(c, tn_ceil_div(batch, THREADS / team_threads), THREADS);
 }
 
 tn_gpu_code *tn_gpu_write_routine(tn_gpu_writer *writer, const tn_target *target, const tn_routine *routine,

@@ -28,6 +28,8 @@ typedef enum { TN_EQ, TN_NE, TN_GE, TN_GT, TN_LE, TN_LT } tn_direction;
 enum { TN_COMPARE_DEFAULT = 0, TN_COMPARE_TOTAL_ORDER = 2 };
 enum { TN_PRECISION_DEFAULT, TN_PRECISION_HIGH, TN_PRECISION_HIGHEST };
 enum { TN_FFT_FORWARD, TN_FFT_INVERSE, TN_FFT_REAL_FORWARD, TN_FFT_REAL_INVERSE };
+static inline bool tn_fft_is_real(int64_t kind) { return kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE; }
+static inline bool tn_fft_is_inverse(int64_t kind) { return kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE; }
 
 /* A row of the turns of a pass of an FFT, for each k below `span`, has a factor at k % TN_FINE_TURNS, and another at
  * TN_FINE_TURNS + k / TN_FINE_TURNS. */

@@ -297,7 +297,7 @@ void tn_verify_fft(const tn_check *c) {
   int64_t length = lengths.at[lengths.count - 1], extents[TN_MAX_RANK], halved[TN_MAX_RANK];
   for (int i = 0; i < rank; i++) extents[i] = i < batch_rank ? type.shape.at[i] : lengths.at[i - batch_rank];
   tn_type signal = {both, {extents, rank}}, spectrum = signal;
-  if (kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE) {
+  if (tn_fft_is_real(kind)) {
     signal.dtype = real;
     spectrum.shape = with_last(signal.shape, length == 0 ? 0 : length / 2 + 1, halved);
   }

@@ -83,7 +83,7 @@ void tn_verify_dft(const tn_check *c) {
   tn_dtype dtype = tn_check_operand(c, 0).dtype;
   int64_t kind = tn_check_int(c, TN_ATTR_FFT_TYPE, TN_FFT_FORWARD, TN_FFT_REAL_INVERSE);
   int64_t n = tn_check_int(c, TN_ATTR_FFT_LENGTH, 2, INT32_MAX);
-  bool is_real = kind >= TN_FFT_REAL_FORWARD, is_halved = is_real && n % 2 == 0;
+  bool is_real = tn_fft_is_real(kind), is_halved = is_real && n % 2 == 0;
   TN_REQUIRE(c, tn_ints_product(tn_node_ints(c->node, TN_ATTR_RADICES)) == (is_halved ? n / 2 : n),
              "the radices do not make up the length");
   int64_t inner = is_real ? 1 : shape.at[2];

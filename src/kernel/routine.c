@@ -11,8 +11,8 @@ tn_dft tn_describe_dft(const tn_routine *routine) {
                   .in_inner = in[2],
                   .out_inner = node->type.shape.at[2],
                   .radices = tn_node_ints(node, TN_ATTR_RADICES),
-                  .is_real = kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE,
-                  .is_inverse = kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE,
+                  .is_real = tn_fft_is_real(kind),
+                  .is_inverse = tn_fft_is_inverse(kind),
                   .is_turned = !is_chirped && node->operand_count == 3,
                   .is_chirped = is_chirped};
 }

@@ -235,14 +235,13 @@ static tn_id spectrum_of_pairs(const transform *t, tn_id x) {
   tn_graph *graph = t->graph;
   tn_ints shape = tn_shape_of(graph, x);
   int last = shape.count - 1;
-  int64_t n = shape.at[last];
-  x = tn_reshape(graph, x, TN_INTS(tn_ints_product(shape) / 2, 2));
+  int64_t n = shape.at[last], rows = tn_ints_product(shape) / n;
+  x = tn_reshape(graph, x, TN_INTS(rows * n / 2, 2));
   tn_id even = tn_slice_dim(graph, x, 1, 0, 1),
         z = tn_binary(graph, TN_OP_COMPLEX, even, tn_slice_dim(graph, x, 1, 1, 2));
   z = transform_dim(t, tn_reshape(graph, z, tn_ints_with(graph->arena, shape, last, n / 2)), last);
   /* Bin n / 2 is bin 0 again. Cut from two periods, unlike a concatenation, that is only a view. */
-  z = tn_broadcast(graph, tn_reshape(graph, z, TN_INTS(tn_ints_product(shape) / n, n / 2)),
-                   TN_INTS(tn_ints_product(shape) / n, 2, n / 2), TN_INTS(0, 2));
+  z = tn_broadcast(graph, tn_reshape(graph, z, TN_INTS(rows, n / 2)), TN_INTS(rows, 2, n / 2), TN_INTS(0, 2));
   z = tn_slice_dim(graph, tn_reshape(graph, z, shape), last, 0, n / 2 + 1);
   return scale_by(graph, mix_mirrors(t, z, n), 0.5, 0.5);
 }
@@ -281,7 +280,7 @@ static tn_id expand(tn_graph *graph, const tn_target *target, const tn_node *nod
   if (tn_type_elements(node->type) == 0) return tn_splat(graph, node->type, 0);
   int64_t kind = tn_node_int(node, TN_ATTR_FFT_TYPE);
   tn_ints lengths = tn_node_ints(node, TN_ATTR_FFT_LENGTH), shape = node->type.shape;
-  bool is_forward = kind == TN_FFT_FORWARD || kind == TN_FFT_REAL_FORWARD;
+  bool is_forward = !tn_fft_is_inverse(kind);
   tn_dtype real = tn_dtype_part(node->type.dtype);
   transform t = {graph, target, real == TN_F64 ? TN_C128 : TN_C64, is_forward ? -1 : 1};
   int last = shape.count - 1;

@@ -31,12 +31,18 @@ void tn_set_root(tn_dtype dtype, void *table, int64_t at, int64_t k, int64_t n) 
   }
 }
 
+static bool is_prime(int64_t n) {
+  int64_t divisor = 2;
+  while (n % divisor != 0) divisor++;
+  return divisor == n;
+}
+
 /* Writes n as `count` radices from `least` to `most`, falling, with the last as large as it can be. A prime, which has
  * no other way, may be larger. */
 static bool factor(int64_t n, int count, int64_t least, int64_t most, int64_t *out_radices) {
   if (count == 0) return n == 1;
   for (int64_t radix = tn_max(most, TN_MOST_PRIME_RADIX); radix >= least; radix--) {
-    if (n % radix != 0 || (radix > most && radix != 11 && radix != 13)) continue;
+    if (n % radix != 0 || (radix > most && !is_prime(radix))) continue;
     out_radices[count - 1] = radix;
     if (factor(n / radix, count - 1, radix, most, out_radices)) return true;
   }
@@ -115,8 +121,9 @@ static tn_id deinterleave(tn_graph *graph, tn_id parts) {
   return tn_binary(graph, TN_OP_COMPLEX, real, tn_slice_dim(graph, parts, 3, 1, 2));
 }
 
-static bool is_real(int kind) { return kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE; }
-static int64_t points_of(int kind, int64_t length) { return is_real(kind) && length % 2 == 0 ? length / 2 : length; }
+static int64_t points_of(int kind, int64_t length) {
+  return tn_fft_is_real(kind) && length % 2 == 0 ? length / 2 : length;
+}
 
 /* `turns` may be TN_NO_ID. */
 static tn_id add_dft(tn_graph *graph, const tn_target *target, tn_id x, tn_id turns, int kind, int64_t length,
@@ -205,11 +212,11 @@ bool tn_route_fft(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results
   int first_dim = node->type.shape.count - lengths.count;
   for (int i = 0; i <= last; i++) {
     int64_t points = i == last ? points_of(kind, lengths.at[i]) : lengths.at[i];
-    bool can_route = i == last && !is_real(kind) ? tn_can_route_rows(target, dtype, points)
-                                                 : tn_can_route_dft(target, dtype, points, i < last);
+    bool can_route = i == last && !tn_fft_is_real(kind) ? tn_can_route_rows(target, dtype, points)
+                                                        : tn_can_route_dft(target, dtype, points, i < last);
     if (points < 2 || !can_route) return false;
   }
-  int strided_kind = kind == TN_FFT_FORWARD || kind == TN_FFT_REAL_FORWARD ? TN_FFT_FORWARD : TN_FFT_INVERSE;
+  int strided_kind = tn_fft_is_inverse(kind) ? TN_FFT_INVERSE : TN_FFT_FORWARD;
   tn_id x = node->operands[0];
   if (kind != TN_FFT_REAL_INVERSE) x = tn_route_dft(graph, target, x, kind, first_dim + last, lengths.at[last]);
   for (int i = 0; i < last; i++) x = tn_route_dft(graph, target, x, strided_kind, first_dim + i, lengths.at[i]);
