@@ -31,7 +31,7 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   code->program = tn_tile_assemble(&tiled, target->isa, arena);
   code->scratch_bytes = tn_max(code->scratch_bytes, code->program->scratch_bytes);
   code->cost_ns += code->program->cost;
-  code->source = tn_cpu_write_source(&tiled, arena);
+  code->source = tn_cpu_write_source(&tiled, target->isa, arena);
   tn_arena_destroy(scratch);
 }
 
@@ -163,10 +163,6 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
                               .context = &work,
                               .workspace = workspace + code->scratch_bytes * workers};
     tn_attention_run(code->attention, isa, &call, pool);
-    return;
-  }
-  if (entry && program->tiling.is_serial) { /* compiled loops keep the order, and need no tiles of one row or point */
-    entry(buffers, &(tn_tile_block){.rows = program->tiling.row_count, .cols = program->tiling.col_count});
     return;
   }
   int64_t tasks =

@@ -80,6 +80,27 @@ TN_DEFINE_INTEGER_FUNCTIONS(u64)
 TN_DEFINE_FLOAT_FUNCTIONS(f32, f)
 TN_DEFINE_FLOAT_FUNCTIONS(f64, )
 
+/* Calls of a library's function at an address, on scalars or on one lane of the widest vector. */
+#ifdef __AVX512F__
+#define TN_VECTOR_BYTES 64
+#else
+#define TN_VECTOR_BYTES 32
+#endif
+#define TN_DEFINE_CALLS(type)                                                                                  \
+  typedef tn_##type tn_##type##s __attribute__((vector_size(TN_VECTOR_BYTES)));                                \
+  TN_MATHS tn_##type tn_call_1_##type(uintptr_t at, tn_##type x) { return ((tn_##type(*)(tn_##type))at)(x); }  \
+  TN_MATHS tn_##type tn_call_2_##type(uintptr_t at, tn_##type x, tn_##type y) {                                \
+    return ((tn_##type(*)(tn_##type, tn_##type))at)(x, y);                                                     \
+  }                                                                                                            \
+  TN_MATHS tn_##type tn_call_1_##type##_vector(uintptr_t at, tn_##type x) {                                    \
+    return ((tn_##type##s(*)(tn_##type##s))at)(x - (tn_##type##s){0})[0];                                      \
+  }                                                                                                            \
+  TN_MATHS tn_##type tn_call_2_##type##_vector(uintptr_t at, tn_##type x, tn_##type y) {                       \
+    return ((tn_##type##s(*)(tn_##type##s, tn_##type##s))at)(x - (tn_##type##s){0}, y - (tn_##type##s){0})[0]; \
+  }
+TN_DEFINE_CALLS(f32)
+TN_DEFINE_CALLS(f64)
+
 #define tn_coarse_exp_f32 tn_exp_f32
 #define tn_coarse_tanh_f32 tn_tanh_f32
 #define tn_coarse_logistic_f32 tn_logistic_f32

@@ -14,7 +14,9 @@ enum { MOST_STACK_BYTES = 49152 };
 
 enum {
   LONGEST_SHUFFLED_STRIDE = 8,
-  LEAST_STREAMED_BYTES = 8 << 20,       /* of an array that comes from memory and not from a cache */
+  STAGED_COLS = 256,
+  MOST_CALLING_POINTS = 8,        /* the interpreter calls a library once for a whole vector, and wins from here on */
+  LEAST_STREAMED_BYTES = 8 << 20, /* of an array that comes from memory and not from a cache */
   LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
   MOST_PREFETCHED_ROW_BYTES = 128 << 10,
 };
@@ -32,6 +34,7 @@ typedef struct {
   tn_printer printer;
   TN_VEC(kept_value) kept;
   tn_ids unchecked; /* loads that a shift keeps inside their buffers along the row in hand */
+  tn_ids staged;    /* values that wait in arrays, whose first element is for the column `staged_from` */
   int64_t stack_bytes;
 } writer;
 
@@ -134,11 +137,14 @@ static void print_unchecked_loads(writer *w) {
   }
 }
 
+static bool cols_collide(const writer *w) {
+  return w->kernel->stores_collide && !tn_store_is_by_rows(w->kernel, &w->kernel->stores.at[0]);
+}
+
 /* Opens a loop along the columns from `run` on: a whole run of them, or else up to `end`. */
-static void open_lanes(writer *w, const work *inside, const char *end) {
+static void open_lanes(writer *w, const work *inside, const char *end, bool is_independent) {
   tn_printer *printer = &w->printer;
-  if (!w->kernel->stores_collide || tn_store_is_by_rows(w->kernel, &w->kernel->stores.at[0]))
-    tn_print_line(printer, "TN_INDEPENDENT");
+  if (is_independent) tn_print_line(printer, "TN_INDEPENDENT");
   if (end) tn_print_open(printer, "for (tn_index lane = 0; lane < %s - run; lane++)", end);
   if (!end) tn_print_open(printer, "for (tn_index lane = 0; lane < %d; lane++)", TN_PARTIAL_LANES);
   if (!end && is_long(w, inside)) tn_print_line(printer, "paces[lane] = (tn_pace)lane;");
@@ -146,22 +152,73 @@ static void open_lanes(writer *w, const work *inside, const char *end) {
   bind_axis(w, TN_COL_AXIS, "col");
   hide_long_strides(w, inside);
   print_unchecked_loads(w);
+  for (uint32_t i = 0; i < w->staged.count; i++) {
+    tn_print_bind(printer, w->staged.at[i], tn_arena_format(w->arena, "staged%u[col - staged_from]", w->staged.at[i]));
+  }
+}
+
+/* Computes values from `run` to `end`, which is at most `most_cols` on, for the loops that follow in this scope. */
+static void stage(writer *w, tn_ids values, const char *end, int64_t most_cols) {
+  tn_printer *printer = &w->printer;
+  for (uint32_t i = 0; i < values.count; i++) {
+    const tn_expr *value = tn_expr_at(w->kernel, values.at[i]);
+    const char *type = tn_expr_op_is(value->op, TN_INDEX) ? "index" : tn_c_type(value->dtype);
+    tn_print_line(printer, "tn_%s staged%u[%" PRId64 "];", type, values.at[i], most_cols);
+    w->stack_bytes += most_cols * tn_dtype_bytes(value->dtype);
+  }
+  tn_print_line(printer, "const tn_index staged_from = run;");
+  open_lanes(w, &(work){.needed = values}, end, true);
+  for (uint32_t i = 0; i < values.count; i++)
+    tn_print_line(printer, "staged%u[lane] = %s;", values.at[i], tn_print_value(printer, values.at[i]));
+  tn_print_close(printer);
+  w->staged = values;
 }
 
 /* Prints what one column does, in a loop that `open_lanes` has opened. */
 typedef void col_writer(writer *w, int phase, const work *inside);
 
+/* The places and guards of colliding stores, and their addends unless those are only loaded. */
+static tn_ids find_store_inputs(const writer *w, const work *inside) {
+  tn_ids found = {0};
+  for (const tn_store *store = inside->stores.at; store != inside->stores.at + inside->stores.count; store++) {
+    const tn_id inputs[] = {store->index, store->guard, tn_store_addend(w->kernel, store)};
+    for (size_t i = 0; i < TN_COUNT_OF(inputs); i++) {
+      const tn_expr *input = inputs[i] == TN_NO_ID ? NULL : tn_expr_at(w->kernel, inputs[i]);
+      if (input && input->op != TN_EXPR_LOAD && input->axes & tn_axis_only(TN_COL_AXIS))
+        tn_ids_include(w->arena, &found, inputs[i]);
+    }
+  }
+  return found;
+}
+
+/* Colliding stores go one at a time, but what they need is computed in vectors, a part of the row ahead. */
+static void write_colliding_runs(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
+  tn_printer *printer = &w->printer;
+  tn_print_open(printer, "for (tn_index stop; run < %s; run = stop)", end);
+  tn_print_line(printer, "stop = %s - run < %d ? %s : run + %d;", end, STAGED_COLS, end, STAGED_COLS);
+  if (w->tiling->col_count >= TN_PARTIAL_LANES) stage(w, find_store_inputs(w, inside), "stop", STAGED_COLS);
+  open_lanes(w, inside, "stop", false);
+  write(w, phase, inside);
+  tn_print_close(printer);
+  tn_print_close(printer);
+  w->staged = (tn_ids){0};
+}
+
 /* Goes along a row from `run` to `end`. */
 static void write_runs(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
+  if (cols_collide(w)) {
+    write_colliding_runs(w, phase, inside, end, write);
+    return;
+  }
   if (is_long(w, inside)) {
     tn_print_open(printer, "for (; run <= %s - %d; run += %d)", end, TN_PARTIAL_LANES, TN_PARTIAL_LANES);
-    open_lanes(w, inside, NULL);
+    open_lanes(w, inside, NULL, true);
     write(w, phase, inside);
     tn_print_close(printer);
     tn_print_close(printer);
   }
-  open_lanes(w, inside, end);
+  open_lanes(w, inside, end, true);
   write(w, phase, inside);
   tn_print_close(printer);
 }
@@ -314,12 +371,12 @@ static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
   tn_print_open(printer, "for (run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
   if (phase == 0) prefetch_next_row(w, inside);
-  open_lanes(w, inside, NULL);
+  open_lanes(w, inside, NULL, true);
   write_lane(w, phase, inside);
   tn_print_close(printer);
   tn_print_close(printer);
   if (whole < cols) {
-    open_lanes(w, inside, row_end(w));
+    open_lanes(w, inside, row_end(w), true);
     write_lane(w, phase, inside);
     tn_print_close(printer);
   }
@@ -387,6 +444,17 @@ static void visit_points(writer *w, int phase, const work *inside, col_writer *w
   tn_print_close(&w->printer);
 }
 
+/* What every row of the tile would gather is gathered once. */
+static void stage_shared_loads(writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  tn_ids loads = {0};
+  for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
+    if (is_needed[id] && tn_is_shared_gather(w->kernel, id)) TN_PUSH(w->arena, loads, id);
+  }
+  tn_print_line(&w->printer, "run = first_col;");
+  stage(w, loads, "end_col", w->tiling->cols);
+}
+
 static void write_by_steps(writer *w) {
   tn_printer *printer = &w->printer;
   for (uint32_t r = 0; r < w->kernel->reductions.count; r++) {
@@ -401,9 +469,35 @@ static void write_by_steps(writer *w) {
     if (inside.needed.count == 0) continue;
     tn_print_open(printer, "for (tn_index step = 0; step < %" PRId64 "; step++)", w->tiling->step_count);
     bind_axis(w, TN_STEP_AXIS, "step");
+    if (w->tiling->shares_gathers) stage_shared_loads(w, &inside);
     visit_points(w, phase, &inside, step_point);
+    w->staged = (tn_ids){0};
     tn_print_close(printer);
   }
+}
+
+/* Compiled loops keep the order of points, so a serial kernel needs no tiles of one row or point. */
+static bool is_whole(const tn_tile_grid *tiling) {
+  return !tiling->is_epilogue && (tiling->is_serial || tn_tile_count(tiling) == 1);
+}
+
+/* A short loop is several times as fast with a literal end. */
+static void write_bounds(writer *w) {
+  const tn_tile_grid *tiling = w->tiling;
+  tn_printer *printer = &w->printer;
+  if (is_whole(tiling)) {
+    tn_print_line(printer, "const tn_index first_row = 0, end_row = %" PRId64 ";", tiling->row_count);
+  } else {
+    tn_print_line(printer, "const tn_index first_row = block->first_row, end_row = first_row + block->rows;");
+  }
+  if (is_whole(tiling) || (!tiling->is_epilogue && tiling->cols == tiling->col_count)) {
+    tn_print_line(printer, "const tn_index first_col = 0, end_col = %" PRId64 ";", tiling->col_count);
+  } else {
+    tn_print_line(printer, "const tn_index first_col = block->first_col, end_col = first_col + block->cols;");
+  }
+  if (!tiling->is_epilogue) return;
+  tn_print_line(printer, "const tn_i64 sums_stride = block->row_stride_elems;");
+  tn_print_line(printer, "const void *sums = block->sums;");
 }
 
 static void write_signature(writer *w) {
@@ -418,30 +512,41 @@ static void write_signature(writer *w) {
   tn_print_close(printer);
   tn_print_line(printer, "args[1];");
   for (uint32_t i = 0; i < kernel->buffers.count; i++) tn_print_line(printer, "args->b%u = buffers[%u];", i, i);
-  tn_print_line(printer, "const tn_index first_row = block->first_row, end_row = first_row + block->rows;");
-  tn_print_line(printer, "const tn_index first_col = block->first_col, end_col = first_col + block->cols;");
-  tn_print_line(printer, "const tn_i64 sums_stride = block->row_stride_elems;");
-  tn_print_line(printer, "const void *sums = block->sums;");
+  write_bounds(w);
   tn_print_line(printer, "tn_index run, one = 1;");
   tn_print_line(printer, "TN_HIDE(one);");
   tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 
-tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_arena *arena) {
+/* Names the very function that the interpreter would call, by its address. See TN_DEFINE_CALLS in prelude.h. */
+static void define_call(writer *w, const tn_expr *expr, tn_isa isa) {
+  tn_library_function found = tn_library_find(expr->op, expr->dtype, isa);
+  tn_dtype taken = found.is_widened ? TN_F64 : expr->dtype;
+  const char *type = tn_c_type(expr->dtype);
+  tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%d_%s%s(%#" PRIxPTR ", __VA_ARGS__)",
+                tn_expr_ops[expr->op].name, type, type, tn_expr_ops[expr->op].operand_count, tn_c_type(taken),
+                found.is_vector ? "_vector" : "", (uintptr_t)found.function);
+}
+
+tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
   if (tiled->tiling.is_transposed) return (tn_cpu_source){0}; /* the interpreter transposes in registers */
   tn_kernel *kernel = tiled->kernel;
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
-  for (tn_id id = 0; id < kernel->exprs.count; id++) {
-    if (live[id] && !is_inlined(tn_expr_at(kernel, id))) return (tn_cpu_source){0};
-  }
   tn_text text = {.arena = kernel->arena};
   tn_size_table sizes = {0};
   writer w = {kernel, &tiled->tiling, kernel->arena, .printer = {.kernel = kernel, .text = &text, .sizes = &sizes}};
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (!live[id] || is_inlined(expr)) continue;
+    if (tn_kernel_points(kernel) > MOST_CALLING_POINTS || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT))
+      return (tn_cpu_source){0};
+    define_call(&w, expr, isa);
+  }
   tn_size_table_admit(&sizes, tn_kernel_points(kernel));
   write_signature(&w);
   (tiled->tiling.reduces_cols ? write_by_rows : write_by_steps)(&w);
   tn_print_line(&w.printer, "TN_KEEP(paces);");
   tn_print_close(&w.printer);
   if (w.stack_bytes > MOST_STACK_BYTES) return (tn_cpu_source){0};
-  return (tn_cpu_source){TN_COPY(arena, char, text.chars, text.length + 1), sizes.needs_wide_index};
+  return (tn_cpu_source){TN_COPY(arena, char, text.chars, text.length + 1), sizes.needs_wide_index, is_whole(w.tiling)};
 }

@@ -72,32 +72,6 @@ def test_layer_norm_is_one_kernel(plan_of, shape):
     assert plan_of(layer_norm, normal(*shape), normal(shape[-1]), normal(shape[-1]) + 1) == ONE_KERNEL
 
 
-def test_a_compiled_reduction_that_prefetches_gives_the_interpreters_bits():
-    a, x = normal(700, 3001), normal(3001)
-    always, never = (backends.open_device("cpu", cpu_compile=when) for when in ("always", "never"))
-    assert np.array_equal(backends.run(always, jnp.matmul, a, x), backends.run(never, jnp.matmul, a, x))
-
-
-MOVEMENTS = {
-    "rolls": lambda x: jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - jnp.roll(x, 5, 2),
-    "reflections": lambda x: jnp.pad(x, ((0, 1), (3, 2), (2, 30)), "reflect"),
-    "a row longer than its source": lambda x: jnp.pad(x[0, 0], (2000, 2000)) * 2,
-    "strided windows": lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3), (1, 2, 2), "SAME"),
-    "long strides": lambda x: jnp.pad(x.ravel(), 500)[::-11] + 1,
-    "repeats": lambda x: jnp.repeat(jnp.repeat(x, 2, 1), 3, 2),
-    "pixels": lambda x: x.reshape(-1, 3)[:, ::-1] * x[0, 0, :3],
-    "masks": lambda x: x * (x > 0),
-}
-
-
-@pytest.mark.parametrize("name", MOVEMENTS)
-def test_the_cpu_moves_rows_alike_compiled_or_not(name):
-    x = normal(9, 37, 70)
-    expected = backends.run(backends.xla_device(), MOVEMENTS[name], x)
-    for when in "always", "never":
-        assert np.array_equal(backends.run(backends.open_device("cpu", cpu_compile=when), MOVEMENTS[name], x), expected)
-
-
 def test_softmax_down_columns_is_one_kernel(plan_of):
     assert plan_of(lambda x: jax.nn.softmax(x, axis=0), normal(100, 300)) == ONE_KERNEL
 

@@ -410,8 +410,7 @@ const tn_tile_program *tn_tile_assemble(const tn_tiled *tiled, tn_isa isa, tn_ar
   add_phases(&as);
   tn_tile_program *program = TN_NEW(arena, tn_tile_program, 1);
   program->tiling = *tiling;
-  program->tile_count = tn_ceil_div(tiling->row_count, tiling->rows) *
-                        (tiling->reduces_cols ? 1 : tn_ceil_div(tiling->col_count, tiling->cols));
+  program->tile_count = tn_tile_count(tiling);
   program->cost = tn_kernel_points(kernel) / 16 * tn_clamp(as.cost, 1, 1024);
   link_program(&as, program, arena);
   return program;

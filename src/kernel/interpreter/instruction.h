@@ -78,6 +78,9 @@ tn_library_function tn_library_find(tn_expr_op op, tn_dtype dtype, tn_isa isa);
 /* Whether a tile's stores can be made a row at a time. */
 bool tn_store_is_by_rows(const tn_kernel *kernel, const tn_store *store);
 
+/* Whether an expression of a tiled kernel is a load that is the same for every row, and skips along the columns. */
+bool tn_is_shared_gather(const tn_kernel *kernel, tn_id id);
+
 /* For primitives. */
 static inline void *tn_output(const tn_instruction *instruction, tn_frame *frame) {
   return frame->registers[instruction->out] = frame->scratch + instruction->home_bytes;

@@ -20,8 +20,10 @@ typedef struct {
   int64_t row_count, step_count, col_count;
   int64_t rows, cols;
   bool reduces_cols;
-  bool is_transposed; /* some of its loads run along the rows */
-  bool is_serial;     /* tiles must run in order, on one thread */
+  bool is_transposed;  /* some of its loads run along the rows */
+  bool shares_gathers; /* some load is strided along the columns, and the same for every row */
+  bool is_serial;      /* tiles must run in order, on one thread */
+  bool is_epilogue;    /* it is run on a product's blocks, and not on its own tiles */
 } tn_tile_grid;
 
 typedef struct {
@@ -59,6 +61,7 @@ typedef struct {
   int64_t row_stride_elems;
 } tn_tile_block;
 
+int64_t tn_tile_count(const tn_tile_grid *tiling);
 tn_tile_block tn_tile_at(const tn_tile_grid *tiling, int64_t tile);
 
 void tn_tile_run_epilogue(const tn_tile_program *program, void *const *buffers, void *scratch,

@@ -53,8 +53,15 @@ static void run_block(const tn_tile_program *program, tn_frame *frame, const tn_
   }
 }
 
+/* A reduction along the columns keeps a whole row in one tile, and goes through it in parts. */
+static int64_t width_of(const tn_tile_grid *tiling) { return tiling->reduces_cols ? tiling->col_count : tiling->cols; }
+
+int64_t tn_tile_count(const tn_tile_grid *tiling) {
+  return tn_ceil_div(tiling->row_count, tiling->rows) * tn_ceil_div(tiling->col_count, width_of(tiling));
+}
+
 tn_tile_block tn_tile_at(const tn_tile_grid *tiling, int64_t tile) {
-  int64_t cols = tiling->reduces_cols ? tiling->col_count : tiling->cols, across = tn_ceil_div(tiling->col_count, cols);
+  int64_t cols = width_of(tiling), across = tn_ceil_div(tiling->col_count, cols);
   int64_t row = tile / across * tiling->rows, col = tile % across * cols;
   return (tn_tile_block){row, col, .rows = tn_min(tiling->rows, tiling->row_count - row),
                          .cols = tn_min(cols, tiling->col_count - col)};

@@ -10,7 +10,9 @@ enum {
   TRANSPOSED_SIDE = 64, /* of a tile whose loads run along its rows */
   STEPPED_COLS = 4096,  /* a reduction over steps reads this much in a row, which keeps the prefetcher going */
   SHORTEST_COLS = 16,   /* below this, the cost of starting a row outweighs that of a strided access */
+  SHARED_COLS = 64,     /* of a tile whose rows share a gather, so that it has many */
   SHORTEST_REDUCED_COLS = 48,
+  LEAST_SHARING_ROWS = 4,
   MOST_UNROLLED_POINTS = 4,
   MOST_UNROLLED_EXPRS = 512,
 };
@@ -82,6 +84,26 @@ static bool has_short_last_axis(const tn_kernel *kernel) {
          extent * kernel->exprs.count <= MOST_UNROLLED_EXPRS && tn_kernel_points(kernel) >= TILE_POINTS;
 }
 
+bool tn_is_shared_gather(const tn_kernel *kernel, tn_id id) {
+  const tn_expr *expr = tn_expr_at(kernel, id);
+  if (expr->op != TN_EXPR_LOAD || expr->axes & tn_axis_only(TN_ROW_AXIS)) return false;
+  int64_t stride;
+  return !tn_index_stride(kernel, expr->operands[0], TN_COL_AXIS, &stride) || stride > 1 || stride < -1;
+}
+
+/* As in the distances between all pairs of points, whose coordinates lie side by side. Narrow tiles would slow the
+ * reading of an array with an element for each point of the kernel. */
+static bool shares_gathers(const tn_kernel *tiled) {
+  if (extent_of(tiled, TN_STEP_AXIS) == 1 || extent_of(tiled, TN_ROW_AXIS) < LEAST_SHARING_ROWS) return false;
+  for (uint32_t i = 0; i < tiled->buffers.count; i++) {
+    if (tiled->buffers.at[i].elements >= tn_kernel_points(tiled)) return false;
+  }
+  const bool *live = tn_kernel_find_live(tiled, tiled->arena);
+  bool found = false;
+  for (tn_id id = 0; id < tiled->exprs.count; id++) found |= live[id] && tn_is_shared_gather(tiled, id);
+  return found;
+}
+
 tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
   if (has_short_last_axis(kernel)) kernel = tn_kernel_unroll_last_axis(kernel, arena);
@@ -107,7 +129,9 @@ tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
   if (most_cols == RESIDENT_COLS && (extent_of(tiled, TN_COL_AXIS) > most_cols || tn_kernel_last_phase(tiled) == 1)) {
     most_cols = 2 * (int64_t)TILE_POINTS;
   }
-  tn_tile_grid tiling = fit_tile(tiled, most_cols);
+  bool is_shared = transposed == TN_NO_ID && shares_gathers(tiled);
+  tn_tile_grid tiling = fit_tile(tiled, is_shared ? SHARED_COLS : most_cols);
+  tiling.shares_gathers = is_shared;
   tiling.is_transposed = transposed != TN_NO_ID;
   if (tiling.is_transposed) tiling.rows = tn_min(TRANSPOSED_SIDE, tiling.row_count);
   if (tiled->stores_collide) avoid_collisions(tiled, &tiling);
@@ -118,5 +142,6 @@ tn_tiled tn_tile_epilogue(const tn_kernel *kernel, tn_arena *arena) {
   tn_axis_set batch_and_m = tn_axis_only(0) | tn_axis_only(1);
   tn_kernel *tiled = tn_kernel_regroup(kernel, (tn_axis_set[]){batch_and_m, 0, tn_axis_only(2)}, 3, TN_NO_ID, arena);
   tn_tile_grid tiling = fit_tile(tiled, TILE_POINTS / 4);
+  tiling.is_epilogue = true;
   return (tn_tiled){tiled, tiling};
 }
