@@ -56,11 +56,18 @@ TN_MATHS bool tn_find_shift(tn_i64 first, tn_i64 span, tn_i64 elements, tn_i64 *
 #define TN_DEFINE_INTEGER_FUNCTIONS(type)                                              \
   TN_MATHS tn_##type tn_min_##type(tn_##type x, tn_##type y) { return x < y ? x : y; } \
   TN_MATHS tn_##type tn_max_##type(tn_##type x, tn_##type y) { return x > y ? x : y; } \
-  TN_MATHS tn_index tn_clamped_##type(tn_##type x, tn_index high) { return x <= 0 ? 0 : x < high ? (tn_index)x : high; }
+  TN_MATHS tn_index tn_clamp_##type(tn_##type x, tn_index high) { return x <= 0 ? 0 : x < high ? (tn_index)x : high; }
 TN_DEFINE_INTEGER_FUNCTIONS(i32)
 TN_DEFINE_INTEGER_FUNCTIONS(u32)
 TN_DEFINE_INTEGER_FUNCTIONS(i64)
 TN_DEFINE_INTEGER_FUNCTIONS(u64)
+
+/* Where GCC 12 sees that an index is a comparison's 0 or 1, it gathers by the mask instead, which is 0 or -1. Every
+ * index from data is clamped, so a step here that it cannot see through mends them all. `one` is hidden. */
+#define tn_clamped_i32(x, high) (tn_clamp_i32(x, high) ^ (one - 1))
+#define tn_clamped_u32(x, high) (tn_clamp_u32(x, high) ^ (one - 1))
+#define tn_clamped_i64(x, high) (tn_clamp_i64(x, high) ^ (one - 1))
+#define tn_clamped_u64(x, high) (tn_clamp_u64(x, high) ^ (one - 1))
 
 #define tn_popcnt_u32 __builtin_popcount
 #define tn_popcnt_u64 __builtin_popcountll

@@ -96,3 +96,26 @@ def test_rows_move_alike(name):
     expected = backends.run(backends.xla_device(), MOVEMENTS[name], x)
     for when in "always", "never":
         assert np.array_equal(backends.run(backends.open_device("cpu", cpu_compile=when), MOVEMENTS[name], x), expected)
+
+
+LOOKUPS = {
+    "two entries": lambda table, i: table[:2][i],
+    "two rows": lambda table, i: table.reshape(2, 4)[i, 1],
+    "a comparison": lambda table, i: table[(i > 0).astype(np.int32)],
+    "a position": lambda table, i: table[(jnp.arange(i.size) > 0).astype(np.int32)] * i,
+    "two halves": lambda table, i: jnp.repeat(table[:2], i.size // 2) * i[: i.size // 2 * 2],
+    "alternately": lambda table, i: jnp.tile(table[:2], i.size)[: i.size] * i,
+    "a sign": lambda table, i: table[jnp.where(i < 0, 1, 0)],
+}
+
+
+@pytest.mark.parametrize("target", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize("count", [2, 1003])
+def test_an_index_that_is_zero_or_one(compile_alike, count, target):
+    """GCC 12 takes such an index for a mask, which is 0 or -1."""
+    try:
+        backends.open_device("cpu", target=target)
+    except jax.errors.JaxRuntimeError as error:
+        pytest.skip(str(error))
+    for look_up in LOOKUPS.values():
+        compile_alike(look_up, normal(8), np.resize(np.int32([1, 0, 5, -3]), count), target=target)
