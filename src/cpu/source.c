@@ -19,6 +19,7 @@ enum {
   LEAST_STREAMED_BYTES = 8 << 20, /* of an array that comes from memory and not from a cache */
   LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
   MOST_PREFETCHED_ROW_BYTES = 128 << 10,
+  AHEAD_BYTES = 4096,
 };
 
 /* A costly value that one phase computes for the whole row, and later ones read. */
@@ -30,6 +31,7 @@ typedef struct {
 typedef struct {
   tn_kernel *kernel;
   const tn_tile_grid *tiling;
+  tn_isa isa;
   tn_arena *arena;
   tn_printer printer;
   TN_VEC(kept_value) kept;
@@ -341,19 +343,22 @@ static bool is_streamed(const writer *w, const tn_expr *load) {
 }
 
 /* One stream of loads cannot keep memory busy. So a run asks for as many lines of the next row as it reads of its own,
- * each from another part of that row. */
-static void prefetch_next_row(writer *w, const work *inside) {
+ * each from another part of that row. On Zen 5 that is a tenth slower than asking for its own lines a page ahead, so
+ * AVX-512 does that. */
+static void prefetch_rows(writer *w, const work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   for (tn_id id = 0, count = w->kernel->exprs.count; id < count; id++) {
     tn_expr load = *tn_expr_at(w->kernel, id);
     if (!is_needed[id] || load.op != TN_EXPR_LOAD || !is_streamed(w, &load)) continue;
-    int64_t cols = w->tiling->col_count,
-            parts = tn_ceil_div((int64_t)TN_PARTIAL_LANES * tn_dtype_bytes(load.dtype), TN_CACHE_LINE_BYTES);
+    int64_t cols = w->tiling->col_count, element_bytes = tn_dtype_bytes(load.dtype);
+    int64_t parts = tn_ceil_div(TN_PARTIAL_LANES * element_bytes, TN_CACHE_LINE_BYTES);
+    bool is_linear = w->isa == TN_ISA_AVX512;
     tn_print_open(&w->printer, "for (int part = 0; part < %" PRId64 "; part++)", parts);
-    bind_axis(w, TN_COL_AXIS, tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
+    bind_axis(w, TN_COL_AXIS, is_linear ? "run" : tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
     const char *index = tn_print_value(&w->printer, load.operands[0]);
     tn_print_line(&w->printer, "__builtin_prefetch(args->b%" PRId64 " + %s + %" PRId64 " + part * %" PRId64 ");",
-                  load.number, index, cols, cols / parts);
+                  load.number, index, is_linear ? AHEAD_BYTES / element_bytes : cols,
+                  (is_linear ? TN_PARTIAL_LANES : cols) / parts);
     tn_print_close(&w->printer);
   }
 }
@@ -370,7 +375,7 @@ static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_print_close(printer);
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
   tn_print_open(printer, "for (run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
-  if (phase == 0) prefetch_next_row(w, inside);
+  if (phase == 0) prefetch_rows(w, inside);
   open_lanes(w, inside, NULL, true);
   write_lane(w, phase, inside);
   tn_print_close(printer);
@@ -519,8 +524,8 @@ static void write_signature(writer *w) {
 }
 
 /* Names the very function that the interpreter would call, by its address. See TN_DEFINE_CALLS in prelude.h. */
-static void define_call(writer *w, const tn_expr *expr, tn_isa isa) {
-  tn_library_function found = tn_library_find(expr->op, expr->dtype, isa);
+static void define_call(writer *w, const tn_expr *expr) {
+  tn_library_function found = tn_library_find(expr->op, expr->dtype, w->isa);
   tn_dtype taken = found.is_widened ? TN_F64 : expr->dtype;
   const char *type = tn_c_type(expr->dtype);
   tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%d_%s%s(%#" PRIxPTR ", __VA_ARGS__)",
@@ -534,13 +539,14 @@ tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *a
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
   tn_text text = {.arena = kernel->arena};
   tn_size_table sizes = {0};
-  writer w = {kernel, &tiled->tiling, kernel->arena, .printer = {.kernel = kernel, .text = &text, .sizes = &sizes}};
+  writer w = {kernel, &tiled->tiling, isa, kernel->arena,
+              .printer = {.kernel = kernel, .text = &text, .sizes = &sizes}};
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (!live[id] || is_inlined(expr)) continue;
     if (tn_kernel_points(kernel) > MOST_CALLING_POINTS || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT))
       return (tn_cpu_source){0};
-    define_call(&w, expr, isa);
+    define_call(&w, expr);
   }
   tn_size_table_admit(&sizes, tn_kernel_points(kernel));
   write_signature(&w);

@@ -33,8 +33,9 @@ def compile_alike(tmp_path):
     return run
 
 
-def test_a_reduction_that_prefetches(compile_alike):
-    assert "prefetch" in compile_alike(jnp.matmul, normal(700, 3001), normal(3001))
+@pytest.mark.parametrize("settings", [{}, {"target": "portable"}], ids=str)
+def test_a_reduction_that_prefetches(compile_alike, settings):
+    assert "prefetch" in compile_alike(jnp.matmul, normal(700, 3001), normal(3001), **settings)
 
 
 SCATTERS = {
