@@ -137,6 +137,10 @@ static void run_score_hook(void *context, const tn_gemm_block *products, float *
 
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
                 tn_pool *pool) {
+  if (entry && code->source.is_whole) {
+    entry(buffers, NULL);
+    return;
+  }
   const tn_tile_program *program = code->program;
   int64_t workers = tn_pool_worker_count(pool);
   launch work = {code, entry, buffers, workspace, 0};

@@ -26,7 +26,7 @@ typedef struct {
 const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_arena *arena);
 
 /* The pool has as many workers as the target had units, and the workspace is aligned to 64 bytes. Without an
- * `entry`, the program is interpreted. The entry of a whole kernel is not for this, but to be called as it is. */
+ * `entry`, the program is interpreted. */
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
                 tn_pool *pool);
 

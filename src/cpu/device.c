@@ -77,10 +77,6 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
   void **addresses = (void **)cpu->workspace;
   for (int i = 0; i < code->buffer_count; i++) addresses[i] = address_of(buffers[i]);
   tn_cpu_entry *entry = function ? tn_cpu_function_entry(function) : NULL;
-  if (entry && kernel->source.is_whole) {
-    entry(addresses, NULL);
-    return TN_OK;
-  }
   int64_t began_ns = function && !entry ? tn_now_ns() : 0;
   tn_cpu_run(kernel, entry, device->target.isa, addresses, cpu->workspace + table_bytes, cpu->pool);
   if (began_ns != 0) tn_cpu_function_charge(cpu->compiler, function, tn_now_ns() - began_ns);

@@ -15,8 +15,8 @@ enum { MOST_STACK_BYTES = 49152 };
 enum {
   LONGEST_SHUFFLED_STRIDE = 8,
   STAGED_COLS = 256,
-  MOST_CALLING_POINTS = 8,        /* the interpreter calls a library once for a whole vector, and wins from here on */
-  LEAST_STREAMED_BYTES = 8 << 20, /* of an array that comes from memory and not from a cache */
+  MOST_CALLING_POINTS = 8,              /* each calls the library, which the interpreter calls once for a vector */
+  LEAST_STREAMED_BYTES = 8 << 20,       /* of an array that comes from memory and not from a cache */
   LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
   MOST_PREFETCHED_ROW_BYTES = 128 << 10,
   AHEAD_BYTES = 4096,
@@ -144,9 +144,8 @@ static bool cols_collide(const writer *w) {
 }
 
 /* Opens a loop along the columns from `run` on: a whole run of them, or else up to `end`. */
-static void open_lanes(writer *w, const work *inside, const char *end, bool is_independent) {
+static void open_lanes_in_order(writer *w, const work *inside, const char *end) {
   tn_printer *printer = &w->printer;
-  if (is_independent) tn_print_line(printer, "TN_INDEPENDENT");
   if (end) tn_print_open(printer, "for (tn_index lane = 0; lane < %s - run; lane++)", end);
   if (!end) tn_print_open(printer, "for (tn_index lane = 0; lane < %d; lane++)", TN_PARTIAL_LANES);
   if (!end && is_long(w, inside)) tn_print_line(printer, "paces[lane] = (tn_pace)lane;");
@@ -159,8 +158,15 @@ static void open_lanes(writer *w, const work *inside, const char *end, bool is_i
   }
 }
 
+/* The same, for columns that do not depend on each other. */
+static void open_lanes(writer *w, const work *inside, const char *end) {
+  tn_print_line(&w->printer, "TN_INDEPENDENT");
+  open_lanes_in_order(w, inside, end);
+}
+
 /* Computes values from `run` to `end`, which is at most `most_cols` on, for the loops that follow in this scope. */
 static void stage(writer *w, tn_ids values, const char *end, int64_t most_cols) {
+  if (values.count == 0) return;
   tn_printer *printer = &w->printer;
   for (uint32_t i = 0; i < values.count; i++) {
     const tn_expr *value = tn_expr_at(w->kernel, values.at[i]);
@@ -169,7 +175,7 @@ static void stage(writer *w, tn_ids values, const char *end, int64_t most_cols) 
     w->stack_bytes += most_cols * tn_dtype_bytes(value->dtype);
   }
   tn_print_line(printer, "const tn_index staged_from = run;");
-  open_lanes(w, &(work){.needed = values}, end, true);
+  open_lanes(w, &(work){.needed = values}, end);
   for (uint32_t i = 0; i < values.count; i++)
     tn_print_line(printer, "staged%u[lane] = %s;", values.at[i], tn_print_value(printer, values.at[i]));
   tn_print_close(printer);
@@ -199,7 +205,7 @@ static void write_colliding_runs(writer *w, int phase, const work *inside, const
   tn_print_open(printer, "for (tn_index stop; run < %s; run = stop)", end);
   tn_print_line(printer, "stop = %s - run < %d ? %s : run + %d;", end, STAGED_COLS, end, STAGED_COLS);
   if (w->tiling->col_count >= TN_PARTIAL_LANES) stage(w, find_store_inputs(w, inside), "stop", STAGED_COLS);
-  open_lanes(w, inside, "stop", false);
+  open_lanes_in_order(w, inside, "stop");
   write(w, phase, inside);
   tn_print_close(printer);
   tn_print_close(printer);
@@ -215,12 +221,12 @@ static void write_runs(writer *w, int phase, const work *inside, const char *end
   }
   if (is_long(w, inside)) {
     tn_print_open(printer, "for (; run <= %s - %d; run += %d)", end, TN_PARTIAL_LANES, TN_PARTIAL_LANES);
-    open_lanes(w, inside, NULL, true);
+    open_lanes(w, inside, NULL);
     write(w, phase, inside);
     tn_print_close(printer);
     tn_print_close(printer);
   }
-  open_lanes(w, inside, end, true);
+  open_lanes(w, inside, end);
   write(w, phase, inside);
   tn_print_close(printer);
 }
@@ -376,12 +382,12 @@ static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
   tn_print_open(printer, "for (run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
   if (phase == 0) prefetch_rows(w, inside);
-  open_lanes(w, inside, NULL, true);
+  open_lanes(w, inside, NULL);
   write_lane(w, phase, inside);
   tn_print_close(printer);
   tn_print_close(printer);
   if (whole < cols) {
-    open_lanes(w, inside, row_end(w), true);
+    open_lanes(w, inside, row_end(w));
     write_lane(w, phase, inside);
     tn_print_close(printer);
   }

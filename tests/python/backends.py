@@ -38,6 +38,10 @@ def open_device(backend, **settings):
         raise MissingBackend(str(error)) from error
 
 
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
 def xla_device():
     return jax.devices("cpu")[0]
 

@@ -5,12 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends import normal
 from jax import lax
 from numpy.testing import assert_allclose
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 @pytest.fixture

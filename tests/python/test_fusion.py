@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends import normal
 from jax import lax
 from numpy.testing import assert_allclose
 
@@ -46,10 +47,6 @@ def plan_of(backend, dump_folder):
         return Plan(int(kernels), int(temporary_bytes), copies, re.findall(r"(\w+):", last))
 
     return run
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def layer_norm(x, scale, bias):

@@ -5,14 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends import normal
 from jax import lax
 from numpy.testing import assert_allclose
 
 pytestmark = pytest.mark.full("opencl")
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def launches(device, function, *arguments):
