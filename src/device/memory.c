@@ -437,7 +437,7 @@ tn_memory_stats tn_memory_read_stats(tn_memory *memory) {
   stats.used_bytes = memory->heap.used_bytes;
   pthread_mutex_unlock(&memory->lock);
   stats.reserved_bytes = memory->budget.reserved_bytes;
-  stats.limit_bytes = memory->budget.limit_bytes;
+  stats.limit_bytes = stats.most_limit_bytes = memory->budget.limit_bytes;
   stats.allocation_count = memory->allocation_count;
   return stats;
 }

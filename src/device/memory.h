@@ -27,7 +27,8 @@ bool tn_memory_is_tight(const tn_memory *memory, int64_t extra_bytes);
 typedef struct {
   int64_t used_bytes, peak_used_bytes;       /* on the device */
   int64_t spilled_bytes, peak_spilled_bytes; /* only elsewhere */
-  int64_t reserved_bytes, limit_bytes, allocation_count;
+  int64_t limit_bytes, most_limit_bytes;     /* now, and the most that it can ever become */
+  int64_t reserved_bytes, allocation_count;
 } tn_memory_stats;
 
 tn_memory_stats tn_memory_read_stats(tn_memory *memory);
