@@ -42,6 +42,7 @@ tn_status tn_buffer_download(tn_buffer *buffer, void *data, const int64_t *strid
   TN_ENTER(err);
   TN_NEED(err, buffer);
   if (tn_type_bytes(tn_buffer_type(buffer)) > 0) TN_NEED(err, data);
+  if (out_done) tn_buffer_make_mutable(buffer); /* a later op may overwrite it before the event finishes */
   tn_event *done;
   TN_TRY(tn_buffer_to_host(buffer, data, stride_bytes, err, out_done ? out_done : &done));
   if (out_done) return TN_OK;

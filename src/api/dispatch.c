@@ -83,7 +83,7 @@ static tn_status run_in_turn(void *context, tn_error *err) {
   for (const binding *own = d->bindings; own < d->bindings + d->count; own++) {
     if (!own->storage) continue;
     TN_TRY(tn_storage_check(own->storage, err));
-    own->storage->is_rewritten |= own->is_written;
+    if (own->is_written) own->storage->is_mutable = true;
     if (!own->is_whole) pins[pin_count++] = (tn_use){own->storage->allocation, .writes = own->is_written};
   }
   if (pin_count > 0) TN_TRY(tn_memory_pin(memory, pins, pin_count, err));

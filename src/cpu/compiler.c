@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -48,32 +49,56 @@ struct tn_cpu_compiler {
   pthread_mutex_t lock;
   pthread_cond_t has_work;
   pthread_t thread;
-  bool has_thread, is_closed;
-  tn_function *queue; /* holds a reference to each */
+  bool has_thread;
+  atomic_bool is_closed;
+  _Atomic pid_t child; /* leads the process group of the background compile in hand, or is 0 */
+  tn_function *queue;  /* holds a reference to each */
   tn_function *buckets[BUCKET_COUNT];
 };
 
-static tn_status run_compiler(tn_isa isa, const char *more_flags, char *source_path, char *library_path,
+/* In a process group of its own, which can be stopped whole, and with none of our threads' signals blocked. */
+static int spawn_quietly(char **words, pid_t *out_child) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  sigset_t none;
+  sigemptyset(&none);
+  int problem = posix_spawn_file_actions_init(&actions);
+  if (problem != 0) return problem;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  for (int fd = 0; fd < 3 && problem == 0; fd++)
+    problem = posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+  if (problem == 0) problem = posix_spawnp(out_child, words[0], &actions, &attributes, words, environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return problem;
+}
+
+static void stop_child(tn_cpu_compiler *compiler) {
+  pid_t child = compiler->child;
+  if (child > 0) kill(-child, SIGTERM);
+}
+
+static tn_status run_compiler(tn_cpu_compiler *compiler, const char *more_flags, char *source_path, char *library_path,
                               tn_error *err) {
   char line[512], *words[MOST_WORDS], *rest;
-  snprintf(line, sizeof line, "%s %s", commands[isa], more_flags);
+  snprintf(line, sizeof line, "%s %s", commands[compiler->isa], more_flags);
   size_t count = 0;
   for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) words[count++] = word;
   char *const ending[] = {source_path, "-o", library_path, "-lm", NULL};
   memcpy(words + count, ending, sizeof ending);
 
-  posix_spawn_file_actions_t actions;
-  if (posix_spawn_file_actions_init(&actions) != 0) return TN_FAIL_HOST_MEMORY(err);
-  int problem = 0;
-  for (int fd = 0; fd < 3 && problem == 0; fd++)
-    problem = posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
   pid_t child = 0;
-  if (problem == 0) problem = posix_spawnp(&child, words[0], &actions, NULL, words, environ);
-  posix_spawn_file_actions_destroy(&actions);
+  int problem = spawn_quietly(words, &child);
   if (problem != 0) return TN_FAIL(err, TN_UNAVAILABLE, "cannot start cc: %s", strerror(problem));
+  compiler->child = child;
+  if (compiler->is_closed) stop_child(compiler);
   /* A host that ignores SIGCHLD leaves no status, and then only the missing library tells of a failure. */
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  compiler->child = 0;
+  if (compiler->is_closed) return TN_FAIL(err, TN_UNAVAILABLE, "the client was destroyed first");
   return status == 0 ? TN_OK : TN_FAIL(err, TN_INTERNAL, "cc failed on a kernel; TENON_DUMP keeps its source");
 }
 
@@ -85,7 +110,7 @@ static tn_status open_library(tn_function *function, const char *path, tn_error 
   return TN_OK;
 }
 
-static tn_status compile(const tn_cpu_compiler *compiler, tn_function *function, tn_error *err) {
+static tn_status compile(tn_cpu_compiler *compiler, tn_function *function, tn_error *err) {
   char folder[TN_PATH_BYTES], source_path[TN_PATH_BYTES + 16], library_path[TN_PATH_BYTES + 16];
   TN_TRY(tn_scratch_create(err, folder));
   snprintf(source_path, sizeof source_path, "%s/kernel.c", folder);
@@ -99,8 +124,8 @@ static tn_status compile(const tn_cpu_compiler *compiler, tn_function *function,
   /* GCC sinks loads into the arms of selects, and joins those arms up, and then cannot vectorise. Other compilers
    * refuse the flags. */
   if (status == TN_OK)
-    status = run_compiler(compiler->isa, "-fno-tree-sink -fno-thread-jumps", source_path, library_path, err);
-  if (status == TN_INTERNAL) status = run_compiler(compiler->isa, "", source_path, library_path, err);
+    status = run_compiler(compiler, "-fno-tree-sink -fno-thread-jumps", source_path, library_path, err);
+  if (status == TN_INTERNAL) status = run_compiler(compiler, "", source_path, library_path, err);
   if (status == TN_OK) status = open_library(function, library_path, err);
   tn_scratch_remove(folder);
   char name[32];
@@ -220,6 +245,7 @@ void tn_cpu_compiler_destroy(tn_cpu_compiler *compiler) {
   if (!compiler) return;
   pthread_mutex_lock(&compiler->lock);
   compiler->is_closed = true;
+  stop_child(compiler);
   pthread_cond_signal(&compiler->has_work);
   pthread_mutex_unlock(&compiler->lock);
   if (compiler->has_thread) pthread_join(compiler->thread, NULL);

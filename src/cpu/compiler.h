@@ -13,7 +13,7 @@ typedef struct tn_cpu_compiler tn_cpu_compiler;
 TN_MUST_USE tn_status tn_cpu_compiler_create(const tn_settings *settings, tn_isa isa, tn_error *err,
                                              tn_cpu_compiler **out_compiler);
 
-/* After every function is unloaded. Waits for a compile that is under way. */
+/* After every function is unloaded. Stops a compile that is under way. */
 void tn_cpu_compiler_destroy(tn_cpu_compiler *compiler);
 
 /* With TENON_CPU_COMPILE=always, this compiles at once and reports a failure. */

@@ -91,6 +91,11 @@ struct tn_device {
   int64_t total_bytes, free_bytes; /* of its memory, when it was opened */
 };
 
+/* Whether copies beside the stream have no channel of their own, and so wait for all that is on the stream. */
+static inline bool tn_device_has_one_channel(const tn_device *device) {
+  return device->ops->read_at_rest && device->ops->read_at_rest == device->ops->download;
+}
+
 /* How a back end is found and opened. Counting fails, with the reason, if its driver is missing or broken. */
 typedef struct {
   const char *name;

@@ -272,16 +272,15 @@ static void explain_limit(const tn_memory *memory, const request *r, tn_error *e
   }
 }
 
-static tn_status exhausted(tn_memory *memory, const request *r, tn_error *err) {
+static tn_status exhausted(tn_memory *memory, const request *r, bool could_spill, tn_error *err) {
   tn_error_set(err, TN_RESOURCE_EXHAUSTED,
                "out of memory on %s: the work in hand needs %s at once.\n  the device: %s held; ", memory->device->name,
                tn_size_format(r->total_bytes).text, tn_size_format(memory->heap.used_bytes).text);
   explain_limit(memory, r, err);
-  bool could = could_fit(memory, r);
-  if (could && memory->spill) tn_spill_explain(memory->spill, memory->device, err);
+  if (could_spill && memory->spill) tn_spill_explain(memory->spill, memory->device, err);
   tn_error_append(err, "\n%s",
-                  could ? "Free some arrays, or lift one of those limits."
-                        : "Spilling cannot help with that: work in smaller pieces.");
+                  could_spill ? "Free some arrays, or lift one of those limits."
+                              : "Spilling cannot help with that: work in smaller pieces.");
   return TN_RESOURCE_EXHAUSTED;
 }
 
@@ -292,7 +291,7 @@ static tn_status pin(tn_memory *memory, request *r, tn_error *err) {
     TN_TRY(clear_out(memory, err));
     TN_TRY(try_pin(memory, r, TN_GROW_EXACTLY, err, &fits));
   }
-  if (!fits) return exhausted(memory, r, err);
+  if (!fits) return exhausted(memory, r, could_fit(memory, r), err);
   for (tn_use *use = r->uses; use < r->uses + r->count; use++) {
     use->span = place_of(use->allocation).span;
     use->is_blank = !use->allocation->has_value;
@@ -423,6 +422,28 @@ bool tn_memory_can_spill(const tn_memory *memory) {
 /* Regions are never quite full, and the driver may refuse before the limit is met. */
 bool tn_memory_is_tight(const tn_memory *memory, int64_t extra_bytes) {
   return extra_bytes > memory->budget.limit_bytes / 8 * 7 - memory->budget.wanted_bytes;
+}
+
+static int64_t capacity_bytes(tn_memory *memory) {
+  int64_t tiers_bytes = memory->spill ? tn_spill_capacity_bytes(memory->spill, memory->device) : 0;
+  return tn_memory_read_stats(memory).most_limit_bytes + tiers_bytes;
+}
+
+int64_t tn_memory_room_bytes(tn_memory *memory) {
+  tn_memory_stats stats = tn_memory_read_stats(memory);
+  return capacity_bytes(memory) - stats.used_bytes - stats.spilled_bytes;
+}
+
+tn_status tn_memory_check_demand(tn_memory *memory, tn_demand demand, tn_error *err) {
+  bool fits_at_once = demand.at_once_bytes <= tn_memory_read_stats(memory).most_limit_bytes &&
+                      demand.largest_bytes <= memory->device->target.max_region_bytes;
+  if (fits_at_once && demand.in_all_bytes <= capacity_bytes(memory)) return TN_OK;
+  request r = {.total_bytes = fits_at_once ? demand.in_all_bytes : demand.at_once_bytes,
+               .largest_bytes = demand.largest_bytes};
+  pthread_mutex_lock(&memory->lock);
+  tn_status status = exhausted(memory, &r, fits_at_once, err);
+  pthread_mutex_unlock(&memory->lock);
+  return status;
 }
 
 void tn_memory_trim(tn_memory *memory) {

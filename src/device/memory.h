@@ -24,6 +24,18 @@ bool tn_memory_can_spill(const tn_memory *memory);
 /* Whether the allocations that exist, and this much more, come near to filling it. */
 bool tn_memory_is_tight(const tn_memory *memory, int64_t extra_bytes);
 
+/* What some work needs at the least. */
+typedef struct {
+  int64_t at_once_bytes, largest_bytes; /* on the device: in all, and in one buffer */
+  int64_t in_all_bytes;                 /* on the device or spilled */
+} tn_demand;
+
+/* Fails if that could not be met even with nothing else in memory. */
+TN_MUST_USE tn_status tn_memory_check_demand(tn_memory *memory, tn_demand demand, tn_error *err);
+
+/* No more than this could be added to its values, here and in the tiers that it spills to. */
+int64_t tn_memory_room_bytes(tn_memory *memory);
+
 typedef struct {
   int64_t used_bytes, peak_used_bytes;       /* on the device */
   int64_t spilled_bytes, peak_spilled_bytes; /* only elsewhere */

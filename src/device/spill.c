@@ -248,6 +248,14 @@ bool tn_spill_is_open_to(const tn_spill *spill, const tn_device *device) {
   return spill->tier_count > 1 || (spill->tier_count == 1 && spill->tiers[0]->heap.device != device);
 }
 
+int64_t tn_spill_capacity_bytes(const tn_spill *spill, const tn_device *device) {
+  int64_t size_bytes = 0;
+  for (int i = 0; i < spill->tier_count; i++) {
+    if (spill->tiers[i]->heap.device != device) size_bytes += spill->tiers[i]->heap.budget->limit_bytes;
+  }
+  return size_bytes;
+}
+
 void tn_spill_explain(tn_spill *spill, const tn_device *device, tn_error *err) {
   static const char *const names[] = {"other devices", "host memory", "disk"};
   static const char *const limits[] = {"they are near their own limits", "TENON_HOST_MEMORY_LIMIT allows no more",

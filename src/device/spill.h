@@ -22,6 +22,9 @@ TN_MUST_USE tn_status tn_spill_add_lender(tn_spill *spill, tn_device *device, tn
 /* Whether a device has any tier to spill to. */
 bool tn_spill_is_open_to(const tn_spill *spill, const tn_device *device);
 
+/* No more than this could ever spill from a device. */
+int64_t tn_spill_capacity_bytes(const tn_spill *spill, const tn_device *device);
+
 /* Copies a value, which must be at rest. Succeeds with NULL if no tier has room. */
 TN_MUST_USE tn_status tn_spill_put(tn_spill *spill, tn_place from, int64_t size_bytes, tn_error *err,
                                    tn_parcel **out_parcel);

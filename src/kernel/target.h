@@ -34,6 +34,9 @@ typedef struct {
   bool has_wide_atomics; /* on 64 bits */
   bool allows_tf32;      /* from sm_80 on, but not under NVIDIA_TF32_OVERRIDE=0 */
   bool is_deterministic; /* no result may depend on the order in which threads run; a plan sets it from its settings */
+
+  int64_t memory_bytes;  /* what one launch's buffers should fit in, or 0 if that is not known */
+  int max_fused_buffers; /* of one kernel; 0, unless a plan sets it because its kernels did not fit */
 } tn_target;
 
 #endif

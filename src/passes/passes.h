@@ -37,6 +37,9 @@ tn_id tn_before_widening(const tn_graph *graph, tn_id x);
 /* arrange.c: copies the operands of matmuls that lie in a way the target cannot read. No view may change after it. */
 tn_rule tn_arrange_operands;
 
+/* detach_slices.c: copies small slices out of large arrays, for a plan whose kernels did not fit the device. */
+tn_rule tn_detach_slices;
+
 /* hoist.c: moves work that is the same on every trip out of loops. */
 tn_rule tn_hoist_invariants;
 

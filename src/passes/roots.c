@@ -47,7 +47,7 @@ typedef struct {
 
 int tn_most_buffers(const tn_target *target) {
   /* Half of the arguments are left for sizes, and OpenCL passes a buffer in 16 bytes. */
-  return (int)tn_min(target->max_argument_bytes / 2 / 16, 96);
+  return (int)tn_min(target->max_argument_bytes / 2 / 16, target->max_fused_buffers ? target->max_fused_buffers : 96);
 }
 
 tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {

@@ -45,11 +45,6 @@ void tn_binder_set_participant(tn_binder *binder, int participant) {
   binder->participant = participant;
 }
 
-static bool is_written(const tn_plan *plan, const tn_slot *slot) {
-  if (slot->kind == TN_SLOT_ARGUMENT) return plan->info.donated[slot->index];
-  return slot->kind == TN_SLOT_RESULT || slot->kind == TN_SLOT_TEMPORARY;
-}
-
 static bool is_given(const tn_slot *slot) { return slot->kind == TN_SLOT_ARGUMENT || slot->kind == TN_SLOT_RESULT; }
 
 /* The caller's allocation for a slot, or NULL if the plan has its own. */
@@ -77,7 +72,7 @@ static tn_status pin_everything(tn_binder *binder, tn_allocation *const *argumen
   const tn_span *number = add_use(binder, binder->number, false);
   const tn_use *given = binder->uses + binder->use_count;
   for (uint32_t i = 0; i < plan->slots.count; i++)
-    add_use(binder, given_for(&slots[i], arguments, results), is_written(plan, &slots[i]));
+    add_use(binder, given_for(&slots[i], arguments, results), tn_slot_is_written(plan, &slots[i]));
   TN_TRY(tn_memory_pin(binder->memory, binder->uses, binder->use_count, err));
   for (uint32_t i = 0; i < plan->slots.count; i++) {
     if (is_given(&slots[i])) {
@@ -93,15 +88,17 @@ static tn_status pin_everything(tn_binder *binder, tn_allocation *const *argumen
 }
 
 /* A run that fails part way has spoilt its donated arguments, so it is started only where it has a chance: where the
- * whole is too large, rather than where everything is full. */
+ * whole is too large, rather than where everything is full, and where what it adds has somewhere to go. */
 static bool steps_may_fit(const tn_binder *binder) {
   const tn_plan *plan = binder->plan;
   const int64_t blocks[] = {plan->info.temporary_bytes, plan->info.constant_bytes};
-  if (tn_max(blocks[0], blocks[1]) > binder->device->target.max_region_bytes) return true;
-  int64_t room_bytes = tn_memory_read_stats(binder->memory).limit_bytes - blocks[0] - blocks[1];
-  for (uint32_t i = 0; room_bytes >= 0 && i < plan->slots.count; i++) {
-    if (is_given(&plan->slots.at[i])) room_bytes -= tn_block_bytes(plan->slots.at[i].size_bytes);
+  int64_t room_bytes = tn_memory_read_stats(binder->memory).limit_bytes - blocks[0] - blocks[1], donated_bytes = 0;
+  for (const tn_slot *slot = plan->slots.at; slot != plan->slots.at + plan->slots.count; slot++) {
+    if (is_given(slot) && room_bytes >= 0) room_bytes -= tn_block_bytes(slot->size_bytes);
+    if (slot->kind == TN_SLOT_ARGUMENT && plan->info.donated[slot->index]) donated_bytes += slot->size_bytes;
   }
+  if (donated_bytes > 0 && plan->peak_live_bytes - donated_bytes > tn_memory_room_bytes(binder->memory)) return false;
+  if (tn_max(blocks[0], blocks[1]) > binder->device->target.max_region_bytes) return true;
   return room_bytes < 0 && tn_memory_can_spill(binder->memory);
 }
 
@@ -146,7 +143,7 @@ tn_status tn_binder_hold(tn_binder *binder, const uint32_t *slots, size_t count,
     tn_allocation **home = &binder->homes[binder->home_of[slots[i]]];
     const void *image = slot->kind == TN_SLOT_CONSTANT ? binder->plan->constants + slot->offset_bytes : NULL;
     if (!*home) TN_TRY(tn_allocation_create(binder->memory, slot->size_bytes, image, err, home));
-    binder->uses[i] = (tn_use){.allocation = *home, .writes = is_written(binder->plan, slot)};
+    binder->uses[i] = (tn_use){.allocation = *home, .writes = tn_slot_is_written(binder->plan, slot)};
   }
   TN_TRY(tn_memory_pin(binder->memory, binder->uses, count, err));
   binder->use_count = count;

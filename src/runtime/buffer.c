@@ -88,6 +88,12 @@ bool tn_buffer_is_shared(tn_buffer *buffer) {
   return is_shared;
 }
 
+void tn_buffer_make_mutable(tn_buffer *buffer) {
+  pthread_mutex_lock(&buffer->device->buffer_lock);
+  if (buffer->storage) buffer->storage->is_mutable = true;
+  pthread_mutex_unlock(&buffer->device->buffer_lock);
+}
+
 tn_status tn_buffer_hold(tn_buffer *buffer, tn_error *err, tn_storage **out_storage) {
   TN_TRY(tn_fork_check(err));
   pthread_mutex_lock(&buffer->device->buffer_lock);
@@ -169,10 +175,15 @@ tn_status tn_buffer_unpin(tn_buffer *buffer, tn_error *err) {
   return storage ? TN_OK : TN_FAIL(err, TN_FAILED_PRECONDITION, "the buffer has no external reference to give up");
 }
 
-static tn_status locate(tn_buffer *buffer, tn_storage *storage, tn_error *err, void **out_address) {
+/* A place that is promised to a value that is not there yet is kept for good. */
+static tn_status locate(tn_buffer *buffer, tn_storage *storage, bool is_promise, tn_error *err, void **out_address) {
+  pthread_mutex_lock(&buffer->device->buffer_lock);
+  if (is_promise) storage->is_shared = true;
   tn_use use = {.allocation = storage->allocation};
+  pthread_mutex_unlock(&buffer->device->buffer_lock);
   TN_TRY(tn_memory_pin(buffer->device->memory, &use, 1, err));
   *out_address = (char *)use.span.region + use.span.offset_bytes;
+  if (is_promise) return TN_OK;
   pthread_mutex_lock(&buffer->device->buffer_lock);
   bool stays = buffer->pinned == storage;
   buffer->fixed_count += stays;
@@ -188,19 +199,27 @@ tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address
   }
   tn_storage *storage;
   TN_TRY(tn_buffer_hold(buffer, err, &storage));
-  tn_status status = tn_buffer_wait(buffer, err);
-  if (status == TN_OK) status = locate(buffer, storage, err, out_address);
+  tn_queue *queue = buffer->device->queue;
+  bool is_promise = !tn_event_is_finished(storage->written) && !tn_queue_is_held(queue) && tn_queue_may_stall(queue);
+  tn_status status = is_promise ? TN_OK : tn_buffer_wait(buffer, err);
+  if (status == TN_OK) status = locate(buffer, storage, is_promise, err, out_address);
   tn_storage_release(storage);
   return status;
 }
 
 static tn_status check_claims(tn_buffer *const *arguments, const bool *donated, int count, tn_error *err) {
-  for (int i = 0; i < count; i++) arguments[i]->position = i;
+  bool donates = false;
+  for (int i = 0; i < count; i++) {
+    arguments[i]->position = i;
+    donates |= donated[i];
+  }
   for (int i = 0; i < count; i++) {
     int last = arguments[i]->position;
     if (!arguments[i]->storage) {
       return TN_FAIL(err, TN_INVALID_ARGUMENT, "argument %d has been deleted or donated; expected a live buffer", i);
     }
+    const tn_storage *storage = arguments[i]->storage;
+    if (donates && tn_event_failure(storage->written)) return tn_storage_check(storage, err);
     if (last != i && (donated[i] || donated[last])) {
       return TN_FAIL(err, TN_INVALID_ARGUMENT,
                      "arguments %d and %d are the same buffer, and argument %d is donated; pass a copy for one of them",
@@ -214,7 +233,7 @@ tn_status tn_buffer_claim_arguments(tn_client_device *device, tn_buffer *const *
                                     int count, tn_error *err, tn_storage **out_storages) {
   pthread_mutex_lock(&device->buffer_lock);
   tn_status status = check_claims(arguments, donated, count, err);
-  for (int i = 0; status == TN_OK && i < count; i++) {
+  for (int i = 0; status == TN_OK && out_storages && i < count; i++) {
     tn_buffer *buffer = arguments[i];
     out_storages[i] = donated[i] ? atomic_exchange(&buffer->storage, NULL) : tn_storage_retain(buffer->storage);
   }

@@ -32,6 +32,9 @@ TN_MUST_USE tn_status tn_buffer_read(tn_buffer *buffer, void *data, tn_error *er
 
 TN_MUST_USE tn_status tn_buffer_copy(tn_buffer *buffer, tn_client_device *to, tn_error *err, tn_buffer **out_buffer);
 
+/* Says that its value may be overwritten in place, so that its reads keep their order with other work. */
+void tn_buffer_make_mutable(tn_buffer *buffer);
+
 /* Gives `to` the value of `from`, which has the same type and device and is not used again. Shared memory gets a copy,
  * and then the caller waits for a turn. */
 TN_MUST_USE tn_status tn_buffer_assign(tn_buffer *to, tn_buffer *from, tn_error *err);
@@ -58,7 +61,7 @@ TN_MUST_USE tn_status tn_buffer_pin(tn_buffer *buffer, tn_error *err);
 TN_MUST_USE tn_status tn_buffer_unpin(tn_buffer *buffer, tn_error *err);
 
 /* Waits for the value, which must be in host memory, and yields where it is. Unless the buffer is pinned, it stays
- * there only until it is next spilled. */
+ * there only until it is next spilled. It never waits for a callback: then it yields where the value will be. */
 TN_MUST_USE tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address);
 
 /* For the work that makes and consumes buffers. */
@@ -71,7 +74,8 @@ TN_MUST_USE tn_status tn_buffer_hold(tn_buffer *buffer, tn_error *err, tn_storag
 TN_MUST_USE tn_status tn_buffer_create(tn_client_device *device, tn_type type, tn_event *written, tn_error *err,
                                        tn_buffer **out_buffer, tn_storage **out_storage);
 
-/* Holds the storage of every argument and deletes the donated ones, or fails and changes nothing. */
+/* Holds the storage of every argument and deletes the donated ones, or fails and changes nothing. It fails rather than
+ * donate anything to work that has a failed argument. With NULL for `out_storages`, it only checks. */
 TN_MUST_USE tn_status tn_buffer_claim_arguments(tn_client_device *device, tn_buffer *const *arguments,
                                                 const bool *donated, int count, tn_error *err,
                                                 tn_storage **out_storages);

@@ -92,14 +92,15 @@ static void present_devices(tn_client *client) {
   if (count > 0) client->device_count = count;
 }
 
-static bool close_queue(tn_client_device *device) { return !device->queue || tn_queue_close(device->queue); }
+static bool close_queue(tn_queue *queue) { return !queue || tn_queue_close(queue); }
 
 /* Returns false if a queue's thread is still running. */
 static bool close_queues(tn_client *client) {
   bool are_stopped = true;
   for (int id = 0; id < client->device_count; id++) {
-    are_stopped &= close_queue(&client->devices[id]);
-    are_stopped &= close_queue(&client->hosts[id]);
+    are_stopped &= close_queue(client->devices[id].queue);
+    are_stopped &= close_queue(client->hosts[id].queue);
+    are_stopped &= close_queue(client->devices[id].reads);
   }
   return are_stopped;
 }
@@ -107,6 +108,7 @@ static bool close_queues(tn_client *client) {
 static void close_device(tn_client_device *device) {
   tn_timeline_destroy(device->timeline);
   tn_queue_destroy(device->queue);
+  if (device->host) tn_queue_destroy(device->reads);
   tn_memory_destroy(device->memory);
   if (device->hardware) device->hardware->ops->destroy(device->hardware);
   pthread_mutex_destroy(&device->buffer_lock);
@@ -141,6 +143,8 @@ static int64_t choose_limit(const tn_client *client, const tn_client_device *dev
 static tn_status start_device(tn_client *client, tn_client_device *device, tn_error *err) {
   tn_spill *spill = device->host ? client->spill : NULL;
   TN_TRY(tn_memory_create(device->hardware, choose_limit(client, device), spill, err, &device->memory));
+  if (device->host) TN_TRY(tn_queue_create(device->host->hardware, err, &device->reads));
+  if (device->host) device->host->reads = device->reads;
   return tn_queue_create(device->hardware, err, &device->queue);
 }
 

@@ -22,6 +22,7 @@ typedef struct tn_client_device {
   tn_device *hardware;
   tn_memory *memory;
   tn_queue *queue;
+  tn_queue *reads;       /* of values that are finished, which thus wait for no later work */
   tn_timeline *timeline; /* NULL without TENON_TRACE */
   /* Its share of the host's memory: a CPU device with the same id, which holds buffers but runs no programs, and has no
    * share of its own. */

@@ -72,6 +72,13 @@ const tn_error *tn_event_failure(const tn_event *event) {
   return event->failure ? event->failure : &lost_failure;
 }
 
+tn_status tn_event_check_memory(const tn_event *event, tn_error *err) {
+  const tn_error *failure = tn_event_failure(event);
+  if (!failure || failure->status != TN_RESOURCE_EXHAUSTED) return TN_OK;
+  *err = *failure;
+  return failure->status;
+}
+
 void tn_event_join(tn_event *event) {
   if (tn_event_is_finished(event)) return;
   pthread_mutex_lock(&event->lock);

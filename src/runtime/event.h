@@ -22,6 +22,9 @@ bool tn_event_is_finished(const tn_event *event);
 /* NULL unless the event has finished and failed. Lives as long as the event. */
 const tn_error *tn_event_failure(const tn_event *event);
 
+/* Fails if the event has, for want of memory. */
+TN_MUST_USE tn_status tn_event_check_memory(const tn_event *event, tn_error *err);
+
 /* Both block until it has finished. The second yields its outcome. */
 void tn_event_join(tn_event *event);
 TN_MUST_USE tn_status tn_event_wait(tn_event *event, tn_error *err);

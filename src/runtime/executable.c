@@ -6,13 +6,15 @@
 
 #include "base/thread.h"
 #include "runtime/fork.h"
+#include "runtime/steps.h"
 
 struct tn_executable {
   atomic_int references;
   tn_client_device *home; /* the device whose target the plan is for */
   tn_plan *plan;
   const tn_plan_info *info;
-  bool is_brief, uses_host_memory;
+  bool is_brief, uses_host_memory, donates;
+  bool may_never_fit; /* on some device, depending on which arguments share memory */
   tn_label label;
   void *front;
   tn_agenda agenda;
@@ -27,6 +29,7 @@ typedef struct {
   tn_runner *runner;
   tn_host *host;
   int participant;
+  bool is_rehearsal;
   tn_meeting *meeting;         /* until it has left */
   tn_buffer *const *donors;    /* the arguments, if the caller is waiting and can have them back */
   tn_storage **storages;       /* of the arguments, and then of the results */
@@ -94,8 +97,9 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
                                 .load_lock = PTHREAD_MUTEX_INITIALIZER};
   tn_client_retain(device->client);
   int64_t began_ns = tn_now_ns();
-  tn_status status =
-      tn_plan_create(source, &device->hardware->target, tn_client_settings(device->client), err, &executable->plan);
+  tn_target target = device->hardware->target;
+  target.memory_bytes = tn_memory_read_stats(device->memory).limit_bytes;
+  tn_status status = tn_plan_create(source, &target, tn_client_settings(device->client), err, &executable->plan);
   if (status == TN_OK) {
     executable->info = tn_plan_describe(executable->plan);
     tn_trace_add(tn_client_trace(device->client),
@@ -106,6 +110,12 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
              executable->info->kernel_names);
     for (int i = 0; i < executable->info->parameter_count + executable->info->result_count; i++) {
       executable->uses_host_memory |= executable->info->is_on_host[i];
+    }
+    for (int i = 0; i < executable->info->parameter_count; i++) executable->donates |= executable->info->donated[i];
+    tn_demand demand = tn_plan_measure(executable->plan, NULL).demand;
+    for (size_t id = 0; id < device_count; id++) {
+      tn_memory *memory = tn_client_device_at(device->client, (int)id)->memory;
+      executable->may_never_fit |= tn_memory_check_demand(memory, demand, err) != TN_OK;
     }
     status = tn_executable_load(executable, device, err);
   }
@@ -168,22 +178,35 @@ static tn_status prepare_arguments(execution *run, tn_error *err) {
   const tn_plan_info *info = run->executable->info;
   for (int i = 0; i < info->parameter_count; i++) {
     TN_TRY(tn_storage_check(run->storages[i], err));
-    if (!suits_plan(run->storages[i], info->donated[i]))
+    if (!run->is_rehearsal && !suits_plan(run->storages[i], info->donated[i]))
       TN_TRY(trade_for_copy(&run->storages[i], tn_type_bytes(info->parameter_types[i]), err));
   }
   return TN_OK;
 }
 
-/* A result that lies in a donated argument takes that memory, and leaves its own, unused, to be freed in its place. */
-static void publish_results(execution *run) {
+/* A result that lies in a donated argument takes that memory, and leaves its own, unused, to be freed in its place. One
+ * whose address has been promised gets a copy instead. */
+static tn_status publish_result(tn_storage *result, tn_storage *home, int64_t size_bytes, tn_error *err) {
+  pthread_mutex_lock(&result->device->buffer_lock);
+  bool moves = !result->is_shared;
+  if (moves) {
+    tn_allocation *unused = result->allocation;
+    result->allocation = home->allocation;
+    home->allocation = unused;
+  }
+  pthread_mutex_unlock(&result->device->buffer_lock);
+  return moves ? TN_OK : tn_storage_copy(result, home, size_bytes, err);
+}
+
+static tn_status publish_results(execution *run, tn_error *err) {
   const tn_plan_info *info = run->executable->info;
   for (int i = 0; i < info->result_count; i++) {
     tn_storage *result = run->storages[info->parameter_count + i];
+    if (info->result_homes[i] >= 0)
+      TN_TRY(publish_result(result, run->storages[info->result_homes[i]], tn_type_bytes(info->result_types[i]), err));
     result->is_filled = true;
-    if (info->result_homes[i] < 0) continue;
-    run->storages[info->result_homes[i]]->allocation = result->allocation;
-    result->allocation = run->allocations[info->result_homes[i]];
   }
+  return TN_OK;
 }
 
 static void undo(execution *run, bool has_started, tn_status status) {
@@ -205,14 +228,15 @@ static tn_status run_execution(tn_task *task, tn_error *err) {
   const tn_plan_info *info = run->executable->info;
   tn_trace *trace = tn_client_trace(run->executable->home->client);
   int64_t began_ns = trace ? tn_now_ns() : 0;
-  tn_run bound = {run->allocations, run->allocations + info->parameter_count, .host = run->host,
-                  .participant = run->participant, .meeting = run->meeting};
+  tn_run bound = {run->allocations,        run->allocations + info->parameter_count,
+                  .host = run->host,       .participant = run->participant,
+                  .meeting = run->meeting, .is_rehearsal = run->is_rehearsal};
   tn_status status = prepare_arguments(run, err);
   for (int i = 0; i < info->parameter_count + info->result_count; i++)
     run->allocations[i] = run->storages[i]->allocation;
   if (status == TN_OK) status = tn_runner_run(run->runner, &bound, err);
   leave_meeting(run, status == TN_OK ? NULL : err);
-  if (status == TN_OK) publish_results(run);
+  if (status == TN_OK && !run->is_rehearsal) status = publish_results(run, err);
   if (status != TN_OK) undo(run, bound.has_started, status);
   tn_trace_add(trace, (tn_trace_event){"run", info->name, .began_ns = began_ns});
   return status;
@@ -254,6 +278,23 @@ static tn_status check_argument(const tn_call *call, int position, tn_type expec
                  device->client == call->device->client ? "" : " of another client");
 }
 
+/* Arguments that are the same buffer take room only once, and those in the caller's memory take none. */
+static tn_status check_fit(const tn_executable *executable, const tn_call *call, tn_error *err) {
+  uint32_t *aliases = calloc(call->argument_count + 1, sizeof *aliases);
+  if (!aliases) return TN_FAIL_HOST_MEMORY(err);
+  for (size_t i = 0; i < call->argument_count; i++) {
+    while (call->arguments[aliases[i]] != call->arguments[i]) aliases[i]++;
+    if (tn_buffer_loan_address(call->arguments[i])) aliases[i] = TN_NO_ID;
+  }
+  tn_footprint footprint = tn_plan_measure(executable->plan, aliases);
+  free(aliases);
+  tn_status status = tn_memory_check_demand(call->device->memory, footprint.demand, err);
+  const tn_step *widest = footprint.widest_step;
+  if (status != TN_OK && widest && widest->kind == TN_STEP_LAUNCH)
+    tn_error_append(err, "\nIts largest kernel is %.200s.", executable->plan->codes[widest->kernel]->name);
+  return status;
+}
+
 static tn_status check_call(const tn_executable *executable, const tn_call *call, tn_error *err) {
   const tn_plan_info *info = executable->info;
   if (call->device->client != executable->home->client) {
@@ -262,12 +303,15 @@ static tn_status check_call(const tn_executable *executable, const tn_call *call
   if (info->has_exchanges && !tn_queue_can_wait()) {
     return TN_FAIL(err, TN_UNIMPLEMENTED, "a program with collectives cannot be started from a callback");
   }
+  if (info->has_callbacks && !call->host) {
+    return TN_FAIL(err, TN_FAILED_PRECONDITION, "the program has channels to the host, but was run without callbacks");
+  }
   if (call->argument_count != (size_t)info->parameter_count) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "wrong number of arguments: expected %d, found %zu", info->parameter_count,
                    call->argument_count);
   }
   for (int i = 0; i < info->parameter_count; i++) TN_TRY(check_argument(call, i, info->parameter_types[i], err));
-  return TN_OK;
+  return executable->may_never_fit ? check_fit(executable, call, err) : TN_OK;
 }
 
 static execution *create_execution(tn_executable *executable, const tn_call *call) {
@@ -278,6 +322,7 @@ static execution *create_execution(tn_executable *executable, const tn_call *cal
   run->task = (tn_task){.run = run_execution,
                         .release = release_execution,
                         .may_block = info->may_block,
+                        .may_stall = info->has_callbacks || info->has_exchanges,
                         .is_brief = executable->is_brief,
                         .label = executable->label};
   run->executable = tn_executable_retain(executable);
@@ -293,10 +338,17 @@ static execution *create_execution(tn_executable *executable, const tn_call *cal
   return run;
 }
 
+static void discard_execution(execution *run) {
+  release_execution(&run->task);
+  tn_event_release(run->task.done);
+  free(run);
+}
+
 /* Claiming comes last, because it cannot be undone. */
 static tn_status bind_buffers(execution *run, const tn_call *call, tn_error *err, tn_buffer **out_results) {
   const tn_plan_info *info = run->executable->info;
-  if (info->has_exchanges) TN_TRY(tn_agenda_join(&run->executable->agenda, call->participant, err, &run->meeting));
+  if (info->has_exchanges && !run->is_rehearsal)
+    TN_TRY(tn_agenda_join(&run->executable->agenda, call->participant, err, &run->meeting));
   TN_TRY(tn_event_create(err, &run->task.done));
   for (int i = 0; i < info->result_count; i++) {
     TN_TRY(tn_buffer_create(call->device, info->result_types[i], run->task.done, err, &out_results[i],
@@ -306,43 +358,124 @@ static tn_status bind_buffers(execution *run, const tn_call *call, tn_error *err
                                    run->storages);
 }
 
+/* Takes the run, and fails if it is seen to run out of memory. It is seen if it runs on this thread, or if memory is
+ * short and the caller waits for its turn. A run that may stall is never seen, since it might need the caller to go on.
+ */
+static tn_status submit_execution(execution *run, const tn_call *call, bool is_short, tn_error *err) {
+  tn_queue *queue = call->device->queue;
+  if (run->task.may_stall) {
+    tn_queue_submit(queue, &run->task);
+    return TN_OK;
+  }
+  tn_event *done = tn_event_retain(run->task.done);
+  tn_patience patience = run->executable->donates ? TN_BEHIND_ANY_TASK : TN_BEHIND_NO_STALL;
+  run->donors = call->arguments;
+  bool is_seen = is_short ? tn_queue_run_in_turn(queue, &run->task, patience) : tn_queue_try_run(queue, &run->task);
+  if (!is_seen) {
+    run->donors = NULL;
+    tn_queue_submit(queue, &run->task);
+  }
+  tn_status status = is_seen ? tn_event_check_memory(done, err) : TN_OK;
+  tn_event_release(done);
+  return status;
+}
+
 static tn_status start_execution(tn_executable *executable, const tn_call *call, tn_error *err, tn_buffer **out_results,
                                  tn_event **out_done) {
-  TN_TRY(check_call(executable, call, err));
-  TN_TRY(tn_executable_load(executable, call->device, err));
   execution *run = create_execution(executable, call);
   if (!run) return TN_FAIL_HOST_MEMORY(err);
   tn_status status = bind_buffers(run, call, err, out_results);
   if (status != TN_OK) {
-    release_execution(&run->task);
-    tn_event_release(run->task.done);
-    free(run);
+    discard_execution(run);
     return status;
   }
   run->host = call->host;
   tn_event *done = out_done ? tn_event_retain(run->task.done) : NULL;
-  /* A callback or another participant might need the caller to go on, and a copy that was made for the call is not the
-   * caller's to have back. */
-  bool may_wait = !call->host && !run->meeting && !executable->uses_host_memory;
-  if (tn_client_foresee_shortage(call->device, executable->info->temporary_bytes) && may_wait) {
-    run->donors = call->arguments;
-    status = tn_queue_submit_and_see(call->device->queue, &run->task, err);
-  } else {
-    tn_queue_submit(call->device->queue, &run->task);
-  }
+  status =
+      submit_execution(run, call, tn_client_foresee_shortage(call->device, executable->info->temporary_bytes), err);
   if (status != TN_OK) tn_event_release(done);
   if (status == TN_OK && out_done) *out_done = done;
   return status;
 }
 
-/* Puts a copy on the device in the place of each argument that is, as the program expects, in the host's memory. */
-static tn_status fetch_arguments(const tn_plan_info *info, const tn_call *call, tn_error *err, tn_buffer **arguments) {
-  for (size_t i = 0; i < call->argument_count && i < (size_t)info->parameter_count; i++) {
-    if (info->is_on_host[i] && arguments[i] && tn_buffer_device(arguments[i]) == call->device->host) {
-      TN_TRY(tn_buffer_copy(call->arguments[i], call->device, err, &arguments[i]));
-    }
+/* For a call whose run cannot give its donated arguments back: fails as the run would at its start. If memory is short,
+ * a run that stops once it has its memory finds that out. `results` is room for their buffers, and is left empty. */
+static tn_status rehearse(tn_executable *executable, const tn_call *call, tn_error *err, tn_buffer **results) {
+  const tn_plan_info *info = executable->info;
+  execution *run = create_execution(executable, call);
+  if (!run) return TN_FAIL_HOST_MEMORY(err);
+  run->is_rehearsal = run->task.needs_no_fence = true;
+  run->task.may_stall = false;
+  tn_status status =
+      tn_buffer_claim_arguments(call->device, call->arguments, run->donated, info->parameter_count, err, NULL);
+  memset(run->donated, 0, (size_t)info->parameter_count * sizeof(bool));
+  if (status == TN_OK) status = bind_buffers(run, call, err, results);
+  if (status == TN_OK && tn_client_foresee_shortage(call->device, info->temporary_bytes)) {
+    status = submit_execution(run, call, true, err);
+  } else {
+    discard_execution(run);
+  }
+  for (int i = 0; i < info->result_count; i++) {
+    tn_buffer_destroy(results[i]);
+    results[i] = NULL;
+  }
+  return status;
+}
+
+/* Whatever can be known before the runs start is found here, while no argument has been donated. */
+static tn_status prepare_calls(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
+                               tn_buffer **const *results) {
+  const tn_plan_info *info = executable->info;
+  for (size_t i = 0; i < count; i++) {
+    TN_TRY(check_call(executable, &calls[i], err));
+    TN_TRY(tn_executable_load(executable, calls[i].device, err));
+    tn_queue_wait_for_room(calls[i].device->queue);
+  }
+  bool is_irrevocable = executable->donates && (count > 1 || info->has_callbacks || info->has_exchanges);
+  for (size_t i = 0; is_irrevocable && i < count; i++) TN_TRY(rehearse(executable, &calls[i], err, results[i]));
+  return TN_OK;
+}
+
+/* Counts the calls that it starts. */
+static tn_status start_calls(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
+                             tn_buffer **const *out_results, tn_event **out_done, size_t *started) {
+  tn_status status = prepare_calls(executable, calls, count, err, out_results);
+  bool meets = executable->info->has_exchanges && tn_queue_can_wait();
+  pthread_mutex_t *order = meets ? tn_client_order_lock(executable->home->client) : NULL;
+  if (order) pthread_mutex_lock(order);
+  for (size_t i = 0; status == TN_OK && i < count; i++) {
+    status = start_execution(executable, &calls[i], err, out_results[i], out_done ? &out_done[i] : NULL);
+    *started += status == TN_OK;
+  }
+  if (order && status != TN_OK) tn_agenda_cancel(&executable->agenda, err);
+  if (order) pthread_mutex_unlock(order);
+  return status;
+}
+
+/* Makes a call's list of arguments its own, with a copy on the device in the place of each that is, as the program
+ * expects, in the host's memory. */
+static tn_status fetch_arguments(const tn_plan_info *info, tn_call *call, tn_error *err) {
+  tn_buffer **own = calloc(call->argument_count + 1, sizeof(tn_buffer *));
+  if (!own) return TN_FAIL_HOST_MEMORY(err);
+  tn_buffer *const *given = call->arguments;
+  call->arguments = own;
+  for (size_t i = 0; i < call->argument_count; i++) {
+    bool is_parked = i < (size_t)info->parameter_count && info->is_on_host[i] && given[i] &&
+                     tn_buffer_device(given[i]) == call->device->host;
+    if (is_parked) TN_TRY(tn_buffer_copy(given[i], call->device, err, &own[i]));
+    if (!is_parked) own[i] = given[i];
   }
   return TN_OK;
+}
+
+static void drop_fetched_arguments(const tn_call *given, const tn_call *own) {
+  if (own->arguments == given->arguments) return;
+  for (size_t i = 0; i < given->argument_count; i++) {
+    if (!own->arguments[i] || own->arguments[i] == given->arguments[i]) continue;
+    if (tn_buffer_is_deleted(own->arguments[i])) tn_buffer_delete(given->arguments[i]); /* it was donated */
+    tn_buffer_destroy(own->arguments[i]);
+  }
+  free((void *)own->arguments);
 }
 
 static tn_status park_results(const tn_plan_info *info, tn_client_device *host, tn_error *err, tn_buffer **results) {
@@ -356,44 +489,20 @@ static tn_status park_results(const tn_plan_info *info, tn_client_device *host, 
   return TN_OK;
 }
 
-static tn_status start_with_copies(tn_executable *executable, const tn_call *call, tn_error *err,
-                                   tn_buffer **out_results, tn_event **out_done) {
-  const tn_plan_info *info = executable->info;
-  tn_buffer **arguments = calloc(call->argument_count + 1, sizeof(tn_buffer *));
-  if (!arguments) return TN_FAIL_HOST_MEMORY(err);
-  for (size_t i = 0; i < call->argument_count; i++) arguments[i] = call->arguments[i];
-  tn_call local = *call;
-  local.arguments = arguments;
-  tn_status status = fetch_arguments(info, call, err, arguments);
-  if (status == TN_OK) status = start_execution(executable, &local, err, out_results, out_done);
-  for (size_t i = 0; i < call->argument_count; i++) {
-    if (!arguments[i] || arguments[i] == call->arguments[i]) continue;
-    if (tn_buffer_is_deleted(arguments[i])) tn_buffer_delete(call->arguments[i]); /* it was donated */
-    tn_buffer_destroy(arguments[i]);
-  }
-  free(arguments);
+/* start_calls, for a program with arguments or results in the host's memory. */
+static tn_status start_calls_with_copies(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
+                                         tn_buffer **const *out_results, tn_event **out_done, size_t *started) {
+  tn_call *own = malloc((count + 1) * sizeof *own);
+  if (!own) return TN_FAIL_HOST_MEMORY(err);
+  memcpy(own, calls, count * sizeof *own);
+  tn_status status = TN_OK;
+  for (size_t i = 0; status == TN_OK && i < count; i++) status = fetch_arguments(executable->info, &own[i], err);
+  if (status == TN_OK) status = start_calls(executable, own, count, err, out_results, out_done, started);
+  for (size_t i = 0; i < count; i++) drop_fetched_arguments(&calls[i], &own[i]);
+  free(own);
+  for (size_t i = 0; status == TN_OK && i < count; i++)
+    status = park_results(executable->info, calls[i].device->host, err, out_results[i]);
   return status;
-}
-
-/* Returns how many of the calls were started, and frees the callbacks of the rest. */
-static size_t start_all(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
-                        tn_buffer **const *out_results, tn_event **out_done) {
-  size_t started = 0;
-  if (tn_fork_check(err) == TN_OK) {
-    pthread_mutex_t *order =
-        executable->info->has_exchanges && tn_queue_can_wait() ? tn_client_order_lock(executable->home->client) : NULL;
-    if (order) pthread_mutex_lock(order);
-    for (; started < count; started++) {
-      tn_event **done = out_done ? &out_done[started] : NULL;
-      if ((executable->uses_host_memory ? start_with_copies : start_execution)(executable, &calls[started], err,
-                                                                               out_results[started], done) != TN_OK)
-        break;
-    }
-    if (started < count && order) tn_agenda_cancel(&executable->agenda, err);
-    if (order) pthread_mutex_unlock(order);
-  }
-  for (size_t i = started; i < count; i++) free(calls[i].host);
-  return started;
 }
 
 tn_status tn_executable_run_all(tn_executable *executable, const tn_call *calls, size_t count, tn_error *err,
@@ -402,12 +511,15 @@ tn_status tn_executable_run_all(tn_executable *executable, const tn_call *calls,
   for (size_t i = 0; i < count; i++) {
     for (int r = 0; r < info->result_count; r++) out_results[i][r] = NULL;
   }
-  size_t started = start_all(executable, calls, count, err, out_results, out_done);
-  tn_status status = started == count ? TN_OK : err->status;
-  for (size_t i = 0; status == TN_OK && executable->uses_host_memory && i < count; i++)
-    status = park_results(info, calls[i].device->host, err, out_results[i]);
+  size_t started = 0;
+  tn_status status = tn_fork_check(err);
+  if (status == TN_OK) {
+    status = (executable->uses_host_memory ? start_calls_with_copies : start_calls)(executable, calls, count, err,
+                                                                                    out_results, out_done, &started);
+  }
   if (status == TN_OK) return TN_OK;
   for (size_t i = 0; i < count; i++) {
+    if (i >= started) free(calls[i].host);
     if (i < started && out_done && calls[i].host)
       tn_event_join(out_done[i]); /* the caller may now free what its callbacks use */
     if (i < started && out_done) tn_event_release(out_done[i]);

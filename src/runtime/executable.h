@@ -38,13 +38,14 @@ typedef struct {
 /* Starts a run, and deletes the donated arguments. What the program wants in the host's memory is copied from and to
  * there. Failures of the run go to its results and its event, which the caller owns; it may pass NULL for `out_done`.
  *
- * When the device is nearly full, the call waits for the run's turn, and itself fails if there is no room. A call that
- * fails has changed nothing, unless memory ran out after the run had begun, which loses the donated arguments. */
+ * The call waits while the device has a long backlog. It fails at once if the program could never fit. When the device
+ * is nearly full, it waits for the run's turn, and fails if there is no room. A call that fails has changed nothing,
+ * unless memory ran out after the run had begun, which loses the donated arguments. */
 TN_MUST_USE tn_status tn_executable_run(tn_executable *executable, const tn_call *call, tn_error *err,
                                         tn_buffer **out_results, tn_event **out_done);
 
 /* The same for several participants, so that every device sees such runs in one order. `out_results` has a list for
- * each call. A failure may come after some have lost their donated arguments. Participants that are started one by one
+ * each call. All the calls are checked before any is started. Participants that are started one by one
  * instead must all be started, in an order that does not make two devices wait for each other. */
 TN_MUST_USE tn_status tn_executable_run_all(tn_executable *executable, const tn_call *calls, size_t count,
                                             tn_error *err, tn_buffer **const *out_results, tn_event **out_done);

@@ -16,8 +16,6 @@ typedef struct {
   int64_t size_bytes;
 } block;
 
-static int64_t padded_bytes(const tn_slot *slot) { return tn_round_up(slot->size_bytes, TN_BUFFER_ALIGN_BYTES); }
-
 static void remove_gap(block *b, uint32_t i) {
   memmove(&b->gaps.at[i], &b->gaps.at[i + 1], (--b->gaps.count - i) * sizeof(gap));
 }
@@ -73,7 +71,7 @@ static void place_constants(tn_plan *plan) {
   for (tn_slot *slot = plan->slots.at; slot != end; slot++) {
     if (slot->kind != TN_SLOT_CONSTANT) continue;
     slot->offset_bytes = plan->info.constant_bytes;
-    plan->info.constant_bytes += padded_bytes(slot);
+    plan->info.constant_bytes += tn_slot_padded_bytes(slot);
   }
   char *constants = TN_NEW(plan->arena, char, plan->info.constant_bytes);
   for (tn_slot *slot = plan->slots.at; slot != end; slot++) {
@@ -102,8 +100,8 @@ static void place_temporaries(tn_plan *plan, tn_arena *scratch) {
   for (uint32_t i = 0; i < plan->slots.count; i++) {
     tn_slot *slot = &plan->slots.at[i];
     if (slot->kind == TN_SLOT_TEMPORARY && slot->size_bytes > 0) {
-      TN_PUSH(scratch, events, {2 * (int64_t)slot->first, padded_bytes(slot), i});
-      TN_PUSH(scratch, events, {2 * (int64_t)slot->last + 1, padded_bytes(slot), i});
+      TN_PUSH(scratch, events, {2 * (int64_t)slot->first, tn_slot_padded_bytes(slot), i});
+      TN_PUSH(scratch, events, {2 * (int64_t)slot->last + 1, tn_slot_padded_bytes(slot), i});
     }
   }
   if (events.count > 0) qsort(events.at, events.count, sizeof(event), compare_events);
@@ -111,9 +109,9 @@ static void place_temporaries(tn_plan *plan, tn_arena *scratch) {
   for (uint32_t i = 0; i < events.count; i++) {
     tn_slot *slot = &plan->slots.at[events.at[i].slot];
     if (events.at[i].order % 2 == 0) {
-      slot->offset_bytes = take(&temporaries, padded_bytes(slot));
+      slot->offset_bytes = take(&temporaries, tn_slot_padded_bytes(slot));
     } else {
-      give_back(&temporaries, (gap){slot->offset_bytes, slot->offset_bytes + padded_bytes(slot)});
+      give_back(&temporaries, (gap){slot->offset_bytes, slot->offset_bytes + tn_slot_padded_bytes(slot)});
     }
   }
   plan->info.temporary_bytes = temporaries.size_bytes;
@@ -124,5 +122,6 @@ void tn_plan_lay_out(tn_plan *plan) {
   place_constants(plan);
   place_temporaries(plan, scratch);
   list_deaths(plan, scratch);
+  plan->peak_live_bytes = tn_plan_find_peak(plan, scratch);
   tn_arena_destroy(scratch);
 }

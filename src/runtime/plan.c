@@ -18,6 +18,8 @@ enum { QUICK_CPU_NS = 20000, QUICK_GPU_LAUNCHES = 4096 };
 /* With kernels that know nothing of their shapes, an H100 does this much while the host makes one call. */
 enum { SLIGHT_LAUNCHES = 3, SLIGHT_ACCESSES = 1 << 22 };
 
+enum { FEWEST_FUSED_BUFFERS = 4 }; /* a select's */
+
 typedef struct {
   const tn_source *source;
   const tn_target *target;
@@ -146,6 +148,41 @@ static void describe_reuse(tn_plan *plan) {
   plan->info.result_homes = homes;
 }
 
+/* A plan with steps and slots, but as yet no layout and no code. */
+typedef struct {
+  tn_plan plan;
+  tn_jobs jobs;
+  tn_footprint footprint;
+} draft;
+
+static draft make_draft(compilation *c, tn_program program, int max_fused_buffers, bool fuses) {
+  tn_target *target = TN_COPY(program.graph->arena, tn_target, c->target, 1);
+  target->max_fused_buffers = max_fused_buffers;
+  program.graph = tn_optimise(program.graph, target, fuses, dump_graph, c);
+  draft made = {.plan = *c->plan};
+  tn_text refusals = {.arena = program.graph->arena};
+  made.jobs = tn_plan_schedule(&made.plan, &program, target, fuses, dumps(c) ? &refusals : NULL);
+  if (dumps(c)) dump(c, "refusals", tn_text_string(&refusals));
+  made.footprint = tn_plan_measure(&made.plan, NULL);
+  return made;
+}
+
+static bool fits(const compilation *c, const draft *d) {
+  return c->target->memory_bytes == 0 || d->footprint.demand.at_once_bytes <= c->target->memory_bytes;
+}
+
+/* Spilling frees everything but the buffers of the kernel in hand, so fusion must not gather more than fit. Each try
+ * halves their number, and the last fuses nothing. If none fits, the first is as good as any. */
+static draft find_draft_that_fits(compilation *c, const tn_program *program) {
+  draft first = make_draft(c, *program, 0, c->settings->fuse), latest = first;
+  for (int most = INT32_MAX; !fits(c, &latest) && most >= FEWEST_FUSED_BUFFERS;) {
+    most = (int)tn_min(most, latest.footprint.widest_step->slots.count) / 2;
+    bool fuses = c->settings->fuse && most >= FEWEST_FUSED_BUFFERS;
+    latest = make_draft(c, *program, (int)tn_max(most, FEWEST_FUSED_BUFFERS), fuses);
+  }
+  return fits(c, &latest) ? latest : first;
+}
+
 static void compile(tn_arena *arena, void *context) {
   compilation *c = context;
   tn_arena *scratch = tn_arena_create_scratch(arena);
@@ -162,12 +199,10 @@ static void compile(tn_arena *arena, void *context) {
   plan->arena = arena;
   plan->info = describe_signature(arena, &program, &spread);
 
-  program.graph = tn_optimise(program.graph, c->target, c->settings->fuse, dump_graph, c);
-  tn_text refusals = {.arena = scratch};
-  tn_jobs jobs = tn_plan_schedule(plan, &program, c->target, c->settings->fuse, dumps(c) ? &refusals : NULL);
-  if (dumps(c)) dump(c, "refusals", tn_text_string(&refusals));
+  draft chosen = find_draft_that_fits(c, &program);
+  *plan = chosen.plan;
   tn_plan_lay_out(plan);
-  generate(c, &jobs, scratch);
+  generate(c, &chosen.jobs, scratch);
   tn_arena_destroy(scratch);
 
   describe_reuse(plan);

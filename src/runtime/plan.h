@@ -22,7 +22,8 @@ typedef struct {
   void *observer;
 } tn_source;
 
-/* Needs little of the caller's stack. Thread-safe. */
+/* If a kernel's buffers would exceed the target's `memory_bytes`, fuses less, as far as that makes them fit.
+ * Needs little of the caller's stack. Thread-safe. */
 TN_MUST_USE tn_status tn_plan_create(const tn_source *source, const tn_target *target, const tn_settings *settings,
                                      tn_error *err, tn_plan **out_plan);
 void tn_plan_destroy(tn_plan *plan);
@@ -42,7 +43,7 @@ typedef struct {
   const char *text;     /* the steps, for people */
   int participant_count;
   const char *const *shardings; /* of the parameters and then the results, in XLA's notation; NULL with one partition */
-  bool has_exchanges;
+  bool has_callbacks, has_exchanges;
   int64_t received_bytes; /* from other participants, at most, counting a loop's body once */
   int check_count;        /* of the last results, which are not the program's own: see tn_program */
   const char *const *check_names;

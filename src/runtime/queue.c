@@ -18,7 +18,13 @@ enum {
   SPIN_NS = 100000, /* a caller that waits for each result is back with more work within this */
   NAP_NS = 1000000,
   NAPS_BEFORE_SLEEP = 50,
-  MAX_BACKLOG = 64, /* or a host that runs ahead would fill memory with the inputs of its calls */
+  /* The backlog is the weight of the unfinished tasks, where a brief one weighs 1. Without a bound, a host that runs
+   * ahead would fill memory with the inputs of its calls, or with the driver's commands. */
+  LONG_TASK_WEIGHT = 12,
+  MAX_BACKLOG = 32 * LONG_TASK_WEIGHT,
+  RECHECK_NS = 10000000, /* a caller that is held back looks for room this often, and when half the backlog is gone */
+  /* Where reads have no channel of their own, they wait for all that is on the stream, so it is kept this short. */
+  MAX_LONG_TASKS_AHEAD_OF_READS = 3,
 };
 
 typedef struct {
@@ -37,10 +43,13 @@ struct tn_queue {
   pthread_mutex_t lock;
   task_list waiting, unfenced, fenced;
   bool is_busy; /* a task holds the stream; if none does, whoever holds the lock may use it */
-  bool is_closed, watcher_may_stop, watcher_is_asleep;
-  int long_count; /* of the fenced tasks that are not brief */
+  atomic_bool is_closed;
+  bool watcher_may_stop, watcher_is_asleep;
+  int long_count;          /* of the fenced tasks that are not brief */
+  int stall_count;         /* of the tasks that may stall, until their turns end */
+  _Atomic int64_t backlog; /* changes only under the lock */
   uint64_t submitted_count, run_count, hurried_count;
-  pthread_cond_t has_run;
+  pthread_cond_t has_progressed;
   int onlooker_count; /* of the threads that wait for a given turn */
   tn_label last_label;
   helper_thread worker, watcher;
@@ -67,6 +76,8 @@ static tn_task *take_through(task_list *list, tn_task *last) {
   return first;
 }
 
+static int64_t weight_of(const tn_task *task) { return task->is_brief ? 1 : LONG_TASK_WEIGHT; }
+
 static void finish(tn_task *task, const tn_error *failure) {
   tn_event_finish(task->done, failure);
   tn_event_release(task->done);
@@ -82,7 +93,22 @@ static void blame(const tn_device *device, const tn_label *suspect, tn_error *er
 
 /* From here on, a static function is called with the lock held. Some release it for a while. */
 
-static uint64_t backlog(const tn_queue *queue) { return queue->submitted_count - queue->run_count; }
+static void admit(tn_queue *queue, const tn_task *task) {
+  queue->submitted_count++;
+  queue->stall_count += task->may_stall;
+  queue->backlog += weight_of(task);
+}
+
+static void shed(tn_queue *queue, int64_t weight) {
+  bool was_over_half = queue->backlog > MAX_BACKLOG / 2;
+  queue->backlog -= weight;
+  if (was_over_half && queue->backlog <= MAX_BACKLOG / 2) pthread_cond_broadcast(&queue->has_progressed);
+}
+
+static bool may_start(const tn_queue *queue, const tn_task *task) {
+  bool is_far_ahead = queue->long_count >= MAX_LONG_TASKS_AHEAD_OF_READS && tn_device_has_one_channel(queue->device);
+  return !queue->is_busy && (task->is_brief || !is_far_ahead || queue->is_closed);
+}
 
 static void ring(helper_thread *thread) {
   atomic_fetch_add(&thread->ring_count, 1);
@@ -97,13 +123,13 @@ static void spin(tn_queue *queue, helper_thread *thread) {
   pthread_mutex_lock(&queue->lock);
 }
 
-static void nap(tn_queue *queue, helper_thread *thread) {
+static void wait_at_most(tn_queue *queue, pthread_cond_t *signal, long duration_ns) {
   struct timespec until;
   clock_gettime(CLOCK_MONOTONIC, &until);
-  until.tv_nsec += NAP_NS;
+  until.tv_nsec += duration_ns;
   until.tv_sec += until.tv_nsec / 1000000000;
   until.tv_nsec %= 1000000000;
-  pthread_cond_timedwait(&thread->bell, &queue->lock, &until);
+  pthread_cond_timedwait(signal, &queue->lock, &until);
 }
 
 static void add_fence(tn_queue *queue) {
@@ -123,14 +149,15 @@ static void give_back_stream(tn_queue *queue, tn_task *pending) {
   queue->long_count += is_long;
   if (is_long || is_hurried) add_fence(queue);
   if (is_hurried || (pending && queue->watcher_is_asleep)) ring(&queue->watcher);
-  if (backlog(queue) == MAX_BACKLOG / 2 || queue->onlooker_count > 0) pthread_cond_broadcast(&queue->has_run);
+  if (queue->onlooker_count > 0) pthread_cond_broadcast(&queue->has_progressed);
   queue->is_busy = false;
   if (queue->waiting.first || queue->is_closed) ring(&queue->worker);
 }
 
 /* The stream must be free. Returns without the lock. */
 static void run_and_unlock(tn_queue *queue, tn_task *task) {
-  bool is_cancelled = queue->is_closed;
+  bool is_cancelled = queue->is_closed, may_stall = task->may_stall;
+  int64_t weight = weight_of(task);
   if (!task->is_brief) add_fence(queue); /* or earlier tasks would seem to last as long as this one */
   queue->is_busy = true;
   pthread_mutex_unlock(&queue->lock);
@@ -147,6 +174,8 @@ static void run_and_unlock(tn_queue *queue, tn_task *task) {
   if (has_failed) finish(task, is_cancelled ? &cancelled : &err); /* before the next task looks at its results */
 
   pthread_mutex_lock(&queue->lock);
+  queue->stall_count -= may_stall;
+  if (!is_pending) shed(queue, weight);
   give_back_stream(queue, is_pending ? task : NULL);
   pthread_mutex_unlock(&queue->lock);
   if (!has_failed && !is_pending) finish(task, NULL);
@@ -158,7 +187,7 @@ static void *work(void *context) {
   is_runtime_thread = true;
   pthread_mutex_lock(&queue->lock);
   while (!queue->is_closed || queue->waiting.first || queue->is_busy) {
-    bool can_work = queue->waiting.first && !queue->is_busy;
+    bool can_work = queue->waiting.first && may_start(queue, queue->waiting.first);
     if (can_work) {
       run_and_unlock(queue, take_through(&queue->waiting, queue->waiting.first));
       pthread_mutex_lock(&queue->lock);
@@ -185,6 +214,8 @@ static void finish_batch(tn_queue *queue) {
   if (!has_failed) has_failed = queue->device->ops->wait_fence(queue->device, last->fence, &err) != TN_OK;
   pthread_mutex_lock(&queue->lock);
   queue->long_count -= !last->is_brief; /* a long task always ends its batch */
+  for (const tn_task *done = task; done; done = done->next) shed(queue, weight_of(done));
+  if (queue->waiting.first) ring(&queue->worker);
 
   pthread_mutex_unlock(&queue->lock);
   const tn_task *suspect = task;
@@ -212,7 +243,7 @@ static void *watch(void *context) {
       hurries_served = queue->hurried_count;
       spin(queue, &queue->watcher);
     } else if (nap_count < NAPS_BEFORE_SLEEP || queue->unfenced.first) {
-      nap(queue, &queue->watcher);
+      wait_at_most(queue, &queue->watcher.bell, NAP_NS);
       nap_count += nap_count < NAPS_BEFORE_SLEEP;
       if (!queue->is_busy) add_fence(queue);
     } else {
@@ -226,10 +257,26 @@ static void *watch(void *context) {
 }
 
 static bool can_run_here(const tn_queue *queue, const tn_task *task) {
-  return !task->may_block && !queue->is_busy && !queue->waiting.first && !queue->is_closed;
+  return !task->may_block && !queue->waiting.first && !queue->is_closed && may_start(queue, task);
+}
+
+/* A closed queue fails the task instead, and releases the lock meanwhile. */
+static void enqueue(tn_queue *queue, tn_task *task) {
+  if (queue->is_closed) {
+    pthread_mutex_unlock(&queue->lock);
+    task->release(task);
+    finish(task, &cancelled);
+    pthread_mutex_lock(&queue->lock);
+    return;
+  }
+  admit(queue, task);
+  append(&queue->waiting, task);
+  if (!queue->is_busy) ring(&queue->worker);
 }
 
 /* The rest are called without the lock. */
+
+const atomic_bool *tn_queue_closing_flag(const tn_queue *queue) { return &queue->is_closed; }
 
 bool tn_queue_is_held(const tn_queue *queue) { return queue == held_queue; }
 
@@ -254,7 +301,7 @@ bool tn_queue_try_run(tn_queue *queue, tn_task *task) {
     pthread_mutex_unlock(&queue->lock);
     return false;
   }
-  queue->submitted_count++;
+  admit(queue, task);
   run_and_unlock(queue, task);
   return true;
 }
@@ -262,38 +309,38 @@ bool tn_queue_try_run(tn_queue *queue, tn_task *task) {
 void tn_queue_submit(tn_queue *queue, tn_task *task) {
   if (tn_queue_try_run(queue, task)) return;
   pthread_mutex_lock(&queue->lock);
-  while (backlog(queue) >= MAX_BACKLOG && !is_runtime_thread) pthread_cond_wait(&queue->has_run, &queue->lock);
-  bool is_closed = queue->is_closed;
-  if (!is_closed) {
-    queue->submitted_count++;
-    append(&queue->waiting, task);
-    if (!queue->is_busy) ring(&queue->worker);
-  }
+  enqueue(queue, task);
   pthread_mutex_unlock(&queue->lock);
-  if (is_closed) {
-    task->release(task);
-    finish(task, &cancelled);
-  }
 }
 
 bool tn_queue_can_wait(void) { return !is_runtime_thread && !held_queue; }
 
-tn_status tn_queue_submit_and_see(tn_queue *queue, tn_task *task, tn_error *err) {
-  tn_event *done = tn_event_retain(task->done);
-  if (!tn_queue_try_run(queue, task)) {
-    tn_queue_submit(queue, task);
-    pthread_mutex_lock(&queue->lock);
-    queue->onlooker_count++;
-    for (uint64_t turn = queue->submitted_count; queue->run_count < turn;)
-      pthread_cond_wait(&queue->has_run, &queue->lock);
-    queue->onlooker_count--;
-    pthread_mutex_unlock(&queue->lock);
-  }
-  const tn_error *failure = tn_event_failure(done);
-  bool is_exhausted = failure && failure->status == TN_RESOURCE_EXHAUSTED;
-  if (is_exhausted) *err = *failure;
-  tn_event_release(done);
-  return is_exhausted ? TN_RESOURCE_EXHAUSTED : TN_OK;
+void tn_queue_wait_for_room(tn_queue *queue) {
+  if (queue->backlog < MAX_BACKLOG || !tn_queue_can_wait()) return;
+  tn_queue_hurry(queue);
+  pthread_mutex_lock(&queue->lock);
+  while (queue->backlog >= MAX_BACKLOG) wait_at_most(queue, &queue->has_progressed, RECHECK_NS);
+  pthread_mutex_unlock(&queue->lock);
+}
+
+bool tn_queue_run_in_turn(tn_queue *queue, tn_task *task, tn_patience patience) {
+  if (tn_queue_try_run(queue, task)) return true;
+  pthread_mutex_lock(&queue->lock);
+  bool waits = patience == TN_BEHIND_ANY_TASK || queue->stall_count == 0;
+  if (waits) enqueue(queue, task);
+  queue->onlooker_count++;
+  for (uint64_t turn = queue->submitted_count; waits && queue->run_count < turn;)
+    pthread_cond_wait(&queue->has_progressed, &queue->lock);
+  queue->onlooker_count--;
+  pthread_mutex_unlock(&queue->lock);
+  return waits;
+}
+
+bool tn_queue_may_stall(tn_queue *queue) {
+  pthread_mutex_lock(&queue->lock);
+  bool may_stall = queue->stall_count > 0;
+  pthread_mutex_unlock(&queue->lock);
+  return may_stall;
 }
 
 bool tn_queue_is_quiet(tn_queue *queue) {
@@ -312,11 +359,11 @@ void tn_queue_hurry(tn_queue *queue) {
   pthread_mutex_unlock(&queue->lock);
 }
 
-static void init_bell(helper_thread *thread) {
+static void init_timed_signal(pthread_cond_t *signal) {
   pthread_condattr_t attributes;
   pthread_condattr_init(&attributes);
   pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-  pthread_cond_init(&thread->bell, &attributes);
+  pthread_cond_init(signal, &attributes);
   pthread_condattr_destroy(&attributes);
 }
 
@@ -329,9 +376,10 @@ static tn_status start(tn_queue *queue, helper_thread *thread, const char *name,
 tn_status tn_queue_create(tn_device *device, tn_error *err, tn_queue **out_queue) {
   tn_queue *queue = malloc(sizeof *queue);
   if (!queue) return TN_FAIL_HOST_MEMORY(err);
-  *queue = (tn_queue){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER, .has_run = PTHREAD_COND_INITIALIZER};
-  init_bell(&queue->worker);
-  init_bell(&queue->watcher);
+  *queue = (tn_queue){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER};
+  init_timed_signal(&queue->has_progressed);
+  init_timed_signal(&queue->worker.bell);
+  init_timed_signal(&queue->watcher.bell);
   tn_status status = start(queue, &queue->worker, "tenon-queue", work, err);
   if (status == TN_OK && device->ops->add_fence) status = start(queue, &queue->watcher, "tenon-fences", watch, err);
   if (status == TN_OK) {
@@ -367,7 +415,7 @@ void tn_queue_destroy(tn_queue *queue) {
   if (!queue) return;
   pthread_cond_destroy(&queue->worker.bell);
   pthread_cond_destroy(&queue->watcher.bell);
-  pthread_cond_destroy(&queue->has_run);
+  pthread_cond_destroy(&queue->has_progressed);
   pthread_mutex_destroy(&queue->lock);
   free(queue);
 }

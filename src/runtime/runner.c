@@ -8,6 +8,7 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "device/clock.h"
 #include "runtime/check.h"
 #include "runtime/replay.h"
 
@@ -15,9 +16,13 @@
  * loop has its body recorded instead. */
 enum { LEAST_RECORDED_LAUNCHES = 3, MOST_RECORDED_LAUNCHES = 4096 };
 
+/* A counted loop stays at most this many launches ahead of the device, since the driver keeps each in host memory. */
+enum { MOST_LAUNCHES_AHEAD = 4096 };
+
 struct tn_runner {
   const tn_plan *plan;
   tn_device *device;
+  const atomic_bool *is_closing;
   tn_timeline *timeline;
   tn_function **functions; /* by kernel */
   bool is_loaded;
@@ -28,6 +33,8 @@ struct tn_runner {
   tn_replay_cache **caches; /* by the time of the first step that each covers */
   const tn_run *run;        /* in hand */
   bool may_replay;
+  tn_clock pace;            /* ticks in long loops */
+  int64_t unpaced_launches; /* since it last did */
 };
 
 /* The driver needs memory of its own for code, which our idle regions may be keeping from it. */
@@ -49,10 +56,12 @@ tn_status tn_runner_create(const tn_plan *plan, tn_client_device *device, tn_err
   if (!runner) return TN_FAIL_HOST_MEMORY(err);
   *runner = (tn_runner){.plan = plan,
                         .device = device->hardware,
+                        .is_closing = tn_queue_closing_flag(device->queue),
                         .timeline = device->timeline,
                         .functions = calloc(kernel_count + 1, sizeof(tn_function *)),
                         .buffers = calloc((size_t)most_buffers + 1, sizeof(tn_span)),
                         .caches = calloc(plan->end_time, sizeof(tn_replay_cache *))};
+  tn_clock_init(&runner->pace, device->hardware);
   tn_status status = runner->functions && runner->buffers && runner->caches ? TN_OK : TN_FAIL_HOST_MEMORY(err);
   if (status == TN_OK) status = tn_binder_init(&runner->binder, plan, device->hardware, device->memory, err);
   if (status == TN_OK) status = load(runner, device->memory, err);
@@ -68,6 +77,7 @@ void tn_runner_destroy(tn_runner *runner) {
   for (int i = 0; runner->is_loaded && i < runner->plan->info.kernel_count; i++)
     runner->device->ops->unload(runner->device, runner->functions[i]);
   tn_binder_deinit(&runner->binder);
+  tn_clock_deinit(&runner->pace);
   free(runner->functions);
   free(runner->buffers);
   free(runner->caches);
@@ -129,6 +139,17 @@ static void trade_memory(tn_runner *runner, const tn_step *loop) {
     tn_binder_trade(&runner->binder, loop->slots.at[i], loop->slots.at[i + 1]);
 }
 
+/* Between the trips of a loop that may be long. No such loop is ever recorded whole. */
+static tn_status keep_pace(tn_runner *runner, const tn_step *loop, tn_error *err) {
+  if (*runner->is_closing) return TN_FAIL(err, TN_FAILED_PRECONDITION, "the client was destroyed during this run");
+  if (loop->launch_count < 0) return TN_OK; /* it waits for the device by itself */
+  for (uint32_t i = 0; i < loop->regions[1].count; i++) runner->unpaced_launches += loop->regions[1].at[i].launch_count;
+  if (runner->unpaced_launches < MOST_LAUNCHES_AHEAD / TN_CLOCK_FENCES) return TN_OK;
+  runner->unpaced_launches = 0;
+  tn_clock_tick(&runner->pace);
+  return TN_OK;
+}
+
 static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err) {
   int64_t trips = 0;
   for (; trips != loop->trip_count; trips++) {
@@ -140,6 +161,7 @@ static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err
     }
     TN_TRY(run_steps(runner, &loop->regions[1], err));
     trade_memory(runner, loop);
+    if (loop->launch_count < 0 || loop->launch_count > MOST_RECORDED_LAUNCHES) TN_TRY(keep_pace(runner, loop, err));
   }
   if (trips % 2 == 0) return TN_OK;
   trade_memory(runner, loop);
@@ -149,10 +171,6 @@ static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err
 
 static tn_status run_transfer(tn_runner *runner, const tn_step *step, tn_error *err) {
   const tn_host *host = runner->run->host;
-  if (!host) {
-    return TN_FAIL(err, TN_FAILED_PRECONDITION,
-                   "the program uses channel %" PRId64 " to the host, but was run without callbacks", step->channel);
-  }
   uint32_t slot = step->slots.at[0];
   int64_t size_bytes = runner->plan->slots.at[slot].size_bytes;
   void *data = malloc((size_t)size_bytes + 1); /* never 0, which may yield NULL */
@@ -254,6 +272,10 @@ tn_status tn_runner_run(tn_runner *runner, tn_run *run, tn_error *err) {
   }
   tn_binder_set_participant(&runner->binder, run->participant);
   TN_TRY(tn_binder_begin(&runner->binder, run->arguments, run->results, err));
+  if (run->is_rehearsal) {
+    tn_binder_end(&runner->binder);
+    return TN_OK;
+  }
   run->has_started = true;
   runner->run = run;
   runner->may_replay = runner->device->ops->replay && !runner->binder.is_stepwise && !runner->timeline;

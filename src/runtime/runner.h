@@ -30,9 +30,10 @@ typedef struct {
   tn_allocation *const *arguments;
   /* Where each result is written, unless the plan leaves it in a donated argument. They overlap nothing else. */
   tn_allocation *const *results;
-  const tn_host *host; /* without one, a send or a receive fails */
+  const tn_host *host; /* needed if the plan has callbacks */
   int participant;
   tn_meeting *meeting; /* needed if the plan has exchanges */
+  bool is_rehearsal;   /* it only finds the memory that it would start with */
   bool has_started;    /* set once the donated arguments may have changed */
 } tn_run;
 

@@ -320,6 +320,7 @@ static void schedule_transfer(region *r, tn_id id) {
   uint32_t slot = slot_of(r, sends ? node->operands[0] : id);
   TN_PUSH(r->s->plan->arena, step.slots, slot);
   add_step(r, step);
+  r->s->plan->info.has_callbacks = true;
 }
 
 static int64_t most_received_rows(const tn_exchange *exchange, int participant_count) {
@@ -397,7 +398,7 @@ static void place_results(region *r, const tn_program *program) {
       s->plan->result_slots[i] = p;
     }
     if (slot->kind == TN_SLOT_TEMPORARY)
-      *slot = (tn_slot){.kind = TN_SLOT_RESULT, .index = i, .size_bytes = slot->size_bytes};
+      *slot = (tn_slot){.kind = TN_SLOT_RESULT, .index = i, .size_bytes = slot->size_bytes, .first = slot->first};
   }
 }
 

@@ -3,6 +3,8 @@
 #ifndef TN_RUNTIME_STEPS_H
 #define TN_RUNTIME_STEPS_H
 
+#include "base/numbers.h"
+#include "device/memory.h"
 #include "graph/collectives.h"
 #include "kernel/lower.h"
 #include "runtime/meeting.h"
@@ -59,11 +61,21 @@ struct tn_plan {
   tn_steps steps;
   TN_VEC(tn_slot) slots;
   uint32_t *result_slots;
-  uint32_t end_time;     /* after every step's */
-  uint32_t *first_dying; /* by time */
-  const char *constants; /* their block */
-  const tn_code **codes; /* info.kernel_count of them */
+  uint32_t end_time;       /* after every step's */
+  uint32_t *first_dying;   /* by time */
+  int64_t peak_live_bytes; /* of the slots that it writes */
+  const char *constants;   /* their block */
+  const tn_code **codes;   /* info.kernel_count of them */
 };
+
+static inline int64_t tn_slot_padded_bytes(const tn_slot *slot) {
+  return tn_round_up(slot->size_bytes, TN_BUFFER_ALIGN_BYTES);
+}
+
+static inline bool tn_slot_is_written(const tn_plan *plan, const tn_slot *slot) {
+  if (slot->kind == TN_SLOT_ARGUMENT) return plan->info.donated[slot->index];
+  return slot->kind == TN_SLOT_RESULT || slot->kind == TN_SLOT_TEMPORARY;
+}
 
 typedef TN_VEC(tn_job) tn_jobs;
 
@@ -74,6 +86,20 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
 
 /* layout.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time. */
 void tn_plan_lay_out(tn_plan *plan);
+
+/* footprint.c */
+
+typedef struct {
+  tn_demand demand;
+  const tn_step *widest_step; /* NULL if no step needs any memory */
+} tn_footprint;
+
+/* `argument_aliases` is NULL, or has for each argument the first that shares its memory, or TN_NO_ID if that memory is
+ * not the device's to count. */
+tn_footprint tn_plan_measure(const tn_plan *plan, const uint32_t *argument_aliases);
+
+/* The most bytes that the slots which it writes hold at one time. Their deaths must be listed. */
+int64_t tn_plan_find_peak(const tn_plan *plan, tn_arena *scratch);
 
 /* print.c */
 const char *tn_plan_print(const tn_plan *plan);

@@ -22,12 +22,12 @@ typedef struct {
   tn_client_device *device;
   tn_event *written;
   tn_loan loan;
-  atomic_bool is_shared; /* its address is known outside, so its memory never becomes another storage's */
+  atomic_bool is_shared;  /* its address is known outside, so its memory never becomes another storage's */
+  atomic_bool is_mutable; /* work that `written` does not cover may change it, so reads keep their place in the queue */
   /* The task that writes it may change these. Only later tasks on the same queue, and those who have waited for
    * `written`, may look. */
   tn_allocation *allocation;
   bool is_filled;
-  bool is_rewritten; /* perhaps by work that `written` does not cover */
 } tn_storage;
 
 /* Retains the event and the client. */

@@ -1,5 +1,7 @@
 /* The part of buffer.h that moves values: to and from the host, within a device, and between devices. Each move is a
- * task on a device's queue, except for filling memory that is the host's own. */
+ * task on a device's queue, except for filling memory that is the host's own, and for reads that would wait there.
+ *
+ * Hosts make these calls with their locks held, Python's among them, so none waits behind a task that may stall. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +94,7 @@ static tn_status run_reservation(tn_task *task, tn_error *err) {
   tn_use use = {storage->allocation, .writes = true};
   TN_TRY(tn_memory_pin(storage->device->memory, &use, 1, err));
   tn_memory_unpin(storage->device->memory, &use, 1);
-  storage->is_filled = storage->is_rewritten = true;
+  storage->is_filled = storage->is_mutable = true;
   return TN_OK;
 }
 
@@ -119,12 +121,21 @@ static tn_status run_copy_across(tn_task *task, tn_error *err) {
   return traced(move, "copy between devices", began_ns, status);
 }
 
-/* Takes the transfer. If `waits`, a shortage of memory is the caller's error. */
-static tn_status submit_fill(transfer *move, bool waits, tn_error *err) {
-  tn_queue *queue = move->to->device->queue;
-  if (waits) return tn_queue_submit_and_see(queue, &move->task, err);
-  tn_queue_submit(queue, &move->task);
-  return TN_OK;
+/* When memory is short, the caller waits to see how the transfer fares, so that running out is its error. Returns
+ * false, and leaves the transfer, if it cannot wait for that. */
+static bool try_fill_in_turn(transfer *move, tn_error *err, tn_status *out_status) {
+  tn_event *done = tn_event_retain(move->task.done);
+  bool has_run = tn_queue_run_in_turn(move->to->device->queue, &move->task, TN_BEHIND_NO_STALL);
+  *out_status = tn_event_check_memory(done, err);
+  tn_event_release(done);
+  return has_run;
+}
+
+/* Takes the transfer. */
+static tn_status submit_fill(transfer *move, bool is_short, tn_error *err) {
+  tn_status status = TN_OK;
+  if (!is_short || !try_fill_in_turn(move, err, &status)) tn_queue_submit(move->to->device->queue, &move->task);
+  return status;
 }
 
 typedef struct {
@@ -142,7 +153,7 @@ static void pack_in_place(tn_span span, void *context) {
 /* Takes the transfer. */
 static tn_status start_upload(transfer *move, host_tensor from, tn_error *err) {
   tn_client_device *device = move->to->device;
-  bool waits = tn_client_foresee_shortage(device, 0);
+  bool is_short = tn_client_foresee_shortage(device, 0);
   /* Memory that the CPU has freed is no longer in use, so there is no need to wait in line. */
   if (tn_is_host_memory(device) && tn_allocation_try_fill(move->to->allocation, pack_in_place, &from)) {
     move->to->is_filled = true;
@@ -151,19 +162,20 @@ static tn_status start_upload(transfer *move, host_tensor from, tn_error *err) {
     return TN_OK;
   }
   /* Staging would take the caller as long as the upload does, unless the device has other work to finish first. */
+  tn_status status;
   move->host = (void *)from.data;
   if (tn_strided_is_packed(from.type, from.stride_bytes)) {
-    if (waits) return submit_fill(move, true, err);
+    if (is_short && try_fill_in_turn(move, err, &status)) return status;
     if (tn_queue_is_quiet(device->queue) && tn_queue_try_run(device->queue, &move->task)) return TN_OK;
   }
-  tn_status status = add_staging(move, err);
+  status = add_staging(move, err);
   if (status != TN_OK) {
     discard(move);
     return status;
   }
   tn_strided_pack(from.type, move->staging, from.data, from.stride_bytes);
   move->task.may_block = !move->task.is_brief || !tn_queue_is_quiet(device->queue);
-  return submit_fill(move, waits, err);
+  return submit_fill(move, is_short, err);
 }
 
 static tn_status keep_if_started(tn_status status, tn_buffer **buffer) {
@@ -197,6 +209,7 @@ static tn_status start_copy(transfer *move, tn_buffer *source, tn_error *err) {
   tn_event *ready = NULL; /* asking for it hurries the source's queue */
   tn_status status = tn_buffer_hold(source, err, &move->from);
   if (status == TN_OK && is_across) status = tn_buffer_ready_event(source, err, &ready);
+  move->task.may_stall = ready && !tn_event_is_finished(ready);
   tn_event_release(ready);
   if (status != TN_OK) {
     discard(move);
@@ -204,7 +217,8 @@ static tn_status start_copy(transfer *move, tn_buffer *source, tn_error *err) {
   }
   move->task.needs_no_fence = is_across;
   move->task.may_block = is_across || (tn_is_host_memory(to) && !move->task.is_brief);
-  return submit_fill(move, tn_client_foresee_shortage(to, 0), err);
+  bool source_may_stall = move->task.may_stall && tn_queue_may_stall(move->from->device->queue);
+  return submit_fill(move, tn_client_foresee_shortage(to, 0) && !source_may_stall, err);
 }
 
 tn_status tn_buffer_copy(tn_buffer *buffer, tn_client_device *to, tn_error *err, tn_buffer **out_buffer) {
@@ -222,7 +236,7 @@ static tn_status run_download(tn_task *task, tn_error *err) {
   transfer *move = (transfer *)task;
   tn_device *hardware = move->from->device->hardware;
   TN_TRY(tn_storage_check(move->from, err));
-  bool is_at_rest = tn_event_is_finished(move->from->written) && !move->from->is_rewritten;
+  bool is_at_rest = tn_event_is_finished(move->from->written) && !move->from->is_mutable;
   if (!is_at_rest && hardware->ops->finish) TN_TRY(hardware->ops->finish(hardware, err));
   int64_t began_ns = tn_now_ns();
   tn_status status =
@@ -233,20 +247,42 @@ static tn_status run_download(tn_task *task, tn_error *err) {
   return traced(move, "download", began_ns, status);
 }
 
+static void read_finished_value(void *context, const tn_error *failure) {
+  (void)failure; /* the task finds it again */
+  transfer *move = context;
+  tn_client_device *device = move->from->device;
+  move->task.may_block = !move->task.is_brief || tn_device_has_one_channel(device->hardware);
+  tn_queue_submit(device->reads, &move->task);
+}
+
+/* A read waits for the work that writes its value, and for no other. The device's own queue is the shortest way only if
+ * little is in it, but is also where a callback's reads go, since it refuses those that would wait for the callback. */
+static tn_status submit_download(transfer *move, tn_error *err) {
+  tn_queue *queue = move->from->device->queue;
+  bool is_quiet = tn_queue_is_quiet(queue);
+  if (move->from->is_mutable || tn_queue_is_held(queue)) {
+    move->task.may_block = !move->task.is_brief || !is_quiet;
+    tn_queue_submit(queue, &move->task);
+    return TN_OK;
+  }
+  if (is_quiet && move->task.is_brief && tn_queue_try_run(queue, &move->task)) return TN_OK;
+  return tn_event_notify(move->from->written, read_finished_value, move, err);
+}
+
 /* Takes the transfer, whatever happens. */
 static tn_status start_download(tn_buffer *buffer, transfer *move, tn_error *err, tn_event **out_done) {
+  tn_event *done = tn_event_retain(move->task.done);
+  move->task.needs_no_fence = true;
   tn_status status = tn_buffer_hold(buffer, err, &move->from);
   if (status == TN_OK && move->strided) status = add_staging(move, err);
+  if (status == TN_OK) status = submit_download(move, err);
   if (status != TN_OK) {
     discard(move);
+    tn_event_release(done);
     return status;
   }
-  tn_queue *queue = move->from->device->queue;
-  *out_done = tn_event_retain(move->task.done);
-  move->task.needs_no_fence = true;
-  move->task.may_block = !move->task.is_brief || !tn_queue_is_quiet(queue);
-  tn_queue_submit(queue, &move->task);
-  if (!tn_event_is_finished(*out_done)) tn_queue_hurry(queue);
+  if (!tn_event_is_finished(done)) tn_queue_hurry(tn_buffer_device(buffer)->queue);
+  *out_done = done;
   return TN_OK;
 }
 

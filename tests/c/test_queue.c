@@ -208,7 +208,10 @@ static void many_threads_share_the_stream(void **state) {
 }
 
 static void *submit_without_waiting(void *context) {
-  for (int i = 0; i < TASKS; i++) tn_event_release(submit(context, (probe){.task.is_brief = true}));
+  for (int i = 0; i < TASKS; i++) {
+    tn_queue_wait_for_room(((rig *)context)->queue);
+    tn_event_release(submit(context, (probe){.task.is_brief = true}));
+  }
   return NULL;
 }
 
