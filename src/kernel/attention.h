@@ -39,7 +39,7 @@ typedef struct {
   uint32_t statistics; /* their buffer */
 
   bool has_hook;            /* without one, both hooks are the identity */
-  float scale, slope_scale; /* the first is positive; both are 1 if there is a hook */
+  float scale, slope_scale; /* the first is positive; the second is 1 if there is a hook */
 
   /* Query i sees the keys from i + band_first to i + band_last, of which at least one exists. With no band they are
    * -queries and keys. */

@@ -271,12 +271,13 @@ static placement place_sums(const builder *b, tn_attention_result result) {
   return (placement){{dtype, tn_ints_pick(b->arena, shape, permutation)}, permutation, summed_count};
 }
 
-/* `node` has its op, its operands and its types. */
+/* `node` has its op, its operands and its types. All ops of an attention share the scores' scale, which is the unit of
+ * its statistics. */
 static tn_id add_op(const builder *b, tn_node node, tn_attention_result result, tn_ints permutation,
                     double slope_scale) {
   bool has_hook = node.operand_count > tn_matrix_operand_count(node.op), is_gradient = result != TN_ATTENTION_OUTPUT;
   tn_band band = has_hook ? whole_band(b) : b->band;
-  int64_t scale_bits[] = {(int64_t)tn_dtype_encode(TN_F32, has_hook ? 1 : b->scale),
+  int64_t scale_bits[] = {(int64_t)tn_dtype_encode(TN_F32, b->has_hook ? 1 : b->scale),
                           (int64_t)tn_dtype_encode(TN_F32, has_hook ? 1 : slope_scale)};
   tn_attr attrs[] = {{TN_ATTR_PERMUTATION, permutation},
                      {TN_ATTR_PRECISION, TN_INTS(b->match.precision)},
@@ -322,6 +323,18 @@ static tn_id add_deltas(const builder *b, tn_id u) {
   return tn_concatenate(graph, parts, 2, last);
 }
 
+/* The band as a hook, for a gradient that needs one only for its slopes. */
+static tn_id add_banded_products(const builder *b) {
+  tn_graph *graph = b->graph;
+  tn_type places = {TN_I32, tn_shape_of(graph, b->products)};
+  int last = places.shape.count - 1;
+  tn_id distance = tn_sub(graph, tn_iota(graph, places, last), tn_iota(graph, places, last - 1));
+  tn_id is_visible =
+      tn_binary(graph, TN_OP_AND, tn_compare(graph, TN_GE, distance, tn_like(graph, distance, (double)b->band.first)),
+                tn_compare(graph, TN_LE, distance, tn_like(graph, distance, (double)b->band.last)));
+  return tn_select(graph, is_visible, b->products, tn_like(graph, b->products, -INFINITY));
+}
+
 static tn_id add_gradient(const builder *b, tn_attention_result result) {
   tn_graph *graph = b->graph;
   const tn_ending *ending = &b->match.endings[result];
@@ -331,12 +344,13 @@ static tn_id add_gradient(const builder *b, tn_attention_result result) {
   tn_id slopes = sums_slopes ? add_hook(b, ending->weights) : TN_NO_ID;
   double slope_scale = 1;
   bool has_hook = b->has_hook || (sums_slopes && !peel_slopes(b, slopes, &slope_scale));
+  tn_id scores = has_hook && !b->has_hook ? add_banded_products(b) : b->scores;
 
   placement placed = place_sums(b, result);
   tn_node node = {.op = TN_OP_ATTENTION_GRADIENT,
                   .type = placed.type,
                   .operands = (tn_id[]){b->factors[0], b->factors[1], b->factors[2], tn_transpose_matrices(graph, u),
-                                        statistics, b->scores, slopes},
+                                        statistics, scores, slopes},
                   .operand_count = has_hook ? 6 + sums_slopes : 5};
   tn_id sums = add_op(b, node, result, placed.permutation, slope_scale);
   return placed.summed_count > 0 ? tn_reduce(graph, TN_OP_ADD, sums, tn_ints_range(b->arena, 0, placed.summed_count))

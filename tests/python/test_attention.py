@@ -178,6 +178,49 @@ def test_highest_precision_keeps_f32(backend, spelling, tmp_path):
     assert_fused(check(backend, tmp_path, function, make_arguments(70, 200, F32, 21, 35), 2e-6), 3)
 
 
+@jax.custom_vjp
+def clip_gradient(x):
+    return x
+
+
+clip_gradient.defvjp(lambda x: (x, None), lambda _, gradient: (jnp.clip(gradient, -0.5, 0.5),))
+
+# The last has a hook for its slopes, though its scores need none.
+HUGE_FORMS = {name: MODIFIERS[name] for name in ("plain", "causal", "bias")} | {
+    "clipped": lambda s, extra: clip_gradient(MODIFIERS["causal"](s, extra))
+}
+HUGE_TYPES = {
+    "bf16": (BF16, None, 1e-2),
+    "f16": (F16, None, 2e-3),
+    "tf32": (F32, None, 2e-3),
+    "f32": (F32, "highest", 1e-5),
+}
+
+
+@pytest.mark.full("opencl")
+@pytest.mark.parametrize("form", HUGE_FORMS)
+@pytest.mark.parametrize("kind", HUGE_TYPES)
+def test_gradient_with_huge_scores(backend, form, kind, tmp_path):
+    """Scores reach 1e8 in every row of one head, and in a few rows of two others. Keys are multiples of 1/16 and
+    those queries of 2^12, so every type has their scores exactly, and agrees on which is the greatest."""
+    dtype, precision, tolerance = HUGE_TYPES[kind]
+    q, k, v, extra, u = make_arguments(300, dtype=dtype)
+    k[:] = np.round(k.astype(F32) * 16) / 16
+    for rows in np.s_[:, :, 0], np.s_[:, 5::37, 1], np.s_[:, -1, 2]:
+        q[rows] = np.round(q[rows].astype(F32) * 2) * 4096
+    k[:, :, 0] *= 4096
+    arguments = q, k, v, np.zeros_like(extra), u
+    function = with_gradients(functools.partial(attend, modify=HUGE_FORMS[form], precision=precision))
+    found, graph = run_fused(backend, tmp_path, function, arguments)
+    expected = run_unfused(function, [x.astype(F32) for x in arguments])
+    assert_fused(graph, 3)
+    # A slope is a difference of terms about 8 in size, and is then scaled by 1/8 and multiplied by a key or a query.
+    units = v, k, q, u
+    for result, right, unit in zip(found, expected, units, strict=True):
+        gaps, sizes = (np.abs(x).max((0, 1, 3)) for x in (result.astype(F32) - right, right))
+        np.testing.assert_array_less(gaps, 2 * tolerance * np.maximum(sizes, np.abs(unit.astype(F32)).max((0, 1, 3))))
+
+
 @pytest.mark.full("opencl")
 @pytest.mark.parametrize("argument", [0, 1, 2])
 def test_only_the_gradients_in_use_are_computed(backend, argument, tmp_path):

@@ -144,11 +144,29 @@ TN_DEVICE void scale_strip(strip_sums &sums, tn_f32 factor) {
 
 #if TN_IS_GRADIENT
 
+TN_DEVICE tn_statistics statistics_of(const tn_args &args, place at, int n) {
+  return *tn_statistics_of(&args, at.batch, TN_IS_EXCHANGED ? at.hook_key(args, n) : at.hook_row(args));
+}
+
+/* Whether any of the strip's scores has an origin. Where statistics belong to keys, the lanes share those out. */
+TN_DEVICE bool has_origins(const tn_args &args, place at) {
+  enum { NOT_EQUAL = 33 }; /* as LLVM numbers comparisons */
+  bool has_own = false;
+  TN_UNROLL for (int first = 0; first < (TN_IS_EXCHANGED ? TN_KEYS : 1); first += TN_WAVE_THREADS) {
+    const int key = tn_min_i32(at.key + first + (tn_u32)TN_THREAD % TN_WAVE_THREADS, args.size.keys - 1);
+    has_own |= tn_statistics_of(&args, at.batch, TN_IS_EXCHANGED ? key : at.hook_row(args))->origin != 0;
+  }
+  return __builtin_amdgcn_uicmp(has_own, 0, NOT_EQUAL) != 0;
+}
+
 /* Turns products into weights or slopes. Slopes also need the weights' gradients. */
 TN_DEVICE void weigh_again(const tn_args &args, place at, strip_scores &products, const strip_scores &gradients) {
+  if (!TN_HAS_HOOK && has_origins(args, at)) {
+    FOR_SCORES(n) products[n / 8].set(n % 8, products[n / 8].at(n % 8) - statistics_of(args, at, n).origin);
+  }
   FOR_SCORES(n) {
-    tn_pairing pair = {at.batch, at.hook_row(args), at.hook_key(args, n), products[n / 8].at(n % 8)};
-    pair.statistics = *tn_statistics_of(&args, pair.batch, TN_IS_EXCHANGED ? pair.col : pair.row);
+    const tn_pairing pair = {at.batch, at.hook_row(args), at.hook_key(args, n), products[n / 8].at(n % 8),
+                             statistics_of(args, at, n)};
     const tn_f32 weight = fast_exp2(tn_recall_exponent(&args, &pair));
     products[n / 8].set(n % 8, tn_gradient_weight(&args, &pair, weight, gradients[n / 8].at(n % 8)));
   }

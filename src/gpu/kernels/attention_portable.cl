@@ -139,6 +139,7 @@ TN_DEVICE void weigh_again(const tn_args *args, const tn_tile *tile, int key, tn
   TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) {
     tn_pairing at = {tile->batch, query_of(args, tile, n), key_of(args, key, n), products[n]};
     at.statistics = *tn_statistics_of(args, at.batch, TN_IS_EXCHANGED ? at.col : at.row);
+    if (!TN_HAS_HOOK) at.product -= at.statistics.origin;
     const tn_f32 weight = TN_LIBRARY_F32(exp2)(tn_recall_exponent(args, &at));
     products[n] = is_visible(args, tile, key, n) ? tn_gradient_weight(args, &at, weight, gradients[n]) : 0;
   }

@@ -2,8 +2,11 @@
  * Given: TN_IS_GRADIENT, TN_IS_EXCHANGED, TN_HAS_SLOPES; TN_HAS_HOOK and with it tn_score and, for slopes, tn_slope;
  * the buffer `statistics`. */
 
-/* A weight is 2 to the power (score - origin) * scale + offset. A hook may leave a whole row at a mask's value, beside
- * which the logarithm of its total would be rounded away. So there the origin is the row's peak; elsewhere it is 0. */
+/* A weight is 2 to the power (score - origin) * scale + offset. The origin is the row's peak, unless that is so small
+ * that the offset can hold it too, at a rounding error of at most 2^-18 in the exponent. It is then 0, and a template
+ * may skip the subtraction. With a hook it is always the peak, since a mask may leave whole rows at a huge value. */
+#define TN_MOST_FOLDED_PEAK 64
+
 typedef struct __attribute__((aligned(16))) {
   tn_f32 delta, offset, origin, unused;
 } tn_statistics;
@@ -25,7 +28,7 @@ typedef struct {
 #define TN_HOOK_ARGUMENTS(at) \
   (at)->batch, TN_IS_EXCHANGED ? (at)->col : (at)->row, TN_IS_EXCHANGED ? (at)->row : (at)->col, (at)->product
 
-/* The weight is 2 to this power. */
+/* The weight is 2 to this power. Without a hook, the caller has subtracted the origin from the product. */
 TN_DEVICE tn_f32 tn_recall_exponent(const tn_args *args, const tn_pairing *at) {
 #if TN_HAS_HOOK
   const tn_f32 score = tn_score(args, TN_HOOK_ARGUMENTS(at)) - at->statistics.origin;
@@ -60,7 +63,8 @@ TN_DEVICE tn_f32 tn_gradient_scale(const tn_args *args) {
 /* `total` is the sum of the weights, relative to the peak's. The query need not exist. */
 TN_DEVICE void tn_record_statistics(const tn_args *args, tn_index batch, tn_index query, tn_f32 peak, tn_f32 total) {
   if (query >= args->size.queries) return;
-  const tn_f32 scale = tn_f32_from_bits(args->size.exp2_scale_bits), origin = TN_HAS_HOOK ? peak : 0;
+  const tn_f32 scale = tn_f32_from_bits(args->size.exp2_scale_bits);
+  const tn_f32 origin = TN_HAS_HOOK || TN_LIBRARY_F32(fabs)(peak * scale) > TN_MOST_FOLDED_PEAK ? peak : 0;
   const tn_statistics found = {0, tn_fma_f32(origin - peak, scale, -TN_LIBRARY_F32(log2)(total)), origin, 0};
   ((TN_GLOBAL tn_statistics *)args->statistics)[batch * args->size.queries + query] = found;
 }

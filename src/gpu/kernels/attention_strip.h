@@ -74,9 +74,16 @@ struct tn_strip_statistics {
 #if TN_IS_EXCHANGED
   const tn_statistics *cols;
   __device__ tn_statistics of(int i) const { return cols[tn_lane_col() + tn_col(i)]; }
+  __device__ bool has_origins() const {
+    bool has_own = false;
+    TN_UNROLL for (int col = 0; col < TN_KEYS; col += 32) has_own |=
+        cols[(col + threadIdx.x % 32) % TN_KEYS].origin != 0;
+    return __any_sync(~0u, has_own);
+  }
 #else
   tn_statistics rows[2];
   __device__ tn_statistics of(int i) const { return rows[tn_half(i)]; }
+  __device__ bool has_origins() const { return __any_sync(~0u, rows[0].origin != 0 || rows[1].origin != 0); }
 #endif
 };
 
@@ -103,6 +110,9 @@ TN_DEVICE void tn_strip_recall(const tn_args &args, tn_strip_scores &products, c
 TN_DEVICE void tn_strip_weigh_again(const tn_args &args, tn_strip_scores &products, const tn_strip_scores &gradients,
                                     const tn_strip_statistics &statistics, int batch, int row, int key,
                                     tn_strip_weights &weights) {
+  if (!TN_HAS_HOOK && statistics.has_origins()) {
+    TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i++) products[i] -= statistics.of(i).origin;
+  }
   if (!TN_HAS_HOOK || key + TN_KEYS <= args.size.keys) {
     tn_strip_recall<false>(args, products, gradients, statistics, batch, row, key);
   } else {
