@@ -231,6 +231,24 @@ TN_API tn_status tn_execute(tn_executable *executable, const tn_stream *stream, 
                             size_t argument_count, tn_buffer **results, size_t result_count, tn_error *err,
                             tn_event **out_done);
 
+/* The host's end of a program's `send` and `recv` ops, which name a channel. Either function may be NULL if the program
+ * has no use for it. They are called in the program's order on one of Tenon's threads, and the device waits for them,
+ * so they must not wait for it. `data` is row-major, and lasts for the call. To fail the run, return another status
+ * than TN_OK, and say why in `err->message`. */
+typedef struct {
+  size_t size;
+  tn_status (*send)(void *context, int64_t channel, const void *data, size_t size_bytes, tn_error *err);
+  tn_status (*receive)(void *context, int64_t channel, void *data, size_t size_bytes, tn_error *err);
+  void *context;
+} tn_callbacks;
+
+/* tn_execute, for a program that has those ops. No callback comes once this has failed, or once the event has finished,
+ * so `out_done` may not be NULL. */
+TN_API tn_status tn_execute_with_callbacks(tn_executable *executable, const tn_stream *stream,
+                                           const tn_callbacks *callbacks, tn_buffer *const *arguments,
+                                           size_t argument_count, tn_buffer **results, size_t result_count,
+                                           tn_error *err, tn_event **out_done);
+
 /* ---- Events: the outcome of work that may not have happened yet ---- */
 
 /* Blocks until the work has finished, and returns its status. */

@@ -1,4 +1,5 @@
 /* Compiling and running, as tenon.h has them. An executable's `front` holds its types and its saved form. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "api/entry.h"
@@ -78,6 +79,43 @@ tn_status tn_executable_inspect(const tn_executable *executable, tn_error *err, 
 
 void tn_executable_free(tn_executable *executable) { tn_executable_release(executable); }
 
+/* The caller's callbacks, as the runner wants them. */
+
+typedef struct {
+  tn_host base;
+  tn_callbacks callbacks;
+} callers_host;
+
+static tn_status fail_transfer(tn_status status, const char *op, int64_t channel, const char *why, tn_error *err) {
+  return TN_FAIL(err, status, "%s on channel %" PRId64 ": %.900s", op, channel, why);
+}
+
+static tn_status send_to_caller(const tn_host *host, int64_t channel, void *data, int64_t size_bytes, tn_error *err) {
+  const tn_callbacks *own = &((const callers_host *)host)->callbacks;
+  tn_error cause = {.message = "the callback is missing, or gave no reason for failing"};
+  tn_status status =
+      own->send ? own->send(own->context, channel, data, (size_t)size_bytes, &cause) : TN_FAILED_PRECONDITION;
+  free(data);
+  return status == TN_OK ? TN_OK : fail_transfer(status, "send", channel, cause.message, err);
+}
+
+static tn_status receive_from_caller(const tn_host *host, int64_t channel, void *data, int64_t size_bytes,
+                                     tn_error *err) {
+  const tn_callbacks *own = &((const callers_host *)host)->callbacks;
+  tn_error cause = {.message = "the callback is missing, or gave no reason for failing"};
+  tn_status status =
+      own->receive ? own->receive(own->context, channel, data, (size_t)size_bytes, &cause) : TN_FAILED_PRECONDITION;
+  return status == TN_OK ? TN_OK : fail_transfer(status, "recv", channel, cause.message, err);
+}
+
+static tn_status create_host(const tn_callbacks *callbacks, tn_error *err, tn_host **out_host) {
+  callers_host *host = malloc(sizeof *host);
+  if (!host) return TN_FAIL_HOST_MEMORY(err);
+  *host = (callers_host){{send_to_caller, receive_from_caller}, *callbacks};
+  *out_host = &host->base;
+  return TN_OK;
+}
+
 /* Running. A result is made in a buffer of its own, and then becomes the value of the caller's, if there is one. */
 
 static tn_status check_destinations(const tn_plan_info *info, const tn_client_device *device, tn_buffer *const *results,
@@ -100,29 +138,29 @@ static tn_status check_destinations(const tn_plan_info *info, const tn_client_de
 }
 
 /* `made` has room for the results. */
-static tn_status run(tn_executable *executable, const tn_call *call, tn_adoption adoption, tn_buffer **made,
-                     tn_buffer *const *results, tn_error *err, tn_event **out_done) {
-  if (adoption.is_adopted) TN_TRY(tn_turn_take(call->device, adoption, NULL, NULL, err));
-  TN_TRY(tn_executable_run(executable, call, err, made, out_done));
+static tn_status run(tn_executable *executable, tn_call call, const tn_callbacks *callbacks, tn_adoption adoption,
+                     tn_buffer **made, tn_buffer *const *results, tn_error *err, tn_event **out_done) {
+  if (adoption.is_adopted) TN_TRY(tn_turn_take(call.device, adoption, NULL, NULL, err));
+  if (callbacks) TN_TRY(create_host(callbacks, err, &call.host));
+  TN_TRY(tn_executable_run(executable, &call, err, made, out_done));
   bool has_copied = false;
   for (int i = 0; i < tn_executable_describe(executable)->result_count; i++) {
     if (!results[i]) continue;
     has_copied |= tn_buffer_is_shared(results[i]);
     TN_TRY(tn_buffer_assign(results[i], made[i], err));
   }
-  if (adoption.is_adopted) TN_TRY(tn_turn_take(call->device, adoption, NULL, NULL, err));
+  if (adoption.is_adopted) TN_TRY(tn_turn_take(call.device, adoption, NULL, NULL, err));
   if (!out_done) return TN_OK;
-  tn_queue_hurry(call->device->queue);
+  tn_queue_hurry(call.device->queue);
   if (!has_copied) return TN_OK;
   tn_event_release(*out_done);
   *out_done = NULL;
-  return tn_turn_mark(call->device, err, out_done);
+  return tn_turn_mark(call.device, err, out_done);
 }
 
-tn_status tn_execute(tn_executable *executable, const tn_stream *stream, tn_buffer *const *arguments,
-                     size_t argument_count, tn_buffer **results, size_t result_count, tn_error *err,
-                     tn_event **out_done) {
-  TN_ENTER(err);
+static tn_status execute(tn_executable *executable, const tn_stream *stream, const tn_callbacks *callbacks,
+                         tn_buffer *const *arguments, size_t argument_count, tn_buffer **results, size_t result_count,
+                         tn_error *err, tn_event **out_done) {
   TN_NEED(err, executable);
   if (argument_count > 0) TN_NEED(err, arguments);
   if (result_count > 0) TN_NEED(err, results);
@@ -139,13 +177,31 @@ tn_status tn_execute(tn_executable *executable, const tn_stream *stream, tn_buff
     if (info->donated[i] && arguments[i] && tn_buffer_is_shared(arguments[i])) kept[call.kept.count++] = i;
   }
   tn_event *done = NULL;
-  tn_status status = run(executable, &call, tn_entry_adoption(stream), made, results, err, out_done ? &done : NULL);
+  tn_status status =
+      run(executable, call, callbacks, tn_entry_adoption(stream), made, results, err, out_done ? &done : NULL);
   for (size_t i = 0; i < result_count; i++) {
     if (status != TN_OK || results[i]) tn_buffer_destroy(made[i]);
     if (status == TN_OK && !results[i]) results[i] = made[i];
   }
+  if (status != TN_OK && done && callbacks) tn_event_join(done);
   if (status != TN_OK) tn_event_release(done);
   if (status == TN_OK && out_done) *out_done = done;
   free(kept);
   return status;
+}
+
+tn_status tn_execute(tn_executable *executable, const tn_stream *stream, tn_buffer *const *arguments,
+                     size_t argument_count, tn_buffer **results, size_t result_count, tn_error *err,
+                     tn_event **out_done) {
+  TN_ENTER(err);
+  return execute(executable, stream, NULL, arguments, argument_count, results, result_count, err, out_done);
+}
+
+tn_status tn_execute_with_callbacks(tn_executable *executable, const tn_stream *stream, const tn_callbacks *callbacks,
+                                    tn_buffer *const *arguments, size_t argument_count, tn_buffer **results,
+                                    size_t result_count, tn_error *err, tn_event **out_done) {
+  TN_ENTER(err);
+  TN_NEED(err, out_done);
+  TN_TRY(tn_entry_check_size(callbacks, sizeof *callbacks, "tn_callbacks", err));
+  return execute(executable, stream, callbacks, arguments, argument_count, results, result_count, err, out_done);
 }

@@ -388,6 +388,67 @@ static void a_later_releases_struct_is_taken_if_it_asks_for_nothing_new(void **s
   assert_fails(tn_random(&later.known, TN_RANDOM_UNIFORM, 0, 0, &empty, &err), TN_UNIMPLEMENTED, "later release");
 }
 
+static tn_status keep_sent(void *kept, int64_t channel, const void *data, size_t size_bytes, tn_error *failure) {
+  (void)failure;
+  if (channel != 3 || size_bytes != sizeof(float)) return TN_INTERNAL;
+  memcpy(kept, data, size_bytes);
+  return TN_OK;
+}
+
+static tn_status give_root(void *kept, int64_t channel, void *data, size_t size_bytes, tn_error *failure) {
+  snprintf(failure->message, sizeof failure->message, "expected 9");
+  if (channel != 4 || *(float *)kept != 9) return TN_INVALID_ARGUMENT;
+  memcpy(data, &(float){3}, size_bytes);
+  return TN_OK;
+}
+
+static void callbacks_answer_or_fail_the_run(void **state) {
+  (void)state;
+  tn_builder *builder = new_builder();
+  tn_value x = parameter(builder, SCALAR(TN_F32)), received[2];
+  tn_value token = op(builder, ARGS(.name = "after_all", .result_types = SCALAR(TN_TOKEN)));
+  token = op(builder, ARGS(.name = "send", OPERANDS(x, token), .attributes = "channel_id = 3, is_host_transfer = true",
+                           .result_types = SCALAR(TN_TOKEN)));
+  tn_op_args receive = {sizeof receive,
+                        "recv",
+                        OPERANDS(token),
+                        .attributes = "channel_id = 4, is_host_transfer = true",
+                        .result_types = (tn_array_type[]){*SCALAR(TN_F32), *SCALAR(TN_TOKEN)},
+                        .result_count = 2};
+  assert_ok(tn_builder_op(builder, &receive, &err, received));
+  tn_executable *executable = compile(builder, op(builder, ARGS(.name = "add", OPERANDS(x, received[0]))));
+
+  float kept = 0;
+  const struct {
+    float argument;
+    tn_callbacks callbacks;
+    tn_status status;
+    const char *message;
+  } cases[] = {
+      {9, {sizeof(tn_callbacks), keep_sent, give_root, &kept}, TN_OK, NULL},
+      {8, {sizeof(tn_callbacks), keep_sent, give_root, &kept}, TN_INVALID_ARGUMENT, "recv on channel 4: expected 9"},
+      {9, {sizeof(tn_callbacks), NULL, give_root, &kept}, TN_FAILED_PRECONDITION, "send on channel 3: the callback is"},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+    tn_buffer *argument = upload(SCALAR(TN_F32), &cases[i].argument), *result = NULL;
+    tn_event *done;
+    assert_int_equal(tn_execute_with_callbacks(executable, &stream, NULL, &argument, 1, &result, 1, &err, &done),
+                     TN_INVALID_ARGUMENT);
+    assert_ok(
+        tn_execute_with_callbacks(executable, &stream, &cases[i].callbacks, &argument, 1, &result, 1, &err, &done));
+    assert_int_equal(tn_event_await(done, &err), cases[i].status);
+    if (cases[i].message) {
+      assert_non_null(strstr(err.message, cases[i].message));
+    } else {
+      assert_floats(result, 12);
+    }
+    tn_event_free(done);
+    tn_buffer_free(argument);
+    tn_buffer_free(result);
+  }
+  tn_executable_free(executable);
+}
+
 static void the_child_of_a_fork_gets_an_error(void **state) {
   (void)state;
   pid_t child = fork();
@@ -412,6 +473,7 @@ static int run_group(void) {
       cmocka_unit_test(a_clone_on_another_device_keeps_its_value),
       cmocka_unit_test(nulls_and_nonsense_are_errors),
       cmocka_unit_test(a_later_releases_struct_is_taken_if_it_asks_for_nothing_new),
+      cmocka_unit_test(callbacks_answer_or_fail_the_run),
       cmocka_unit_test(the_child_of_a_fork_gets_an_error),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
