@@ -37,8 +37,9 @@ typedef struct {
   bool *donated;
 } execution;
 
-static bool is_brief(const tn_plan_info *info) {
-  enum { MAX_BRIEF_KERNELS = 8 };
+static bool is_brief(const tn_plan *plan) {
+  enum { MAX_BRIEF_LAUNCHES = 8 };
+  const tn_plan_info *info = &plan->info;
   int64_t size_bytes = info->temporary_bytes + info->constant_bytes;
   for (int i = 0; i < info->parameter_count && size_bytes <= TN_BRIEF_BYTES; i++) {
     size_bytes += tn_type_bytes(info->parameter_types[i]);
@@ -46,7 +47,8 @@ static bool is_brief(const tn_plan_info *info) {
   for (int i = 0; i < info->result_count && size_bytes <= TN_BRIEF_BYTES; i++) {
     size_bytes += tn_type_bytes(info->result_types[i]);
   }
-  return !info->may_block && info->kernel_count <= MAX_BRIEF_KERNELS && size_bytes <= TN_BRIEF_BYTES;
+  return !info->may_block && tn_steps_count_launches(&plan->steps) <= MAX_BRIEF_LAUNCHES &&
+         size_bytes <= TN_BRIEF_BYTES;
 }
 
 /* Whether code for one target is right for the other, whatever its speed. */
@@ -105,7 +107,7 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
     tn_trace_add(tn_client_trace(device->client),
                  (tn_trace_event){"compile", executable->info->name, .began_ns = began_ns});
     executable->agenda.participant_count = executable->info->participant_count;
-    executable->is_brief = is_brief(executable->info);
+    executable->is_brief = is_brief(executable->plan);
     snprintf(executable->label.text, sizeof executable->label.text, "%.40s (%.80s)", executable->info->name,
              executable->info->kernel_names);
     for (int i = 0; i < executable->info->parameter_count + executable->info->result_count; i++) {

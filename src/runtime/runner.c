@@ -143,7 +143,7 @@ static void trade_memory(tn_runner *runner, const tn_step *loop) {
 static tn_status keep_pace(tn_runner *runner, const tn_step *loop, tn_error *err) {
   if (*runner->is_closing) return TN_FAIL(err, TN_FAILED_PRECONDITION, "the client was destroyed during this run");
   if (loop->launch_count < 0) return TN_OK; /* it waits for the device by itself */
-  for (uint32_t i = 0; i < loop->regions[1].count; i++) runner->unpaced_launches += loop->regions[1].at[i].launch_count;
+  runner->unpaced_launches += tn_steps_count_launches(&loop->regions[1]);
   if (runner->unpaced_launches < MOST_LAUNCHES_AHEAD / TN_CLOCK_FENCES) return TN_OK;
   runner->unpaced_launches = 0;
   tn_clock_tick(&runner->pace);

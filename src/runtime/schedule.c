@@ -218,7 +218,7 @@ static uint32_t *settle_results(region *r, const uint32_t *wanted) {
 static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, const uint32_t *parameter_slots,
                               tn_steps *steps);
 
-static int64_t count_launches(const tn_steps *steps) {
+int64_t tn_steps_count_launches(const tn_steps *steps) {
   int64_t count = 0;
   for (uint32_t i = 0; i < steps->count; i++) {
     if (steps->at[i].launch_count < 0) return -1;
@@ -281,7 +281,7 @@ static void schedule_while(region *r, tn_id id) {
   TN_PUSH(s->plan->arena, step.slots, predicate);
   schedule_body(s, loop, slots, &step);
   for (uint32_t spare = 2; spare < step.slots.count; spare += 2) slot_at(s, step.slots.at[spare])->first = start;
-  int64_t body_launches = count_launches(&step.regions[1]);
+  int64_t body_launches = tn_steps_count_launches(&step.regions[1]);
   if (step.trip_count >= 0 && body_launches >= 0)
     step.launch_count = tn_min(tn_min(step.trip_count, INT32_MAX) * body_launches, INT32_MAX);
   for (int i = 0; i < loop->operand_count; i++) touch(s, slots[i]);

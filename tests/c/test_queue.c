@@ -231,6 +231,18 @@ static void a_long_queue_holds_its_caller_back(void **state) {
   tn_event_release(input);
 }
 
+static void unfinished_work_on_the_device_holds_a_caller_back_too(void **state) {
+  rig *test = *state;
+  test->gate = new_event();
+  pthread_t thread;
+  assert_int_equal(pthread_create(&thread, NULL, submit_without_waiting, test), 0);
+  usleep(50000);
+  int submitted_early = test->submitted_count;
+  tn_event_finish(test->gate, NULL);
+  pthread_join(thread, NULL);
+  assert_in_range(submitted_early, 1, TASKS / 10);
+}
+
 static void close_queue(void *context, const tn_error *failure) {
   (void)failure;
   assert_false(tn_queue_close(((rig *)context)->queue));
@@ -264,6 +276,7 @@ int main(void) {
       TEST(failures_reach_the_event),
       TEST(many_threads_share_the_stream),
       TEST(a_long_queue_holds_its_caller_back),
+      TEST(unfinished_work_on_the_device_holds_a_caller_back_too),
       TEST(closing_cancels_what_has_not_started),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -42,7 +42,7 @@
 #define TN_OPENCL_CONSTANTS(X)                     \
   TN_OPENCL_ERRORS(X)                              \
   X(CL_SUCCESS, 0)                                 \
-  X(CL_TRUE, 1)                                    \
+  X(CL_FALSE, 0)                                   \
   X(CL_DEVICE_TYPE_CPU, 2)                         \
   X(CL_DEVICE_TYPE_GPU, 4)                         \
   X(CL_DEVICE_TYPE_ACCELERATOR, 8)                 \

@@ -154,16 +154,27 @@ static tn_status copy(tn_device *base, tn_span to, tn_span from, int64_t size_by
                         (size_t)from.offset_bytes, (size_t)to.offset_bytes, (size_t)size_bytes, 0, NULL, NULL);
 }
 
+/* Some drivers end a blocking call only when the whole queue is empty, later work included, so this waits instead. */
+static tn_status wait_and_release(cl_event event, tn_error *err) {
+  tn_status status = TN_OPENCL_CALL(err, clWaitForEvents, 1, &event);
+  tn_opencl.clReleaseEvent(event);
+  return status;
+}
+
 static tn_status upload(tn_device *base, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
   if (size_bytes == 0) return TN_OK;
-  return TN_OPENCL_CALL(err, clEnqueueWriteBuffer, ((opencl_device *)base)->queue, object_of(to), CL_TRUE,
-                        (size_t)to.offset_bytes, (size_t)size_bytes, from, 0, NULL, NULL);
+  cl_event done;
+  TN_TRY(TN_OPENCL_CALL(err, clEnqueueWriteBuffer, ((opencl_device *)base)->queue, object_of(to), CL_FALSE,
+                        (size_t)to.offset_bytes, (size_t)size_bytes, from, 0, NULL, &done));
+  return wait_and_release(done, err);
 }
 
 static tn_status download(tn_device *base, void *to, tn_span from, int64_t size_bytes, tn_error *err) {
   if (size_bytes == 0) return TN_OK;
-  return TN_OPENCL_CALL(err, clEnqueueReadBuffer, ((opencl_device *)base)->queue, object_of(from), CL_TRUE,
-                        (size_t)from.offset_bytes, (size_t)size_bytes, to, 0, NULL, NULL);
+  cl_event done;
+  TN_TRY(TN_OPENCL_CALL(err, clEnqueueReadBuffer, ((opencl_device *)base)->queue, object_of(from), CL_FALSE,
+                        (size_t)from.offset_bytes, (size_t)size_bytes, to, 0, NULL, &done));
+  return wait_and_release(done, err);
 }
 
 static tn_status add_fence(tn_device *base, tn_error *err, tn_fence **out_fence) {
@@ -181,9 +192,7 @@ static tn_status add_fence(tn_device *base, tn_error *err, tn_fence **out_fence)
 }
 
 static tn_status wait_fence(tn_device *base, tn_fence *fence, tn_error *err) {
-  cl_event event = (cl_event)fence;
-  tn_status status = TN_OPENCL_CALL(err, clWaitForEvents, 1, &event);
-  tn_opencl.clReleaseEvent(event);
+  tn_status status = wait_and_release((cl_event)fence, err);
   if (status != TN_OK) tn_error_prefix(err, "work on %s failed: ", base->name);
   return status;
 }
