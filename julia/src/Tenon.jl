@@ -12,6 +12,7 @@ Base.Experimental.@compiler_options optimize=0 max_methods=1
 using Base.Broadcast: Broadcast, AbstractArrayStyle, Broadcasted
 using LinearAlgebra
 using Random: Random
+using Serialization: Serialization, AbstractSerializer, deserialize, serialize
 
 export TenonArray, TenonVector, TenonMatrix, @allowscalar
 public TenonError, TraceError, KernelException, allowscalar, unsafe_free!, synchronize, trim_memory, statistics

@@ -1,4 +1,4 @@
-# The array type: making, converting, reshaping and showing.
+# The array type: making, converting, reshaping, saving and showing.
 
 """
     TenonArray{T,N} <: AbstractArray{T,N}
@@ -92,6 +92,21 @@ for (name, value) in (:zeros => :zero, :ones => :one)
         $name(::Type{T}, dims...) where {T} = fill($value(T), dims...)
         $name(dims...) = $name(Float32, dims...)
     end
+end
+
+Base.write(io::IO, x::OnDevice) = write(io, collect(x))
+Base.read!(io::IO, x::OnDevice) = copyto!(x, read!(io, Array{eltype(x)}(undef, size(x))))
+
+# It is the storage that is saved, so arrays that shared one do so again. The reader may not have the writer's device.
+function Serialization.serialize(s::AbstractSerializer, storage::Storage)
+    Serialization.serialize_cycle_header(s, storage) && return
+    serialize(s, download!(Vector{storage.type}(undef, storage.length), storage))
+end
+
+function Serialization.deserialize(s::AbstractSerializer, ::Type{Storage})
+    restored = upload(deserialize(s)::Vector, device()).storage
+    Serialization.deserialize_cycle(s, restored)
+    return restored
 end
 
 Base.print_array(io::IO, x::OnDevice) = Base.print_array(io, collect(x))

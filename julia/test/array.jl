@@ -34,6 +34,32 @@ end
     @test_throws "freed" shared .+ 1
 end
 
+@testset "saving" begin
+    for T in (Bool, Float16, ComplexF32, Char), dims in ((), (0,), (30, 1, 2))
+        a = rand(T, dims)
+        x, io = TenonArray(a), IOBuffer()
+        serialize(io, x)
+        Tenon.unsafe_free!(x)
+        restored = deserialize(seekstart(io))
+        @test restored isa typeof(x) && Array(restored) == a
+    end
+
+    x, io = TenonArray([1 2; 3 4]), IOBuffer()
+    serialize(io, (x, vec(x), x', view(x, :, 2), copy(x)))
+    matrix, others... = deserialize(seekstart(io))
+    matrix .*= 10
+    @test map(Array, others) == ([10, 30, 20, 40], [10 30; 20 40], [20, 40], [1 2; 3 4])
+    @test Array(x) == Array(deepcopy(x'))' == [1 2; 3 4]
+
+    for f in (identity, adjoint, x -> view(x, 2, :))
+        @test agrees(x -> sprint(write, f(x)) == sprint(write, f([1 2; 3 4])), [1 2; 3 4])
+        @test agrees(x -> (read!(IOBuffer(UInt8.(1:32)), f(x)); x), [1 2; 3 4])
+    end
+    @test_throws EOFError read!(IOBuffer("short"), x)
+    Tenon.unsafe_free!(x)
+    @test_throws "freed" serialize(IOBuffer(), x)
+end
+
 @testset "show" begin
     a = Float32[1 2; 3 4]
     body(x) = split(repr("text/plain", x), '\n')[2:end]

@@ -1,7 +1,7 @@
 # Usage: julia --project=julia julia/test/runtests.jl [FILE...], on the back end that TENON_BACKEND names.
 #
 # Nearly every test runs one function on Arrays and on TenonArrays, and compares the types, sizes and values.
-using LinearAlgebra, Random, Tenon, Test
+using LinearAlgebra, Random, Serialization, Tenon, Test
 
 const SEED = parse(Int, get(ENV, "JULIA_TENON_TEST_SEED", "1"))
 
