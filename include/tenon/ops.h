@@ -23,8 +23,9 @@ enum { TN_TENSOR_MAX_RANK = 8 };
 
 typedef enum {
   TN_IN_BUFFER = 0, /* `data` is a tn_buffer on the stream's device; the tensor may see its bytes as any type */
-  TN_ON_DEVICE = 1, /* `data` is an address there, as for tn_buffer_wrap */
-  TN_ON_HOST = 2    /* `data` is an address in the host's memory; a GPU works on a copy */
+  TN_ON_DEVICE = 1, /* `data` is an address there, which on a GPU is aligned as for tn_buffer_wrap */
+  TN_ON_HOST =
+      2 /* `data` is an address in the host's memory; a GPU works on a copy, as does the CPU if it is unaligned */
 } tn_residence;
 
 /* How a tensor's value follows from its elements. All but the first concern its last two dimensions. */

@@ -137,12 +137,18 @@ static void locate_on_host(const tn_tensor *tensor, tn_operand *operand, tn_memo
     operand->strides_elems[dims[i]] = count;
   }
   run->count = count * part_count(tensor->dtype);
+  run->residence = TN_ON_HOST;
   run->start = 0;
+}
+
+/* Kernels need whole elements, so the CPU copies an array that is not aligned, as one in a mapped file may not be. */
+static bool is_used_in_place(const tn_client_device *device, const tn_tensor *tensor) {
+  if (!tn_is_host_memory(device)) return tensor->residence == TN_ON_DEVICE;
+  return (uintptr_t)tensor->data % (uintptr_t)tn_dtype_bytes(tn_dtype_part(tensor->dtype)) == 0;
 }
 
 static tn_status locate(const tn_request *request, const tn_tensor *tensor, reach within, tn_operand *operand,
                         tn_memory_run *run) {
-  bool is_addressed = tensor->residence == TN_ON_DEVICE || tn_is_host_memory(request->device);
   run->dtype = tn_dtype_part(tensor->dtype);
   run->count = (within.high - within.low + 1) * part_count(tensor->dtype);
   run->residence = tensor->residence;
@@ -151,7 +157,7 @@ static tn_status locate(const tn_request *request, const tn_tensor *tensor, reac
   run->lead_bytes = 0;
   if (tensor->residence == TN_IN_BUFFER) {
     TN_TRY(locate_in_buffer(request, tensor, within, run));
-  } else if (is_addressed) {
+  } else if (is_used_in_place(request->device, tensor)) {
     TN_TRY(tn_entry_check_address(request->device, tensor->data, tensor->dtype, request->err));
     run->residence = TN_ON_DEVICE;
     run->start = (int64_t)((uintptr_t)tensor->data + (uintptr_t)run->start);

@@ -1,5 +1,6 @@
 """tenon.torch against torch's own products in double precision, on the CPU and on a GPU if torch has one."""
 
+import ctypes
 import itertools
 import os
 import subprocess
@@ -261,3 +262,20 @@ torch.ones(2, 2) @ torch.ones(2, 2)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TENON_THREADS": "many"}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=False)
     assert done.stderr.startswith("Traceback") and "RuntimeError: Tenon: TENON_THREADS" in done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64])
+def test_cpu_tensors_need_not_be_aligned(dtype):
+    """Weights that are mapped from a file lie wherever its header ends, as distilgpt2's do."""
+
+    def unaligned(*shape):
+        x = torch.randn(shape, dtype=dtype)
+        moved = torch.frombuffer(bytearray(x.nbytes + 1), dtype=dtype, offset=1).view(shape)
+        assert moved.data_ptr() % 2 == 1
+        ctypes.memmove(moved.data_ptr(), x.data_ptr(), x.nbytes)
+        return moved
+
+    c, a, b = unaligned(7), unaligned(5, 19), unaligned(7, 19).T
+    check("addmm", c, a, b)
+    check("mm", a[::2], b, out=unaligned(3, 14)[:, ::2])
+    check("mm", a, a.T)
