@@ -12,6 +12,7 @@
  * In the child of a fork, every call that needs a device fails, if the parent had opened a client.
  *
  * Signals. The library installs no handler, and puts the caller's back when a driver's compiler has replaced them.
+ * A caller may ignore SIGCHLD. That is suspended while an OpenCL driver for the CPU works, since it waits for a linker.
  *
  * Compatibility. A struct that starts with `size` may grow. Zero it, set `size` to its sizeof, and fill in the rest: a
  * field that a later release adds means nothing new when it is zero. Other structs and enumerators never change. */

@@ -43,6 +43,7 @@
   TN_OPENCL_ERRORS(X)                              \
   X(CL_SUCCESS, 0)                                 \
   X(CL_FALSE, 0)                                   \
+  X(CL_COMPLETE, 0)                                \
   X(CL_DEVICE_TYPE_CPU, 2)                         \
   X(CL_DEVICE_TYPE_GPU, 4)                         \
   X(CL_DEVICE_TYPE_ACCELERATOR, 8)                 \
@@ -104,6 +105,7 @@
   X(cl_int, clEnqueueReadBuffer, "", (cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *, TN_CL_EVENTS))      \
   X(cl_int, clEnqueueMarkerWithWaitList, "", (cl_command_queue, TN_CL_EVENTS))                                       \
   X(cl_int, clWaitForEvents, "", (cl_uint, const cl_event *))                                                        \
+  X(cl_int, clSetEventCallback, "", (cl_event, cl_int, void (*)(cl_event, cl_int, void *), void *))                  \
   X(cl_int, clReleaseEvent, "", (cl_event))
 /* clang-format on */
 

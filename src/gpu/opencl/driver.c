@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/signals.h"
 #include "base/thread.h"
 #include "gpu/functions.h"
 #include "gpu/opencl/api.h"
@@ -22,6 +23,11 @@ typedef struct {
 } opencl_device;
 
 static cl_mem object_of(tn_span span) { return (cl_mem)span.region; }
+
+/* A driver for the CPU may start a linker, and must be able to wait for it. */
+static bool keep_children(const opencl_device *device) {
+  return device->ordinal >= tn_opencl.gpu_count && tn_signals_keep_children();
+}
 
 /* ---- Regions ---- */
 
@@ -87,16 +93,24 @@ static tn_bytes read_binary(cl_program program) {
   return (tn_bytes){0};
 }
 
+/* Takes the program. */
+static tn_status build_program(const opencl_device *device, cl_program program, tn_error *err, void **out_handle,
+                               tn_bytes *out_binary) {
+  bool keeps_children = keep_children(device);
+  tn_status status = build_kernel(device, program, err, out_handle);
+  if (status == TN_OK && out_binary) *out_binary = read_binary(program);
+  if (keeps_children) tn_signals_release_children();
+  tn_opencl.clReleaseProgram(program);
+  return status;
+}
+
 static tn_status compile_function(tn_device *base, const char *source, tn_error *err, void **out_handle,
                                   tn_bytes *out_binary) {
   opencl_device *device = (opencl_device *)base;
   cl_int result;
   cl_program program = tn_opencl.clCreateProgramWithSource(device->context, 1, &source, NULL, &result);
   TN_TRY(tn_opencl_check(result, "clCreateProgramWithSource", err));
-  tn_status status = build_kernel(device, program, err, out_handle);
-  if (status == TN_OK && out_binary) *out_binary = read_binary(program);
-  tn_opencl.clReleaseProgram(program);
-  return status;
+  return build_program(device, program, err, out_handle, out_binary);
 }
 
 static tn_status restore_function(tn_device *base, tn_bytes binary, tn_error *err, void **out_handle) {
@@ -106,9 +120,7 @@ static tn_status restore_function(tn_device *base, tn_bytes binary, tn_error *er
   cl_program program = tn_opencl.clCreateProgramWithBinary(device->context, 1, &device->handle, &binary.size_bytes,
                                                            &bytes, NULL, &result);
   TN_TRY(tn_opencl_check(result, "clCreateProgramWithBinary", err));
-  tn_status status = build_kernel(device, program, err, out_handle);
-  tn_opencl.clReleaseProgram(program);
-  return status;
+  return build_program(device, program, err, out_handle, NULL);
 }
 
 static void release_function(tn_device *base, void *handle) {
@@ -122,7 +134,7 @@ static const tn_gpu_compiler compiler = {
 /* ---- The stream ---- */
 
 static tn_status enqueue_kernel(opencl_device *device, const tn_gpu_code *code, cl_kernel kernel,
-                                const tn_span *buffers, tn_error *err) {
+                                const tn_span *buffers, tn_error *err, cl_event *out_done) {
   cl_uint position = 0;
   for (int i = 0; i < code->base.buffer_count; i++) {
     cl_mem object = object_of(buffers[i]);
@@ -133,7 +145,22 @@ static tn_status enqueue_kernel(opencl_device *device, const tn_gpu_code *code, 
   TN_TRY(TN_OPENCL_CALL(err, clSetKernelArg, kernel, position, (size_t)code->sizes_bytes, code->sizes));
   size_t group_threads = (size_t)code->group_threads, all_threads = (size_t)code->group_count * group_threads;
   return TN_OPENCL_CALL(err, clEnqueueNDRangeKernel, device->queue, kernel, 1, NULL, &all_threads, &group_threads, 0,
-                        NULL, NULL);
+                        NULL, out_done);
+}
+
+static void release_children(cl_event done, cl_int result, void *context) {
+  (void)done, (void)result, (void)context;
+  tn_signals_release_children();
+}
+
+/* PoCL links a kernel for each new geometry, on its own thread, when the launch's turn comes. Takes the event, which is
+ * NULL if there was no launch. */
+static void release_children_after(cl_event done) {
+  if (!done || tn_opencl.clSetEventCallback(done, CL_COMPLETE, release_children, NULL) != CL_SUCCESS) {
+    if (done) tn_opencl.clWaitForEvents(1, &done);
+    tn_signals_release_children();
+  }
+  if (done) tn_opencl.clReleaseEvent(done);
 }
 
 static tn_status launch(tn_device *base, const tn_code *code, tn_function *function, const tn_span *buffers,
@@ -141,9 +168,13 @@ static tn_status launch(tn_device *base, const tn_code *code, tn_function *funct
   opencl_device *device = (opencl_device *)base;
   const tn_gpu_code *gpu_code = (const tn_gpu_code *)code;
   if (gpu_code->group_count == 0) return TN_OK;
+  bool keeps_children = keep_children(device);
+  cl_event done = NULL;
   pthread_mutex_lock(&device->argument_lock);
-  tn_status status = enqueue_kernel(device, gpu_code, tn_gpu_function_handle(function), buffers, err);
+  tn_status status =
+      enqueue_kernel(device, gpu_code, tn_gpu_function_handle(function), buffers, err, keeps_children ? &done : NULL);
   pthread_mutex_unlock(&device->argument_lock);
+  if (keeps_children) release_children_after(done);
   if (status != TN_OK) tn_error_prefix(err, "cannot launch the kernel %s: ", code->name);
   return status;
 }
