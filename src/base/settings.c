@@ -3,6 +3,7 @@
 #include "base/settings.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,8 @@
 #include "base/system.h"
 
 enum { MAX_THREADS = 4096 };
+
+static atomic_bool skips_mistakes; /* in this copy of the library */
 
 /* A parser stores the value and returns NULL, or returns what it expected. */
 typedef const char *parser(const char *text, void *field);
@@ -194,8 +197,10 @@ static const setting *find_setting(const char *name) { return find_row(table, TN
 static tn_status apply(tn_settings *settings, const setting *row, const char *spelling, const char *value,
                        tn_error *err) {
   if (!value || value[0] == '\0') return TN_OK;
-  const char *expected = row->parse(value, (char *)settings + row->offset);
-  if (!expected) return TN_OK;
+  tn_settings changed = *settings; /* a parser that fails may have stored a part */
+  const char *expected = row->parse(value, (char *)&changed + row->offset);
+  if (!expected) *settings = changed;
+  if (!expected || skips_mistakes) return TN_OK;
   return TN_FAIL(err, TN_INVALID_ARGUMENT, "%s is \"%.200s\", but it must be %s", spelling, value, expected);
 }
 
@@ -261,6 +266,7 @@ static tn_status apply_config_file(tn_settings *settings, tn_error *err) {
   if (status != TN_OK) tn_error_prefix(err, "%s: ", path);
   for (int number = 1; rest && status == TN_OK; number++) {
     status = apply_line(settings, strsep(&rest, "\n"), err);
+    if (skips_mistakes) status = TN_OK;
     if (status != TN_OK) tn_error_prefix(err, "%s:%d: ", path, number);
   }
   free(text.at);
@@ -307,9 +313,17 @@ tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_err
   }
   TN_TRY(apply_options(out_settings, options, option_count, true, err));
   find_xdg_path("XDG_DATA_HOME", ".local/share", "tenon/tuning", out_settings->tuning_file);
-  TN_TRY(apply_config_file(out_settings, err));
+  if (apply_config_file(out_settings, err) != TN_OK && !skips_mistakes) return err->status;
   TN_TRY(apply_environment(out_settings, err));
   return apply_options(out_settings, options, option_count, false, err);
+}
+
+void tn_settings_skip_mistakes(tn_settings *out_settings) {
+  tn_error first;
+  tn_status status = tn_settings_read(NULL, 0, &first, out_settings);
+  skips_mistakes = true;
+  if (status != TN_OK && tn_settings_read(NULL, 0, &(tn_error){0}, out_settings) == TN_OK)
+    tn_log(out_settings, TN_LOG_NOTICE, "%s; going on without it", first.message);
 }
 
 void tn_log(const tn_settings *settings, tn_log_level level, const char *format, ...) {

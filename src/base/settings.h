@@ -44,6 +44,10 @@ typedef struct {
 TN_MUST_USE tn_status tn_settings_read(const tn_option *options, size_t option_count, tn_error *err,
                                        tn_settings *out_settings);
 
+/* For a library that stands in for another, whose callers cannot be told of a mistake in our settings. Reads them, and
+ * prints the first mistake. From then on, tn_settings_read passes over whatever is wrong and applies the rest. */
+void tn_settings_skip_mistakes(tn_settings *out_settings);
+
 /* The names of the settings, as options spell them, and then NULL. */
 const char *tn_setting_name(size_t position);
 

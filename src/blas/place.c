@@ -7,9 +7,9 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "api/stand_in.h"
 #include "base/isa.h"
 #include "base/numbers.h"
-#include "base/settings.h"
 #include "blas/blas.h"
 #include "runtime/client.h"
 #include "runtime/fork.h"
@@ -22,7 +22,7 @@ typedef struct {
 
 static place cpu = {.lock = PTHREAD_MUTEX_INITIALIZER}, gpu = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static tn_settings settings;
+static const tn_settings *settings;
 static atomic_bool has_fallen_back;
 
 /* No driver survives a fork, and one may have been half open. */
@@ -32,27 +32,30 @@ static void enter_child(void) {
   tn_fork_forget();
 }
 
-/* Bad settings are reported when the CPU fails to open. The runtime's own handler of forks must come before ours. */
+/* The runtime's own handler of forks must come before ours. */
 static void start(void) {
-  tn_error ignored;
-  gpu.is_ruled_out = tn_settings_read(NULL, 0, &ignored, &settings) != TN_OK || settings.backend == TN_BACKEND_CPU;
-  if (tn_fork_watch(&ignored) == TN_OK) pthread_atfork(NULL, NULL, enter_child);
+  settings = tn_stand_in_settings();
+  gpu.is_ruled_out = settings->backend == TN_BACKEND_CPU;
+  if (tn_fork_watch(&(tn_error){0}) == TN_OK) pthread_atfork(NULL, NULL, enter_child);
 }
 
-/* The settings that choose and limit devices are meant for the GPU. So is a target that the CPU refuses. */
+/* The settings that choose and limit devices are meant for the GPU. So is a target that the CPU refuses. No call
+ * needs the C compiler, whose kernels give the same bits. */
 static tn_status open_cpu(tn_error *err, tn_client **out_client) {
   const tn_option options[] = {{"backend", "cpu"},
                                {"visible_devices", "0"},
+                               {"device_count", "1"},
                                {"memory_limit", "100%"},
                                {"preallocate", "off"},
+                               {"cpu_compile", settings->cpu_compile == TN_COMPILE_NEVER ? "never" : "hot"},
                                {"target", tn_isa_name(tn_isa_best())}};
-  if (tn_client_open(options, TN_COUNT_OF(options) - 1, err, out_client) == TN_OK) return TN_OK;
-  return tn_client_open(options, TN_COUNT_OF(options), err, out_client);
+  if (tn_stand_in_open(options, TN_COUNT_OF(options) - 1, err, out_client) == TN_OK) return TN_OK;
+  return tn_stand_in_open(options, TN_COUNT_OF(options), err, out_client);
 }
 
 /* Is tried once. Finding no GPU is no failure, and leaves no client. */
 static tn_status open_gpu(tn_error *err, tn_client **out_client) {
-  tn_status status = tn_client_open(NULL, 0, err, out_client);
+  tn_status status = tn_stand_in_open(NULL, 0, err, out_client);
   gpu.is_ruled_out = status != TN_OK || tn_client_device_at(*out_client, 0)->hardware->backend == TN_BACKEND_CPU;
   if (status == TN_OK && gpu.is_ruled_out) tn_client_close(*out_client);
   if (gpu.is_ruled_out) *out_client = NULL;
@@ -72,7 +75,7 @@ static tn_status ensure_open(place *where, tn_error *err) {
 
 static tn_status run_on(tn_client *client, const tn_blas_call *call, const tn_blas_op *op, tn_error *err) {
   TN_TRY(op->run(&(tn_stream){.size = sizeof(tn_stream), .client = client}, op->args, err));
-  tn_log(&settings, TN_LOG_DEBUG, "%s ran on %s", call->name, tn_client_backend_name(client));
+  tn_log(settings, TN_LOG_DEBUG, "%s ran on %s", call->name, tn_client_backend_name(client));
   return TN_OK;
 }
 
@@ -88,14 +91,14 @@ static void spoil(const tn_tensor *x) {
 }
 
 static void report_fallback(const tn_blas_call *call, const tn_error *err) {
-  tn_log(&settings, atomic_exchange(&has_fallen_back, true) ? TN_LOG_ERROR : TN_LOG_NOTICE,
+  tn_log(settings, atomic_exchange(&has_fallen_back, true) ? TN_LOG_ERROR : TN_LOG_NOTICE,
          "%s runs on the CPU, because the GPU failed: %s", call->name, err->message);
 }
 
 static void run_anywhere(const tn_blas_call *call, const tn_blas_op *op) {
   tn_error err;
   pthread_once(&once, start);
-  if (!gpu.is_ruled_out && tn_max(op->least_side, 1) >= settings.blas_threshold) {
+  if (!gpu.is_ruled_out && tn_max(op->least_side, 1) >= settings->blas_threshold) {
     tn_status status = ensure_open(&gpu, &err);
     if (status == TN_OK && gpu.client) status = run_on(gpu.client, call, op, &err);
     if (status == TN_OK && gpu.client) return;

@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "api/stand_in.h"
 #include "base/numbers.h"
-#include "base/settings.h"
 #include "gpu/hip/abi.h"
 #include "gpu/hip/hiprtc.h"
 #include "gpu/native/api.h"
@@ -35,12 +35,9 @@ static tn_status check(hipError_t result, const char *name, tn_error *err) {
   return TN_FAIL(err, TN_INTERNAL, "%s failed with %s", name, hip.hipGetErrorName(result));
 }
 
-/* Settings that cannot be read cannot turn the log on either, so that failure is always printed. */
 rocblas_status tn_rocblas_report(const char *name, tn_status status, const tn_error *err) {
   if (status == TN_OK) return rocblas_status_success;
-  tn_settings settings;
-  if (tn_settings_read(NULL, 0, &(tn_error){0}, &settings) != TN_OK) settings.log = TN_LOG_ERROR;
-  tn_log(&settings, TN_LOG_ERROR, "%s failed: %s", name, err->message);
+  tn_log(tn_stand_in_settings(), TN_LOG_ERROR, "%s failed: %s", name, err->message);
   switch (status) {
     case TN_INVALID_ARGUMENT: return rocblas_status_invalid_value;
     case TN_RESOURCE_EXHAUSTED: return rocblas_status_memory_error;
@@ -79,7 +76,7 @@ static tn_status open_client(int ordinal, tn_error *err) {
   const tn_option options[] = {{"backend", "hip"}, {"visible_devices", name}, {"device_count", "1"}};
   tn_client *client = NULL;
   pthread_mutex_lock(&clients_lock);
-  tn_status status = clients[ordinal] ? TN_OK : tn_client_open(options, TN_COUNT_OF(options), err, &client);
+  tn_status status = clients[ordinal] ? TN_OK : tn_stand_in_open(options, TN_COUNT_OF(options), err, &client);
   if (status == TN_OK && client) clients[ordinal] = client;
   pthread_mutex_unlock(&clients_lock);
   return status;

@@ -129,10 +129,45 @@ def test_a_failing_device_leaves_the_call_to_the_cpu(failure, tmp_path):
 def test_a_call_that_cannot_run_gives_nans(tmp_path):
     script = """
         x = np.ones(4)
-        blas.cblas_dscal(2, double(2), at(x), 2)
+        blas.cblas_daxpy(2, double(2), None, 1, at(x), 2)
         assert np.isnan(x).tolist() == [True, False, True, False]
     """
-    assert "TENON_THREADS" in run_python(script, tmp_path, TENON_THREADS="many")
+    assert "null pointer" in run_python(script, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "notice_count"),
+    [
+        ("TENON_THREADS", "0", 1),
+        ("TENON_LOG", "verbose", 1),
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION", "most", 1),
+        ("TENON_SPILL_DIR", "/dev/null/spill", 1),
+        ("TENON_TRACE", "/dev/null/trace", 1),
+        ("TENON_TARGET", "sm_90", 0),
+        ("TENON_CPU_COMPILE", "always", 0),
+    ],
+)
+def test_a_setting_that_the_call_does_not_need_cannot_fail_it(name, value, notice_count, tmp_path):
+    log = run_python("check(4), check(5)", tmp_path, PATH="/dev/null", **{name: value})
+    assert log.count("going on without") == notice_count
+
+
+def test_the_settings_beside_a_mistake_still_apply(tmp_path):
+    (tmp_path / "tenon").mkdir()
+    (tmp_path / "tenon/config").write_text("nonsense\nlog = debug\n")
+    log = run_python("check(4)", tmp_path, TENON_LOG="", XDG_CONFIG_HOME=str(tmp_path))
+    assert "config:1" in log
+    assert "dgemm ran on cpu" in log
+
+
+def test_arrays_need_not_be_aligned(tmp_path):
+    script = """
+        x, y = (np.frombuffer(bytearray(41), offset=1) for _ in range(2))
+        x[:], y[:] = range(5), 1
+        blas.cblas_daxpy(3, double(2), at(x), -1, at(y), 2)
+        assert y.tolist() == [5, 1, 3, 1, 1]
+    """
+    run_python(script, tmp_path)
 
 
 def test_it_works_after_a_fork_and_at_exit(backend, tmp_path):

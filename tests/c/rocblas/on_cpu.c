@@ -6,8 +6,10 @@ __typeof__(tn_client_open) __real_tn_client_open, __wrap_tn_client_open;
 __typeof__(tn_request_init) __real_tn_request_init, __wrap_tn_request_init;
 
 tn_status __wrap_tn_client_open(const tn_option *options, size_t option_count, tn_error *err, tn_client **out_client) {
-  (void)options, (void)option_count;
-  return __real_tn_client_open(&(tn_option){"backend", "cpu"}, 1, err, out_client);
+  tn_option on_cpu[16];
+  for (size_t i = 0; i < option_count; i++) on_cpu[i] = options[i];
+  on_cpu[option_count] = (tn_option){"backend", "cpu"};
+  return __real_tn_client_open(on_cpu, option_count + 1, err, out_client);
 }
 
 void __wrap_tn_request_init(tn_request *request, const char *name, void (*build)(tn_draft *), const tn_stream *stream,

@@ -459,6 +459,8 @@ static void a_real_library_gets_handles_of_its_own(void **state) {
 static int start(void **state) {
   card = dlsym(RTLD_DEFAULT, "card_double");
   if (card && (scratch_home_create(state) != 0 || setenv("TENON_SELF_TEST", "0", 1) != 0)) return -1;
+  /* No call needs these two, so their mistakes must not fail any. */
+  if (setenv("TENON_SPILL_DIR", "/dev/null/spill", 1) != 0 || setenv("TENON_THREADS", "many", 1) != 0) return -1;
   return hipSetDevice(0) || hipStreamCreateWithFlags(&stream, hipStreamNonBlocking) || rocblas_create_handle(&handle) ||
          rocblas_set_stream(handle, stream);
 }
