@@ -16,6 +16,10 @@ if(TENON_TESTS)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
 
+  # Times mean nothing without optimisation, under a sanitizer or in an emulator.
+  target_compile_definitions(test_library PRIVATE
+    TN_IS_FAST_BUILD=$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${TENON_SANITIZE}>,$<BOOL:${CMAKE_CROSSCOMPILING}>>>)
+
   add_executable(example_library examples/library.c)
   set_target_properties(example_library PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
   target_compile_options(example_library PRIVATE -pedantic)

@@ -178,7 +178,8 @@ typedef struct {
    * also be written [0, 2], and the fields of dimension numbers as attributes of their own. */
   const char *attributes;
 
-  /* Finished builders, which are copied. The branches of `if` and `case` take the operands after the first. */
+  /* Finished builders, which may be freed afterwards. The branches of `if` and `case` take the operands after the
+   * first. */
   const tn_builder *const *regions;
   size_t region_count;
 

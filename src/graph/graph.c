@@ -19,6 +19,13 @@ const tn_op_info tn_ops[] = {
 
 const int tn_op_count = TN_COUNT_OF(tn_ops);
 
+bool tn_op_find(const char *name, tn_op *out_op) {
+  for (*out_op = 0; (int)*out_op < tn_op_count; ++*out_op) {
+    if (tn_ops[*out_op].name[0] == name[0] && strcmp(tn_ops[*out_op].name, name) == 0) return true;
+  }
+  return false;
+}
+
 /* Constants up to this size are copied, and hashed whole. */
 enum { SMALL_CONSTANT_BYTES = 1024 };
 
@@ -175,7 +182,6 @@ tn_id tn_graph_add(tn_graph *graph, const tn_node *node) {
   tn_id id = tn_table_find(&graph->interned, hash, matches, &(lookup){graph, &whole});
   if (id != TN_NO_ID) return id;
   id = append(graph, &whole);
-  if (!whole.has_effect) tn_table_insert(graph->arena, &graph->interned, hash, id);
   for (int i = 1; i < whole.result_count; i++) {
     append(graph, &(tn_node){.op = TN_OP_RESULT,
                              .operand_count = 1,
@@ -186,6 +192,7 @@ tn_id tn_graph_add(tn_graph *graph, const tn_node *node) {
                              .type = whole.types[i],
                              .location = whole.location});
   }
+  if (!whole.has_effect) tn_table_insert(graph->arena, &graph->interned, hash, id); /* once it is whole */
   return id;
 }
 

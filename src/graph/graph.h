@@ -74,6 +74,9 @@ typedef struct {
 extern const tn_op_info tn_ops[];
 extern const int tn_op_count;
 
+/* False if no op has this name. */
+bool tn_op_find(const char *name, tn_op *out_op);
+
 static inline bool tn_op_is(tn_op op, int traits) { return (tn_ops[op].traits & traits) != 0; }
 
 typedef struct {

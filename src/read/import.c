@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "read/read.h"
 #include "read/sharding.h"
 
 /* A constant up to this size is copied into a region that uses it, where it can be folded. */
@@ -42,7 +43,8 @@ typedef struct {
 struct tn_importer {
   const tn_mlir_module *module;
   tn_arena *scratch;
-  tn_import_index index;
+  const tn_graph **built_regions; /* of a lone op, with the values that they are passed */
+  tn_ids passed;
   tn_names function_names;
   TN_VEC(function) functions;
   binding *bindings;
@@ -226,7 +228,7 @@ static void import_op(tn_importer *importer, const tn_mlir_op *op) {
   gather_operands(&site);
   site.result_count = flatten_types(&site, op->first_result, op->result_count, &site.types);
   site.results = tn_ids_unset(importer->scratch, (size_t)site.result_count);
-  tn_import_op(&importer->index, &site);
+  tn_import_op(&site);
   tn_site_constrain_results(&site);
   bind(&site, "result", op->first_result, op->result_count, site.results);
   graph->location = outer_location;
@@ -321,7 +323,18 @@ static void import_region(scope *inner, const tn_mlir_region *region) {
   for (int i = 0; i < end.operand_count; i++) tn_graph_add_result(graph, end.operands[i]);
 }
 
+static void append_operands(tn_site *site, tn_ids added) {
+  tn_ids operands = {site->operands, (uint32_t)site->operand_count, (uint32_t)site->operand_count};
+  for (uint32_t i = 0; i < added.count; i++) TN_PUSH(site->importer->scratch, operands, added.at[i]);
+  site->operands = operands.at;
+  site->operand_count = (int)operands.count;
+}
+
 const tn_graph **tn_site_regions(tn_site *site, bool may_capture) {
+  if (site->importer->built_regions) {
+    append_operands(site, site->importer->passed);
+    return site->importer->built_regions;
+  }
   tn_arena *scratch = site->importer->scratch;
   uint32_t count = site->op->regions.count;
   capture_list captures = {0};
@@ -335,10 +348,7 @@ const tn_graph **tn_site_regions(tn_site *site, bool may_capture) {
   if (captures.values.count == 0) return graphs;
 
   for (uint32_t i = 0; i < count; i++) add_captured_parameters(&scopes[i]);
-  tn_ids operands = {site->operands, (uint32_t)site->operand_count, (uint32_t)site->operand_count};
-  for (uint32_t i = 0; i < captures.values.count; i++) TN_PUSH(scratch, operands, captures.values.at[i]);
-  site->operands = operands.at;
-  site->operand_count = (int)operands.count;
+  append_operands(site, captures.values);
   return graphs;
 }
 
@@ -502,7 +512,6 @@ tn_program tn_import_module(const tn_mlir_module *module) {
   tn_importer importer = {.module = module,
                           .scratch = module->arena,
                           .scope = &(scope){0},
-                          .index = tn_import_index_create(module->arena),
                           .bindings = TN_NEW(module->arena, binding, module->values.count)};
   const char *name = scan_module(&importer);
   function *entry = importer.functions.count == 1 ? &importer.functions.at[0] : find_function(&importer, "main");
@@ -522,4 +531,29 @@ tn_program tn_import_module(const tn_mlir_module *module) {
   read_signature(&site, &program);
   program.mesh_axes = importer.mesh_axes;
   return program;
+}
+
+/* Its module has only its results and its operands for values. */
+const tn_id *tn_read_op(tn_graph *graph, tn_arena *scratch, const tn_id *nodes, const tn_lone_op *op,
+                        const tn_type *types) {
+  tn_mlir_module module = {.arena = scratch, .lasting = graph->arena, .spread = TN_ALONE, .guesses_types = true};
+  tn_importer importer = {.module = &module,
+                          .scratch = scratch,
+                          .scope = &(scope){.graph = graph, .outer = &(scope){0}},
+                          .built_regions = op->regions,
+                          .bindings = TN_NEW(scratch, binding, op->result_count + op->operands.count)};
+  tn_mlir_op spelled = {.name = op->name, .result_count = op->result_count};
+  for (uint32_t i = 0; i < op->result_count; i++)
+    TN_PUSH(scratch, module.values, tn_mlir_leaf_type(&module, types[i], NULL));
+  for (uint32_t i = 0; i < op->operands.count; i++) {
+    const tn_id *node = &nodes[op->operands.at[i]];
+    importer.bindings[module.values.count] = (binding){importer.scope, node};
+    TN_PUSH(scratch, spelled.operands, module.values.count);
+    TN_PUSH(scratch, module.values, tn_mlir_leaf_type(&module, tn_type_of(graph, *node), NULL));
+  }
+  for (uint32_t i = 0; i < op->passed.count; i++) TN_PUSH(scratch, importer.passed, nodes[op->passed.at[i]]);
+  for (uint32_t i = 0; i < op->region_count; i++) TN_PUSH(scratch, spelled.regions, {0});
+  if (op->attributes) spelled.attrs = tn_read_attributes(&module, op->attributes, op->name);
+  import_op(&importer, &spelled);
+  return op->result_count > 0 ? importer.bindings[0].ids : NULL;
 }

@@ -67,17 +67,11 @@ const char *tn_site_find_mesh(const tn_site *site, const char *name);
 /* Adds to the program's `mesh_axes`. */
 void tn_site_note_axis(const tn_site *site, tn_split axis);
 
-/* import_ops.c: what is done with each name. */
-typedef struct {
-  tn_names rules, graph_ops;
-} tn_import_index;
-
-tn_import_index tn_import_index_create(tn_arena *arena);
-
-/* Whether the op only says where values lie. Its own types may then be ones that the readers do not decode. */
+/* import_ops.c. Whether the op only says where values lie. Its own types may then be ones that the readers do not
+ * decode. */
 bool tn_import_is_annotation(const tn_mlir_op *op);
 
-void tn_import_op(const tn_import_index *index, tn_site *site);
+void tn_import_op(tn_site *site);
 
 void tn_site_require_counts(const tn_site *site, int operands, int results);
 tn_id tn_site_constant(const tn_site *site); /* from the attribute `value` */

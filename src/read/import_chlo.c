@@ -52,9 +52,9 @@ static void import_broadcasting(tn_site *site) {
   const char *name = site->op->name + strlen(broadcasting);
   tn_site_require_counts(site, site->operand_count, 1);
   broadcast_operands(site);
-  for (int op = 0; op < tn_op_count; op++) {
-    if (!tn_op_is((tn_op)op, TN_ELEMENTWISE) || strcmp(tn_ops[op].name, name) != 0) continue;
-    tn_site_import_as(site, (tn_op)op);
+  tn_op op;
+  if (tn_op_find(name, &op) && tn_op_is(op, TN_ELEMENTWISE)) {
+    tn_site_import_as(site, op);
     return;
   }
   const tn_special *function = tn_special_find(name);

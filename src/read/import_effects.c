@@ -29,9 +29,9 @@ void tn_import_receive(tn_site *site) {
 }
 
 /* The region with a token as its first parameter, which it returns if it has no other result. */
-static const tn_graph *with_token(const tn_graph *old) {
-  tn_graph *region = tn_graph_create(old->arena);
-  tn_id first = tn_graph_add_parameter(region, token), *results = TN_NEW(old->arena, tn_id, old->results.count);
+static const tn_graph *with_token(tn_arena *arena, const tn_graph *old) {
+  tn_graph *region = tn_graph_create(arena);
+  tn_id first = tn_graph_add_parameter(region, token), *results = TN_NEW(arena, tn_id, old->results.count);
   for (uint32_t i = 0; i < old->parameters.count; i++) {
     tn_graph_add_parameter(region, tn_type_of(old, old->parameters.at[i]));
   }
@@ -49,7 +49,7 @@ void tn_site_keep_effects(const tn_site *site, tn_node node) {
   if (!has_effect) return;
 
   const tn_graph **regions = TN_NEW(arena, const tn_graph *, node.region_count);
-  for (int i = 0; i < node.region_count; i++) regions[i] = with_token(node.regions[i]);
+  for (int i = 0; i < node.region_count; i++) regions[i] = with_token(site->graph->arena, node.regions[i]);
   tn_id *operands = TN_NEW(arena, tn_id, node.operand_count + 1);
   int place = node.op == TN_OP_CASE; /* after the branch's number */
   operands[place] = tn_graph_add(site->graph, &(tn_node){.op = TN_OP_AFTER_ALL, .type = token});

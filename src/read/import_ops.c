@@ -330,12 +330,14 @@ static const named_rule extensions[] = {
     {"xla.sdy.ShardingGroup", import_identity},
 };
 
-static tn_import_rule *find_extension(const char *name) {
-  for (size_t i = 0; name && i < TN_COUNT_OF(extensions); i++) {
-    if (strcmp(extensions[i].name, name) == 0) return extensions[i].rule;
+static tn_import_rule *find_rule(const named_rule *rows, size_t count, const char *name) {
+  for (size_t i = 0; name && i < count; i++) {
+    if (rows[i].name[0] == name[0] && strcmp(rows[i].name, name) == 0) return rows[i].rule;
   }
   return NULL;
 }
+
+static tn_import_rule *find_extension(const char *name) { return find_rule(extensions, TN_COUNT_OF(extensions), name); }
 
 static void import_custom_call(tn_site *site) {
   const char *target = tn_mlir_find_string(site->attrs, "call_target_name");
@@ -417,33 +419,21 @@ static const named_rule rules[] = {
     {"set_dimension_size", refuse_dynamic},
 };
 
-tn_import_index tn_import_index_create(tn_arena *arena) {
-  tn_import_index index = {0};
-  for (tn_id i = 0; i < TN_COUNT_OF(rules); i++)
-    tn_names_set(arena, &index.rules, rules[i].name, strlen(rules[i].name), i);
-  for (int op = 0; op < tn_op_count; op++) {
-    const char *name = tn_ops[op].name;
-    if (!strchr(name, '.')) tn_names_set(arena, &index.graph_ops, name, strlen(name), (tn_id)op);
-  }
-  return index;
-}
-
 bool tn_import_is_annotation(const tn_mlir_op *op) {
   return strncmp(op->name, "sdy.", strlen("sdy.")) == 0 || strcmp(op->name, "builtin.unrealized_conversion_cast") == 0;
 }
 
-void tn_import_op(const tn_import_index *index, tn_site *site) {
+void tn_import_op(tn_site *site) {
   const char *name = site->op->name;
-  tn_id position = tn_names_get(&index->rules, name, strlen(name)),
-        op = tn_names_get(&index->graph_ops, name, strlen(name));
-  if (position == TN_NO_ID && op != TN_NO_ID) {
-    tn_site_import_as(site, (tn_op)op);
-    return;
-  }
-  tn_import_rule *rule = position != TN_NO_ID ? rules[position].rule : strchr(name, '.') ? find_extension(name) : NULL;
-  if (!rule) rule = tn_find_chlo_rule(name);
+  bool has_dialect = strchr(name, '.') != NULL;
+  tn_import_rule *rule = find_rule(rules, TN_COUNT_OF(rules), name);
+  if (!rule && has_dialect) rule = find_extension(name);
+  if (!rule && has_dialect) rule = tn_find_chlo_rule(name);
+  tn_op op;
   if (rule) {
     rule(site);
+  } else if (!has_dialect && tn_op_find(name, &op)) {
+    tn_site_import_as(site, op);
   } else if (!tn_import_check(site, name)) {
     tn_site_fail(site, TN_UNIMPLEMENTED, "this op is not supported");
   }

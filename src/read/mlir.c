@@ -42,18 +42,18 @@ void tn_names_set(tn_arena *arena, tn_names *names, const char *chars, size_t le
   TN_PUSH(arena, names->entries, (tn_name){chars, length, id});
 }
 
-static const tn_mlir_type *leaf_type(tn_mlir_module *module, tn_type leaf, const char *unsupported) {
+const tn_mlir_type *tn_mlir_leaf_type(tn_mlir_module *module, tn_type leaf, const char *unsupported) {
   tn_mlir_type type = {
       .unsupported = unsupported, .leaves = TN_COPY(module->arena, tn_type, &leaf, 1), .leaf_count = 1};
   return TN_COPY(module->arena, tn_mlir_type, &type, 1);
 }
 
 const tn_mlir_type *tn_mlir_unsupported_type(tn_mlir_module *module, const char *what) {
-  return leaf_type(module, (tn_type){TN_TOKEN, TN_NO_INTS}, what);
+  return tn_mlir_leaf_type(module, (tn_type){TN_TOKEN, TN_NO_INTS}, what);
 }
 
 const tn_mlir_type *tn_mlir_element_type(tn_mlir_module *module, tn_dtype dtype) {
-  return leaf_type(module, (tn_type){dtype, TN_NO_INTS}, NULL);
+  return tn_mlir_leaf_type(module, (tn_type){dtype, TN_NO_INTS}, NULL);
 }
 
 static bool is_element(const tn_mlir_type *type) { return tn_mlir_is_tensor(type) && type->leaves[0].shape.count == 0; }
@@ -74,7 +74,7 @@ const tn_mlir_type *tn_mlir_tensor_type(tn_mlir_module *module, const tn_mlir_ty
     return tn_mlir_unsupported_type(module, tn_arena_format(module->arena, "ranks above %d", TN_MAX_INPUT_RANK));
   }
   if (!tn_shape_is_valid(shape)) return tn_mlir_unsupported_type(module, "tensors of more than 2^56 elements");
-  return leaf_type(module, (tn_type){element->leaves[0].dtype, shape}, NULL);
+  return tn_mlir_leaf_type(module, (tn_type){element->leaves[0].dtype, shape}, NULL);
 }
 
 const tn_mlir_type *tn_mlir_tuple_type(tn_mlir_module *module, tn_mlir_types members) {

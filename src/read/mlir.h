@@ -97,6 +97,7 @@ typedef struct {
 } tn_mlir_module;
 
 /* mlir.c */
+const tn_mlir_type *tn_mlir_leaf_type(tn_mlir_module *module, tn_type leaf, const char *unsupported);
 const tn_mlir_type *tn_mlir_unsupported_type(tn_mlir_module *module, const char *what);
 const tn_mlir_type *tn_mlir_element_type(tn_mlir_module *module, tn_dtype dtype);
 const tn_mlir_type *tn_mlir_complex_type(tn_mlir_module *module, const tn_mlir_type *part);
@@ -134,6 +135,9 @@ tn_id tn_mlir_add_values(tn_mlir_module *module, tn_mlir_types types);
 bool tn_is_bytecode(const void *bytes, size_t size_bytes);
 void tn_read_bytecode(tn_mlir_module *module, const void *bytes, size_t size_bytes);
 void tn_read_text(tn_mlir_module *module, const char *chars, size_t length, const char *source_name);
+
+/* text.c: a dictionary alone, which is the whole string. */
+tn_mlir_fields tn_read_attributes(tn_mlir_module *module, const char *chars, const char *op_name);
 
 /* import.c: the program lives in the module's lasting arena. */
 tn_program tn_import_module(const tn_mlir_module *module);

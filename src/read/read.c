@@ -3,11 +3,9 @@
 
 #include "read/mlir.h"
 
-/* `module` has only its options set. */
-static tn_program read_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name,
-                               tn_mlir_module module) {
-  module.arena = tn_arena_create_scratch(arena);
-  module.lasting = arena;
+tn_program tn_read_spread_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name,
+                                  tn_spread spread) {
+  tn_mlir_module module = {.arena = tn_arena_create_scratch(arena), .lasting = arena, .spread = spread};
   if (tn_is_bytecode(bytes, size_bytes)) {
     tn_read_bytecode(&module, bytes, size_bytes);
   } else {
@@ -20,14 +18,4 @@ static tn_program read_program(tn_arena *arena, const void *bytes, size_t size_b
 
 tn_program tn_read_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name) {
   return tn_read_spread_program(arena, bytes, size_bytes, source_name, TN_ALONE);
-}
-
-tn_program tn_read_spread_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name,
-                                  tn_spread spread) {
-  return read_program(arena, bytes, size_bytes, source_name, (tn_mlir_module){.spread = spread});
-}
-
-tn_program tn_read_guessed_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name) {
-  return read_program(arena, bytes, size_bytes, source_name,
-                      (tn_mlir_module){.spread = TN_ALONE, .guesses_types = true});
 }

@@ -12,7 +12,18 @@ tn_program tn_read_program(tn_arena *arena, const void *bytes, size_t size_bytes
 tn_program tn_read_spread_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name,
                                   tn_spread spread);
 
-/* The same, for a program whose ops may declare the wrong types for their results. Those of the graph are right. */
-tn_program tn_read_guessed_program(tn_arena *arena, const void *bytes, size_t size_bytes, const char *source_name);
+/* An op whose operands and regions are built already, as the C builder has it. Its values are positions in a list. */
+typedef struct {
+  const char *name;        /* bare, if it is StableHLO's */
+  const char *attributes;  /* NULL, or a dictionary in MLIR's text, with its braces */
+  tn_ids operands, passed; /* the second are what the regions of a branch take as their parameters */
+  const tn_graph **regions;
+  uint32_t region_count, result_count;
+} tn_lone_op;
+
+/* Adds it to `graph`, where `nodes` has the node of each value, and returns its results' nodes. `types` are guesses at
+ * theirs. The graph borrows the regions, even if this unwinds. It needs little stack. */
+const tn_id *tn_read_op(tn_graph *graph, tn_arena *scratch, const tn_id *nodes, const tn_lone_op *op,
+                        const tn_type *types);
 
 #endif

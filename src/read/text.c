@@ -206,8 +206,11 @@ void tn_read_text(tn_mlir_module *module, const char *chars, size_t length, cons
     tn_arena_raise(module->arena, &err);
   }
 
-  tn_parser parser = {
-      .module = module, .arena = module->arena, .source_name = source_name, .here = {source, source, 1}};
+  tn_parser parser = {.module = module,
+                      .arena = module->arena,
+                      .source_name = source_name,
+                      .here = {source, source, 1},
+                      .max_depth = TN_MAX_NESTING};
   tn_parser *p = &parser;
   tn_advance(p, 0);
   if (tn_at(p, "HloModule")) {
@@ -222,4 +225,18 @@ void tn_read_text(tn_mlir_module *module, const char *chars, size_t length, cons
       TN_PUSH(p->arena, module->top.ops, parse_op(p));
     }
   }
+}
+
+/* Columns are counted from within the brace. */
+tn_mlir_fields tn_read_attributes(tn_mlir_module *module, const char *chars, const char *op_name) {
+  enum { MAX_DEPTH = 64 }; /* which fits a caller's stack */
+  tn_parser parser = {.module = module,
+                      .arena = module->arena,
+                      .source_name = op_name,
+                      .here = {chars, chars + 1, 1},
+                      .max_depth = MAX_DEPTH};
+  tn_mlir_fields fields = {0};
+  tn_parse_dictionary(&parser, &fields);
+  if (tn_peek(&parser) != 0) tn_parse_expected(&parser, "the end of the attributes");
+  return fields;
 }

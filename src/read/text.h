@@ -31,7 +31,7 @@ typedef struct {
   tn_arena *arena;
   const char *source_name;
   tn_place here; /* in a copy of the source that ends with a zero */
-  int depth;
+  int depth, max_depth;
 
   TN_VEC(tn_definition) definitions; /* of the open regions */
   uint32_t first_local;              /* the innermost region's first definition */

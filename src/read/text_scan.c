@@ -96,8 +96,8 @@ bool tn_list_next(tn_parser *p, const char *close) {
 }
 
 void tn_enter(tn_parser *p) {
-  if (++p->depth > TN_MAX_NESTING) {
-    tn_parse_fail(p, p->here, TN_INVALID_ARGUMENT, "the text nests more than %d deep", TN_MAX_NESTING);
+  if (++p->depth > p->max_depth) {
+    tn_parse_fail(p, p->here, TN_INVALID_ARGUMENT, "the text nests more than %d deep", p->max_depth);
   }
 }
 

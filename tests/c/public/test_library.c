@@ -1,6 +1,8 @@
 /* tenon.h: clients, buffers, the builder, executables and events. */
+#include <math.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "backends.h"
@@ -149,6 +151,8 @@ static void a_bad_op_leaves_the_builder_usable(void **state) {
   REFUSED("as many elements", "reshape", OPERANDS(x), .result_types = TYPE(TN_F32, 5));
   REFUSED("declared as tensor<5xf32>, but is tensor<4xf32>", "negate", OPERANDS(x), .result_types = TYPE(TN_F32, 5));
   REFUSED("expected an attribute", "reverse", OPERANDS(x), "dimensions = ");
+  REFUSED("the end of the attributes", "negate", OPERANDS(x), "a} {b");
+  REFUSED("tensor<4xi32>", "add", OPERANDS(x, constant(b, SCALAR(TN_I32), &(int32_t){1})));
   REFUSED("not a finished builder", "reduce", OPERANDS(x), REGIONS(b));
   REFUSED("null pointer", NULL, OPERANDS(x));
   REFUSED("float or complex", "sine", OPERANDS(y));
@@ -163,6 +167,101 @@ static void a_bad_op_leaves_the_builder_usable(void **state) {
   tn_buffer_free(argument);
   tn_buffer_free(places);
   tn_executable_free(executable);
+}
+
+static void expect_scalar(tn_executable *executable, float argument, float expected) {
+  tn_buffer *x = upload(SCALAR(TN_F32), &argument), *result = run(executable, &x, 1);
+  assert_floats(result, expected);
+  tn_buffer_free(x);
+  tn_buffer_free(result);
+  tn_executable_free(executable);
+}
+
+/* A function of one number, which gives it to each of these branches. It frees the first. */
+static tn_builder *around(tn_builder *branch, size_t use_count, tn_status expected) {
+  tn_builder *b = new_builder();
+  tn_value x = parameter(b, SCALAR(TN_F32)), first = constant(b, SCALAR(TN_I32), &(int32_t){0});
+  tn_op_args args = *ARGS("case", OPERANDS(first, x));
+  args.regions = (const tn_builder *[]){branch, branch};
+  args.region_count = use_count;
+  tn_status status = tn_builder_op(b, &args, &err, &x);
+  tn_builder_free(branch);
+  assert_true(status == TN_OK || status == expected);
+  if (status == TN_OK) return finished(b, x);
+  tn_builder_free(b);
+  return NULL;
+}
+
+static tn_builder *new_negation(void) {
+  tn_builder *b = new_builder();
+  return finished(b, op(b, ARGS("negate", OPERANDS(parameter(b, SCALAR(TN_F32))))));
+}
+
+/* All of this happens on the small stack. */
+static void nesting_is_bounded(void **state) {
+  (void)state;
+  tn_builder *inner = new_negation(), *b = new_builder();
+  for (int depth = 0; depth < 240; depth++) inner = around(inner, 1, TN_OK);
+  tn_value x = parameter(b, SCALAR(TN_F32)), yes = constant(b, SCALAR(TN_BOOL), &(bool){true}), out;
+  tn_value result = op(b, ARGS("if", OPERANDS(yes, x), REGIONS(inner, inner)));
+  char attributes[4096] = "a = ";
+  for (size_t i = 0; i < 1000; i++) memcpy(attributes + strlen(attributes), "{a=", 4);
+  assert_fails(tn_builder_op(b, ARGS("negate", OPERANDS(x), attributes), &err, &out), TN_INVALID_ARGUMENT, "nests");
+  expect_scalar(compile(b, result), 2, -2);
+
+  for (int depth = 240; inner; depth++) {
+    assert_true(depth < 256);
+    inner = around(inner, 1, TN_RESOURCE_EXHAUSTED);
+  }
+  inner = new_negation();
+  for (int doublings = 0; inner; doublings++) {
+    assert_true(doublings < 24);
+    inner = around(inner, 2, TN_RESOURCE_EXHAUSTED);
+  }
+}
+
+/* Doubles x until it passes 100, and gives erf's inverse of 0 too, which is a long formula. */
+static void a_loop_has_several_results(void **state) {
+  (void)state;
+  tn_builder *test = new_builder(), *body = new_builder(), *b = new_builder();
+  tn_value x = parameter(test, SCALAR(TN_F32)), next[2], last[2];
+  finished(test, op(test, ARGS("compare", OPERANDS(x, parameter(test, SCALAR(TN_F32))),
+                               "comparison_direction = #stablehlo<comparison_direction LT>")));
+  for (int i = 0; i < 2; i++) next[i] = parameter(body, SCALAR(TN_F32));
+  next[0] = op(body, ARGS("add", OPERANDS(next[0], next[0])));
+  assert_ok(tn_builder_finish(body, next, 2, &err, NULL));
+  x = parameter(b, SCALAR(TN_F32));
+  tn_op_args loop = *ARGS("while", OPERANDS(x, constant(b, SCALAR(TN_F32), &(float){100})), REGIONS(test, body));
+  loop.result_count = 2;
+  assert_ok(tn_builder_op(b, &loop, &err, last));
+  tn_builder_free(test);
+  tn_builder_free(body);
+  tn_value nought = op(b, ARGS("chlo.erf_inv", OPERANDS(op(b, ARGS("subtract", OPERANDS(last[1], last[1]))))));
+  expect_scalar(compile(b, op(b, ARGS("add", OPERANDS(last[0], nought)))), 3, 192);
+}
+
+static double milliseconds_to_build(int op_count) {
+  clock_t start = clock();
+  tn_builder *b = new_builder();
+  tn_value x = parameter(b, TYPE(TN_F32, 8, 8)), row = parameter(b, TYPE(TN_F32, 8));
+  for (int i = 0; i < op_count; i += 4) {
+    x = op(b,
+           ARGS("dot_general", OPERANDS(x, x), "lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]"));
+    x = op(b, ARGS("tanh", OPERANDS(op(b, ARGS("add", OPERANDS(x, row))))));
+    x = op(b, ARGS("transpose", OPERANDS(x), "permutation = array<i64: 1, 0>"));
+  }
+  double spent_ms = 1e3 * (double)(clock() - start) / CLOCKS_PER_SEC;
+  tn_builder_free(b);
+  return spent_ms;
+}
+
+static void ten_thousand_ops_take_under_50_ms(void **state) {
+  (void)state;
+  if (!TN_IS_FAST_BUILD) skip();
+  double least_ms = milliseconds_to_build(10000);
+  for (int i = 0; i < 4; i++) least_ms = fmin(least_ms, milliseconds_to_build(10000));
+  printf("10,000 ops took %.1f ms of CPU time\n", least_ms);
+  assert_true(least_ms < 50);
 }
 
 /* Running. */
@@ -467,6 +566,9 @@ static int run_group(void) {
       cmocka_unit_test(broadcasts_fuse_and_are_saved),
       cmocka_unit_test(regions_nest),
       cmocka_unit_test(a_bad_op_leaves_the_builder_usable),
+      cmocka_unit_test(nesting_is_bounded),
+      cmocka_unit_test(a_loop_has_several_results),
+      cmocka_unit_test(ten_thousand_ops_take_under_50_ms),
       cmocka_unit_test(results_go_into_given_buffers),
       cmocka_unit_test(memory_is_shared_both_ways),
       cmocka_unit_test(a_collector_is_asked_before_anything_spills),
