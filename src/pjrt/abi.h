@@ -182,6 +182,7 @@ typedef struct {
   TN_ARGUMENTS(handler, __VA_ARGS__) \
   void tn_pjrt_##handler(tn_pjrt_##handler##_args *args);
 #define TN_MISSING(slot)
+#include "pjrt/raw_slots.def"
 #include "pjrt/slots.def"
 #undef TN_ARGUMENTS
 #undef TN_CALL
@@ -200,6 +201,23 @@ typedef struct {
 #undef TN_QUERY
 #undef TN_MISSING
 } tn_pjrt_api;
+
+enum { TN_PJRT_RAW_BUFFER_EXTENSION = 8 };
+
+/* The one link in the table's list of extensions. Four of its slots take the same arguments as a buffer's own. */
+typedef struct {
+  size_t struct_size;
+  int type;
+  void *next;
+  tn_pjrt_error *(*RawBuffer_CreateRawAliasOfBuffer)(tn_pjrt_raw_alias_args *args);
+  tn_pjrt_error *(*RawBuffer_Destroy)(tn_pjrt_buffer_destroy_args *args);
+  tn_pjrt_error *(*RawBuffer_GetOnDeviceSizeInBytes)(tn_pjrt_buffer_size_args *args);
+  tn_pjrt_error *(*RawBuffer_GetMemorySpace)(tn_pjrt_buffer_memory_args *args);
+  tn_pjrt_error *(*RawBuffer_CopyRawHostToDevice)(tn_pjrt_raw_write_args *args);
+  tn_pjrt_error *(*RawBuffer_CopyRawDeviceToHost)(tn_pjrt_buffer_bytes_to_host_args *args);
+  tn_pjrt_error *(*RawBuffer_GetHostPointer)(tn_pjrt_raw_pointer_args *args);
+  tn_pjrt_error *(*Client_DefineBuffer)(void *args);
+} tn_pjrt_raw_extension;
 
 __attribute__((visibility("default"))) const tn_pjrt_api *GetPjrtApi(void);
 

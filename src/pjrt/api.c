@@ -37,13 +37,28 @@ static tn_pjrt_error *refuse_short(const char *slot, size_t found_bytes, size_t 
     (void)args;                                    \
     return refuse_missing(#slot);                  \
   }
+#include "pjrt/raw_slots.def"
 #include "pjrt/slots.def"
 #undef TN_CALL
 #undef TN_QUERY
 #undef TN_MISSING
 
+static const tn_pjrt_raw_extension raw_extension = {
+    .struct_size = sizeof raw_extension,
+    .type = TN_PJRT_RAW_BUFFER_EXTENSION,
+    .RawBuffer_CreateRawAliasOfBuffer = enter_RawBuffer_CreateRawAliasOfBuffer,
+    .RawBuffer_Destroy = enter_Buffer_Destroy,
+    .RawBuffer_GetOnDeviceSizeInBytes = enter_Buffer_OnDeviceSizeInBytes,
+    .RawBuffer_GetMemorySpace = enter_Buffer_Memory,
+    .RawBuffer_CopyRawHostToDevice = enter_RawBuffer_CopyRawHostToDevice,
+    .RawBuffer_CopyRawDeviceToHost = enter_Buffer_CopyRawToHost,
+    .RawBuffer_GetHostPointer = enter_RawBuffer_GetHostPointer,
+    .Client_DefineBuffer = enter_Client_DefineBuffer,
+};
+
 static const tn_pjrt_api api = {
     .struct_size = sizeof api,
+    .extension_start = (void *)&raw_extension,
     .pjrt_api_version = {sizeof(tn_pjrt_version), NULL, TN_PJRT_MAJOR_VERSION, TN_PJRT_MINOR_VERSION},
 #define TN_MISSING(slot) .slot = enter_##slot,
 #define TN_CALL(slot, ...) TN_MISSING(slot)

@@ -1,9 +1,13 @@
 /* PJRT's buffers: element types and layouts are translated here, and the runtime does the rest. */
+#include <inttypes.h>
+
 #include "pjrt/objects.h"
+#include "runtime/fork.h"
 #include "runtime/strided.h"
+#include "runtime/turn.h"
 
 static const int element_types[TN_DTYPE_COUNT] = {
-#define TN_ELEMENT_TYPE(id, name, number) [TN_##id] = (number),
+#define TN_ELEMENT_TYPE(id, name, number, xla_number) [TN_##id] = (number),
 #include "pjrt/element_types.def"
 #undef TN_ELEMENT_TYPE
 };
@@ -59,12 +63,28 @@ static tn_status create_finished_event(const tn_error *failure, tn_error *err, t
   return TN_OK;
 }
 
+static tn_status find_home(const tn_pjrt_device *device, const tn_pjrt_memory *memory, tn_error *err,
+                           tn_client_device **out_home) {
+  if (!memory && !device) return TN_FAIL(err, TN_INVALID_ARGUMENT, "a new buffer needs a device or a memory");
+  if (!memory) TN_TRY(tn_pjrt_device_check_local(device, err));
+  *out_home = memory ? memory->runtime : device->runtime;
+  return TN_OK;
+}
+
+tn_status tn_pjrt_buffer_reserve(tn_pjrt_buffer_reserve_args *args, tn_error *err) {
+  tn_client_device *device;
+  tn_type type;
+  TN_TRY(tn_fork_check(err));
+  TN_TRY(find_home(args->device, args->memory, err, &device));
+  TN_TRY(read_type(args->shape_element_type, args->shape_dims, args->shape_num_dims, err, &type));
+  TN_TRY(check_device_layout(args->shape_layout, type, err));
+  return tn_buffer_reserve(device, type, err, &args->buffer);
+}
+
 /* The host's bytes are read before this returns, which satisfies every kind of promise that it can make about them. */
 tn_status tn_pjrt_buffer_from_host(tn_pjrt_buffer_from_host_args *args, tn_error *err) {
-  if (!args->memory && !args->device)
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "a new buffer needs a device or a memory");
-  if (!args->memory) TN_TRY(tn_pjrt_device_check_local(args->device, err));
-  tn_client_device *device = args->memory ? args->memory->runtime : args->device->runtime;
+  tn_client_device *device;
+  TN_TRY(find_home(args->device, args->memory, err, &device));
   tn_type type;
   TN_TRY(read_type(args->type, args->dims, args->num_dims, err, &type));
   const int64_t *stride_bytes = args->num_byte_strides > 0 ? args->byte_strides : NULL;
@@ -169,4 +189,47 @@ void tn_pjrt_buffer_unpadded_shape(tn_pjrt_buffer_unpadded_shape_args *args) {
 void tn_pjrt_buffer_dynamic_dimensions(tn_pjrt_buffer_dynamic_dimensions_args *args) {
   args->dynamic_dim_indices = NULL;
   args->num_dynamic_dims = 0;
+}
+
+/* ---- Raw buffers, through which a host writes into a buffer that exists ---- */
+
+tn_status tn_pjrt_raw_alias(tn_pjrt_raw_alias_args *args, tn_error *err) {
+  return tn_buffer_alias(args->buffer, err, &args->raw_buffer);
+}
+
+/* Even the host's own memory may move, so there is no address to give. */
+void tn_pjrt_raw_pointer(tn_pjrt_raw_pointer_args *args) { args->host_pointer = NULL; }
+
+typedef struct {
+  const tn_pjrt_raw_write_args *args;
+  tn_storage *storage;
+} raw_write;
+
+static tn_status write_in_turn(void *context, tn_error *err) {
+  const raw_write *job = context;
+  tn_client_device *device = job->storage->device;
+  TN_TRY(tn_storage_check(job->storage, err));
+  tn_use use = {job->storage->allocation, .writes = true};
+  TN_TRY(tn_memory_pin(device->memory, &use, 1, err));
+  tn_span to = {use.span.region, use.span.offset_bytes + job->args->offset};
+  tn_status status = device->hardware->ops->upload(device->hardware, to, job->args->src, job->args->transfer_size, err);
+  tn_memory_unpin(device->memory, &use, 1);
+  return status;
+}
+
+/* It follows the work that the device has been given, and has read the host's bytes when it returns. */
+tn_status tn_pjrt_raw_write(tn_pjrt_raw_write_args *args, tn_error *err) {
+  int64_t total_bytes = tn_type_bytes(tn_buffer_type(args->buffer));
+  if (args->offset < 0 || args->transfer_size < 0 || args->transfer_size > total_bytes - args->offset) {
+    return TN_FAIL(err, TN_INVALID_ARGUMENT,
+                   "cannot write %" PRId64 " bytes at offset %" PRId64 " of a buffer of %" PRId64 " bytes",
+                   args->transfer_size, args->offset, total_bytes);
+  }
+  if (args->transfer_size == 0) return create_finished_event(NULL, err, &args->event);
+  if (!args->src) return TN_FAIL(err, TN_INVALID_ARGUMENT, "the host's data is a null pointer");
+  raw_write job = {.args = args};
+  TN_TRY(tn_buffer_hold(args->buffer, err, &job.storage));
+  tn_status status = tn_turn_take(job.storage->device, TN_OWN_STREAM, write_in_turn, &job, err);
+  tn_storage_release(job.storage);
+  return status == TN_OK ? create_finished_event(NULL, err, &args->event) : status;
 }

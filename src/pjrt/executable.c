@@ -6,7 +6,6 @@
 
 #include "base/numbers.h"
 #include "base/table.h"
-#include "base/text.h"
 #include "pjrt/objects.h"
 #include "pjrt/options.h"
 #include "runtime/saved.h"
@@ -25,7 +24,7 @@ struct tn_pjrt_executable {
   tn_pjrt_device **devices; /* those of its participants that are local; none if it is portable */
   tn_pjrt_place *places;    /* likewise */
   size_t device_count;
-  const char *outline; /* NULL with one partition */
+  tn_pjrt_program outline;
   tn_pjrt_bytes saved, options, assignment;
   const char *fingerprint;
   int *result_element_types;
@@ -83,34 +82,6 @@ static void place(tn_pjrt_executable *executable, const tn_pjrt_client *client) 
   executable->assignment = tn_pjrt_write_assignment(arena, &options);
 }
 
-/* Hosts learn the shardings from the attributes of an optimised program, so they get one with the right signature,
- * which only calls on Tenon. */
-static const char *write_outline(tn_arena *arena, const tn_plan_info *info) {
-  tn_text text = {.arena = arena}, results = {.arena = arena};
-  for (int i = 0; i < info->result_count; i++)
-    tn_text_print(&results, "%s%s", i > 0 ? ", " : "", tn_type_string(arena, info->result_types[i]));
-  tn_text_print(&text, "module attributes {mhlo.spmd_parameters_shardings = [");
-  for (int i = 0; i < info->parameter_count; i++)
-    tn_text_print(&text, "%s\"%s\"", i > 0 ? ", " : "", info->shardings[i]);
-  tn_text_print(&text, "], mhlo.spmd_output_sharding = \"%s", info->result_count == 1 ? "" : "{");
-  for (int i = 0; i < info->result_count; i++)
-    tn_text_print(&text, "%s%s", i > 0 ? ", " : "", info->shardings[info->parameter_count + i]);
-  tn_text_print(&text, "%s\"} {\n  func.func @main(",
-                info->result_count == 1   ? ""
-                : info->result_count == 0 ? "replicated}"
-                                          : "}");
-  for (int i = 0; i < info->parameter_count; i++)
-    tn_text_print(&text, "%s%%p%d: %s", i > 0 ? ", " : "", i, tn_type_string(arena, info->parameter_types[i]));
-  tn_text_print(&text, ") -> (%s) {\n", tn_text_string(&results));
-  if (info->result_count > 0)
-    tn_text_print(&text, "    %%r:%d = stablehlo.custom_call @tenon() : () -> (%s)\n", info->result_count,
-                  tn_text_string(&results));
-  tn_text_print(&text, "    return");
-  for (int i = 0; i < info->result_count; i++) tn_text_print(&text, "%s %%r#%d", i > 0 ? "," : "", i);
-  tn_text_print(&text, "%s%s\n  }\n}\n", info->result_count > 0 ? " : " : "", tn_text_string(&results));
-  return tn_text_string(&text);
-}
-
 static void describe_results(tn_pjrt_executable *executable) {
   tn_arena *arena = executable->arena;
   const tn_plan_info *info = executable->info;
@@ -137,8 +108,7 @@ static void describe_memories(tn_pjrt_executable *executable) {
   }
 }
 
-/* The plan's text goes out among the costs. PJRT's slot for an optimised program takes only XLA's formats, and JAX
- * would convert whatever it got there at every compilation. */
+/* The plan's text goes out among the costs, since PJRT's slot for an optimised program takes only XLA's formats. */
 static void describe_costs(tn_pjrt_executable *executable) {
   tn_pjrt_value *kernels = &executable->costs[0], *plan = &executable->costs[1], *received = &executable->costs[2];
   *kernels = (tn_pjrt_value){.struct_size = sizeof *kernels,
@@ -190,7 +160,7 @@ static void build(tn_arena *arena, void *context) {
     if (tn_executable_load(executable->runtime, executable->devices[p]->runtime, &err) != TN_OK)
       tn_arena_raise(arena, &err);
   }
-  if (executable->info->shardings) executable->outline = write_outline(arena, executable->info);
+  executable->outline = tn_pjrt_write_outline(arena, executable->info, executable->spread.replica_count);
   describe_results(executable);
   describe_memories(executable);
   describe_costs(executable);
@@ -277,17 +247,15 @@ tn_status tn_pjrt_loaded_execute(tn_pjrt_loaded_execute_args *args, tn_error *er
   return tn_executable_run_all(executable->runtime, calls, count, err, results, args->device_complete_events);
 }
 
-/* It is called for the size, and then with room for the text. */
+/* It is called for the size, and then with room for the code. */
 tn_status tn_pjrt_executable_outline(tn_pjrt_executable_outline_args *args, tn_error *err) {
-  const char *outline = args->executable->outline;
+  const tn_pjrt_program *outline = &args->executable->outline;
   tn_pjrt_program *program = args->program;
-  if (!outline)
-    return TN_FAIL(err, TN_UNIMPLEMENTED, "Tenon has a plan, which is among the costs, but no optimised program");
-  if (program->code && program->code_size < strlen(outline))
+  if (program->code && program->code_size < outline->code_size)
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "the host gave too little room for the program");
-  program->code_size = strlen(outline);
-  if (program->code) memcpy((char *)program->code, outline, program->code_size);
-  TN_PJRT_LEND(program, format, "mlir");
+  program->code_size = outline->code_size;
+  if (program->code) memcpy((char *)program->code, outline->code, program->code_size);
+  TN_PJRT_LEND(program, format, outline->format);
   return TN_OK;
 }
 

@@ -61,6 +61,9 @@ TN_MUST_USE tn_status tn_pjrt_device_at(const tn_pjrt_client *client, int64_t id
 /* Fails for a device of another process. */
 TN_MUST_USE tn_status tn_pjrt_device_check_local(const tn_pjrt_device *device, tn_error *err);
 
+/* It lives in `arena`, and may unwind through it. */
+tn_pjrt_program tn_pjrt_write_outline(tn_arena *arena, const tn_plan_info *info, int replica_count);
+
 int tn_pjrt_element_type(tn_dtype dtype);
 
 /* Lends a string through a field and its companion, field_size. */

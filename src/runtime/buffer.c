@@ -19,22 +19,27 @@ struct tn_buffer {
   int64_t extents[];
 };
 
-tn_status tn_buffer_create(tn_client_device *device, tn_type type, tn_event *written, tn_error *err,
-                           tn_buffer **out_buffer, tn_storage **out_storage) {
+/* Retains the storage. */
+static tn_status create_handle(tn_storage *storage, tn_type type, tn_error *err, tn_buffer **out_buffer) {
   size_t shape_bytes = (size_t)type.shape.count * sizeof(int64_t);
   tn_buffer *buffer = malloc(sizeof *buffer + shape_bytes);
   if (!buffer) return TN_FAIL_HOST_MEMORY(err);
-  tn_status status = tn_storage_create(device, tn_type_bytes(type), written, err, out_storage);
-  if (status != TN_OK) {
-    free(buffer);
-    return status;
-  }
-  *buffer = (tn_buffer){.device = device, .storage = tn_storage_retain(*out_storage)};
+  *buffer = (tn_buffer){.device = storage->device, .storage = tn_storage_retain(storage)};
   buffer->type = (tn_type){type.dtype, {buffer->extents, type.shape.count}};
   if (shape_bytes > 0) memcpy(buffer->extents, type.shape.at, shape_bytes);
-  tn_client_retain(device->client);
+  tn_client_retain(storage->device->client);
   *out_buffer = buffer;
   return TN_OK;
+}
+
+tn_status tn_buffer_create(tn_client_device *device, tn_type type, tn_event *written, tn_error *err,
+                           tn_buffer **out_buffer, tn_storage **out_storage) {
+  tn_storage *storage;
+  TN_TRY(tn_storage_create(device, tn_type_bytes(type), written, err, &storage));
+  tn_status status = create_handle(storage, type, err, out_buffer);
+  if (status != TN_OK) tn_storage_release(storage);
+  *out_storage = status == TN_OK ? storage : NULL;
+  return status;
 }
 
 tn_status tn_buffer_from_address(tn_client_device *device, tn_type type, tn_loan loan, tn_error *err,
@@ -103,6 +108,15 @@ tn_status tn_buffer_hold(tn_buffer *buffer, tn_error *err, tn_storage **out_stor
   if (!storage) return TN_FAIL(err, TN_INVALID_ARGUMENT, "the buffer has been deleted or donated");
   *out_storage = storage;
   return TN_OK;
+}
+
+tn_status tn_buffer_alias(tn_buffer *buffer, tn_error *err, tn_buffer **out_alias) {
+  tn_storage *storage;
+  TN_TRY(tn_buffer_hold(buffer, err, &storage));
+  storage->is_mutable = true;
+  tn_status status = create_handle(storage, buffer->type, err, out_alias);
+  tn_storage_release(storage);
+  return status;
 }
 
 typedef struct {

@@ -35,6 +35,9 @@ TN_MUST_USE tn_status tn_buffer_copy(tn_buffer *buffer, tn_client_device *to, tn
 /* Says that its value may be overwritten in place, so that its reads keep their order with other work. */
 void tn_buffer_make_mutable(tn_buffer *buffer);
 
+/* A second buffer on the same storage, which becomes mutable. */
+TN_MUST_USE tn_status tn_buffer_alias(tn_buffer *buffer, tn_error *err, tn_buffer **out_alias);
+
 /* Gives `to` the value of `from`, which has the same type and device and is not used again. Shared memory gets a copy,
  * and then the caller waits for a turn. */
 TN_MUST_USE tn_status tn_buffer_assign(tn_buffer *to, tn_buffer *from, tn_error *err);

@@ -85,12 +85,17 @@ static inline void expect_data(tn_buffer *buffer, const float *expected, size_t 
   tn_buffer_destroy(buffer);
 }
 
-static inline tn_pjrt_executable *compile(const char *text, const char *options, const char *failure) {
+static inline tn_pjrt_executable *compile_with(const char *text, const char *options, size_t options_bytes,
+                                               const char *failure) {
   tn_pjrt_program program = {.code = text, .code_size = strlen(text), .format = "mlir", .format_size = 4};
   ARGS(client_compile, .client = client, .program = &program, .compile_options = options,
-       .compile_options_size = strlen(options));
+       .compile_options_size = options_bytes);
   expect(CALL(Client_Compile), failure);
   return args.executable;
+}
+
+static inline tn_pjrt_executable *compile(const char *text, const char *options, const char *failure) {
+  return compile_with(text, options, strlen(options), failure);
 }
 
 static inline void destroy(tn_pjrt_executable *executable) {

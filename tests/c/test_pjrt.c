@@ -1,5 +1,5 @@
-/* The plugin through its function table, in the ways that JAX never calls it: as EXLA and Reactant do, with bad
- * arguments, and with objects destroyed out of order. */
+/* The plugin through its function table, in the ways that JAX never calls it: with bad arguments, and with objects
+ * destroyed out of order. */
 #include "base/file.h"
 #include "pjrt_host.h"
 

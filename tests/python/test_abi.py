@@ -39,6 +39,7 @@ CONSTANTS = {
     "TN_PJRT_INTEGERS": "NamedValue_kInt64List",
     "TN_PJRT_FLOAT": "NamedValue_kFloat",
     "TN_PJRT_BOOL": "NamedValue_kBool",
+    "TN_PJRT_RAW_BUFFER_EXTENSION": "Extension_Type_RawBuffer",
     "TN_PJRT_TILED": "Buffer_MemoryLayout_Type_Tiled",
     "TN_PJRT_STRIDED": "Buffer_MemoryLayout_Type_Strides",
 }
@@ -65,7 +66,8 @@ def declared_structs():
 def conditions():
     slots = re.findall(r"^TN_(?:CALL|QUERY)\((\w+), (\w+),", (SOURCE / "pjrt/slots.def").read_text(), re.MULTILINE)
     upstream = STRUCTS | {f"{handler}_args": f"{slot}_Args" for slot, handler in slots}
-    structs = declared_structs()
+    # The RawBuffer extension has a header of its own.
+    structs = {name: fields for name, fields in declared_structs().items() if not name.startswith("raw_")}
     assert structs.keys() == upstream.keys()
     for name, fields in structs.items():
         ours, theirs = f"tn_pjrt_{name}", f"PJRT_{upstream[name]}"
@@ -81,7 +83,7 @@ def conditions():
         yield f"(int){ours} == (int)PJRT_{theirs}"
     for status in re.findall(r"case TN_(\w+):", (SOURCE / "base/status.c").read_text()):
         yield f"(int)TN_{status} == (int)PJRT_Error_Code_{status}"
-    for name, number in re.findall(r", +(\w+), +(\d+)\)", (SOURCE / "pjrt/element_types.def").read_text()):
+    for name, number in re.findall(r", +(\w+), +(\d+),", (SOURCE / "pjrt/element_types.def").read_text()):
         yield f"PJRT_Buffer_Type_{name} == {number}"
 
 

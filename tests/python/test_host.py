@@ -1,5 +1,9 @@
 """Programs that reach back to the host: callbacks, and arrays that live in its memory."""
 
+import copy
+import pickle
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -181,6 +185,35 @@ def test_as_text_shows_the_plan():
     assert compiled.cost_analysis()["kernels"] == 1
     on_xla = jax.device_put(1.0, jax.devices("cpu")[0])
     assert jax.jit(jnp.sin).lower(on_xla).compile().as_text().startswith("HloModule")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (),
+        lambda x: x.T,
+        lambda x: jax.debug.print("{}", x, ordered=True),
+        lambda x: [x.sum(), x[:0], *(x.astype(t) for t in ("bool", "int4", "uint2", "bfloat16", "complex64"))],
+        lambda x: [x.astype(f"float8_{t}") for t in ("e5m2", "e4m3fn", "e4m3fnuz", "e5m2fnuz", "e3m4", "e8m0fnu")],
+    ],
+)
+def test_xla_reads_the_outline_of_a_program(function):
+    """Reactant asks XLA's client for this after every compile."""
+
+    def signature(device):
+        lowered = jax.jit(function, keep_unused=True).lower(jax.device_put(np.ones((2, 3), np.float32), device))
+        [module] = lowered.compile().runtime_executable().hlo_modules()
+        return re.findall(r"(\w+\[[\d,]*\])", re.search("^ENTRY.*", module.to_string(), re.MULTILINE)[0])
+
+    assert signature(jax.devices()[0]) == signature(jax.devices("cpu")[0])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_and_pickles_have_values_of_their_own(duplicate):
+    x = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3)
+    other = duplicate(x)
+    jax.jit(lambda x: x + 1, donate_argnums=0)(x).block_until_ready()
+    assert (other.tolist(), other.dtype, other.devices()) == ([[0, 1, 2], [3, 4, 5]], x.dtype, {jax.devices()[0]})
 
 
 def memory(kind):
