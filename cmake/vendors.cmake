@@ -27,6 +27,19 @@ set_target_properties(rccl_double PROPERTIES OUTPUT_NAME rccl SOVERSION 1 LIBRAR
 tenon_use_double(test_nccl hip)
 tenon_use_double(test_nccl rccl)
 
+# ROCm as PyTorch's wheels have it, with no version in any file's name.
+function(tenon_add_bundled_double library)
+  list(TRANSFORM ARGN PREPEND tests/c/doubles/)
+  add_library(bundled_${library}_double SHARED ${ARGN})
+  set_target_properties(bundled_${library}_double PROPERTIES OUTPUT_NAME ${library} LIBRARY_OUTPUT_DIRECTORY
+                                                             doubles/torch/lib)
+  target_compile_definitions(bundled_${library}_double PRIVATE DOUBLE_IS_HIP)
+  tenon_use_double(test_cards bundled_${library})
+endfunction()
+tenon_add_bundled_double(amdhip64 card.c libamdhip64.c)
+tenon_add_bundled_double(hiprtc libhiprtc.c)
+tenon_add_bundled_double(amd_comgr libhiprtc.c)
+
 find_path(TENON_MPI_HEADERS mpi.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi/include NO_DEFAULT_PATH)
 if(TENON_MPI_HEADERS)
   target_include_directories(test_vendor_abi SYSTEM PRIVATE ${TENON_MPI_HEADERS})

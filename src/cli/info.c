@@ -68,10 +68,13 @@ static void print_device(int ordinal, const device_report *found) {
   const char *unit = target->dialect == TN_DIALECT_CPU ? "thread" : "compute unit";
   const char *matrix_unit = matrix_unit_name(target->matrix_unit);
   printf("  %d: %s\n     %s, target %s, %d %s%s, %.1f GiB", ordinal, found->device.name,
-         found->is_gpu ? "GPU" : "not a GPU", target->name, target->unit_count, unit,
-         target->unit_count == 1 ? "" : "s", (double)found->device.free_bytes / (1 << 30));
+         found->device.is_integrated ? "integrated GPU"
+         : found->is_gpu             ? "GPU"
+                                     : "not a GPU",
+         target->name, target->unit_count, unit, target->unit_count == 1 ? "" : "s",
+         (double)found->device.free_bytes / (1 << 30));
   if (matrix_unit) printf(", tensor cores (%s)", matrix_unit);
-  printf("%s\n", target->has_f64 ? "" : ", no f64");
+  printf("%s%s\n", target->has_f64 ? "" : ", no f64", target->flushes_subnormals ? ", no f32 subnormals" : "");
 }
 
 static void print_text(const report *r) {
@@ -102,6 +105,8 @@ static void print_json_device(tn_json *json, int ordinal, const device_report *f
     tn_json_number(json, "units", target->unit_count);
     tn_json_number(json, "memory_bytes", found->device.free_bytes);
     tn_json_bool(json, "f64", target->has_f64);
+    tn_json_bool(json, "f32_subnormals", !target->flushes_subnormals);
+    tn_json_bool(json, "integrated", found->device.is_integrated);
   }
   tn_json_close(json, '}');
 }

@@ -41,6 +41,9 @@ typedef struct {
   tn_status (*allocate_region)(tn_device *device, int64_t size_bytes, tn_error *err, tn_region **out_region);
   void (*free_region)(tn_device *device, tn_region *region, int64_t size_bytes);
 
+  /* What the driver could still give anyone. NULL if it cannot say. */
+  tn_status (*measure_free)(tn_device *device, tn_error *err, int64_t *out_free_bytes);
+
   /* Compiles what is not cached, in parallel. Either every function is loaded or none is. */
   tn_status (*load)(tn_device *device, const tn_code *const *codes, size_t count, tn_error *err,
                     tn_function **out_functions);
@@ -89,6 +92,7 @@ struct tn_device {
   char name[128];
   char driver_version[128];        /* of a GPU, as exact as the driver allows */
   int64_t total_bytes, free_bytes; /* of its memory, when it was opened */
+  bool is_integrated;              /* a GPU that is part of the processor, and has no memory of its own */
 };
 
 /* Whether copies beside the stream have no channel of their own, and so wait for all that is on the stream. */
@@ -96,11 +100,13 @@ static inline bool tn_device_has_one_channel(const tn_device *device) {
   return device->ops->read_at_rest && device->ops->read_at_rest == device->ops->download;
 }
 
-/* How a back end is found and opened. Counting fails, with the reason, if its driver is missing or broken. */
+/* How a back end is found and opened. Counting fails, with the reason, if its driver is missing or broken, or if none
+ * of the GPUs that it sees can be used; it counts those even so. */
 typedef struct {
   const char *name;
   tn_status (*count_devices)(const tn_settings *settings, tn_error *err, int *out_count, int *out_gpu_count);
   tn_status (*open_device)(const tn_settings *settings, int ordinal, tn_error *err, tn_device **out_device);
+  bool (*is_integrated)(int ordinal); /* after counting, and without opening it; NULL if none is */
 } tn_driver;
 
 /* A driver numbers its GPUs before any other devices. */

@@ -5,7 +5,6 @@
  * Small and large blocks keep to separate regions, or one small survivor would keep gigabytes from the driver. */
 #include "device/heap.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -140,19 +139,10 @@ void tn_heap_trim(tn_heap *heap) {
   release_idle_regions(heap, LARGE, INT64_MAX);
 }
 
-static bool charge(tn_budget *budget, int64_t size_bytes) {
-  int64_t reserved_bytes = budget->reserved_bytes;
-  while (size_bytes <= budget->limit_bytes - reserved_bytes) {
-    if (atomic_compare_exchange_weak(&budget->reserved_bytes, &reserved_bytes, reserved_bytes + size_bytes))
-      return true;
-  }
-  return false;
-}
-
 /* Leaves `*out_block` alone, and succeeds, if there is no room. */
 static tn_status try_region(tn_heap *heap, int size_class, int64_t size_bytes, tn_error *err, tn_block **out_block) {
   heap->refusal.status = TN_OK;
-  if (!charge(heap->budget, size_bytes)) return TN_OK;
+  if (!tn_budget_charge(heap->budget, size_bytes)) return TN_OK;
   tn_region *region;
   tn_status status = heap->device->ops->allocate_region(heap->device, size_bytes, &heap->refusal, &region);
   if (status != TN_OK) {

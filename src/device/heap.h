@@ -2,14 +2,7 @@
 #ifndef TN_DEVICE_HEAP_H
 #define TN_DEVICE_HEAP_H
 
-#include "device/device.h"
-
-/* How much of a device may be taken. Several heaps, each under a lock of its own, may draw on one budget. */
-typedef struct {
-  int64_t limit_bytes;
-  _Atomic int64_t reserved_bytes; /* in regions */
-  _Atomic int64_t wanted_bytes;   /* what the device's own allocations would take if all were in it */
-} tn_budget;
+#include "device/budget.h"
 
 /* A part of a region. */
 typedef struct tn_block {

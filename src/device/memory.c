@@ -193,12 +193,18 @@ static tn_status bring_back(tn_allocation *a, tn_error *err) {
   return TN_OK;
 }
 
+/* Spilling never starts on the strength of an old measurement. */
+static bool has_limit_risen(tn_memory *memory) {
+  return (memory->stats.spilled_bytes == 0 ? tn_budget_measure : tn_budget_refresh)(&memory->budget);
+}
+
 /* Gives a pinned allocation a block that holds its value. Succeeds without one if there is no room. */
 static tn_status place(tn_allocation *a, tn_growth growth, tn_error *err) {
   wait_until_still(a);
   if (is_on_device(a)) return TN_OK;
   a->is_busy = true;
   tn_status status = take_block(a, growth, err);
+  if (status == TN_OK && !a->block && has_limit_risen(a->memory)) status = take_block(a, growth, err);
   for (bool has_freed = true; status == TN_OK && !a->block && has_freed;) {
     status = free_some(a->memory, room_bytes(a), err, &has_freed);
     if (status == TN_OK) status = take_block(a, growth, err);
@@ -264,10 +270,13 @@ static void explain_limit(const tn_memory *memory, const request *r, tn_error *e
                     tn_size_format(device->target.max_region_bytes).text);
   } else if (could_fit(memory, r) && memory->heap.refusal.status != TN_OK) {
     tn_error_append(err, "something else may be using it, since %.150s", memory->heap.refusal.message);
+  } else if (limit_bytes < memory->budget.most_limit_bytes) {
+    tn_error_append(err, "its limit is %s, since other programs and libraries hold the rest of its %s",
+                    tn_size_format(limit_bytes).text, tn_size_format(device->total_bytes).text);
   } else if (tn_amount_is_given(device->settings->memory_limit)) {
     tn_error_append(err, "its limit is %s, which TENON_MEMORY_LIMIT can raise", tn_size_format(limit_bytes).text);
   } else {
-    tn_error_append(err, "its limit is %s, from what was free at the start; TENON_MEMORY_LIMIT sets another",
+    tn_error_append(err, "its limit is %s, from the size of its memory; TENON_MEMORY_LIMIT sets another",
                     tn_size_format(limit_bytes).text);
   }
 }
@@ -287,6 +296,7 @@ static tn_status exhausted(tn_memory *memory, const request *r, bool could_spill
 static tn_status pin(tn_memory *memory, request *r, tn_error *err) {
   bool fits;
   TN_TRY(try_pin(memory, r, TN_GROW_AHEAD, err, &fits));
+  if (!fits && tn_budget_measure(&memory->budget)) TN_TRY(try_pin(memory, r, TN_GROW_AHEAD, err, &fits));
   if (!fits && could_fit(memory, r)) {
     TN_TRY(clear_out(memory, err));
     TN_TRY(try_pin(memory, r, TN_GROW_EXACTLY, err, &fits));
@@ -379,7 +389,7 @@ static tn_status create(tn_allocation model, tn_error *err, tn_allocation **out_
   *a = model;
   a->has_value = a->image || a->foreign.region;
   tn_link_init(&a->link);
-  a->memory->budget.wanted_bytes += tn_min(room_bytes(a), a->memory->budget.limit_bytes);
+  a->memory->budget.wanted_bytes += tn_min(room_bytes(a), a->memory->budget.most_limit_bytes);
   a->memory->allocation_count++;
   return TN_OK;
 }
@@ -404,7 +414,7 @@ void tn_allocation_destroy(tn_allocation *allocation) {
   if (!allocation) return;
   tn_memory *memory = allocation->memory;
   tn_allocation_discard(allocation);
-  memory->budget.wanted_bytes -= tn_min(room_bytes(allocation), memory->budget.limit_bytes);
+  memory->budget.wanted_bytes -= tn_min(room_bytes(allocation), memory->budget.most_limit_bytes);
   memory->allocation_count--;
   free(allocation);
 }
@@ -420,8 +430,13 @@ bool tn_memory_can_spill(const tn_memory *memory) {
 }
 
 /* Regions are never quite full, and the driver may refuse before the limit is met. */
-bool tn_memory_is_tight(const tn_memory *memory, int64_t extra_bytes) {
-  return extra_bytes > memory->budget.limit_bytes / 8 * 7 - memory->budget.wanted_bytes;
+static bool is_tight(const tn_budget *budget, int64_t extra_bytes) {
+  return extra_bytes > budget->limit_bytes / 8 * 7 - budget->wanted_bytes;
+}
+
+bool tn_memory_is_tight(tn_memory *memory, int64_t extra_bytes) {
+  tn_budget *budget = &memory->budget;
+  return is_tight(budget, extra_bytes) && (!tn_budget_refresh(budget) || is_tight(budget, extra_bytes));
 }
 
 static int64_t capacity_bytes(tn_memory *memory) {
@@ -458,7 +473,9 @@ tn_memory_stats tn_memory_read_stats(tn_memory *memory) {
   stats.used_bytes = memory->heap.used_bytes;
   pthread_mutex_unlock(&memory->lock);
   stats.reserved_bytes = memory->budget.reserved_bytes;
-  stats.limit_bytes = stats.most_limit_bytes = memory->budget.limit_bytes;
+  tn_budget_refresh(&memory->budget);
+  stats.limit_bytes = memory->budget.limit_bytes;
+  stats.most_limit_bytes = memory->budget.most_limit_bytes;
   stats.allocation_count = memory->allocation_count;
   return stats;
 }
@@ -472,17 +489,17 @@ static tn_status preallocate(tn_memory *memory, tn_error *err) {
   return status;
 }
 
-tn_status tn_memory_create(tn_device *device, int64_t limit_bytes, tn_spill *spill, tn_error *err,
+tn_status tn_memory_create(tn_device *device, int sharer_count, tn_spill *spill, tn_error *err,
                            tn_memory **out_memory) {
   tn_memory *memory = malloc(sizeof *memory);
   if (!memory) return TN_FAIL_HOST_MEMORY(err);
   *memory = (tn_memory){.device = device,
                         .spill = spill,
                         .guard_bytes = device->settings->check ? GUARD_BYTES : 0,
-                        .budget.limit_bytes = limit_bytes / TN_BUFFER_ALIGN_BYTES * TN_BUFFER_ALIGN_BYTES,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .has_moved = PTHREAD_COND_INITIALIZER,
                         .heap = {device, .budget = &memory->budget}};
+  tn_budget_init(&memory->budget, device, sharer_count);
   tn_clock_init(&memory->clock, device);
   tn_link_init(&memory->idle);
   tn_status status = device->settings->preallocate ? preallocate(memory, err) : TN_OK;

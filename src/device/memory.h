@@ -11,8 +11,9 @@
 typedef struct tn_memory tn_memory;
 typedef struct tn_allocation tn_allocation;
 
-/* Follows the device's settings. With a `spill`, which must be destroyed first, it also lends to the others there. */
-TN_MUST_USE tn_status tn_memory_create(tn_device *device, int64_t limit_bytes, tn_spill *spill, tn_error *err,
+/* Follows the device's settings. `sharer_count` devices, this one among them, split its card. With a `spill`, which
+ * must be destroyed first, it also lends to the others there. */
+TN_MUST_USE tn_status tn_memory_create(tn_device *device, int sharer_count, tn_spill *spill, tn_error *err,
                                        tn_memory **out_memory);
 void tn_memory_destroy(tn_memory *memory); /* after all of its allocations; accepts NULL */
 
@@ -22,7 +23,7 @@ void tn_memory_trim(tn_memory *memory);
 bool tn_memory_can_spill(const tn_memory *memory);
 
 /* Whether the allocations that exist, and this much more, come near to filling it. */
-bool tn_memory_is_tight(const tn_memory *memory, int64_t extra_bytes);
+bool tn_memory_is_tight(tn_memory *memory, int64_t extra_bytes);
 
 /* What some work needs at the least. */
 typedef struct {

@@ -47,6 +47,10 @@ struct tn_spill {
 
 static tn_place place_of(const tn_parcel *parcel) { return (tn_place){parcel->tier->heap.device, parcel->block->span}; }
 
+static bool takes_from(const tier *t, const tn_device *device) {
+  return t->heap.device != device && !(t->kind == TIER_HOST && tn_device_spans_host(device));
+}
+
 /* From here on, a static function is called with the lock held. Some release it for a while. */
 
 static void trim(tier *t) {
@@ -102,7 +106,7 @@ static tn_status fill(tn_spill *spill, tn_parcel *parcel, tn_place from, tier_ki
   static const char *const names[] = {"spill to peer", "spill to host", "spill to disk"};
   for (int i = 0; i < spill->tier_count && !parcel->block; i++) {
     tier *t = spill->tiers[i];
-    if (t->kind < first_kind || t->heap.device == from.device) continue;
+    if (t->kind < first_kind || !takes_from(t, from.device)) continue;
     TN_TRY(find_room(t, parcel, err));
     if (!parcel->block) continue;
     tn_status status = copy_unlocked(spill, names[t->kind], place_of(parcel), from, parcel->size_bytes, err);
@@ -245,7 +249,10 @@ void tn_spill_trim(tn_spill *spill) {
 }
 
 bool tn_spill_is_open_to(const tn_spill *spill, const tn_device *device) {
-  return spill->tier_count > 1 || (spill->tier_count == 1 && spill->tiers[0]->heap.device != device);
+  for (int i = 0; i < spill->tier_count; i++) {
+    if (takes_from(spill->tiers[i], device)) return true;
+  }
+  return false;
 }
 
 int64_t tn_spill_capacity_bytes(const tn_spill *spill, const tn_device *device) {
@@ -262,14 +269,15 @@ void tn_spill_explain(tn_spill *spill, const tn_device *device, tn_error *err) {
                                        "it is full"};
   const char *const absences[] = {
       spill->settings->spill & TN_SPILL_TO_PEERS ? "there are none" : "TENON_SPILL=peer,host would use them",
-      "TENON_SPILL=host would use it", "TENON_SPILL_DIR would name a folder"};
+      tn_device_spans_host(device) ? "it is the device's own" : "TENON_SPILL=host would use it",
+      "TENON_SPILL_DIR would name a folder"};
   pthread_mutex_lock(&spill->lock);
   for (tier_kind kind = TIER_PEER; kind <= TIER_DISK; kind++) {
     const char *reason = NULL;
     int64_t held_bytes = 0;
     for (int i = 0; i < spill->tier_count; i++) {
       const tn_heap *heap = &spill->tiers[i]->heap;
-      if (spill->tiers[i]->kind != kind || heap->device == device) continue;
+      if (spill->tiers[i]->kind != kind || !takes_from(spill->tiers[i], device)) continue;
       held_bytes += heap->used_bytes;
       reason = heap->refusal.status != TN_OK ? heap->refusal.message : limits[kind];
     }
@@ -297,8 +305,10 @@ static tn_status add_tier(tn_spill *spill, tier_kind kind, tn_device *device, tn
   return kind == TIER_DISK ? tn_heap_fix(&t->heap, err) : TN_OK;
 }
 
+/* An integrated GPU has only the host's memory to offer, by a slower road than that tier's. */
 tn_status tn_spill_add_lender(tn_spill *spill, tn_device *device, tn_budget *budget, tn_error *err) {
-  return spill->settings->spill & TN_SPILL_TO_PEERS ? add_tier(spill, TIER_PEER, device, budget, 0, err) : TN_OK;
+  bool lends = (spill->settings->spill & TN_SPILL_TO_PEERS) && !device->is_integrated;
+  return lends ? add_tier(spill, TIER_PEER, device, budget, 0, err) : TN_OK;
 }
 
 static tn_status open_stores(tn_spill *spill, tn_error *err) {

@@ -44,12 +44,13 @@ enum { TN_NCCL_VERSION = 21400 };
   X(ncclComm_t, struct ncclComm *)                    \
   X(ncclUniqueId, struct { char internal[128]; })
 
-#define TN_NCCL_CONSTANTS(X) X(ncclSuccess, 0) X(ncclInProgress, 7) X(ncclInt8, 0)
+#define TN_NCCL_CONSTANTS(X) X(ncclSuccess, 0) X(ncclInvalidUsage, 5) X(ncclInProgress, 7) X(ncclInt8, 0)
 
 #define TN_NCCL_FUNCTIONS(X)                                                                                   \
   X(ncclResult_t, ncclGetUniqueId, "", (ncclUniqueId *))                                                       \
   X(ncclResult_t, ncclCommInitRankConfig, "", (ncclComm_t *, int, ncclUniqueId, int, tn_nccl_config *))        \
   X(ncclResult_t, ncclCommGetAsyncError, "", (ncclComm_t, ncclResult_t *))                                     \
+  X(ncclResult_t, ncclCommCount, "", (ncclComm_t, int *))                                                      \
   X(ncclResult_t, ncclCommAbort, "", (ncclComm_t))                                                             \
   X(ncclResult_t, ncclGroupStart, "", (void))                                                                  \
   X(ncclResult_t, ncclGroupEnd, "", (void))                                                                    \

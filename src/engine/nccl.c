@@ -1,5 +1,8 @@
 /* The engine for CUDA and HIP: NCCL or RCCL, with a rank for each device. Its communicators do not block, so that every
- * wait is ours and has a limit. They connect in the background, and a first delivery waits for that. */
+ * wait is ours and has a limit.
+ *
+ * Before 2.27, NCCL keeps the background job of a group in variables of the thread that ended the group, which has
+ * room for one. So a process's ranks all join in one group, and a thread sees its job through before it leaves. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +10,7 @@
 #include "base/thread.h"
 #include "engine/abi.h"
 #include "engine/engine.h"
+#include "gpu/hip/hiprtc.h"
 #include "gpu/native/device.h"
 
 TN_NCCL_TYPES(TN_VENDOR_TYPE)
@@ -33,12 +37,13 @@ static tn_status load(const tn_roster *roster, tn_error *err, api *out_api) {
   static const tn_vendor_symbol symbols[] = {TN_NCCL_FUNCTIONS(TN_VENDOR_SYMBOL)};
   static const tn_vendor_search nccl = {
       {"libnccl.so.2"}, {"CUDA_HOME", "CUDA_PATH"}, "/usr/local/cuda", "nvidia/nccl/lib"};
-  static const tn_vendor_search rccl = {{"librccl.so.1"}, {"ROCM_PATH", "HIP_PATH"}, "/opt/rocm", NULL};
-  const tn_vendor_search *wanted = roster->devices[0]->backend == TN_BACKEND_CUDA ? &nccl : &rccl;
+  bool is_cuda = roster->devices[0]->backend == TN_BACKEND_CUDA;
   tn_vendor_library library;
-  if (!tn_vendor_find_loaded(wanted, &library) && !tn_vendor_find(wanted, &library)) {
+  if (is_cuda ? !tn_vendor_find_loaded(&nccl, &library) && !tn_vendor_find(&nccl, &library)
+              : !tn_rocm_find_rccl(&library)) {
     return TN_FAIL(err, TN_UNAVAILABLE, "these devices talk through %s, which was not found; install %s",
-                   wanted->names[0], wanted == &nccl ? "NCCL, as the package nvidia-nccl-cu12 does" : "RCCL");
+                   is_cuda ? nccl.names[0] : "librccl.so.1",
+                   is_cuda ? "NCCL, as the package nvidia-nccl-cu12 does" : "RCCL");
   }
   return tn_vendor_open(library.path, symbols, TN_COUNT_OF(symbols), err, out_api);
 }
@@ -82,18 +87,36 @@ static void quit(tn_connection *connection, rank *r) {
   *r = (rank){r->device, NULL, NULL};
 }
 
-/* Waits until the communicator has done what it was asked, and then, if need be, until the stream has. */
+/* Waits until the communicator has done what it was asked, and then, if need be, until the stream has. Asking for its
+ * size is what makes NCCL join the job's thread, and forget the job. */
 static tn_status settle(tn_connection *connection, const rank *r, bool awaits_stream, tn_error *err) {
+  const api *nccl = &connection->api;
   for (int64_t began_ns = tn_now_ns();;) {
     ncclResult_t state = ncclSuccess;
-    TN_TRY(check(&connection->api, connection->api.ncclCommGetAsyncError(r->communicator, &state), err));
-    TN_TRY(check(&connection->api, state, err));
+    TN_TRY(check(nccl, nccl->ncclCommGetAsyncError(r->communicator, &state), err));
+    TN_TRY(check(nccl, state, err));
     if (state == ncclSuccess) {
+      TN_TRY(check(nccl, nccl->ncclCommCount(r->communicator, &(int){0}), err));
       unsigned result = awaits_stream ? r->device->api->query_stream(r->stream) : TN_NATIVE_SUCCESS;
       if (result != TN_NATIVE_NOT_READY) return tn_native_check(r->device->api, result, "a collective", err);
     }
     TN_TRY(tn_engine_pause(connection->roster, began_ns, err));
   }
+}
+
+/* The oldest releases join the thread of the last job here, and refuse for the moment that it outlives its result. */
+static tn_status start_group(tn_connection *connection, tn_error *err) {
+  for (int64_t began_ns = tn_now_ns();;) {
+    ncclResult_t result = connection->api.ncclGroupStart();
+    if (result != ncclInvalidUsage) return check(&connection->api, result, err);
+    TN_TRY(tn_engine_pause(connection->roster, began_ns, err));
+  }
+}
+
+/* Passes on the status of the calls in the group, if that is bad. */
+static tn_status end_group(const api *nccl, tn_status status, tn_error *err) {
+  ncclResult_t ended = nccl->ncclGroupEnd();
+  return status == TN_OK ? check(nccl, ended, err) : status;
 }
 
 static tn_status post(tn_connection *connection, const rank *r, const tn_message *m, tn_error *err) {
@@ -106,14 +129,11 @@ static tn_status post(tn_connection *connection, const rank *r, const tn_message
 }
 
 static tn_status carry(tn_connection *connection, const rank *r, const tn_delivery *delivery, tn_error *err) {
-  TN_TRY(settle(connection, r, false, err));
-  TN_TRY(check(&connection->api, connection->api.ncclGroupStart(), err));
+  TN_TRY(start_group(connection, err));
   tn_status status = TN_OK;
   for (int i = 0; status == TN_OK && i < delivery->message_count; i++)
     status = post(connection, r, &delivery->messages[i], err);
-  ncclResult_t ended = connection->api.ncclGroupEnd();
-  TN_TRY(status);
-  TN_TRY(check(&connection->api, ended, err));
+  TN_TRY(end_group(&connection->api, status, err));
   return settle(connection, r, true, err);
 }
 
@@ -134,18 +154,34 @@ static void close_connection(tn_connection *connection) {
   free(connection);
 }
 
+/* Ending the group needs some device to be current. NCCL has noted each rank's own. */
+static tn_status join_all(tn_connection *connection, tn_error *err) {
+  const api *nccl = &connection->api;
+  rank *first = connection->ranks, *end = first + connection->rank_count;
+  TN_TRY(start_group(connection, err));
+  tn_status status = TN_OK;
+  for (rank *r = first; status == TN_OK && r < end; r++) {
+    status = tn_native_enter(r->device, err);
+    if (status == TN_OK) status = tn_native_leave(r->device, join(connection, r, err));
+  }
+  if (status == TN_OK) status = tn_native_enter(first->device, err);
+  if (status != TN_OK) return end_group(nccl, status, err);
+  status = end_group(nccl, TN_OK, err);
+  for (rank *r = first; status == TN_OK && r < end; r++) status = settle(connection, r, false, err);
+  if (status == TN_OK) status = start_group(connection, err); /* since this thread is about to end */
+  if (status == TN_OK) status = end_group(nccl, TN_OK, err);
+  return tn_native_leave(first->device, status);
+}
+
 static tn_status open_connection(const tn_roster *roster, tn_error *err, tn_connection **out_connection) {
   int count = roster->first_devices[roster->process + 1] - roster->first_devices[roster->process];
   tn_connection *connection = calloc(1, sizeof *connection + (size_t)count * sizeof(rank));
   if (!connection) return TN_FAIL_HOST_MEMORY(err);
   connection->roster = roster;
+  connection->rank_count = count;
+  for (int i = 0; i < count; i++) connection->ranks[i].device = (tn_native_device *)roster->devices[i];
   tn_status status = load(roster, err, &connection->api);
-  while (status == TN_OK && connection->rank_count < count) {
-    rank *r = &connection->ranks[connection->rank_count];
-    r->device = (tn_native_device *)roster->devices[connection->rank_count++];
-    status = tn_native_enter(r->device, err);
-    if (status == TN_OK) status = tn_native_leave(r->device, join(connection, r, err));
-  }
+  if (status == TN_OK) status = join_all(connection, err);
   if (status != TN_OK) close_connection(connection);
   *out_connection = status == TN_OK ? connection : NULL;
   return status;

@@ -14,6 +14,7 @@
 typedef struct tn_rtc {
   tn_vendor_library library;
   char identity[256]; /* says which build this is, and how it will be called */
+  int nvrtc_version;  /* for the targets that it compiles for */
 
   /* Whether it has the card's own machine code. Failure is TN_UNAVAILABLE. */
   tn_status (*check_card)(struct tn_rtc *rtc, const tn_target *card, tn_error *err);

@@ -59,8 +59,33 @@ static bool look_in_named_toolkits(const search *s) {
   return false;
 }
 
+/* The pattern is under the first `length` characters of `root`, which are taken as they are. */
+static bool look_in_matches(const search *s, const char *root, size_t length, const char *pattern,
+                            bool (*look)(const search *, const char *folder, size_t length)) {
+  char whole[TN_PATH_BYTES];
+  size_t used = 0;
+  if (2 * length + strlen(pattern) + 2 > sizeof whole) return false;
+  for (size_t i = 0; i < length; i++) {
+    if (strchr("*?[\\", root[i])) whole[used++] = '\\';
+    whole[used++] = root[i];
+  }
+  snprintf(whole + used, sizeof whole - used, "/%s", pattern);
+  glob_t folders;
+  bool found = false;
+  if (glob(whole, 0, NULL, &folders) != 0) return false;
+  for (size_t i = 0; i < folders.gl_pathc && !found; i++)
+    found = look(s, folders.gl_pathv[i], strlen(folders.gl_pathv[i]));
+  globfree(&folders);
+  return found;
+}
+
+static bool look_in_folder(const search *s, const char *folder, size_t length) {
+  return look_in(s, folder, length, "");
+}
+
 static bool look_in_wheels(const search *s, const char *packages, size_t length) {
-  return s->wanted->wheel_folder && look_in(s, packages, length, s->wanted->wheel_folder);
+  const char *pattern = s->wanted->wheel_folder;
+  return pattern && length > 0 && look_in_matches(s, packages, length, pattern, look_in_folder);
 }
 
 /* A running Python gives its package folders away through the extension modules that it has loaded. */
@@ -72,16 +97,7 @@ static int look_beside_module(struct dl_phdr_info *module, size_t size_bytes, vo
 }
 
 static bool look_in_environment(const search *s, const char *root) {
-  char pattern[TN_PATH_BYTES];
-  if (!root || snprintf(pattern, sizeof pattern, "%s/lib/python3*/site-packages", root) >= (int)sizeof pattern)
-    return false;
-  glob_t folders;
-  bool found = false;
-  if (glob(pattern, 0, NULL, &folders) != 0) return false;
-  for (size_t i = 0; i < folders.gl_pathc && !found; i++)
-    found = look_in_wheels(s, folders.gl_pathv[i], strlen(folders.gl_pathv[i]));
-  globfree(&folders);
-  return found;
+  return root && look_in_matches(s, root, strlen(root), "lib/python3*/site-packages", look_in_wheels);
 }
 
 /* Our own wheel may be in a folder of any name, at the root of a package or one or two levels down. */

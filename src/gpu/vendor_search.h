@@ -14,7 +14,7 @@ typedef struct {
   const char *names[TN_MAX_LIBRARY_NAMES]; /* such as libnvrtc.so.13; within one folder the first that exists wins */
   const char *root_variables[2];           /* which may name a toolkit's folder */
   const char *default_root;
-  const char *wheel_folder; /* among Python's packages */
+  const char *wheel_folder; /* among Python's packages; it may have wildcards */
 } tn_vendor_search;
 
 typedef struct {

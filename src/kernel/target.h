@@ -20,9 +20,10 @@ typedef enum {
 typedef struct {
   char name[32]; /* such as sm_90a, gfx90a:xnack-, opencl or avx512 */
   tn_dialect dialect;
-  tn_isa isa;       /* of a CPU */
-  int cuda_version; /* the compute capability times ten */
-  int gfx_version;  /* of an AMD card: the digits of its name, read as hexadecimal */
+  tn_isa isa;        /* of a CPU */
+  int cuda_version;  /* the compute capability times ten */
+  int nvrtc_version; /* of its compiler: 1204 for 12.4, or 0 for one that knows every instruction */
+  int gfx_version;   /* of an AMD card: the digits of its name, read as hexadecimal */
   tn_matrix_unit matrix_unit;
   int unit_count;         /* multiprocessors, compute units or threads; a GPU may have fewer or more */
   int subgroup_threads;   /* 0 if threads cannot exchange registers */
@@ -31,8 +32,9 @@ typedef struct {
   int64_t shared_bytes;   /* the most that one group may have */
   int64_t max_region_bytes;
   bool has_f64;
-  bool has_wide_atomics; /* on 64 bits */
-  bool allows_tf32;      /* from sm_80 on, but not under NVIDIA_TF32_OVERRIDE=0 */
+  bool has_wide_atomics;   /* on 64 bits */
+  bool flushes_subnormals; /* its f32 arithmetic may, as OpenCL allows */
+  bool allows_tf32;        /* from sm_80 on, but not under NVIDIA_TF32_OVERRIDE=0 */
   bool is_deterministic; /* no result may depend on the order in which threads run; a plan sets it from its settings */
 
   int64_t memory_bytes;  /* what one launch's buffers should fit in, or 0 if that is not known */

@@ -81,19 +81,24 @@ static tn_pjrt_value string_attribute(const char *name, const char *value) {
                          .value_size = strlen(value)};
 }
 
-/* PJRT has no call to give memory back, so hosts are told the handle that the C library's call takes. */
-static tn_pjrt_value client_attribute(const tn_client *client) {
-  tn_pjrt_value attribute = {
-      .struct_size = sizeof attribute, .type = TN_PJRT_INTEGER, .int64_value = (intptr_t)client, .value_size = 1};
-  TN_PJRT_LEND(&attribute, name, "client_handle");
-  return attribute;
+static tn_pjrt_value integer_attribute(const char *name, int64_t value) {
+  return (tn_pjrt_value){.struct_size = sizeof(tn_pjrt_value),
+                         .name = name,
+                         .name_size = strlen(name),
+                         .type = TN_PJRT_INTEGER,
+                         .int64_value = value,
+                         .value_size = 1};
 }
 
 static void make_local(tn_pjrt_device *device, tn_client_device *runtime) {
   device->runtime = runtime;
   device->kind = runtime->hardware->name;
   device->attributes[device->attribute_count++] = string_attribute("target", runtime->hardware->target.name);
-  device->attributes[device->attribute_count++] = client_attribute(runtime->client);
+  /* PJRT has no call to give memory back, so hosts are told the handle that the C library's call takes. */
+  device->attributes[device->attribute_count++] = integer_attribute("client_handle", (intptr_t)runtime->client);
+  bool is_fallback =
+      runtime->hardware->backend == TN_BACKEND_CPU && tn_client_settings(runtime->client)->backend == TN_BACKEND_AUTO;
+  device->attributes[device->attribute_count++] = integer_attribute("is_fallback", is_fallback);
   init_memory(device, TN_PJRT_DEVICE_MEMORY, "device", runtime);
   init_memory(device, TN_PJRT_HOST_MEMORY, "pinned_host", runtime->host); /* the name that hosts ask for */
 }
@@ -106,14 +111,16 @@ tn_status tn_pjrt_device_create(tn_client *client, int id, tn_error *err, tn_pjr
   snprintf(device->label, sizeof device->label, "tenon:%d", id);
   const tn_cluster *cluster = tn_client_cluster(client);
   if (!cluster) {
-    snprintf(device->string, sizeof device->string, "TenonDevice(id=%d)", id);
     make_local(device, tn_client_device_at(client, id));
+    snprintf(device->string, sizeof device->string, "TenonDevice(id=%d, backend=%s, kind='%s')", id,
+             tn_client_backend_name(client), device->kind);
     return TN_OK;
   }
   const tn_roster *roster = tn_cluster_roster(cluster);
   device->process = tn_roster_process(roster, id);
   device->kind = tn_cluster_device_name(cluster, id);
-  snprintf(device->string, sizeof device->string, "TenonDevice(id=%d, process_index=%d)", id, device->process);
+  snprintf(device->string, sizeof device->string, "TenonDevice(id=%d, process_index=%d, backend=%s, kind='%s')", id,
+           device->process, tn_client_backend_name(client), device->kind);
   if (device->process == roster->process)
     make_local(device, tn_client_device_at(client, tn_roster_position(roster, id)));
   return TN_OK;

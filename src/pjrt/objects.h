@@ -26,8 +26,8 @@ struct tn_pjrt_device {
   const char *kind;
   tn_client_device *runtime; /* NULL, and its memories unused, if it is another process's */
   tn_pjrt_memory memories[TN_PJRT_MEMORY_KINDS], *memory_list[TN_PJRT_MEMORY_KINDS];
-  char label[32], string[64];
-  tn_pjrt_value attributes[3];
+  char label[32], string[256];
+  tn_pjrt_value attributes[4];
   size_t attribute_count;
 };
 

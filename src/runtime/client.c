@@ -1,13 +1,10 @@
 #include "runtime/client.h"
 
-#include <ctype.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/numbers.h"
 #include "base/thread.h"
-#include "gpu/self_test.h"
 #include "runtime/fork.h"
 
 struct tn_client {
@@ -25,71 +22,22 @@ struct tn_client {
   tn_client_device devices[TN_MAX_DEVICES], hosts[TN_MAX_DEVICES];
 };
 
-const tn_driver *const tn_drivers[] = {&tn_cuda_driver, &tn_hip_driver, &tn_opencl_driver, &tn_cpu_driver};
-
-const tn_driver *tn_named_driver(tn_backend backend) {
-  switch (backend) {
-    case TN_BACKEND_AUTO: break;
-    case TN_BACKEND_CPU: return &tn_cpu_driver;
-    case TN_BACKEND_CUDA: return &tn_cuda_driver;
-    case TN_BACKEND_HIP: return &tn_hip_driver;
-    case TN_BACKEND_OPENCL: return &tn_opencl_driver;
-  }
-  return NULL;
-}
-
-static void add_device(tn_client *client, int ordinal) {
+static void add_device(tn_client *client, int ordinal, tn_device *hardware) {
   int id = client->device_count++;
   client->hosts[id] = (tn_client_device){.client = client, .id = id, .buffer_lock = PTHREAD_MUTEX_INITIALIZER};
   client->devices[id] = (tn_client_device){.client = client,
                                            .id = id,
                                            .ordinal = ordinal,
+                                           .hardware = hardware,
                                            .host = &client->hosts[id],
                                            .buffer_lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 /* How many of the client's devices are this one of the driver's. */
-static int count_sharers(const tn_client *client, long ordinal) {
+static int count_sharers(const tn_client *client, int ordinal) {
   int count = 0;
   for (int id = 0; id < client->device_count; id++) count += client->devices[id].ordinal == ordinal;
   return count;
-}
-
-static tn_status add_visible_devices(tn_client *client, int available_count, tn_error *err) {
-  const char *list = client->settings.visible_devices;
-  for (const char *next = list;;) {
-    char *end;
-    long ordinal = strtol(next, &end, 10);
-    bool is_number = end != next;
-    while (isspace((unsigned char)*end)) end++;
-    if (!is_number || (*end != ',' && *end != '\0') || count_sharers(client, ordinal) > 0 ||
-        client->device_count == TN_MAX_DEVICES) {
-      return TN_FAIL(err, TN_INVALID_ARGUMENT,
-                     "TENON_VISIBLE_DEVICES is '%s'; expected up to %d distinct numbers with commas, such as 0,2", list,
-                     TN_MAX_DEVICES);
-    }
-    if (ordinal < 0 || ordinal >= available_count) {
-      return TN_FAIL(err, TN_INVALID_ARGUMENT, "TENON_VISIBLE_DEVICES names device %ld, but %s has only 0 to %d",
-                     ordinal, client->driver->name, available_count - 1);
-    }
-    add_device(client, (int)ordinal);
-    if (*end == '\0') return TN_OK;
-    next = end + 1;
-  }
-}
-
-/* By default a driver's other devices are used only if it has no GPU. */
-static tn_status choose_devices(tn_client *client, int count, int gpu_count, tn_error *err) {
-  if (client->settings.visible_devices[0]) return add_visible_devices(client, count, err);
-  for (int i = 0; i < tn_min(gpu_count > 0 ? gpu_count : count, TN_MAX_DEVICES); i++) add_device(client, i);
-  return TN_OK;
-}
-
-/* TENON_DEVICE_COUNT deals the chosen devices out in turn. */
-static void present_devices(tn_client *client) {
-  int chosen_count = client->device_count, count = client->settings.device_count;
-  for (int id = chosen_count; id < count; id++) add_device(client, client->devices[id - chosen_count].ordinal);
-  if (count > 0) client->device_count = count;
 }
 
 static bool close_queue(tn_queue *queue) { return !queue || tn_queue_close(queue); }
@@ -124,25 +72,9 @@ static void close_devices(tn_client *client) {
   client->device_count = 0;
 }
 
-/* By default a card leaves its driver room for code and graphs, and is split evenly if it is shared. The CPU's devices
- * each may have all that is free, since they take it only after asking the system. */
-static int64_t choose_limit(const tn_client *client, const tn_client_device *device) {
-  enum { MOST_HEADROOM_BYTES = 512 << 20, HEADROOM_RATIO = 16 };
-  const tn_device *hardware = device->hardware;
-  tn_amount limit = hardware->settings->memory_limit;
-  if (limit.bytes > 0) return limit.bytes;
-  int64_t free_bytes = hardware->free_bytes, sharer_count = 1;
-  if (hardware->backend != TN_BACKEND_CPU) {
-    free_bytes -= tn_min(MOST_HEADROOM_BYTES, free_bytes / HEADROOM_RATIO);
-    sharer_count = count_sharers(client, device->ordinal);
-  }
-  return tn_amount_is_given(limit) ? tn_min(tn_amount_of(limit, hardware->total_bytes), free_bytes)
-                                   : free_bytes / sharer_count;
-}
-
 static tn_status start_device(tn_client *client, tn_client_device *device, tn_error *err) {
   tn_spill *spill = device->host ? client->spill : NULL;
-  TN_TRY(tn_memory_create(device->hardware, choose_limit(client, device), spill, err, &device->memory));
+  TN_TRY(tn_memory_create(device->hardware, count_sharers(client, device->ordinal), spill, err, &device->memory));
   if (device->host) TN_TRY(tn_queue_create(device->host->hardware, err, &device->reads));
   if (device->host) device->host->reads = device->reads;
   return tn_queue_create(device->hardware, err, &device->queue);
@@ -151,23 +83,15 @@ static tn_status start_device(tn_client *client, tn_client_device *device, tn_er
 static void derive_settings(tn_client *client) {
   tn_settings *device = &client->device_settings, *host = &client->host_settings;
   *device = *host = client->settings;
-  if (client->driver == &tn_cpu_driver) device->threads = (int)tn_max(device->threads / client->device_count, 1);
   host->target[0] = '\0';
   host->memory_limit = (tn_amount){0};
   host->preallocate = false;
 }
 
-/* All are opened before any takes memory, so that those on one card find the same amount free. */
-static tn_status open_devices(tn_client *client, tn_error *err) {
-  derive_settings(client);
+static tn_status start_devices(tn_client *client, tn_error *err) {
   TN_TRY(tn_spill_create(&client->settings, client->trace, err, &client->spill));
-  tn_client_device *end = client->devices + client->device_count;
-  for (tn_client_device *device = client->devices; device != end; device++) {
-    TN_TRY(client->driver->open_device(&client->device_settings, device->ordinal, err, &device->hardware));
-    if (client->driver != &tn_cpu_driver) TN_TRY(tn_gpu_self_test(device->hardware, err));
+  for (tn_client_device *device = client->devices; device < client->devices + client->device_count; device++) {
     TN_TRY(tn_cpu_driver.open_device(&client->host_settings, 0, err, &device->host->hardware));
-  }
-  for (tn_client_device *device = client->devices; device != end; device++) {
     char name[192];
     snprintf(name, sizeof name, "device %d: %s", device->id, device->hardware->name);
     TN_TRY(start_device(client, device, err));
@@ -179,36 +103,17 @@ static tn_status open_devices(tn_client *client, tn_error *err) {
   return TN_OK;
 }
 
-/* Leaves the client without devices if it fails. */
-static tn_status open_driver(tn_client *client, const tn_driver *driver, bool needs_gpu, tn_error *err) {
-  int count = 0, gpu_count = 0;
-  TN_TRY(driver->count_devices(&client->settings, err, &count, &gpu_count));
-  if ((needs_gpu ? gpu_count : count) == 0) {
-    return TN_FAIL(err, TN_UNAVAILABLE, "it has no %s", needs_gpu ? "GPU" : "device");
-  }
-  client->driver = driver;
-  tn_status status = choose_devices(client, count, gpu_count, err);
-  if (status == TN_OK) present_devices(client);
-  if (status == TN_OK) status = open_devices(client, err);
-  if (status != TN_OK && close_queues(client)) close_devices(client);
-  return status;
-}
-
+/* All are opened before any takes memory, so that those on one card find the same amount free. */
 static tn_status open_backend(void *context, tn_error *err) {
   tn_client *client = context;
-  const tn_driver *driver = tn_named_driver(client->settings.backend);
-  if (driver) {
-    tn_status status = open_driver(client, driver, false, err);
-    if (status != TN_OK) tn_error_prefix(err, "cannot use %s, which TENON_BACKEND names: ", driver->name);
-    return status;
-  }
-  for (size_t i = 0; tn_drivers[i] != &tn_cpu_driver; i++) {
-    tn_status status = open_driver(client, tn_drivers[i], true, err);
-    /* A mistake in the settings is no reason to settle for a slower back end. */
-    if (status == TN_OK || status == TN_INVALID_ARGUMENT) return status;
-    tn_log(&client->settings, TN_LOG_INFO, "passing over %s: %s", tn_drivers[i]->name, err->message);
-  }
-  return open_driver(client, &tn_cpu_driver, false, err);
+  derive_settings(client);
+  tn_choice choice;
+  TN_TRY(tn_choose_devices(&client->device_settings, err, &choice));
+  client->driver = choice.driver;
+  for (int i = 0; i < choice.count; i++) add_device(client, choice.ordinals[i], choice.devices[i]);
+  tn_status status = start_devices(client, err);
+  if (status != TN_OK && close_queues(client)) close_devices(client);
+  return status;
 }
 
 static void free_client(tn_client *client) {

@@ -9,6 +9,7 @@
 
 #include "device/memory.h"
 #include "device/timeline.h"
+#include "runtime/choice.h"
 #include "runtime/cluster.h"
 #include "runtime/queue.h"
 
@@ -30,12 +31,6 @@ typedef struct tn_client_device {
   pthread_mutex_t buffer_lock; /* guards which storage each of its buffers holds */
   void *front;                 /* for the client's creator to set, once: its own object for this device */
 } tn_client_device;
-
-/* In the order in which a client tries them. */
-enum { TN_DRIVER_COUNT = 4 };
-extern const tn_driver *const tn_drivers[TN_DRIVER_COUNT];
-
-const tn_driver *tn_named_driver(tn_backend backend); /* NULL for TN_BACKEND_AUTO */
 
 /* Has at least one device if it succeeds. */
 TN_MUST_USE tn_status tn_client_create(const tn_option *options, size_t option_count, tn_error *err,

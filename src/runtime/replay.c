@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ENTRY_COUNT = 8 };
+/* Another thread's call to the driver can spoil a recording, so one failure does not settle it. */
+enum { ENTRY_COUNT = 8, MOST_FAILURES = 3 };
 
 typedef struct {
   tn_recording *recording;
@@ -14,6 +15,7 @@ struct tn_replay_cache {
   tn_device *device;
   entry entries[ENTRY_COUNT];
   uint64_t use_count;
+  int failure_count;
   uint32_t slot_count, *slots; /* those that the steps touch */
   tn_span *keys;               /* their bindings, for each entry and then for the one being looked up */
 };
@@ -71,7 +73,7 @@ tn_recording **tn_replay_cache_find(tn_replay_cache *cache, const tn_span *bindi
     entry *candidate = &cache->entries[i];
     if (candidate->last_use > 0 && memcmp(key_of(cache, i), wanted, key_bytes) == 0) {
       candidate->last_use = ++cache->use_count;
-      return &candidate->recording;
+      return candidate->recording || cache->failure_count < MOST_FAILURES ? &candidate->recording : NULL;
     }
     if (candidate->last_use < cache->entries[oldest].last_use) oldest = i;
   }
@@ -79,4 +81,10 @@ tn_recording **tn_replay_cache_find(tn_replay_cache *cache, const tn_span *bindi
   cache->entries[oldest].last_use = ++cache->use_count;
   memcpy(key_of(cache, oldest), wanted, key_bytes);
   return NULL;
+}
+
+void tn_replay_cache_abandon(tn_replay_cache *cache, tn_span *bindings) {
+  const tn_span *wanted = key_of(cache, ENTRY_COUNT);
+  for (uint32_t i = 0; i < cache->slot_count; i++) bindings[cache->slots[i]] = wanted[i];
+  cache->failure_count++;
 }

@@ -13,7 +13,12 @@ TN_MUST_USE tn_status tn_replay_cache_create(tn_device *device, const tn_plan *p
                                              uint32_t step_count, tn_error *err, tn_replay_cache **out_cache);
 void tn_replay_cache_destroy(tn_replay_cache *cache);
 
-/* Where the recording for these bindings belongs, which holds NULL until it is made; or NULL if they are new. */
+/* Where the recording for these bindings belongs, which holds NULL until it is made. NULL if they are new, or if they
+ * have none and recording has failed too often. */
 tn_recording **tn_replay_cache_find(tn_replay_cache *cache, const tn_span *bindings);
+
+/* For when the recording that was last looked up could not be made. Puts the bindings back as they were then, since a
+ * loop that stops part way leaves some of them traded. */
+void tn_replay_cache_abandon(tn_replay_cache *cache, tn_span *bindings);
 
 #endif

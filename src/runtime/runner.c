@@ -247,8 +247,12 @@ static tn_status replay(tn_runner *runner, const tn_step *steps, uint32_t count,
   tn_replay_cache **cache = &runner->caches[steps->time];
   if (!*cache) TN_TRY(tn_replay_cache_create(runner->device, runner->plan, steps, count, err, cache));
   tn_recording **recording = tn_replay_cache_find(*cache, runner->binder.spans);
-  if (!recording) return run_each(runner, steps, count, err);
-  if (!*recording) TN_TRY(record(runner, steps, count, err, recording));
+  if (recording && !*recording && record(runner, steps, count, err, recording) != TN_OK) {
+    /* None of the steps has run. If the fault was theirs and not the recording's, they will meet it again. */
+    tn_log(runner->device->settings, TN_LOG_INFO, "launching without a graph: %s", err->message);
+    tn_replay_cache_abandon(*cache, runner->binder.spans);
+  }
+  if (!recording || !*recording) return run_each(runner, steps, count, err);
   return runner->device->ops->replay(runner->device, *recording, err);
 }
 

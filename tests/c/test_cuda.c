@@ -3,6 +3,7 @@
 #include "doubles/session.h"
 #include "gpu/cuda/nvrtc.h"
 #include "gpu/cuda/target.h"
+#include "gpu/precompiled.h"
 #include "runtime/client.h"
 
 #ifndef TN_CUDA_DOUBLE
@@ -104,6 +105,20 @@ static void launches_pass_buffers_sizes_and_maps(void **state) {
   assert_true(given->box[0] == 32 && given->box[1] == 64 && given->is_tf32 && given->is_swizzled_by_128);
 }
 
+/* The session's last launch is the one that is captured. */
+static void an_old_driver_captures_no_dependent_launch(void **state) {
+  (void)state;
+  card_double_state *card = start_cuda();
+  tn_target hopper = tn_cuda_target(90, 132); /* such a driver takes no NVRTC 13, so the kernel is precompiled */
+  tn_precompiled kernels;
+  assert_ok(tn_precompiled_create(settings.cache_dir, &hopper, &err, &kernels));
+  assert_ok(tn_precompiled_write(&kernels, code.source, (tn_bytes){(char *)"\177ELF", 4}, &err));
+  for (card->driver_version = 12020; card->driver_version <= 12030; card->driver_version += 10) {
+    assert_ok(run_session(&tn_cuda_driver, &code));
+    assert_int_equal(card->last_launch.starts_early, card->driver_version == 12030);
+  }
+}
+
 static void maps_can_gather_windows(void **state) {
   (void)state;
   const card_double_map *given = &start_cuda()->last_launch.map;
@@ -171,6 +186,7 @@ int main(void) {
       cmocka_unit_test(hopper_gets_a_cubin_with_its_own_instructions),
       cmocka_unit_test(a_future_card_gets_ptx_with_exact_arithmetic),
       scratch_home_test(launches_pass_buffers_sizes_and_maps),
+      scratch_home_test(an_old_driver_captures_no_dependent_launch),
       scratch_home_test(maps_can_gather_windows),
       scratch_home_test(each_failing_call_leaks_nothing),
       scratch_home_test(a_lesser_target_still_compiles_for_the_card),

@@ -39,7 +39,7 @@ static void open_device(const tn_driver *driver) {
   assert_fails(driver->open_device(&settings, count, &err, &device), TN_INVALID_ARGUMENT, "numbered from 0");
   assert_ok(driver->open_device(&settings, 0, &err, &device));
   assert_true(device->name[0] && device->free_bytes > 0 && device->target.max_group_threads >= GROUP_THREADS);
-  assert_ok(tn_memory_create(device, device->free_bytes, NULL, &err, &memory));
+  assert_ok(tn_memory_create(device, 1, NULL, &err, &memory));
 }
 
 static void close_device(void) {

@@ -84,13 +84,14 @@ static void open_cards(const char *tiers, const char *folder) {
                                     .add_fence = add_fence,
                                     .wait_fence = wait_fence,
                                     .finish = finish};
-  const tn_option options[] = {{"spill", tiers}, {"spill_dir", folder}, {"host_memory_limit", "100K"}, {"log", "off"}};
+  const tn_option options[] = {
+      {"spill", tiers}, {"spill_dir", folder}, {"host_memory_limit", "100K"}, {"memory_limit", "64K"}, {"log", "off"}};
   assert_ok(tn_settings_read(options, TN_COUNT_OF(options), &err, &settings));
   assert_ok(tn_spill_create(&settings, NULL, &err, &spill));
   for (card *c = cards; c < cards + CARD_COUNT; c++) {
     c->device = (tn_device){&ops, &settings, TN_BACKEND_CUDA, .target.max_region_bytes = LIMIT_BYTES};
     c->added_count = c->done_count = 0;
-    assert_ok(tn_memory_create(&c->device, LIMIT_BYTES, spill, &err, &c->memory));
+    assert_ok(tn_memory_create(&c->device, 1, spill, &err, &c->memory));
   }
 }
 

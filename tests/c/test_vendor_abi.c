@@ -120,6 +120,7 @@ static void hip_matches(void **state) {
   CHECK_SYMBOL(hipError_t, hipGetDeviceProperties, properties->function, (hipDeviceProp_t *, int))
   assert_int_equal(offsetof(hipDeviceProp_t, gcnArchName), properties->architecture_offset);
   assert_int_equal(offsetof(hipDeviceProp_t, multiProcessorCount), properties->unit_count_offset);
+  assert_int_equal(offsetof(hipDeviceProp_t, integrated), properties->integrated_offset);
   assert_true(sizeof(hipDeviceProp_t) <= TN_HIP_PROPERTIES_BYTES);
 #else
   skip();

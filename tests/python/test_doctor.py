@@ -217,6 +217,12 @@ def test_each_back_end_passes_and_ends_with_a_row(backend):
     assert done.stdout.endswith("5 of 5 checks pass |\n")
 
 
+@pytest.mark.full
+def test_a_driver_without_subnormals_is_named(tmp_path):
+    report = examine(variables=os.environ | opencl_drivers.rusticl(tmp_path))
+    assert "no-subnormals" in [finding["id"] for finding in report["findings"]]
+
+
 def test_a_device_that_fails_the_first_test_is_passed_over(tmp_path):
     variables = opencl_drivers.oclgrind(tmp_path) | {"OCLGRIND_BUILD_OPTIONS": "-Dfma=mix", "TENON_BACKEND": "auto"}
     report = examine(variables=variables | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"})

@@ -53,6 +53,31 @@ def test_tenon_is_the_default_platform_and_loads_quietly():
     assert "experimental" not in done.stderr
 
 
+def test_a_device_shows_its_hardware():
+    device = jax.devices()[0]
+    assert repr(device) == f"TenonDevice(id=0, backend={device.backend}, kind='{device.device_kind}')"
+
+
+@pytest.mark.parametrize(
+    ("backend", "rival", "expected"),
+    [("auto", "make_cpu_client", "cpu"), ("auto", "lambda: None", "tenon"), ("cpu", "make_cpu_client", "tenon")],
+)
+def test_tenon_on_the_cpu_yields_to_a_plugin_that_works_unless_it_was_asked_for(backend, rival, expected, tmp_path):
+    """The rival is JAX's own CPU at the priority of its CUDA plugin, registered once before Tenon and once after."""
+    program = f"""
+        import jax
+        import jax_plugins.tenon
+        from jax._src.xla_bridge import make_cpu_client, register_backend_factory
+        register_backend_factory("earlier", {rival}, priority=400)
+        jax_plugins.tenon.initialize()
+        register_backend_factory("later", {rival}, priority=500)
+        print(jax.default_backend(), jax.devices()[0].client is jax._src.xla_bridge.backends().get("later"))
+    """
+    no_cards = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "OCL_ICD_VENDORS": str(tmp_path)}
+    done = run_python(program, JAX_PLATFORMS="", TENON_BACKEND=backend, **no_cards)
+    assert done.stdout == f"{expected} {expected == 'cpu'}\n"
+
+
 def test_a_library_named_in_the_environment_takes_the_packages_place():
     from jax_plugins import tenon
 

@@ -1,4 +1,7 @@
-"""Makes Tenon a JAX platform, and the default one. JAX finds this module and calls `initialize` by itself."""
+"""Makes Tenon a JAX platform, and the default one unless it has only the CPU and another plugin has more.
+
+JAX finds this module and calls `initialize` by itself.
+"""
 
 import ctypes
 from pathlib import Path

@@ -13,6 +13,7 @@ from . import _linalg
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
+_FALLBACK_PRIORITY = 1
 _DEBUG_RULES = {"debug_callback_p": "debug_callback_lowering", "debug_print_p": "debug_print_lowering_rule"}
 
 
@@ -20,9 +21,29 @@ class UnsupportedJaxError(RuntimeError):
     """This version of JAX lacks something that Tenon relies on."""
 
 
+def _priority_of(platform: str, bridge: Any) -> int:
+    """Yields to every other plugin if Tenon found no GPU, and was not asked for the CPU.
+
+    JAX copies the priorities before it opens any platform, but compares each only once that one is open.
+    """
+
+    def now() -> int:
+        client = bridge._backends.get(platform)
+        return _FALLBACK_PRIORITY if client and client.local_devices()[0].is_fallback else _PRIORITY
+
+    class Priority(int):
+        def __gt__(self, other: int) -> bool:
+            return now() > other
+
+        def __lt__(self, other: int) -> bool:
+            return now() < other
+
+    return Priority(_PRIORITY)
+
+
 def register(platform: str, library: Path) -> None:
     """Loads the plugin and tells JAX what it supports. Changes nothing unless all that it needs is there."""
-    bridge = _module("xla_bridge", "register_plugin", "_nonexperimental_plugins")
+    bridge = _module("xla_bridge", "register_plugin", "_backends", "_nonexperimental_plugins")
     lowering = _module("interpreters.mlir", "_platforms_with_donation", "lower_fun", "register_lowering")
     linalg = _module("lax.linalg", *(f"{name}_p" for name in _linalg.RULES))
     cache = _module("compilation_cache", "is_cache_used")
@@ -35,7 +56,7 @@ def register(platform: str, library: Path) -> None:
         return
     bridge._nonexperimental_plugins.add(platform)
     if not _is_named_in_environment(platform):
-        bridge.register_plugin(platform, priority=_PRIORITY, library_path=str(library))
+        bridge.register_plugin(platform, priority=_priority_of(platform, bridge), library_path=str(library))
     lowering._platforms_with_donation.append(platform)
     _allow_persistent_cache(cache, platform)
     _allow_callbacks(callback, platform)

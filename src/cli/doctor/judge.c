@@ -283,6 +283,11 @@ static void judge_backend(tn_facts *facts, const tn_backend_facts *backend) {
   TN_FOR_EACH (device, backend->devices) {
     const char *place = SAY("%s device %d", backend->name, (int)(device - backend->devices.at));
     judge_outcome(facts, &device->opening, backend->name, SAY("Opening %s", place));
+    if (device->about.target.flushes_subnormals) {
+      add(facts, WARNING, "no-subnormals",
+          SAY("The driver of %s, %s, may flush f32 numbers under 1.2e-38 to zero.", place, device->about.name),
+          "If a program depends on such numbers, use f64 for them, or the card's own back end.");
+    }
     for (int i = 0; i < TN_CHECK_COUNT; i++)
       judge_outcome(facts, &device->checks[i], backend->name, SAY("The check of %s on %s", tn_checks[i].name, place));
   }

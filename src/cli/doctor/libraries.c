@@ -100,6 +100,11 @@ static bool is_sought(const tn_library *copy) {
          strstr(copy->path, "-packages/_rocm_sdk_core/");
 }
 
+/* PyTorch's ROCm serves if there is no other. */
+static bool is_last_resort(const tn_library *copy) {
+  return strstr(copy->path, "-packages/torch/lib/") && strcmp(copy->name, "libnvrtc") != 0;
+}
+
 static void gather_library(const search *s, const char *name) {
   tn_facts *facts = s->facts;
   uint32_t first = facts->libraries.count;
@@ -119,6 +124,8 @@ static void gather_library(const search *s, const char *name) {
   }
   for (uint32_t i = first; i < facts->libraries.count && !tn_chosen_library(facts, name); i++)
     facts->libraries.at[i].is_chosen = is_sought(&facts->libraries.at[i]);
+  for (uint32_t i = first; i < facts->libraries.count && !tn_chosen_library(facts, name); i++)
+    facts->libraries.at[i].is_chosen = is_last_resort(&facts->libraries.at[i]);
 }
 
 /* The order is that of gpu/vendor_search.c, which stops at the first copy. */

@@ -42,7 +42,10 @@ static void load_once(void) {
   static const char name[] = "libcuda.so.1";
   static const tn_vendor_symbol shared[] = {TN_NATIVE_FUNCTIONS(SHARED_SYMBOL)};
   static const tn_vendor_symbol own[] = {TN_CUDA_FUNCTIONS(TN_VENDOR_SYMBOL)};
-  runtime = (tn_native_runtime){.api = {.symbols = shared, .fail = fail}, .has_graphs = true, .keeps_graphs = true};
+  runtime = (tn_native_runtime){.api = {.symbols = shared, .fail = fail},
+                                .has_graphs = true,
+                                .keeps_graphs = true,
+                                .events_outlive_streams = true};
   tn_error *err = &runtime.failure;
   if (tn_vendor_open(name, shared, TN_COUNT_OF(shared), err, &runtime.api) != TN_OK ||
       tn_vendor_open(name, own, TN_COUNT_OF(own), err, &cuda) != TN_OK) {
@@ -59,12 +62,14 @@ static const tn_native_runtime *load(void) {
 
 /* ---- Cards ---- */
 
-static tn_status read_card(int handle, tn_error *err, tn_target *out_card) {
-  int major, minor, unit_count, shared_bytes;
+static tn_status read_card(int handle, tn_error *err, tn_target *out_card, bool *out_is_integrated) {
+  int major, minor, unit_count, shared_bytes, integrated;
   TN_TRY(CALL(err, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle));
   TN_TRY(CALL(err, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle));
   TN_TRY(CALL(err, cuDeviceGetAttribute, &unit_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle));
   TN_TRY(CALL(err, cuDeviceGetAttribute, &shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, handle));
+  TN_TRY(CALL(err, cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, handle));
+  *out_is_integrated = integrated;
   *out_card = tn_cuda_target(10 * major + minor, unit_count);
   if (shared_bytes > 0) out_card->shared_bytes = shared_bytes; /* a card with nothing to opt in to may report 0 */
   return TN_OK;
@@ -77,7 +82,11 @@ static tn_status find_compiler(const tn_target *card, tn_error *err, tn_rtc **ou
   return tn_nvrtc_find(card, driver_version / 1000, err, out_compiler);
 }
 
+/* Graphs have had the edges that programmatic dependent launch needs since CUDA 12.3. */
 static tn_status open_context(tn_native_device *device, tn_error *err) {
+  int driver_version;
+  TN_TRY(CALL(err, cuDriverGetVersion, &driver_version));
+  device->records_dependent_launches = driver_version >= 12030;
   CUcontext context;
   TN_TRY(CALL(err, cuDevicePrimaryCtxRetain, &context, device->handle));
   device->context = context;
@@ -159,13 +168,14 @@ static tn_status launch(tn_native_device *device, const tn_gpu_code *code, tn_na
     TN_TRY(encode_tensor_map(map, device->addresses[map->buffer], err, &maps[i]));
     device->parameters[code->base.buffer_count + 1 + i] = &maps[i];
   }
+  bool starts_early = code->starts_early && (!device->recording || device->records_dependent_launches);
   CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {true}};
   CUlaunchConfig config = {.grid = {(unsigned)code->group_count, 1, 1},
                            .block = {(unsigned)code->group_threads, 1, 1},
                            .shared_bytes = (unsigned)code->dynamic_shared_bytes,
                            .stream = stream,
                            .attributes = &early,
-                           .attribute_count = code->starts_early};
+                           .attribute_count = starts_early};
   return CALL(err, cuLaunchKernelEx, &config, function->kernel, device->parameters, NULL);
 }
 
@@ -193,4 +203,7 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   return tn_native_open(&vendor, settings, ordinal, err, out_device);
 }
 
-const tn_driver tn_cuda_driver = {.name = "cuda", .count_devices = count_devices, .open_device = open_device};
+static bool is_integrated(int ordinal) { return tn_native_is_integrated(&vendor, ordinal); }
+
+const tn_driver tn_cuda_driver = {
+    .name = "cuda", .count_devices = count_devices, .open_device = open_device, .is_integrated = is_integrated};

@@ -10,14 +10,15 @@ typedef struct {
   uint64_t handle;
 } tn_comgr_handle;
 
-/* A card's properties are a long struct, which ROCm 6 laid out anew under another symbol. We read two of them. */
+/* A card's properties are a long struct, which ROCm 6 laid out anew under another symbol. We read three of them. */
 typedef struct {
   const char *function;
   size_t architecture_offset, unit_count_offset; /* gcnArchName and multiProcessorCount */
+  size_t integrated_offset;
 } tn_hip_properties;
 
-static const tn_hip_properties tn_hip_5_properties = {"hipGetDeviceProperties", 396, 336};
-static const tn_hip_properties tn_hip_6_properties = {"hipGetDevicePropertiesR0600", 1160, 388};
+static const tn_hip_properties tn_hip_5_properties = {"hipGetDeviceProperties", 396, 336, 652};
+static const tn_hip_properties tn_hip_6_properties = {"hipGetDevicePropertiesR0600", 1160, 388, 396};
 enum { TN_HIP_PROPERTIES_BYTES = 4096 }; /* more than either */
 
 /* clang-format off */
@@ -30,6 +31,7 @@ enum { TN_HIP_PROPERTIES_BYTES = 4096 }; /* more than either */
   X(const char *, hipGetErrorName, "", (hipError_t))                                                          \
   X(const char *, hipGetErrorString, "", (hipError_t))                                                        \
   X(hipError_t, hipGetLastError, "", (void))                                                                  \
+  X(hipError_t, hipRuntimeGetVersion, "", (int *))                                                            \
   X(hipError_t, hipGetDevice, "", (int *))                                                                    \
   X(hipError_t, hipSetDevice, "", (int))                                                                      \
   X(hipError_t, hipDeviceEnablePeerAccess, "", (int, unsigned))                                               \

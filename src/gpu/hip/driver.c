@@ -2,6 +2,7 @@
  *
  * The runtime keeps a current device and a last error for each thread. The host may rely on both, so we leave the first
  * as we found it, and take our errors out of the second. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,6 +48,14 @@ static tn_status load_properties(const char *path, tn_error *err) {
  * twice: with the thread's variables, and again by the runtime's exit handler. This handler runs between the two. */
 static void forget_exiting_thread(void) { tn_vendor_reset_thread(runtime.library.path); }
 
+/* For a library whose name does not give it. */
+static void ask_version(tn_vendor_library *library) {
+  int version;
+  if (hip.hipRuntimeGetVersion(&version) != TN_NATIVE_SUCCESS) return;
+  snprintf(library->version, sizeof library->version, "%d.%d.%d", version / 10000000, version / 100000 % 100,
+           version % 100000);
+}
+
 #define SHARED_SYMBOL(name, cuda_name, version, hip_name, parameters) {#hip_name, offsetof(tn_native_api, name)},
 
 static void load_once(void) {
@@ -62,8 +71,9 @@ static void load_once(void) {
   } else if (tn_vendor_open(path, shared, TN_COUNT_OF(shared), err, &runtime.api) != TN_OK ||
              tn_vendor_open(path, own, TN_COUNT_OF(own), err, &hip) != TN_OK || load_properties(path, err) != TN_OK) {
     tn_error_prefix(err, "AMD's runtime cannot be used, so install ROCm 5.2 or newer: ");
-  } else if (runtime.library.version[0] == '6') {
-    atexit(forget_exiting_thread);
+  } else {
+    if (!runtime.library.version[0]) ask_version(&runtime.library);
+    if (runtime.library.version[0] == '6') atexit(forget_exiting_thread);
   }
   runtime.has_graphs = properties == &tn_hip_6_properties; /* ROCm 5 calls its graphs a beta */
 }
@@ -76,12 +86,14 @@ static const tn_native_runtime *load(void) {
 
 /* ---- Cards ---- */
 
-static tn_status read_card(int handle, tn_error *err, tn_target *out_card) {
+static tn_status read_card(int handle, tn_error *err, tn_target *out_card, bool *out_is_integrated) {
   _Alignas(8) char all[TN_HIP_PROPERTIES_BYTES + 1] = {0};
   TN_TRY(tn_native_check(&runtime.api, hip.get_properties(all, handle), properties->function, err));
   if (tn_hip_target_parse(all + properties->architecture_offset, err, out_card) != TN_OK)
     return err->status = TN_UNAVAILABLE;
-  int unit_count;
+  int unit_count, integrated;
+  memcpy(&integrated, all + properties->integrated_offset, sizeof integrated);
+  *out_is_integrated = integrated || tn_hip_target_is_apu(out_card); /* older runtimes leave the field at 0 */
   memcpy(&unit_count, all + properties->unit_count_offset, sizeof unit_count);
   if (unit_count > 0) out_card->unit_count = unit_count;
   return TN_OK;
@@ -150,4 +162,7 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   return tn_native_open(&vendor, settings, ordinal, err, out_device);
 }
 
-const tn_driver tn_hip_driver = {.name = "hip", .count_devices = count_devices, .open_device = open_device};
+static bool is_integrated(int ordinal) { return tn_native_is_integrated(&vendor, ordinal); }
+
+const tn_driver tn_hip_driver = {
+    .name = "hip", .count_devices = count_devices, .open_device = open_device, .is_integrated = is_integrated};

@@ -129,31 +129,58 @@ static bool is_before(const tn_vendor_library *library, const char *version) {
   return library->version[0] && strverscmp(library->version, version) < 0;
 }
 
+/* PyTorch's wheels bundle a ROCm whose files have no version in their names. It is used if it is loaded, or if there is
+ * no other. Elsewhere such a name is a link, which may lead to a release that we do not know. */
+static void find_runtime(tn_vendor_library *out_library) {
+  tn_vendor_search bundled = search_for("libamdhip64.so", NULL, NULL);
+  bundled.wheel_folder = "torch/lib";
+  if (!tn_vendor_find_loaded(&bundled, out_library)) {
+    find_library(search_for("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"), NULL, out_library);
+    if (!out_library->path[0]) find_library(bundled, NULL, out_library);
+  }
+  if (out_library->version[0] && (is_before(out_library, "5") || !is_before(out_library, "8")))
+    *out_library = (tn_vendor_library){0};
+}
+
 static void find_compiler(tn_rocm *rocm) {
+  const tn_vendor_library *runtime = &rocm->runtime;
+  if (!runtime->version[0]) {
+    find_library(search_for("libhiprtc.so", NULL, NULL), runtime, &rocm->hiprtc);
+    find_library(search_for("libamd_comgr.so", NULL, NULL), runtime, &rocm->comgr);
+    return;
+  }
   char name[32];
-  snprintf(name, sizeof name, "libhiprtc.so.%.1s", rocm->runtime.version);
-  find_library(search_for(name, NULL, NULL), &rocm->runtime, &rocm->hiprtc);
-  if (!rocm->hiprtc.path[0] && is_before(&rocm->runtime, "6")) rocm->hiprtc = rocm->runtime;
+  snprintf(name, sizeof name, "libhiprtc.so.%.1s", runtime->version);
+  find_library(search_for(name, NULL, NULL), runtime, &rocm->hiprtc);
+  if (!rocm->hiprtc.path[0] && is_before(runtime, "6")) rocm->hiprtc = *runtime;
   const char *older = "libamd_comgr.so.2", *newer = "libamd_comgr.so.3";
-  find_library(is_before(&rocm->runtime, "6.4") ? search_for(older, newer, NULL) : search_for(newer, NULL, NULL),
-               &rocm->runtime, &rocm->comgr);
+  find_library(is_before(runtime, "6.4") ? search_for(older, newer, NULL) : search_for(newer, NULL, NULL), runtime,
+               &rocm->comgr);
 }
 
 static void locate(void) {
   tn_rocm *rocm = &hiprtc.rocm;
-  find_library(search_for("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"), NULL, &rocm->runtime);
+  find_runtime(&rocm->runtime);
   if (!rocm->runtime.path[0]) return;
   find_compiler(rocm);
   hiprtc.base = (tn_rtc){.library = rocm->hiprtc, .check_card = check_card, .compile = compile};
   tn_rtc_identify(&hiprtc.base, &rocm->comgr, NULL, 0);
   tn_rtc_identify(&hiprtc.base, &rocm->hiprtc, flags, TN_COUNT_OF(flags));
-  snprintf(hiprtc.title, sizeof hiprtc.title, "hiprtc %s", rocm->hiprtc.version);
+  snprintf(hiprtc.title, sizeof hiprtc.title, "hiprtc%s%s", rocm->hiprtc.version[0] ? " " : "", rocm->hiprtc.version);
 }
 
 const tn_rocm *tn_rocm_find(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, locate);
   return &hiprtc.rocm;
+}
+
+/* AMD's wheels have it in a package for each family of cards, such as _rocm_sdk_libraries_gfx1151. */
+bool tn_rocm_find_rccl(tn_vendor_library *out_library) {
+  tn_vendor_search wanted = search_for("librccl.so.1", "librccl.so", NULL);
+  wanted.wheel_folder = "_rocm_sdk_libraries*/lib";
+  find_library(wanted, &tn_rocm_find()->runtime, out_library);
+  return out_library->path[0];
 }
 
 tn_status tn_hiprtc_find(tn_error *err, tn_rtc **out_rtc) {

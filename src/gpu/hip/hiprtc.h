@@ -14,6 +14,9 @@ typedef struct {
 /* Searches once for the process. Thread-safe. */
 const tn_rocm *tn_rocm_find(void);
 
+/* RCCL, of the runtime's own release if there is one. */
+bool tn_rocm_find_rccl(tn_vendor_library *out_library);
+
 /* Failure is TN_UNAVAILABLE. */
 TN_MUST_USE tn_status tn_hiprtc_find(tn_error *err, tn_rtc **out_rtc);
 

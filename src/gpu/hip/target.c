@@ -39,12 +39,21 @@ static const card cards[] = {
     {"gfx1150",   8, TN_MATRIX_UNIT_WMMA}, /* 890M */
     {"gfx1151",  20, TN_MATRIX_UNIT_WMMA}, /* 8060S */
     {"gfx1152",   4, TN_MATRIX_UNIT_WMMA}, /* 860M */
+    {"gfx1153",   2, TN_MATRIX_UNIT_WMMA}, /* 840M, 820M */
     {"gfx1200",  16, TN_MATRIX_UNIT_WMMA}, /* RX 9060 XT */
     {"gfx1201",  32, TN_MATRIX_UNIT_WMMA}, /* RX 9070 XT */
 };
 /* clang-format on */
 
 const char *tn_hip_target_name(int index) { return index < (int)TN_COUNT_OF(cards) ? cards[index].name : NULL; }
+
+bool tn_hip_target_is_apu(const tn_target *target) {
+  static const int apus[] = {0x801, 0x810, 0x902, 0x909, 0x90c, 0x1013, 0x1033, 0x1035, 0x1036, 0x1103};
+  for (size_t i = 0; i < TN_COUNT_OF(apus); i++) {
+    if (apus[i] == target->gfx_version) return true;
+  }
+  return target->gfx_version >> 4 == 0x115;
+}
 
 static card find_card(const char *name, size_t length) {
   for (size_t i = 0; i < TN_COUNT_OF(cards); i++) {

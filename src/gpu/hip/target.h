@@ -12,6 +12,9 @@ TN_MUST_USE tn_status tn_hip_target_parse(const char *name, tn_error *err, tn_ta
 /* Takes from `target` what the card called `name` lacks. That card must be of the same family, and no newer. */
 TN_MUST_USE tn_status tn_hip_target_lower(tn_target *target, const char *name, tn_error *err);
 
+/* Whether the chip is only ever part of a processor. */
+bool tn_hip_target_is_apu(const tn_target *target);
+
 /* The cards that we have heard of, oldest first, and then NULL. */
 const char *tn_hip_target_name(int index);
 

@@ -27,7 +27,8 @@ typedef struct {
   tn_vendor_library library;
   tn_error failure;
   bool has_graphs;
-  bool keeps_graphs; /* one that is destroyed lives on until its launches are done */
+  bool keeps_graphs;           /* one that is destroyed lives on until its launches are done */
+  bool events_outlive_streams; /* HIP's point to the stream that they were recorded on, and a wait reads that */
 } tn_native_runtime;
 
 typedef struct {
@@ -36,7 +37,7 @@ typedef struct {
   const tn_native_runtime *(*load)(void);
   const char *start_advice; /* follows the reason why the driver would not start */
 
-  tn_status (*read_card)(int handle, tn_error *err, tn_target *out_card);
+  tn_status (*read_card)(int handle, tn_error *err, tn_target *out_card, bool *out_is_integrated);
   tn_status (*lower_target)(tn_target *target, const char *name, tn_error *err);
   tn_status (*find_compiler)(const tn_target *card, tn_error *err, tn_rtc **out_compiler);
 
@@ -73,6 +74,7 @@ struct tn_native_device {
   tn_error no_compiler;
   int handle;
   void *context;
+  bool records_dependent_launches;
   tn_native_stream stream;   /* which `ring` owns */
   tn_native_stream recorder; /* only captures, so that other threads may wait for `stream` meanwhile */
 
@@ -120,6 +122,7 @@ tn_device_ops tn_native_ops(const tn_native_runtime *runtime);
 /* For tn_driver. */
 TN_MUST_USE tn_status tn_native_count(const tn_native_vendor *vendor, const tn_settings *settings, tn_error *err,
                                       int *out_count, int *out_gpu_count);
+bool tn_native_is_integrated(const tn_native_vendor *vendor, int ordinal);
 TN_MUST_USE tn_status tn_native_open(const tn_native_vendor *vendor, const tn_settings *settings, int ordinal,
                                      tn_error *err, tn_device **out_device);
 

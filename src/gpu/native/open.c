@@ -93,7 +93,7 @@ static tn_status examine_card(tn_native_device *device, int ordinal, tn_error *e
   tn_device *base = &device->gpu.base;
   TN_TRY(TN_NATIVE_CALL(device->api, err, get_card, &device->handle, ordinal));
   TN_TRY(TN_NATIVE_CALL(device->api, err, get_name, base->name, (int)sizeof base->name - 1, device->handle));
-  TN_TRY(device->vendor->read_card(device->handle, err, &device->card));
+  TN_TRY(device->vendor->read_card(device->handle, err, &device->card, &base->is_integrated));
   snprintf(base->driver_version, sizeof base->driver_version, "%s", device->runtime->library.version);
   base->target = device->card;
   return find_kernels(device, err);
@@ -105,20 +105,37 @@ typedef struct {
   int count;
 } census;
 
-/* Cards that we have no kernels for count as none, so that the choice of a back end moves on to OpenCL. */
+/* Fails, with the first card's reason, if there are kernels for none. */
 static tn_status count_cards(void *context, tn_error *err) {
   census *c = context;
-  tn_native_device first = {.gpu.base.settings = c->settings, .vendor = c->vendor};
-  TN_TRY(start_driver(&first, err, &c->count));
-  return c->count == 0 ? TN_OK : examine_card(&first, 0, err);
+  tn_native_device card = {.gpu.base.settings = c->settings, .vendor = c->vendor};
+  int count;
+  TN_TRY(start_driver(&card, err, &count));
+  c->count = count;
+  tn_status status = count == 0 ? TN_OK : examine_card(&card, 0, err);
+  for (int ordinal = 1; status != TN_OK && ordinal < count; ordinal++) {
+    if (examine_card(&card, ordinal, &(tn_error){0}) == TN_OK) return TN_OK;
+  }
+  return status;
 }
 
 tn_status tn_native_count(const tn_native_vendor *vendor, const tn_settings *settings, tn_error *err, int *out_count,
                           int *out_gpu_count) {
   census c = {vendor, settings, 0};
   tn_status status = tn_thread_call(count_cards, &c, err);
-  *out_count = *out_gpu_count = status == TN_OK ? c.count : 0;
+  *out_count = *out_gpu_count = c.count;
   return status;
+}
+
+/* A card that cannot be read will say why when it is opened. */
+bool tn_native_is_integrated(const tn_native_vendor *vendor, int ordinal) {
+  const tn_native_api *api = &vendor->load()->api;
+  tn_error ignored;
+  tn_target card;
+  int handle;
+  bool is_integrated;
+  return TN_NATIVE_CALL(api, &ignored, get_card, &handle, ordinal) == TN_OK &&
+         vendor->read_card(handle, &ignored, &card, &is_integrated) == TN_OK && is_integrated;
 }
 
 /* ---- Closing ---- */
@@ -216,6 +233,7 @@ static tn_status open_card(void *context, tn_error *err) {
   device->ops.destroy = destroy;
   TN_TRY(examine_card(device, o->ordinal, err));
   if (base->settings->target[0]) TN_TRY(device->vendor->lower_target(&base->target, base->settings->target, err));
+  if (device->compiler) base->target.nvrtc_version = device->compiler->nvrtc_version;
   char toolchain[sizeof device->compiler->identity + sizeof device->card.name];
   snprintf(toolchain, sizeof toolchain, "%s%s", device->compiler ? device->compiler->identity : "", device->card.name);
   TN_TRY(tn_gpu_functions_create(base, &compiler, toolchain, err, &device->gpu.functions));

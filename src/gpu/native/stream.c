@@ -20,6 +20,10 @@ static tn_native_stream working_stream(const tn_native_device *device) {
 static tn_status enter_stream(tn_native_device *device, tn_native_stream stream, tn_error *err) {
   TN_TRY(tn_native_enter(device, err));
   if (device->recording && stream == device->recorder) return TN_OK;
+  if (device->is_handed_over && stream != device->latest && !device->runtime->events_outlive_streams) {
+    device->latest = device->stream; /* which has followed it already */
+    device->is_handed_over = false;
+  }
   tn_status status = TN_OK;
   if (stream != device->latest || device->is_handed_over) {
     if (!device->is_handed_over)
@@ -47,11 +51,17 @@ static tn_status adopt_stream(tn_device *base, void *native, tn_error *err) {
   return tn_native_leave(device, TN_OK);
 }
 
+/* Where an event is of no use once its stream is gone, our own stream follows it while that is sure to exist. */
+static tn_status hand_over(tn_native_device *device, tn_error *err) {
+  TN_TRY(TN_NATIVE_CALL(device->api, err, record_event, device->handover, device->adopted));
+  if (device->runtime->events_outlive_streams) return TN_OK;
+  return TN_NATIVE_CALL(device->api, err, follow_event, device->stream, device->handover, 0);
+}
+
 static tn_status return_stream(tn_device *base, tn_error *err) {
   tn_native_device *device = (tn_native_device *)base;
   tn_status status = enter_stream(device, device->adopted, err);
-  if (status == TN_OK)
-    status = tn_native_leave(device, TN_NATIVE_CALL(device->api, err, record_event, device->handover, device->adopted));
+  if (status == TN_OK) status = tn_native_leave(device, hand_over(device, err));
   device->is_handed_over = true; /* even so, since the stream must not be used again */
   set_adoption(device, false, NULL);
   return status;
@@ -62,7 +72,7 @@ tn_status tn_native_await(tn_native_device *device, tn_error *err) {
   tn_status status = device->has_adopted ? TN_NATIVE_CALL(device->api, err, await_stream, device->adopted) : TN_OK;
   pthread_mutex_unlock(&device->adoption_lock);
   TN_TRY(status);
-  TN_TRY(TN_NATIVE_CALL(device->api, err, await_event, device->handover));
+  if (device->runtime->events_outlive_streams) TN_TRY(TN_NATIVE_CALL(device->api, err, await_event, device->handover));
   return TN_NATIVE_CALL(device->api, err, await_stream, device->stream);
 }
 
@@ -85,6 +95,15 @@ static void free_region(tn_device *base, tn_region *region, int64_t size_bytes) 
   tn_native_await(device, &ignored);
   device->api->deallocate((uintptr_t)region);
   tn_native_leave(device, TN_OK);
+}
+
+static tn_status measure_free(tn_device *base, tn_error *err, int64_t *out_free_bytes) {
+  const tn_native_device *device = (tn_native_device *)base;
+  TN_TRY(tn_native_enter(device, err));
+  size_t free_bytes = 0, total_bytes;
+  tn_status status = TN_NATIVE_CALL(device->api, err, measure_memory, &free_bytes, &total_bytes);
+  *out_free_bytes = (int64_t)free_bytes;
+  return tn_native_leave(device, status);
 }
 
 /* ---- Launches ---- */
@@ -295,6 +314,7 @@ tn_device_ops tn_native_ops(const tn_native_runtime *runtime) {
   tn_device_ops ops = {
       .allocate_region = allocate_region,
       .free_region = free_region,
+      .measure_free = measure_free,
       .load = tn_gpu_load,
       .unload = tn_gpu_unload,
       .launch = launch,

@@ -60,7 +60,9 @@
   X(CL_DRIVER_VERSION, 0x102D)                     \
   X(CL_DEVICE_VERSION, 0x102F)                     \
   X(CL_DEVICE_EXTENSIONS, 0x1030)                  \
+  X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035)         \
   X(CL_DEVICE_OPENCL_C_VERSION, 0x103D)            \
+  X(CL_FP_DENORM, 1)                               \
   X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 0x80)     \
   X(CL_CONTEXT_PLATFORM, 0x1084)                   \
   X(CL_MEM_READ_WRITE, 1)                          \

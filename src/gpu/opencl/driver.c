@@ -276,6 +276,7 @@ static tn_status read_target(cl_device_id handle, tn_error *err, tn_target *out_
       .shared_bytes = tn_opencl_number(handle, CL_DEVICE_LOCAL_MEM_SIZE),
       .max_region_bytes = tn_opencl_number(handle, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
       .has_f64 = strstr(extensions, "cl_khr_fp64") != NULL,
+      .flushes_subnormals = !(tn_opencl_number(handle, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM),
       .has_wide_atomics = strstr(extensions, "cl_khr_int64_base_atomics") != NULL,
   };
   free(extensions);
@@ -315,6 +316,10 @@ static tn_status open_queue(opencl_device *device, tn_error *err) {
   return tn_opencl_check(result, "clCreateCommandQueue", err);
 }
 
+static bool is_integrated(int ordinal) {
+  return ordinal < tn_opencl.gpu_count && tn_opencl_number(tn_opencl.devices[ordinal], CL_DEVICE_HOST_UNIFIED_MEMORY);
+}
+
 static tn_status open_hardware(void *context, tn_error *err) {
   opencl_device *device = context;
   tn_device *base = &device->gpu.base;
@@ -327,6 +332,7 @@ static tn_status open_hardware(void *context, tn_error *err) {
                    base->settings->target);
   }
   device->handle = tn_opencl.devices[device->ordinal];
+  base->is_integrated = is_integrated(device->ordinal);
   base->total_bytes = tn_opencl_number(device->handle, CL_DEVICE_GLOBAL_MEM_SIZE);
   base->free_bytes = base->total_bytes; /* 1.2 cannot say */
   TN_TRY(append_property(device->handle, CL_DEVICE_NAME, base->name, sizeof base->name, err));
@@ -367,4 +373,5 @@ static tn_status count_devices(const tn_settings *settings, tn_error *err, int *
   return TN_OK;
 }
 
-const tn_driver tn_opencl_driver = {.name = "opencl", .count_devices = count_devices, .open_device = open_device};
+const tn_driver tn_opencl_driver = {
+    .name = "opencl", .count_devices = count_devices, .open_device = open_device, .is_integrated = is_integrated};

@@ -23,8 +23,6 @@ DOUBLE_EXPORT hipError_t hipGetDevicePropertiesR0600(char *properties, int handl
 
 enum { NO_DEVICE = 100, PEER_ACCESS_UNSUPPORTED = 217 };
 
-static _Thread_local int current_card;
-
 #ifdef DOUBLE_FREES_TWICE
 static void tear_down(void) { _exit(double_is_current); }
 __attribute__((constructor)) static void set_up(void) { atexit(tear_down); }
@@ -40,19 +38,23 @@ const char *hipGetErrorString(hipError_t error) { return "says the double"; }
 hipError_t hipGetLastError(void) { return TN_NATIVE_SUCCESS; }
 hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags) { return PEER_ACCESS_UNSUPPORTED; }
 
+hipError_t hipRuntimeGetVersion(int *version) { return double_answer(version, 70125424); }
+
 hipError_t hipGetDevice(int *handle) {
-  *handle = current_card;
-  return hipSetDevice(current_card);
+  *handle = double_card;
+  return hipSetDevice(double_card);
 }
 
 hipError_t hipSetDevice(int handle) {
-  current_card = handle;
-  double_is_current = handle == card_double.card_count - 1;
+  double_card = handle;
+  double_is_current = card_double.may_use_every_card || handle == card_double.card_count - 1;
   return TN_NATIVE_SUCCESS;
 }
 
 hipError_t hipGetDevicePropertiesR0600(char *properties, int handle) {
-  snprintf(properties + tn_hip_6_properties.architecture_offset, 256, "%s", card_double.architecture);
+  snprintf(properties + tn_hip_6_properties.architecture_offset, 256, "%s",
+           card_double.unknown_cards >> handle & 1 ? "gfx9999" : card_double.architecture);
+  *(int *)(properties + tn_hip_6_properties.integrated_offset) = (int)(card_double.integrated_cards >> handle & 1);
   return double_answer((int *)(properties + tn_hip_6_properties.unit_count_offset), card_double.unit_count);
 }
 

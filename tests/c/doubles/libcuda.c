@@ -10,7 +10,9 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr) */
 
-CUresult cuDriverGetVersion(int *version) { return double_answer(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int *version) {
+  return double_answer(version, card_double.driver_version ? card_double.driver_version : CUDA_VERSION);
+}
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
   *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : NULL;
@@ -23,6 +25,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return double_answer(value, card_double.compute_capability / 10);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return double_answer(value, card_double.compute_capability % 10);
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return double_answer(value, (int)(card_double.integrated_cards >> device & 1));
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return double_answer(value, card_double.unit_count);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return double_answer(value, 227 << 10);
     default: return CUDA_ERROR_INVALID_VALUE;

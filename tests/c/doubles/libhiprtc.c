@@ -1,4 +1,5 @@
-/* Stands in for both hiprtc and comgr. Every source compiles, to the least that the HIP double will load. */
+/* Stands in for both hiprtc and comgr. It knows every card but gfx9999, and every source compiles, to the least that
+ * the HIP double will load. */
 #include <string.h>
 
 #include "card.h"
@@ -22,7 +23,10 @@ hiprtcResult hiprtcDestroyProgram(hiprtcProgram *program) { return 0; }
 hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int flag_count, tn_words flags) { return 0; }
 hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram program, size_t *size_bytes) { return 1; }
 hiprtcResult hiprtcGetProgramLog(hiprtcProgram program, char *log) { return 1; }
-amd_comgr_status_t amd_comgr_get_isa_metadata(const char *name, amd_comgr_metadata_node_t *about) { return 0; }
+amd_comgr_status_t amd_comgr_get_isa_metadata(const char *name, amd_comgr_metadata_node_t *about) {
+  return strstr(name, "gfx9999") != NULL;
+}
+
 amd_comgr_status_t amd_comgr_destroy_metadata(amd_comgr_metadata_node_t about) { return 0; }
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram *program, const char *source, const char *name, int header_count,

@@ -1,5 +1,6 @@
-/* A stand-in for RCCL, with one communicator in which only a rank's messages to itself arrive. Like the real one it
- * works in the background, and refuses calls meanwhile. */
+/* A stand-in for RCCL, in which only a rank's messages to itself arrive, and more than two ranks never meet. Like the
+ * real one it works in the background, and refuses calls meanwhile. Like those before 2.27, it has room for one job for
+ * each thread, which that thread must see through. */
 #include <string.h>
 
 #include "card.h"
@@ -10,18 +11,33 @@
 /* NOLINTBEGIN(misc-unused-parameters) */
 
 TN_NCCL_TYPES(TN_VENDOR_TYPE)
-enum { TN_NCCL_CONSTANTS(TN_VENDOR_CONSTANT) INVALID_USAGE = 5, BUSY_POLLS = 3, MOST_MESSAGES = 4 };
+enum { TN_NCCL_CONSTANTS(TN_VENDOR_CONSTANT) BUSY_POLLS = 3, MOST_MESSAGES = 4, MOST_RANKS = 2 };
 
 #define DECLARE(result, name, version, parameters) DOUBLE_EXPORT result name parameters;
 TN_NCCL_FUNCTIONS(DECLARE)
 
+typedef struct {
+  int depth;
+  int unfinished_count; /* of the communicators in its job */
+  int joining_count;    /* in the group in hand */
+} thread_state;
+
+static _Thread_local thread_state thread;
+
 static struct ncclComm {
   int rank, busy_polls, send_count, receive_count;
-  bool is_open, is_in_group, is_stuck;
+  bool is_open, is_stuck;
+  thread_state *owner; /* of its job, if it has one */
   const void *sent[MOST_MESSAGES];
   void *received[MOST_MESSAGES];
   size_t sizes[MOST_MESSAGES];
-} only;
+} ranks[MOST_RANKS];
+
+static void start_job(ncclComm_t comm) {
+  comm->busy_polls = BUSY_POLLS;
+  comm->owner = &thread;
+  thread.unfinished_count++;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   *id = (ncclUniqueId){"the double's"};
@@ -29,13 +45,25 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int count, ncclUniqueId id, int rank, tn_nccl_config *config) {
-  if (only.is_open || strcmp(id.internal, "the double's") != 0 || config->blocking) return INVALID_USAGE;
-  only = (struct ncclComm){.rank = rank, .busy_polls = BUSY_POLLS, .is_open = true};
-  *comm = &only;
-  return ncclInProgress;
+  if (ranks[rank].is_open || strcmp(id.internal, "the double's") != 0 || config->blocking ||
+      thread.unfinished_count > thread.joining_count)
+    return ncclInvalidUsage;
+  *comm = &ranks[rank];
+  **comm = (struct ncclComm){.rank = rank, .is_open = true, .is_stuck = count > MOST_RANKS};
+  start_job(*comm);
+  thread.joining_count += thread.depth;
+  return thread.depth > 0 ? ncclSuccess : ncclInProgress;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+  if (comm->busy_polls > 0 || (comm->owner && comm->owner != &thread)) return ncclInvalidUsage;
+  thread.unfinished_count -= comm->owner != NULL;
+  comm->owner = NULL;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  thread.unfinished_count -= comm->owner == &thread;
   comm->is_open = false;
   return ncclSuccess;
 }
@@ -50,19 +78,23 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
 }
 
 ncclResult_t ncclGroupStart(void) {
-  only.is_in_group = true;
+  if (thread.unfinished_count > 0) return ncclInvalidUsage;
+  thread.depth++;
   return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd(void) {
-  only.is_in_group = false;
-  only.busy_polls = BUSY_POLLS;
-  return ncclInProgress;
+  thread.depth--;
+  thread.joining_count = 0;
+  for (ncclComm_t comm = ranks; comm < ranks + MOST_RANKS; comm++) {
+    if (comm->is_open && comm->send_count + comm->receive_count > 0) start_job(comm);
+  }
+  return thread.unfinished_count > 0 ? ncclInProgress : ncclSuccess;
 }
 
 static ncclResult_t post(ncclComm_t comm, int peer) {
   comm->is_stuck |= peer != comm->rank;
-  return comm->is_in_group && comm->busy_polls == 0 ? ncclSuccess : INVALID_USAGE;
+  return thread.depth > 0 && !comm->owner ? ncclSuccess : ncclInvalidUsage;
 }
 
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,

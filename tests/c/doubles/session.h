@@ -39,14 +39,17 @@ static tn_status record_and_replay(tn_device *device, const tn_code *code, tn_fu
   return status;
 }
 
-static tn_status launch_on_adopted(tn_device *device, const tn_code *code, tn_function *function,
-                                   const tn_span *halves) {
-  double_object adopted = {0};
-  TN_TRY(device->ops->adopt_stream(device, &adopted, &err));
+/* The caller destroys its stream as soon as it has it back. */
+static tn_status launch_on_adopted(tn_device *device, const tn_code *code, tn_function *function, const tn_span *halves,
+                                   double_object *adopted) {
+  *adopted = (double_object){0};
+  TN_TRY(device->ops->adopt_stream(device, adopted, &err));
   tn_status status = device->ops->launch(device, code, function, halves, &err);
   TN_TRY(device->ops->return_stream(device, &err));
-  if (status == TN_OK) assert_true(adopted.followed > 0);
-  return status;
+  adopted->is_gone = true;
+  if (status != TN_OK) return status;
+  assert_true(adopted->followed > 0);
+  return device->ops->finish(device, &err);
 }
 
 static tn_status work(tn_device *device, const tn_code *code, tn_function *function, tn_region *region) {
@@ -58,7 +61,8 @@ static tn_status work(tn_device *device, const tn_code *code, tn_function *funct
   TN_TRY(ops->upload(device, (tn_span){region, 3}, sent + 3, HALF_BYTES - 3, &err));
   TN_TRY(ops->copy(device, halves[1], halves[0], HALF_BYTES, &err));
   TN_TRY(ops->launch(device, code, function, halves, &err));
-  for (int i = 0; i < 2; i++) TN_TRY(launch_on_adopted(device, code, function, halves));
+  static double_object streams[2]; /* the second's handle is reused */
+  for (int i = 0; i < 3; i++) TN_TRY(launch_on_adopted(device, code, function, halves, &streams[i > 0]));
   TN_TRY(record_and_replay(device, code, function, halves));
   for (int i = 0; i < 2; i++) {
     tn_fence *fence;
@@ -93,7 +97,8 @@ static tn_status run_session(const tn_driver *driver, const tn_gpu_code *code) {
 
 /* For a session with 7 groups of 384 threads, and the size 12345. */
 static void assert_sample_was_launched(const card_double_state *card) {
-  assert_int_equal(card->launches, 5);
+  assert_int_equal(card->launches, 6);
+  assert_int_equal(card->misuses, 0);
   assert_int_equal(card->races, 0);
   assert_true(card->last_launch.blocks == 7 && card->last_launch.threads == 384 && card->last_launch.size == 12345);
   assert_ptr_equal(card->last_launch.buffers[1], card->last_launch.buffers[0] + HALF_BYTES);
