@@ -126,6 +126,14 @@ set_up_python() {
   if lacks_nvrtc; then pip_install .venv nvidia-cuda-nvrtc-cu12; fi
 }
 
+# The oldest NVRTC that Tenon works with, in .nvrtc. It also knows the cards that version 13 has dropped.
+set_up_oldest_nvrtc() {
+  if [ -e .nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 ]; then return; fi
+  echo "Installing NVRTC 12.0 into .nvrtc"
+  pip_install .venv --target .nvrtc nvidia-cuda-nvrtc-cu12==12.0.76 ||
+    echo "That failed, so nothing will be compiled with it." >&2
+}
+
 has_rocm() { [ -e "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so" ]; }
 
 # AMD's compiler, in .rocm. The tests that need it skip without it.
@@ -188,6 +196,6 @@ case $target in
   test | lint) set_up_rocm_headers && set_up_rocblas_header ;;
   torch) set_up_torch ;;
   julia) set_up_language julia ;;
-  targets) set_up_rocm ;;
+  targets) set_up_oldest_nvrtc && set_up_rocm ;;
   packages) set_up_language elixir && set_up_language julia ;;
 esac

@@ -122,6 +122,7 @@ static tn_status parse_arguments(job *j, int count, char **arguments, tn_error *
 static tn_status find_compiler(card *c, tn_error *err) {
   TN_TRY(c->target.dialect == TN_DIALECT_HIP ? tn_hiprtc_find(err, &c->compiler)
                                              : tn_nvrtc_find(&c->target, TN_NVRTC_NEWEST_MAJOR, err, &c->compiler));
+  c->target.nvrtc_version = c->compiler->nvrtc_version;
   return c->compiler->check_card(c->compiler, &c->target, err);
 }
 

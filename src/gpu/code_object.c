@@ -110,6 +110,11 @@ static bool is_nvidia_matrix_instruction(uint32_t word) {
          opcode == 0x1F1 || opcode == 0x1F3;
 }
 
+/* Only version 7 of the format has such cards. It keeps the compute capability in the lowest byte of the flags. */
+static bool is_before_volta(const elf *e) {
+  return e->header.e_ident[EI_ABIVERSION] == 7 && (e->header.e_flags & 0xFF) < 70;
+}
+
 /* A function's attribute holds its symbol and then the number. An annotation holds its kind and an instruction. */
 static tn_kernel_resources read_nvidia(const elf *e) {
   tn_bytes attributes = read_section(e, ".nv.info"), text = read_section(e, ".text.tn_main");
@@ -119,7 +124,7 @@ static tn_kernel_resources read_nvidia(const elf *e) {
   tn_bytes annotations = find_attribute(read_section(e, ".nv.info.tn_main"), ANNOTATIONS);
   for (size_t offset = 0; offset < annotations.size_bytes; offset += 8)
     resources.spills += number_at(annotations, offset, 4) == SPILL_OR_REFILL;
-  for (size_t offset = 0; offset < text.size_bytes; offset += 16)
+  for (size_t offset = 0; offset < text.size_bytes && !is_before_volta(e); offset += 16)
     resources.matrix_instructions += is_nvidia_matrix_instruction(number_at(text, offset, 4));
   return resources;
 }

@@ -345,6 +345,8 @@ static bool suits_operand(const tn_gemm *gemm, const tn_gemm_operand *operand) {
 static bool is_supported(const tn_gemm *gemm) {
   const tn_product *product = gemm->product;
   if (gemm->target->matrix_unit != TN_MATRIX_UNIT_WGMMA || product->dtype == TN_F64) return false;
+  bool mixes_signs = tn_dtype_is(product->dtype, TN_CLASS_INTEGER) && product->b_dtype != product->dtype;
+  if (mixes_signs && gemm->target->nvrtc_version > 0 && gemm->target->nvrtc_version < 1204) return false;
   if (!suits_operand(gemm, &gemm->a) || !suits_operand(gemm, &gemm->b)) return false;
   if (tn_gemm_has_patches(gemm) && !suits_patches(gemm)) return false;
   /* The copy engine's coordinates have 32 bits, and a tile may overhang. */

@@ -14,13 +14,17 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = sorted((ROOT / "tests" / "c" / "programs" / "kernels").glob("*.mlir"))
+INSTRUCTIONS = Path(__file__).with_name("instructions.mlir")
+OLDEST_NVRTC = ROOT / ".nvrtc" / "nvidia" / "cuda_nvrtc" / "lib"
 SOFTMAX = ROOT / "examples" / "softmax.mlir"
 
 AMD_MATRIX = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1103", "gfx1151", "gfx1201"]
 AMD = ["gfx803", "gfx900", "gfx906", "gfx1010", "gfx1030", "gfx1031", *AMD_MATRIX]
 NVIDIA = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
-CARDS = NVIDIA + AMD  # the slowest to compile come first, so that the cores finish together
-LAYOUT_CARDS = ["sm_75", "sm_80", "sm_89", "sm_90"]  # each with paths of its own for layouts.mlir
+ON_OLDEST_NVRTC = [f"{card}-oldest" for card in ["sm_52", "sm_61", "sm_70", "sm_89", "sm_90"]]
+CARDS = NVIDIA + ON_OLDEST_NVRTC + AMD  # the slowest to compile come first, so that the cores finish together
+LAYOUT_CARDS = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_89-oldest", "sm_90-oldest"]  # with paths of their own there
+INSTRUCTION_CARDS = ["sm_89", "sm_90", *ON_OLDEST_NVRTC]
 
 # Words that show that a path of the generator was taken.
 MARKS = [
@@ -57,6 +61,17 @@ def compile_for(target, folder, *programs, **variables):
     return json.loads(output)["targets"]
 
 
+def with_oldest_nvrtc(folder):
+    """Tenon prefers version 13 wherever that is installed, so the old one goes by its name too."""
+    if not OLDEST_NVRTC.is_dir():
+        pytest.skip("`scripts/setup.sh targets` installs the oldest NVRTC")
+    folder.mkdir()
+    for library in OLDEST_NVRTC.glob("lib*"):
+        (folder / library.name).symlink_to(library)
+    (folder / "libnvrtc.so.13").symlink_to(OLDEST_NVRTC / "libnvrtc.so.12")
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
 def attention_in_f16(folder, depth=64):
     path = folder / "attention.mlir"
     path.write_text(PROGRAMS[0].with_stem("attention").read_text().replace("x64x", f"x{depth}x").replace("bf16", "f16"))
@@ -71,7 +86,12 @@ def kernels_of(tmp_path_factory):
         programs = [path for path in PROGRAMS if path.stem != "layouts" or card in LAYOUT_CARDS]
         if card == "sm_75":  # whose matrix units lack bf16
             programs.append(attention_in_f16(folder))
-        [report] = compile_for(card, folder, *programs, TENON_DUMP=str(folder), TENON_THREADS="1")
+        if card in INSTRUCTION_CARDS:
+            programs.append(INSTRUCTIONS)
+        variables = {"TENON_DUMP": str(folder), "TENON_THREADS": "1"}
+        if card in ON_OLDEST_NVRTC:
+            variables |= with_oldest_nvrtc(folder / "nvrtc")
+        [report] = compile_for(card.removesuffix("-oldest"), folder, *programs, **variables)
         return [k | {"source": (folder / f"{Path(k['file']).name}.cu").read_text()} for k in report["kernels"]]
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -85,6 +105,7 @@ def files_in(kernel):
 
 
 def has_matrix_instructions(card, operand_type):
+    card = card.removesuffix("-oldest")
     return operand_type != "BF16" if card == "sm_75" else card in AMD_MATRIX + NVIDIA
 
 
@@ -101,6 +122,15 @@ def test_products_and_attention_spill_nothing_and_use_matrix_units(card, kernels
     assert [
         k["name"] for k, kind in narrow if (k["matrix_instructions"] > 0) != has_matrix_instructions(card, kind)
     ] == []
+
+
+@pytest.mark.parametrize("card", INSTRUCTION_CARDS)
+def test_the_programs_reach_what_old_cards_and_compilers_lack(card, kernels_of):
+    sources = [kernel["source"] for kernel in kernels_of(card)]
+    marks = ["tn_atomic_add_1_f64(args", "tn_atomic_add_4_f32(args", "= tn_mul_f16("]
+    if card.startswith("sm_90"):
+        marks.append("tn_atomic_add_8_bf16(args")
+    assert [mark for mark in marks if not any(mark in source for source in sources)] == []
 
 
 def test_the_deepest_attention_fits_the_least_shared_memory(tmp_path):

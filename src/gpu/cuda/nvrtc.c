@@ -36,14 +36,17 @@ static const char *const flags[] = {"--std=c++17",     "--fmad=false",     "--ft
 
 /* ---- Loading ---- */
 
+static bool find_builtins(const nvrtc *n, int major, int minor, tn_vendor_library *out_builtins) {
+  char name[64];
+  snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", major, minor);
+  return tn_vendor_find_beside(&(tn_vendor_search){.names = {name}}, &n->base.library, out_builtins);
+}
+
 /* NVRTC opens this library by its bare name, which outside the library path works only if it is loaded already. If
  * it is not beside NVRTC, then NVRTC may yet find it, and says so if it does not. */
 static void load_builtins(const nvrtc *n) {
-  char name[64];
-  snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", n->major, n->minor);
   tn_vendor_library builtins;
-  if (tn_vendor_find_beside(&(tn_vendor_search){.names = {name}}, &n->base.library, &builtins))
-    dlopen(builtins.path, RTLD_LAZY | RTLD_LOCAL);
+  if (find_builtins(n, n->major, n->minor, &builtins)) dlopen(builtins.path, RTLD_LAZY | RTLD_LOCAL);
 }
 
 static tn_status load(nvrtc *n, tn_error *err) {
@@ -124,6 +127,19 @@ static tn_status compile(tn_rtc *base, const tn_target *card, const char *source
 
 /* ---- Finding ---- */
 
+/* Without loading it, and 0 from 12.4 on. A wheel gives the minor version only in the name of the builtins. */
+static int find_old_version(const nvrtc *n) {
+  const char *own = n->base.library.version;
+  bool has_minor = strchr(own, '.');
+  for (int minor = 0; minor < 4; minor++) {
+    char start[16];
+    int length = snprintf(start, sizeof start, "12.%d.", minor);
+    if (has_minor ? strncmp(own, start, (size_t)length) == 0 : find_builtins(n, 12, minor, &(tn_vendor_library){0}))
+      return 1200 + minor;
+  }
+  return 0;
+}
+
 static bool locate(nvrtc *n, int major) {
   const tn_vendor_search wanted = {.names = {major == 12 ? "libnvrtc.so.12" : "libnvrtc.so.13"},
                                    .root_variables = {"CUDA_HOME", "CUDA_PATH"},
@@ -131,6 +147,7 @@ static bool locate(nvrtc *n, int major) {
                                    .wheel_folder = major == 12 ? "nvidia/cuda_nvrtc/lib" : "nvidia/cu13/lib"};
   if (!tn_vendor_find(&wanted, &n->base.library)) return false;
   tn_rtc_identify(&n->base, &n->base.library, flags, TN_COUNT_OF(flags));
+  n->base.nvrtc_version = find_old_version(n);
   n->base.check_card = check_card;
   n->base.compile = compile;
   return true;

@@ -8,12 +8,12 @@
 
 enum { OLDEST_VERSION = 50, TURING = 75, AMPERE = 80, HOPPER = 90, UNKNOWN_CARD_UNITS = 32 };
 
-/* The T4, A100, RTX 3090, RTX 4090, H100, B200 and RTX 5090. */
+/* The GTX 980, GTX 1080, V100, T4, A100, RTX 3090, RTX 4090, H100, B200 and RTX 5090. */
 static const struct {
   const char *name;
   int unit_count;
-} cards[] = {{"sm_75", 40},  {"sm_80", 108},  {"sm_86", 82},  {"sm_89", 128},
-             {"sm_90", 132}, {"sm_100", 148}, {"sm_120", 170}};
+} cards[] = {{"sm_52", 16}, {"sm_61", 20},  {"sm_70", 80},  {"sm_75", 40},   {"sm_80", 108},
+             {"sm_86", 82}, {"sm_89", 128}, {"sm_90", 132}, {"sm_100", 148}, {"sm_120", 170}};
 
 /* The most that one block may opt in to. An open device asks the driver instead. */
 static int64_t shared_kib(int cuda_version) {

@@ -71,9 +71,16 @@ TN_DEVICE tn_u16 tn_bf16_from_f32(tn_f32 x) {
 #endif
 }
 
+/* Maxwell has no f16 arithmetic, and on most of Pascal it runs at a 64th of the rate of f32. */
+#if TN_CUDA >= 70
 TN_INSTRUCTION_2(tn_add_f16, tn_u16, "h", "add.rn.f16 %0, %1, %2;")
 TN_INSTRUCTION_2(tn_sub_f16, tn_u16, "h", "sub.rn.f16 %0, %1, %2;")
 TN_INSTRUCTION_2(tn_mul_f16, tn_u16, "h", "mul.rn.f16 %0, %1, %2;")
+#else
+TN_DEVICE tn_u16 tn_add_f16(tn_u16 x, tn_u16 y) { return tn_f16_from_f32(tn_f32_from_f16(x) + tn_f32_from_f16(y)); }
+TN_DEVICE tn_u16 tn_sub_f16(tn_u16 x, tn_u16 y) { return tn_f16_from_f32(tn_f32_from_f16(x) - tn_f32_from_f16(y)); }
+TN_DEVICE tn_u16 tn_mul_f16(tn_u16 x, tn_u16 y) { return tn_f16_from_f32(tn_f32_from_f16(x) * tn_f32_from_f16(y)); }
+#endif
 
 /* Before Hopper bf16 has only an FMA, which gives these with the constants 1, -1 and -0. */
 #if TN_CUDA >= 90

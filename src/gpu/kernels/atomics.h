@@ -55,12 +55,22 @@ TN_DEVICE bool tn_replace_u64(TN_GLOBAL tn_u64 *element, tn_u64 *seen, tn_u64 va
 
 #define tn_atomic_add_1_u64 tn_atomic_add
 #define tn_atomic_add_1_f32 tn_atomic_add
+
+#if defined(TN_CUDA) && TN_CUDA < 60
+TN_DEVICE void tn_atomic_add_1_f64(tn_f64 *element, tn_f64 x) {
+  tn_u64 seen = tn_peek_u64(element);
+  while (!tn_replace_u64((tn_u64 *)element, &seen, tn_f64_to_bits(tn_f64_from_bits(seen) + x))) continue;
+}
+#else
 #define tn_atomic_add_1_f64 tn_atomic_add
+#endif
+
+#define TN_HAS_VECTOR_ATOMICS (TN_CUDA >= 90 && TN_NVRTC >= 1201)
 
 TN_DEVICE void tn_atomic_add_1_i64(tn_i64 *element, tn_i64 x) { tn_atomic_add((tn_u64 *)element, (tn_u64)x); }
 
 TN_DEVICE void tn_atomic_add_4_f32(tn_f32 *elements, tn_f32 a, tn_f32 b, tn_f32 c, tn_f32 d) {
-#if TN_CUDA >= 90
+#if TN_HAS_VECTOR_ATOMICS
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(elements)), "f"(a),
                "f"(b), "f"(c), "f"(d)
                : "memory");
@@ -71,6 +81,18 @@ TN_DEVICE void tn_atomic_add_4_f32(tn_f32 *elements, tn_f32 a, tn_f32 b, tn_f32 
 }
 
 #if TN_CUDA >= 90
+#if TN_HAS_VECTOR_ATOMICS
+#define TN_ADD_8(type)                                                                               \
+  asm volatile("red.global.add.noftz.v8." #type                                                      \
+               " [%0], {%1, %2, %3, %4, %5, %6, %7, %8};" ::"l"(__cvta_generic_to_global(elements)), \
+               "h"(a), "h"(b), "h"(c), "h"(d), "h"(e), "h"(f), "h"(g), "h"(h)                        \
+               : "memory")
+#else
+#define TN_ADD_8(type)                           \
+  const tn_u16 all[] = {a, b, c, d, e, f, g, h}; \
+  TN_UNROLL for (int i = 0; i < 8; i++) tn_atomic_add_1_##type(elements + i, all[i])
+#endif
+
 #define TN_DEFINE_NARROW_ADDS(type)                                                                                   \
   TN_DEVICE void tn_atomic_add_1_##type(tn_u16 *element, tn_u16 x) {                                                  \
     asm volatile("red.global.add.noftz." #type " [%0], %1;" ::"l"(__cvta_generic_to_global(element)), "h"(x)          \
@@ -78,10 +100,7 @@ TN_DEVICE void tn_atomic_add_4_f32(tn_f32 *elements, tn_f32 a, tn_f32 b, tn_f32 
   }                                                                                                                   \
   TN_DEVICE void tn_atomic_add_8_##type(tn_u16 *elements, tn_u16 a, tn_u16 b, tn_u16 c, tn_u16 d, tn_u16 e, tn_u16 f, \
                                         tn_u16 g, tn_u16 h) {                                                         \
-    asm volatile("red.global.add.noftz.v8." #type                                                                     \
-                 " [%0], {%1, %2, %3, %4, %5, %6, %7, %8};" ::"l"(__cvta_generic_to_global(elements)),                \
-                 "h"(a), "h"(b), "h"(c), "h"(d), "h"(e), "h"(f), "h"(g), "h"(h)                                       \
-                 : "memory");                                                                                         \
+    TN_ADD_8(type);                                                                                                   \
   }
 TN_DEFINE_NARROW_ADDS(f16)
 TN_DEFINE_NARROW_ADDS(bf16)

@@ -33,6 +33,9 @@ typedef double tn_f64;
 
 #ifdef TN_CUDA
 
+/* An instruction needs a compiler that knows it, as well as a card that has it. This is 1204 for NVRTC 12.4. */
+#define TN_NVRTC (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+
 struct __attribute__((aligned(64))) tn_tensor_map {
   tn_u64 opaque[16];
 };

@@ -148,6 +148,30 @@ TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment
 #endif
   }
 }
+#elif TN_F8 && TN_NVRTC < 1204
+/* The low or the high two bytes of `four`, as f16, which holds every f8 exactly. An e5m2 is the top half of one. The
+ * bits of an e4m3, moved one place down, are a 256th of it, and its NaN is the one magnitude that carries. */
+TN_DEVICE tn_u32 tn_widen_pair(tn_u32 four, bool is_high, const char *type) {
+  tn_u32 pair = __byte_perm(four, 0, is_high ? 0x3424 : 0x1404);
+  if (type[1] == '5') return pair;
+  tn_u32 magnitudes = pair & 0x7F007F00, nans = (magnitudes + 0x01000100) & 0x80008000;
+  pair = (pair & 0x80008000) | (magnitudes | nans) >> 1;
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00));
+  return pair;
+}
+
+/* This compiler has no mma of f8, so each half of the depth is one of f16. Both operands are reordered alike. */
+TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
+  TN_UNROLL for (int part = 0; part < 4; part += 2) {
+    tn_u32 upper = a.parts[part], lower = a.parts[part + 1], column = b.parts[part + half];
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(tn_widen_pair(upper, false, TN_A_TYPE)), "r"(tn_widen_pair(lower, false, TN_A_TYPE)),
+          "r"(tn_widen_pair(upper, true, TN_A_TYPE)), "r"(tn_widen_pair(lower, true, TN_A_TYPE)),
+          "r"(tn_widen_pair(column, false, TN_B_TYPE)), "r"(tn_widen_pair(column, true, TN_B_TYPE)));
+  }
+}
 #else
 TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
   /* The units keep too few bits of a sum of f8 products for a long one, so each is begun anew and added here. */
