@@ -227,6 +227,31 @@ def test_schur_and_eig_of_awkward_matrices(dtype):
         assert_eig(*each)
 
 
+@real_and_complex
+def test_eigenvalues_of_a_triangle_are_exact_in_any_order(dtype):
+    n, order = 24, np.random.default_rng(1).permutation(24)
+    rates = np.linspace(1, 2, n)
+    lower, chain = np.tril(random((n, n), dtype)), (np.diag(-rates) + np.diag(rates[:-1], -1)).astype(dtype)
+    matrices = np.array([lower.T, lower, chain, lower[order][:, order], chain[order][:, order]])
+    (values, *vectors), (t, z) = run(lax.linalg.eig, matrices), run(lax.linalg.schur, matrices)
+    for i, a in enumerate(matrices):
+        assert_array_equal(np.sort(values[i]), np.sort(np.diag(a)))
+        assert_array_equal(np.sort(np.diag(t[i])), np.sort(np.diag(a)))
+        assert_eig(a, values[i], *(v[i] for v in vectors))
+        assert_schur(a, t[i], z[i])
+    assert_array_equal(t[0], lower.T)
+
+
+def test_eigenvalues_of_a_block_triangle_are_those_of_its_blocks():
+    """A chain of damped oscillators, each driven by the one before. No row or column stands alone."""
+    rates, order = np.linspace(1, 2, 12), np.random.default_rng(1).permutation(24)
+    a = np.kron(np.diag(-rates) + 2 * np.eye(12, k=-1), np.eye(2)) + np.kron(np.eye(12), [[0, 1], [-1, 0]])
+    a = a[order][:, order].astype(np.float32)
+    values, *vectors = run(lax.linalg.eig, a)
+    assert_near(np.sort(values), np.sort(np.concatenate([-rates + 1j, -rates - 1j])))
+    assert_eig(a, values, *vectors)
+
+
 def test_eigenvalues_survive_bad_scaling():
     a, weights = random((5, 5), np.float32), np.float32(100) ** np.arange(5, dtype=np.float32)
     assert_near(np.sort(run(jnp.linalg.eigvals, a * weights / weights[:, None])), np.sort(np.linalg.eigvals(a)))

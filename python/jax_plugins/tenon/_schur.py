@@ -20,15 +20,18 @@ _MAX_BALANCING_SWEEPS = 100
 def schur(a: Array, *, compute_schur_vectors: bool) -> tuple[Array, ...]:
     """(t, z) or (t,). In a real t, each pair of complex eigenvalues has a 2x2 block with equal diagonal elements."""
     n, scale, is_finite = len(a), scale_of(a), jnp.all(jnp.isfinite(a))
-    stack, failed = _schur_stack(jnp.where(is_finite, divide(a, scale), 0), compute_schur_vectors)
-    results = stack[:n] * scale.astype(a.dtype), stack[n:]
-    return tuple(jnp.where(failed | ~is_finite, jnp.nan, x) for x in results[: 1 + compute_schur_vectors])
+    permuted, places, _ = _permute(jnp.where(is_finite, divide(a, scale), 0))
+    stack, failed = _schur_stack(permuted, compute_schur_vectors)
+    results = [stack[:n] * scale.astype(a.dtype), *([stack[n:][places]] if compute_schur_vectors else [])]
+    return tuple(jnp.where(failed | ~is_finite, jnp.nan, x) for x in results)
 
 
 def eig(a: Array, *, left: bool, right: bool) -> tuple[Array, ...]:
     """The eigenvalues, and then the left and the right eigenvectors if they are asked for."""
     n, scale, is_finite = len(a), scale_of(a), jnp.all(jnp.isfinite(a))
-    balanced, weights = _balance(jnp.where(is_finite, divide(a, scale), 0))
+    permuted, places, is_in_block = _permute(jnp.where(is_finite, divide(a, scale), 0))
+    weights = _balance(jnp.where(is_in_block, permuted, 0))
+    balanced = divide(permuted, weights[:, None] / weights[None, :])
     inner_scale = scale_of(balanced)
     stack, failed = _schur_stack(divide(balanced, inner_scale), left or right)
     values = jnp.diag(stack[:n])
@@ -41,7 +44,9 @@ def eig(a: Array, *, left: bool, right: bool) -> tuple[Array, ...]:
         vectors.append(divide(_product(z, jnp.flip(_triangular_vectors(jnp.flip(jnp.conj(t.T))))), weights[:, None]))
     if right:
         vectors.append(divide(_product(z, _triangular_vectors(t)), 1 / weights[:, None]))
-    vectors = [_normalise(v) if jnp.iscomplexobj(a) else _normalise_in_pairs(v, values) for v in vectors]
+    vectors = [
+        _normalise(v[places]) if jnp.iscomplexobj(a) else _normalise_in_pairs(v[places], values) for v in vectors
+    ]
     values = values * inner_scale.astype(t.dtype) * scale.astype(t.dtype)
     return tuple(jnp.where(failed | ~is_finite, complex(jnp.nan, jnp.nan), x) for x in (values, *vectors))
 
@@ -50,8 +55,29 @@ def _product(x: Array, y: Array) -> Array:
     return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
 
 
-def _balance(a: Array) -> tuple[Array, Array]:
-    """a[i, j] w[j] / w[i] and the powers of two w that make each row about as large as its column (Osborne)."""
+def _permute(a: Array) -> tuple[Array, Array, Array]:
+    """The finest block upper triangular form of a, the place of each row in it, and a mask of its diagonal blocks.
+
+    The blocks are the strongly connected components of a's graph. The iteration never mixes them, so a triangle's
+    eigenvalues are exact in whatever order its rows come. An upper triangle stays as it is.
+    """
+    n = len(a)
+    index = jnp.arange(n)
+
+    def double_paths(_: Array, reaches: Array) -> Array:
+        counts = reaches.astype(jnp.float32)
+        return counts @ counts > 0
+
+    reaches = lax.fori_loop(0, (n - 1).bit_length(), double_paths, (a != 0) | jnp.eye(n, dtype=bool))
+    block = jnp.argmax(reaches & reaches.T, 0)
+    # Along a path the set of ancestors grows, and so do its size and its last member.
+    order = jnp.lexsort((block, jnp.sum(reaches, 0), jnp.max(jnp.where(reaches, index[:, None], 0), 0)))
+    places = jnp.argmax(order[:, None] == index[None, :], 0)
+    return a[order][:, order], places, block[order][:, None] == block[order][None, :]
+
+
+def _balance(a: Array) -> Array:
+    """The powers of two w that make each row of a[i, j] w[j] / w[i] about as large as its column (Osborne)."""
     index = jnp.arange(len(a))
     limit = float(jnp.finfo(a.dtype).max) ** 0.25
 
@@ -71,7 +97,7 @@ def _balance(a: Array) -> tuple[Array, Array]:
     bound = scale_of(ones * limit)
     start = jnp.array(0), ones, jnp.array(True)
     _, weights, _ = lax.while_loop(lambda state: (state[0] < _MAX_BALANCING_SWEEPS) & state[2], run_sweep, start)
-    return divide(a, weights[:, None] / weights[None, :]), weights
+    return weights
 
 
 # The iteration.
