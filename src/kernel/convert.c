@@ -156,6 +156,27 @@ static tn_id round_to_odd(tn_kernel *kernel, tn_id x) {
   return tn_expr_bitcast(kernel, odd, TN_F32);
 }
 
+/* The same for an integer of 32 or 64 bits. The greater it is, the more low bits give way to one that says whether any
+ * was set. That leaves at most the 24 that an f32 holds, and at least 2 more than a bf16 does. */
+static tn_id round_integer_to_odd(tn_kernel *kernel, tn_id x) {
+  enum { LEAST_KEPT_BITS = 10, STEP_BITS = F32_MANTISSA_BITS + 1 - LEAST_KEPT_BITS };
+  tn_dtype dtype = tn_expr_dtype(kernel, x), word = tn_dtype_integer(TN_CLASS_UNSIGNED, tn_dtypes[dtype].bits);
+  tn_id size = tn_expr_unary(kernel, TN_EXPR_ABS, tn_expr_convert(kernel, x, TN_F32));
+  tn_id bits = tn_expr_bitcast(kernel, x, word), mask = tn_expr_bits(kernel, word, 0);
+  for (int dropped = STEP_BITS; dropped + LEAST_KEPT_BITS < tn_dtypes[dtype].bits; dropped += STEP_BITS) {
+    tn_id is_smaller = tn_expr_with_number(kernel, TN_EXPR_LESS, size, ldexp(1, dropped + LEAST_KEPT_BITS));
+    mask = tn_expr_select(kernel, is_smaller, mask, tn_expr_bits(kernel, word, tn_low_bits(dropped)));
+  }
+  tn_id carry = tn_expr_binary(kernel, TN_EXPR_ADD, tn_expr_binary(kernel, TN_EXPR_AND, bits, mask), mask);
+  tn_id filled = tn_expr_binary(kernel, TN_EXPR_OR, tn_expr_binary(kernel, TN_EXPR_OR, bits, carry), mask);
+  return tn_expr_bitcast(kernel, tn_expr_binary(kernel, TN_EXPR_XOR, filled, mask), dtype);
+}
+
+/* Whether a narrow float type has numbers beyond the integers that f32 holds exactly. */
+static bool has_range_of_f32(tn_dtype dtype) {
+  return tn_dtype_bytes(dtype) < 4 && tn_dtypes[dtype].exponent_bits == tn_dtypes[TN_F32].exponent_bits;
+}
+
 static tn_id saturate(tn_kernel *kernel, tn_id x, tn_dtype to) {
   bool is_signed = tn_dtype_is(to, TN_CLASS_SIGNED);
   int value_bits = tn_dtypes[to].bits - is_signed;
@@ -178,6 +199,8 @@ tn_id tn_lower_convert(tn_kernel *kernel, tn_id stored, tn_dtype from, tn_dtype 
     x = saturate(kernel, x, to);
   } else if (from == TN_F64 && tn_dtype_bytes(to) < 4) {
     x = round_to_odd(kernel, x);
+  } else if (tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(from) >= 4 && has_range_of_f32(to)) {
+    x = round_integer_to_odd(kernel, x);
   }
   return tn_narrow(kernel, tn_expr_convert(kernel, x, tn_compute_dtype(to)), to);
 }

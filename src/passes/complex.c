@@ -106,12 +106,12 @@ static bool keeps_parts_apart(tn_op op) {
          op == TN_OP_NEGATE || op == TN_OP_ADD || op == TN_OP_SUBTRACT || op == TN_OP_BITCAST;
 }
 
-/* A real type takes the real part, and a bool says whether either part is nonzero. */
+/* Any other type takes the real part. A bool does too, as StableHLO says. */
 static tn_id convert(tn_graph *graph, tn_parts z, tn_dtype dtype) {
   z.real = tn_convert(graph, z.real, tn_dtype_part(dtype));
-  if (dtype != TN_BOOL && !is_complex(dtype)) return z.real;
+  if (!is_complex(dtype)) return z.real;
   z.imag = tn_convert(graph, z.imag, tn_dtype_part(dtype));
-  return dtype == TN_BOOL ? tn_binary(graph, TN_OP_OR, z.real, z.imag) : join(graph, z);
+  return join(graph, z);
 }
 
 /* A real operand saves two of the four products, and a real result two. */

@@ -328,8 +328,9 @@ def conversion_sources(name):
         return np.array([False, True])
     if name in INTEGERS:
         info = ml_dtypes.iinfo(name)
-        ties = [(0x101 << shift) + offset for shift in range(55) for offset in (-1, 0, 1)]
+        ties = [(tie << shift) + offset for tie in (3, 0x101, 0x103) for shift in range(63) for offset in (-1, 0, 1)]
         ties += [(0x1000001 << shift) + offset for shift in range(39) for offset in (-1, 0, 1)]
+        ties += [-tie for tie in ties]
         return wrap(range(1 << info.bits) if info.bits <= 16 else integer_edges(name) + ties, name)
     if np.dtype(name).itemsize <= 2:
         return every_value(name)
@@ -344,17 +345,13 @@ def conversion_sources(name):
 
 
 def converted(x, name):
-    """Integers wrap. Floats become integers by truncating and saturating, and NaN becomes 0.
-
-    As in ml_dtypes and XLA, an integer on its way to a narrow float is rounded to f32 first.
-    """
+    """Integers wrap. Floats become integers by truncating and saturating, and NaN becomes 0. Nothing rounds twice."""
     source = x.dtype.name
     exact = widen(x) if source in FLOATS else x.astype(np.int64 if source in SIGNED else np.uint64)
     if name == "bool":
         return exact != 0
     if name in FLOATS:
-        is_direct = source in FLOATS or name == "float64"
-        return narrow(exact.astype(np.longdouble if is_direct else np.float32), name)
+        return narrow(exact.astype(np.longdouble), name)
     if source in FLOATS:
         info = ml_dtypes.iinfo(name)
         exact = np.clip(np.nan_to_num(exact), np.longdouble(info.min), np.longdouble(info.max))
@@ -385,6 +382,16 @@ COMPLEX_OPS = {op: UNARY_FLOAT_OPS[op] for op in SHARED_OPS}
 COMPLEX_OPS |= {op: BINARY_FLOAT_OPS[op] for op in ["add", "subtract", "multiply", "divide"]}
 COMPLEX_OPS |= {"real": np.real, "imag": np.imag, "abs": np.abs}
 COMPLEX_OPS |= {"sign": lambda z: z / np.abs(z), "log_plus_one": lambda z: np.log(1 + z)}
+
+
+@types(COMPLEX, "complex64")
+def test_converting_a_complex_number_takes_its_real_part(device, name):
+    z = np.array([2j, 0, -3, 1.5 + 1j, complex(0, np.nan)], name)
+    program = Program(z)
+    for other in "bool", "int32", "bfloat16", "float64":
+        program.add("convert", [0], other, label=other)
+    for other, found in program.run(device).items():
+        assert found.tolist() == converted(z.real, other).tolist()
 
 
 @types(COMPLEX, "complex64")
