@@ -35,7 +35,7 @@ void tn_import_partition_id(tn_site *site) { import_number(site, partition_split
 /* ---- Collectives ---- */
 
 /* What the numbers in a collective's groups count. Participants with the same number are in different teams, unless
- * they are `together`. */
+ * they are `together`. A team then lists its group once for each of the others. */
 typedef struct {
   tn_split numbers, others;
   bool are_together;
@@ -90,7 +90,7 @@ static grouping read_any_groups(const tn_site *site, bool reduces_or_gathers) {
     teams[p] = places[tn_split_part(n.numbers, p)] / size;
   }
   grouping g = {{size, {members, all}}, {listed.count / size, {teams, all}}, listed.count > count};
-  if (n.are_together) g.members = tn_split_join(arena, g.members, n.others);
+  if (n.are_together) g.members = tn_split_join(arena, n.others, g.members);
   if (!n.are_together) g.teams = tn_split_join(arena, g.teams, n.others);
   return g;
 }
