@@ -90,6 +90,17 @@ static tn_id retype(tn_graph *graph, tn_op op, tn_id x, tn_dtype dtype) {
 
 tn_id tn_convert(tn_graph *graph, tn_id x, tn_dtype dtype) { return retype(graph, TN_OP_CONVERT, x, dtype); }
 
+tn_id tn_round_to_tf32(tn_graph *graph, tn_id x) {
+  tn_attr attrs[] = {{TN_ATTR_EXPONENT_BITS, TN_INTS(tn_dtypes[TN_F32].exponent_bits)},
+                     {TN_ATTR_MANTISSA_BITS, TN_INTS(TN_TF32_MANTISSA_BITS)}};
+  return tn_graph_add(graph, &(tn_node){.op = TN_OP_REDUCE_PRECISION,
+                                        .type = tn_type_of(graph, x),
+                                        .operands = &x,
+                                        .operand_count = 1,
+                                        .attrs = attrs,
+                                        .attr_count = TN_COUNT_OF(attrs)});
+}
+
 static tn_dtype unsigned_of_width(int bits) { return bits == 1 ? TN_BOOL : tn_dtype_integer(TN_CLASS_UNSIGNED, bits); }
 
 /* The pieces of a wide element are its bits from the lowest up. */
@@ -325,7 +336,7 @@ tn_dot_form tn_dot_form_of(const tn_node *dot) {
                       tn_node_ints(dot, TN_ATTR_LHS_CONTRACTED_DIMS), tn_node_ints(dot, TN_ATTR_RHS_CONTRACTED_DIMS),
                       TN_PRECISION_DEFAULT};
   tn_ints precisions = tn_node_ints(dot, TN_ATTR_PRECISION);
-  for (int i = 0; i < precisions.count; i++) form.precision = (int)tn_max(form.precision, precisions.at[i]);
+  if (precisions.count > 0) form.precision = (int)tn_max(precisions.at[0], precisions.at[precisions.count - 1]);
   return form;
 }
 

@@ -19,6 +19,7 @@ tn_id tn_ternary(tn_graph *graph, tn_op op, tn_id x, tn_id y, tn_id z);
 tn_id tn_compare(tn_graph *graph, tn_direction direction, tn_id x, tn_id y);
 tn_id tn_compare_total(tn_graph *graph, tn_direction direction, tn_id x, tn_id y);
 tn_id tn_convert(tn_graph *graph, tn_id x, tn_dtype dtype);
+tn_id tn_round_to_tf32(tn_graph *graph, tn_id x); /* from f32 to f32 */
 
 /* StableHLO's bitcast_convert: a narrower type adds a last dimension, and a wider one takes it away. */
 tn_id tn_bitcast(tn_graph *graph, tn_id x, tn_dtype dtype);

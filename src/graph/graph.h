@@ -26,7 +26,16 @@ extern const char *const tn_attr_names[TN_ATTR_COUNT];
 /* Enumerators in attributes, numbered as in VHLO. */
 typedef enum { TN_EQ, TN_NE, TN_GE, TN_GT, TN_LE, TN_LT } tn_direction;
 enum { TN_COMPARE_DEFAULT = 0, TN_COMPARE_TOTAL_ORDER = 2 };
-enum { TN_PRECISION_DEFAULT, TN_PRECISION_HIGH, TN_PRECISION_HIGHEST };
+
+/* As on XLA's GPUs, tensor cores may round f32 operands to tf32 at any precision but the highest, and the sums of f8
+ * only at the default. The first precision is our own, for a dot that rounds to tf32 on every device. */
+enum { TN_PRECISION_TF32 = -1, TN_PRECISION_DEFAULT, TN_PRECISION_HIGH, TN_PRECISION_HIGHEST };
+enum { TN_TF32_MANTISSA_BITS = 10 };
+
+static inline bool tn_precision_allows_rounding(int64_t precision, tn_dtype operands) {
+  return operands == TN_F32 ? precision != TN_PRECISION_HIGHEST : precision == TN_PRECISION_DEFAULT;
+}
+
 enum { TN_FFT_FORWARD, TN_FFT_INVERSE, TN_FFT_REAL_FORWARD, TN_FFT_REAL_INVERSE };
 static inline bool tn_fft_is_real(int64_t kind) { return kind == TN_FFT_REAL_FORWARD || kind == TN_FFT_REAL_INVERSE; }
 static inline bool tn_fft_is_inverse(int64_t kind) { return kind == TN_FFT_INVERSE || kind == TN_FFT_REAL_INVERSE; }

@@ -190,52 +190,58 @@ static value digamma_of_positive(value x) {
   return choose(is(x, TN_LT, ASYMPTOTIC_FROM), near, far);
 }
 
-static value is_pole(value x) { return both(is(x, TN_LE, 0), is_whole(x)); }
-
-/* digamma(1 - x) - digamma(x) = pi / tan(pi x). */
+/* digamma(1 - x) - digamma(x) = pi / tan(pi x). The sign of a zero picks a side of its pole; other poles give NaN. */
 static value digamma(value x) {
   value is_negative = is(x, TN_LT, 0), direct = digamma_of_positive(choose(is_negative, one_minus(x), x));
-  value reflected = sub(direct, over(like(x, M_PI), tangent(reduced_angle(x))));
-  return unless(is_pole(x), NAN, choose(is_negative, reflected, direct));
+  value turn = reduced_angle(x), cotangent = over(unary(TN_OP_COS, turn), unary(TN_OP_SIN, turn));
+  value reflected = sub(direct, times(cotangent, M_PI));
+  return choose(is_negative, unless(is_whole(x), NAN, reflected), direct);
 }
 
-/* The sum of (q + k)^-s over k >= 0: the first terms, and Euler and Maclaurin's formula for the rest. */
-static value zeta_of_positive(value s, value q) {
+/* The sum of (unit (q + k))^-s over k >= 0: the first terms, and Euler and Maclaurin's formula for the rest. */
+static value zeta_of_positive(value s, value q, value unit) {
   value a = plus(q, ASYMPTOTIC_FROM), inverse_square = reciprocal(square(a)), series = like(q, 0);
   for (int k = series_terms(q); k >= 1; k--) {
     value growth = times(mul(plus(s, 2 * k - 1), plus(s, 2 * k)), 1. / ((2 * k + 1) * (2 * k + 2)));
     series = fused(mul(growth, inverse_square), series, like(q, bernoulli[k - 1]));
   }
   value factor = add(reciprocal(plus(s, -1)), over(times(fused(over(s, a), series, like(q, 1)), 0.5), a));
-  value power = binary(TN_OP_POWER, a, one_minus(s)), sum = unless(is_zero(power), 0, mul(power, factor));
-  for (int k = ASYMPTOTIC_FROM - 1; k >= 0; k--) sum = add(sum, binary(TN_OP_POWER, plus(q, k), negate(s)));
+  value power = binary(TN_OP_POWER, mul(a, unit), one_minus(s));
+  value sum = unless(is_zero(power), 0, mul(power, over(factor, unit)));
+  for (int k = ASYMPTOTIC_FROM - 1; k >= 0; k--) sum = add(sum, binary(TN_OP_POWER, mul(plus(q, k), unit), negate(s)));
   return sum;
 }
 
-/* A negative q needs a whole s. The terms below 0 are then, up to their sign, the difference of two more sums. */
-static value zeta(value s, value q) {
+/* A negative q needs a whole s. The terms below 0 are then, up to their sign, the difference of two more sums. The
+ * first of those comes first, since half-way between poles it may cancel the terms above 0 exactly. */
+static value zeta_in_units(value s, value q, value unit) {
   value is_negative = is(q, TN_LT, 0), fraction = sub(q, unary(TN_OP_FLOOR, q));
-  value above = zeta_of_positive(s, choose(is_negative, fraction, q));
-  value below = sub(zeta_of_positive(s, sub(unary(TN_OP_CEIL, q), q)), zeta_of_positive(s, one_minus(q)));
-  value whole = choose(is_whole(s), add(above, choose(is_even(s), below, negate(below))), like(q, NAN));
-  value sum = choose(is_pole(q), unless(is_even(s), INFINITY, like(q, NAN)), choose(is_negative, whole, above));
+  value above = zeta_of_positive(s, choose(is_negative, fraction, q), unit);
+  value below = zeta_of_positive(s, sub(unary(TN_OP_CEIL, q), q), unit),
+        beyond = zeta_of_positive(s, one_minus(q), unit);
+  value reflected = choose(is_even(s), sub(add(above, below), beyond), add(sub(above, below), beyond));
+  reflected =
+      choose(is_whole(q), unless(is_even(s), INFINITY, like(q, NAN)), choose(is_whole(s), reflected, like(q, NAN)));
+  value sum = choose(is_zero(q), binary(TN_OP_POWER, q, negate(s)), choose(is_negative, reflected, above));
   return unless(is(s, TN_EQ, 1), INFINITY, unless(is(s, TN_LT, 1), NAN, sum));
 }
 
-/* Exact while it is small, where exp(lgamma) would be off by several ULPs. */
-static value factorial(value n) {
-  enum { MOST_LISTED = 20 };
-  value result = unary(TN_OP_EXP, log_gamma_of_positive(plus(n, 1)));
-  double product = 1;
-  for (int k = 1; k <= MOST_LISTED; k++) {
-    product *= k;
-    result = unless(is(n, TN_EQ, k), product, result);
-  }
-  return result;
-}
+static value zeta(value s, value q) { return zeta_in_units(s, q, like(q, 1)); }
 
+/* n! zeta(n + 1, x), up to its sign. Either factor may leave the type's range before the product does, so the terms are
+ * summed in a unit that takes in the factorial. While that is small it is listed, and the unit is exact. */
 static value polygamma(value n, value x) {
-  value size = mul(factorial(n), zeta(plus(n, 1), x));
+  enum { MOST_LISTED = 20, LISTED_UNIT_BITS = 4 };
+  value s = plus(n, 1), is_listed = is(n, TN_LE, MOST_LISTED), is_far = is(x, TN_GT, 1), weight = like(x, 1);
+  double factorial = 1;
+  for (int k = 1; k <= MOST_LISTED; k++) {
+    factorial *= k;
+    value own = unless(is_far, ldexp(factorial, -LISTED_UNIT_BITS * (k + 1)), like(x, factorial));
+    weight = choose(is(n, TN_EQ, k), own, weight);
+  }
+  value unit = choose(is_listed, unless(is_far, ldexp(1, -LISTED_UNIT_BITS), like(x, 1)),
+                      unary(TN_OP_EXP, negate(over(log_gamma_of_positive(s), s))));
+  value size = mul(weight, zeta_in_units(s, x, unit));
   value result = choose(is_zero(n), digamma(x), choose(is_even(n), negate(size), size));
   return choose(both(is_whole(n), is(n, TN_GE, 0)), result, like(x, NAN));
 }

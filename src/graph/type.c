@@ -115,6 +115,13 @@ bool tn_ints_are_all(tn_ints ints, int64_t value) {
   return true;
 }
 
+bool tn_ints_is_permutation(tn_ints ints) {
+  for (int i = 0; i < ints.count; i++) {
+    if (!tn_ints_contain(ints, i)) return false;
+  }
+  return true;
+}
+
 int64_t tn_ints_product(tn_ints ints) {
   int64_t product = 1;
   for (int i = 0; i < ints.count; i++) product *= ints.at[i];
@@ -201,4 +208,17 @@ const char *tn_type_format(tn_type type, char *buffer, size_t size_bytes) {
 const char *tn_type_string(tn_arena *arena, tn_type type) {
   char buffer[256];
   return tn_arena_format(arena, "%s", tn_type_format(type, buffer, sizeof buffer));
+}
+
+bool tn_is_row_major(tn_ints shape, tn_ints minor_to_major) {
+  if (minor_to_major.count != shape.count || shape.count > TN_MAX_INPUT_RANK || !tn_ints_is_permutation(minor_to_major))
+    return false;
+  int64_t inner = shape.count;
+  for (int i = 0; i < shape.count; i++) {
+    int64_t dim = minor_to_major.at[i];
+    if (shape.at[dim] == 1) continue;
+    if (dim > inner) return tn_ints_contain(shape, 0);
+    inner = dim;
+  }
+  return true;
 }

@@ -68,6 +68,7 @@ typedef struct {
 bool tn_ints_equal(tn_ints a, tn_ints b);
 int tn_ints_find(tn_ints ints, int64_t value); /* its position, or -1 */
 bool tn_ints_are_all(tn_ints ints, int64_t value);
+bool tn_ints_is_permutation(tn_ints ints);
 int64_t tn_ints_product(tn_ints ints); /* of extents of one valid shape, or it may overflow */
 tn_ints tn_ints_copy(tn_arena *arena, tn_ints ints);
 tn_ints tn_ints_join(tn_arena *arena, tn_ints first, tn_ints second);
@@ -94,6 +95,9 @@ typedef struct {
   tn_dtype dtype;
   tn_ints shape;
 } tn_type;
+
+/* Whether this order of the dimensions puts the elements where row-major order does. */
+bool tn_is_row_major(tn_ints shape, tn_ints minor_to_major);
 
 static inline int64_t tn_type_elements(tn_type type) { return tn_ints_product(type.shape); }
 static inline int64_t tn_type_bytes(tn_type type) { return tn_type_elements(type) * tn_dtype_bytes(type.dtype); }

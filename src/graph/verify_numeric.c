@@ -96,7 +96,7 @@ void tn_verify_select_and_scatter(const tn_check *c) {
 /* At most one for each operand. */
 static void check_precision(const tn_check *c) {
   int count = (int)tn_min(tn_node_ints(c->node, TN_ATTR_PRECISION).count, 2);
-  tn_check_ints(c, TN_ATTR_PRECISION, count, TN_PRECISION_DEFAULT, TN_PRECISION_HIGHEST);
+  tn_check_ints(c, TN_ATTR_PRECISION, count, TN_PRECISION_TF32, TN_PRECISION_HIGHEST);
 }
 
 /* Where a tensor of a convolution keeps its dimensions. The kernel's output features take the place of the batch. */

@@ -96,7 +96,7 @@ static tn_matrix describe_matrix(tn_kernel *kernel, const tn_graph *graph, const
 
 static bool may_use_tf32(const tn_target *target, const tn_graph *graph, const tn_node *node) {
   return tn_dtype_of(graph, node->operands[0]) == TN_F32 && target->allows_tf32 &&
-         tn_node_int(node, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
+         tn_precision_allows_rounding(tn_node_int(node, TN_ATTR_PRECISION), TN_F32);
 }
 
 tn_product tn_describe_product(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,

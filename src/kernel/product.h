@@ -50,11 +50,11 @@ typedef struct {
 } tn_product;
 
 /* Whether the target multiplies this type with mma.sync or wgmma. Those take bytes only with a depth stride of 1, and
- * round f32 to tf32 and the sums of f8 to less than f32, which a product must allow by its default precision. */
-static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, bool is_default_precision) {
+ * round f32 to tf32 and the sums of f8 to less than f32, which a product must allow by its precision. */
+static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, bool may_round) {
   if (target->matrix_unit != TN_MATRIX_UNIT_MMA_SYNC && target->matrix_unit != TN_MATRIX_UNIT_WGMMA) return false;
-  if (dtype == TN_F8E4M3FN || dtype == TN_F8E5M2) return target->cuda_version >= 89 && is_default_precision;
-  if (dtype == TN_F32) return target->allows_tf32 && is_default_precision;
+  if (dtype == TN_F8E4M3FN || dtype == TN_F8E5M2) return target->cuda_version >= 89 && may_round;
+  if (dtype == TN_F32) return target->allows_tf32 && may_round;
   if (dtype == TN_BF16 || dtype == TN_F64) return target->cuda_version >= 80;
   return dtype == TN_F16 || dtype == TN_I8 || dtype == TN_U8;
 }

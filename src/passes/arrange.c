@@ -84,8 +84,8 @@ static int64_t rows_of(const tn_graph *graph, tn_id x) {
 
 static void arrange_product(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
   tn_dtype dtype = tn_dtype_of(graph, operands[0]);
-  bool is_default = tn_node_int(matmul, TN_ATTR_PRECISION) == TN_PRECISION_DEFAULT;
-  bool on_tensor_cores = tn_has_tensor_cores(target, dtype, is_default), are_bytes = tn_dtype_bytes(dtype) == 1;
+  bool may_round = tn_precision_allows_rounding(tn_node_int(matmul, TN_ATTR_PRECISION), dtype);
+  bool on_tensor_cores = tn_has_tensor_cores(target, dtype, may_round), are_bytes = tn_dtype_bytes(dtype) == 1;
   tn_patches patches = {0};
   bool reads_patches = tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
        mends[2] = {patches.is_transposed && dtype == TN_F32};

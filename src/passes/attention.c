@@ -82,14 +82,14 @@ static bool fills_device(const builder *b, const tn_target *target, int64_t rows
 
 static bool suits_kernels(const builder *b, const tn_target *target) {
   const tn_attention_match *match = &b->match;
-  tn_attention attention = {
-      .dtype = b->dtype,
-      .may_use_tf32 = b->dtype == TN_F32 && target->allows_tf32 && match->precision == TN_PRECISION_DEFAULT,
-      .queries = match->extents.at[match->query_axis],
-      .keys = match->extents.at[match->key_axis],
-      .depth = tn_ints_product(match->q.depth),
-      .value_depth = tn_ints_product(match->v.depth),
-      .has_statistics = has_gradient(b)};
+  tn_attention attention = {.dtype = b->dtype,
+                            .may_use_tf32 = b->dtype == TN_F32 && target->allows_tf32 &&
+                                            tn_precision_allows_rounding(match->precision, TN_F32),
+                            .queries = match->extents.at[match->query_axis],
+                            .keys = match->extents.at[match->key_axis],
+                            .depth = tn_ints_product(match->q.depth),
+                            .value_depth = tn_ints_product(match->v.depth),
+                            .has_statistics = has_gradient(b)};
   bool affords_padding = b->dtype != TN_F32 && tn_attention_uses_matrix_unit(target, &attention) && !has_gradient(b);
   return tn_attention_is_supported(target, &attention) &&
          (affords_padding || tn_min(attention.queries, attention.keys) >= LEAST_LENGTH) &&

@@ -122,7 +122,8 @@ static bool prefers_windows(const convolution *c) {
   tn_dtype dtype = tn_dtype_of(c->graph, c->image);
   return c->places.count <= 2 && tn_ints_product(window_of(c)) > tn_ints_product(c->places) &&
          batch_of(c) * tn_ints_product(c->places) < tn_elements_of(c->graph, c->filters) / outputs_of(c) &&
-         tn_dtype_bytes(dtype) > 1 && tn_has_tensor_cores(c->target, dtype, c->precision == TN_PRECISION_DEFAULT);
+         tn_dtype_bytes(dtype) > 1 &&
+         tn_has_tensor_cores(c->target, dtype, tn_precision_allows_rounding(c->precision, dtype));
 }
 
 static tn_id convolve(const convolution *c);

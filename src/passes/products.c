@@ -237,7 +237,7 @@ static bool are_native_bytes(const contraction *c, tn_id lhs, tn_id rhs) {
     tn_id x = i == 0 ? lhs : rhs;
     tn_dtype own = tn_dtype_of(c->graph, x);
     are_native &= tn_dtype_bytes(own) == 1 &&
-                  tn_has_tensor_cores(c->target, own, c->precision == TN_PRECISION_DEFAULT) &&
+                  tn_has_tensor_cores(c->target, own, tn_precision_allows_rounding(c->precision, own)) &&
                   (is_float ? tn_dtype_is(own, TN_CLASS_FLOAT) : is_byte(c->graph, x, c->dtype));
   }
   return are_native;
@@ -259,6 +259,11 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   double work = (double)c.left.rows * (double)c.right.rows * (double)c.depth;
   bool fills_tiles = c.left.rows > 1 && c.right.rows > 1 && c.depth >= LEAST_DEPTH &&
                      work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
+  if (c.precision == TN_PRECISION_TF32 && dtype == TN_F32 &&
+      !(fills_tiles && tn_has_tensor_cores(c.target, dtype, true))) {
+    c.left.value = tn_round_to_tf32(graph, c.left.value);
+    c.right.value = tn_round_to_tf32(graph, c.right.value);
+  }
   bool are_bytes = tn_dtype_is(dtype, TN_CLASS_INTEGER) && is_byte(graph, lhs, dtype) && is_byte(graph, rhs, dtype);
   if (fills_tiles && c.dtype != TN_BOOL && are_native_bytes(&c, lhs, rhs)) {
     c.left = make_side(&c, lhs, form.lhs_batch, form.lhs_contracted);

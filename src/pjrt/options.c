@@ -11,10 +11,11 @@
 enum { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };
 
 /* Field numbers, by message. */
-enum { OPTIONS_BUILD = 3, OPTIONS_PORTABLE = 4, OPTIONS_OVERRIDE = 7 };
+enum { OPTIONS_ARGUMENT_LAYOUT = 1, OPTIONS_BUILD = 3, OPTIONS_PORTABLE = 4, OPTIONS_OVERRIDE = 7 };
 enum { OVERRIDE_NAME = 1 };
 enum {
   BUILD_ORDINAL = 1,
+  BUILD_RESULT_LAYOUT = 2,
   BUILD_REPLICAS = 4,
   BUILD_PARTITIONS = 5,
   BUILD_ASSIGNMENT = 9,
@@ -23,6 +24,8 @@ enum {
 };
 enum { ASSIGNMENT_REPLICAS = 1, ASSIGNMENT_PARTITIONS = 2, ASSIGNMENT_PARTITION = 3 };
 enum { PARTITION_DEVICES = 1 };
+enum { SHAPE_DIMENSIONS = 3, SHAPE_MEMBER = 4, SHAPE_LAYOUT = 5 };
+enum { LAYOUT_MINOR_TO_MAJOR = 1, LAYOUT_TILE = 6 };
 
 typedef struct {
   uint64_t number;
@@ -122,9 +125,30 @@ static void check_overrides(tn_arena *arena, tn_pjrt_bytes message) {
   }
 }
 
+/* Each field with this number is a shape, which may be a tuple of more. A shape need not have a layout. */
+static void check_layouts(tn_arena *arena, tn_pjrt_bytes message, uint64_t number, const char *role, int depth) {
+  if (depth > TN_MAX_NESTING) fail(arena, "shapes nest too deep");
+  while (message.count > 0) {
+    field next = take_field(arena, &message);
+    if (next.number != number) continue;
+    check_layouts(arena, next.bytes, SHAPE_MEMBER, role, depth + 1);
+    tn_pjrt_bytes layout = find(arena, next.bytes, SHAPE_LAYOUT).bytes;
+    tn_ints shape = find_list(arena, next.bytes, SHAPE_DIMENSIONS),
+            order = find_list(arena, layout, LAYOUT_MINOR_TO_MAJOR);
+    bool has_tiles = find(arena, layout, LAYOUT_TILE).number != 0;
+    if (!has_tiles && (order.count == 0 || tn_is_row_major(shape, order))) continue;
+    tn_arena_fail(arena, TN_UNIMPLEMENTED,
+                  "the compile options give %s of shape %s the layout %s%s, but buffers are row-major and have no "
+                  "tiles; leave the layout out, or transpose the array",
+                  role, tn_ints_string(arena, shape), tn_ints_string(arena, order), has_tiles ? " with tiles" : "");
+  }
+}
+
 tn_pjrt_options tn_pjrt_read_options(tn_arena *arena, tn_pjrt_bytes message) {
   check_overrides(arena, message);
   tn_pjrt_bytes build = find(arena, message, OPTIONS_BUILD).bytes;
+  check_layouts(arena, message, OPTIONS_ARGUMENT_LAYOUT, "an argument", 0);
+  check_layouts(arena, build, BUILD_RESULT_LAYOUT, "a result", 0);
   tn_pjrt_bytes assignment = find(arena, build, BUILD_ASSIGNMENT).bytes;
   int64_t replicas = read_count(arena, build, BUILD_REPLICAS, assignment, ASSIGNMENT_REPLICAS);
   int64_t partitions = read_count(arena, build, BUILD_PARTITIONS, assignment, ASSIGNMENT_PARTITIONS);

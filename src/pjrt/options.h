@@ -17,7 +17,7 @@ typedef struct {
   bool is_portable;   /* each run names its device */
 } tn_pjrt_options;
 
-/* Unwinds through `arena` if the message is malformed. An empty one is valid. */
+/* Unwinds through `arena` if the message is malformed, or asks for what cannot be done. An empty one is valid. */
 tn_pjrt_options tn_pjrt_read_options(tn_arena *arena, tn_pjrt_bytes message);
 
 /* Their device assignment, as a protocol buffer. */

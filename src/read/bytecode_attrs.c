@@ -24,6 +24,8 @@ enum {
   VHLO_TENSOR = 15,
   VHLO_TRANSPOSE = 16,
   VHLO_TYPE = 17,
+  VHLO_ACCURACY_MODE = 19,
+  VHLO_ACCURACY = 20,
 };
 
 enum {
@@ -102,7 +104,7 @@ static const tn_mlir_type *read_vhlo_type(tn_cursor *in) {
     case VHLO_QUANTIZED_TYPE:
     case VHLO_AXIS_QUANTIZED_TYPE: return tn_mlir_unsupported_type(module, "quantized types");
     case VHLO_UNRANKED_TENSOR_TYPE: return tn_mlir_unsupported_type(module, "dynamic shapes");
-    case VHLO_TF32_TYPE: return tn_mlir_unsupported_type(module, "values of type tf32");
+    case VHLO_TF32_TYPE: return tn_mlir_tf32_type(module);
     case VHLO_F6E2M3FN_TYPE:
     case VHLO_F6E3M2FN_TYPE: return tn_mlir_unsupported_type(module, "6-bit floats");
     default:
@@ -166,6 +168,20 @@ static const tn_mlir_attr *read_tensor(tn_cursor *in) {
   return attr;
 }
 
+static const tn_mlir_attr *read_f64(tn_cursor *in) {
+  return tn_mlir_float_attr(in->file->module, tn_dtype_decode(TN_F64, (uint64_t)tn_cursor_signed(in)));
+}
+
+static const tn_mlir_attr *read_accuracy(tn_cursor *in) {
+  tn_mlir_module *module = in->file->module;
+  tn_mlir_attr attr = {.kind = TN_MLIR_DICTIONARY};
+  TN_PUSH(module->arena, attr.fields, (tn_mlir_field){"atol", read_f64(in)});
+  TN_PUSH(module->arena, attr.fields, (tn_mlir_field){"rtol", read_f64(in)});
+  TN_PUSH(module->arena, attr.fields, (tn_mlir_field){"ulps", int_attr(in, tn_cursor_signed(in))});
+  TN_PUSH(module->arena, attr.fields, (tn_mlir_field){"mode", tn_cursor_attr(in)});
+  return tn_mlir_attr_create(module, attr);
+}
+
 static const tn_mlir_attr *text_or_other(const tn_cursor *in, const char *text) {
   return text ? tn_mlir_attr_create(in->file->module, (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = text}) : &other;
 }
@@ -175,6 +191,8 @@ static const tn_mlir_attr *read_vhlo_attr(tn_cursor *in) {
   switch (code) {
     case VHLO_ARRAY: return read_collection(in, TN_MLIR_ARRAY);
     case VHLO_DICTIONARY: return read_collection(in, TN_MLIR_DICTIONARY);
+    case VHLO_ACCURACY: return read_accuracy(in);
+    case VHLO_ACCURACY_MODE:
     case VHLO_BOOLEAN:
     case VHLO_COMPARISON_DIRECTION:
     case VHLO_COMPARISON_TYPE:

@@ -86,7 +86,8 @@ int64_t tn_site_int(const tn_site *site, const char *name, int64_t fallback) {
 
 double tn_site_float(const tn_site *site, const char *name, double fallback) {
   const tn_mlir_attr *attr = tn_mlir_find(site->attrs, name);
-  TN_SITE_REQUIRE(site, !attr || attr->kind == TN_MLIR_FLOAT, "expected %s to be a float", name);
+  if (attr && attr->kind == TN_MLIR_INTS && attr->ints.count == 1) return (double)attr->ints.at[0];
+  TN_SITE_REQUIRE(site, !attr || attr->kind == TN_MLIR_FLOAT, "expected %s to be a number", name);
   return attr ? attr->number : fallback;
 }
 
@@ -499,6 +500,7 @@ static void read_signature(const tn_site *entry, tn_program *program) {
     if (is_parameter)
       donated[i] = tn_mlir_find(own.attrs, "tf.aliasing_output") || tn_site_int(&site, "jax.buffer_donor", 0);
     is_on_host[i] = is_host_kind(entry, own.attrs);
+    tn_site_check_entry_layout(&site, type, is_parameter, is_parameter ? i : i - parameter_count);
     bool is_open =
         is_parameter ? is_flagged(spread->open_parameters, i) : is_flagged(spread->open_results, i - parameter_count);
     if (shardings) shardings[i] = tn_read_entry_sharding(entry, own.attrs, own.position, type, is_open);

@@ -11,6 +11,7 @@ typedef struct {
   tn_importer *importer;
   const tn_mlir_module *module;
   const tn_mlir_op *op;
+  tn_op graph_op; /* of the op table, if it has the op's name */
   tn_mlir_fields attrs;
   tn_graph *graph;
   tn_id *operands; /* the rule may change them */
@@ -106,8 +107,23 @@ tn_id tn_site_add_transfer(tn_site *site, tn_node transfer);
 tn_import_rule tn_import_lu, tn_import_qr, tn_import_reflector_product, tn_import_eigh, tn_import_approximate_top_k;
 tn_import_rule tn_import_batch_norm_inference, tn_import_batch_norm_training, tn_import_batch_norm_grad;
 
+/* import_precision.c */
+tn_import_rule tn_import_dot_general;
+
+/* Applies the rule in a type that is wide enough for the op's `result_accuracy`, if it has one. */
+void tn_site_apply_accurately(tn_site *site, tn_import_rule *rule);
+
+/* import_layouts.c */
+tn_import_rule tn_import_layout_constraint;
+
+/* Refuses a parameter or a result of the program unless its attributes, which the site has, allow row-major order. */
+void tn_site_check_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position);
+
 /* import_chlo.c: NULL unless this is the name of an elementwise op of CHLO. */
 tn_import_rule *tn_find_chlo_rule(const char *name);
+
+/* False unless this is the name of one of CHLO's special functions. */
+bool tn_import_special(tn_site *site, const char *name);
 
 /* import_checks.c: false unless this is the name of a check. */
 bool tn_import_check(tn_site *site, const char *name);

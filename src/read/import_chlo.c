@@ -1,4 +1,4 @@
-/* The elementwise ops of CHLO, which programs in text may hold. Each becomes ordinary ops at once. */
+/* The elementwise ops of CHLO, which programs may hold as text or as composites. Each becomes ordinary ops at once. */
 #include <string.h>
 
 #include "base/numbers.h"
@@ -20,7 +20,17 @@ static void apply_special(tn_site *site, const tn_special *function) {
   site->results[0] = tn_special_apply(site->graph, function, site->operands);
 }
 
-static void import_special(tn_site *site) { apply_special(site, tn_special_find(site->op->name + strlen(dialect))); }
+static const tn_special *find_special(const char *name) {
+  return starts_with(name, dialect) ? tn_special_find(name + strlen(dialect)) : NULL;
+}
+
+bool tn_import_special(tn_site *site, const char *name) {
+  const tn_special *function = find_special(name);
+  if (function) apply_special(site, function);
+  return function != NULL;
+}
+
+static void import_special(tn_site *site) { apply_special(site, find_special(site->op->name)); }
 
 static void import_constant_like(tn_site *site) {
   tn_site_require_counts(site, 1, 1);
@@ -65,5 +75,5 @@ static void import_broadcasting(tn_site *site) {
 tn_import_rule *tn_find_chlo_rule(const char *name) {
   if (strcmp(name, "chlo.constant_like") == 0) return import_constant_like;
   if (starts_with(name, broadcasting)) return import_broadcasting;
-  return starts_with(name, dialect) && tn_special_find(name + strlen(dialect)) ? import_special : NULL;
+  return find_special(name) ? import_special : NULL;
 }

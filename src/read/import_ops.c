@@ -37,15 +37,7 @@ static void add_node(tn_site *site, tn_node node) {
 
 /* Ops of the op table. */
 
-/* An algorithm names the type that operands are rounded to, and may win bits back with several products. */
 static int64_t precision_of(const tn_site *site) {
-  const tn_mlir_attr *products = tn_mlir_find(site->attrs, "num_primitive_operations");
-  const tn_mlir_attr *rounded = tn_mlir_find(site->attrs, "lhs_precision_type");
-  if (products && products->kind == TN_MLIR_INTS && rounded && rounded->kind == TN_MLIR_TYPE) {
-    bool is_wide = tn_mlir_is_tensor(rounded->type) && tn_dtypes[rounded->type->leaves[0].dtype].bits >= 32;
-    return is_wide || tn_site_int(site, "num_primitive_operations", 1) > 1 ? TN_PRECISION_HIGHEST
-                                                                           : TN_PRECISION_DEFAULT;
-  }
   tn_ints each = tn_site_ints(site, tn_attr_names[TN_ATTR_PRECISION]);
   int64_t highest = TN_PRECISION_DEFAULT;
   for (int i = 0; i < each.count; i++) highest = tn_max(highest, each.at[i]);
@@ -314,6 +306,7 @@ static const named_rule extensions[] = {
     {"mhlo.topk", import_top_k},
     {"ApproxTopK", tn_import_approximate_top_k},
     {"Eigh", tn_import_eigh},
+    {"LayoutConstraint", tn_import_layout_constraint},
     {"LuDecomposition", tn_import_lu},
     {"ProductOfElementaryHouseholderReflectors", tn_import_reflector_product},
     {"Qr", tn_import_qr},
@@ -357,7 +350,7 @@ static void import_composite(tn_site *site) {
   if (rule) {
     site->attrs = tn_mlir_find_fields(site->attrs, "composite_attributes");
     rule(site);
-  } else {
+  } else if (!name || !tn_import_special(site, name)) {
     tn_site_call(site, tn_mlir_find_string(site->attrs, "decomposition"));
   }
 }
@@ -373,6 +366,7 @@ static const named_rule rules[] = {
     {"bitcast_convert", import_bitcast},
     {"broadcast", import_broadcast},
     {"dot", import_dot},
+    {"dot_general", tn_import_dot_general},
     {"fma", import_fma},
     {"exp2", import_exp2},
     {"log2", import_log2},
@@ -423,17 +417,17 @@ bool tn_import_is_annotation(const tn_mlir_op *op) {
   return strncmp(op->name, "sdy.", strlen("sdy.")) == 0 || strcmp(op->name, "builtin.unrealized_conversion_cast") == 0;
 }
 
+static void import_graph_op(tn_site *site) { tn_site_import_as(site, site->graph_op); }
+
 void tn_import_op(tn_site *site) {
   const char *name = site->op->name;
   bool has_dialect = strchr(name, '.') != NULL;
   tn_import_rule *rule = find_rule(rules, TN_COUNT_OF(rules), name);
   if (!rule && has_dialect) rule = find_extension(name);
   if (!rule && has_dialect) rule = tn_find_chlo_rule(name);
-  tn_op op;
+  if (!rule && !has_dialect && tn_op_find(name, &site->graph_op)) rule = import_graph_op;
   if (rule) {
-    rule(site);
-  } else if (!has_dialect && tn_op_find(name, &op)) {
-    tn_site_import_as(site, op);
+    tn_site_apply_accurately(site, rule);
   } else if (!tn_import_check(site, name)) {
     tn_site_fail(site, TN_UNIMPLEMENTED, "this op is not supported");
   }

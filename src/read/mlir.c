@@ -52,6 +52,11 @@ const tn_mlir_type *tn_mlir_unsupported_type(tn_mlir_module *module, const char 
   return tn_mlir_leaf_type(module, (tn_type){TN_TOKEN, TN_NO_INTS}, what);
 }
 
+static const char tf32_values[] = "values of type tf32";
+
+const tn_mlir_type *tn_mlir_tf32_type(tn_mlir_module *module) { return tn_mlir_unsupported_type(module, tf32_values); }
+bool tn_mlir_is_tf32(const tn_mlir_type *type) { return type->unsupported == tf32_values; }
+
 const tn_mlir_type *tn_mlir_element_type(tn_mlir_module *module, tn_dtype dtype) {
   return tn_mlir_leaf_type(module, (tn_type){dtype, TN_NO_INTS}, NULL);
 }

@@ -110,6 +110,10 @@ static inline bool tn_mlir_is_tensor(const tn_mlir_type *type) {
   return !type->unsupported && !type->member_starts && type->leaves[0].dtype != TN_TOKEN;
 }
 
+/* No value has this type, but a dot's algorithm may name it. */
+const tn_mlir_type *tn_mlir_tf32_type(tn_mlir_module *module);
+bool tn_mlir_is_tf32(const tn_mlir_type *type);
+
 const tn_mlir_attr *tn_mlir_attr_create(tn_mlir_module *module, tn_mlir_attr attr);
 const tn_mlir_attr *tn_mlir_ints_attr(tn_mlir_module *module, tn_ints ints);
 const tn_mlir_attr *tn_mlir_float_attr(tn_mlir_module *module, double number);

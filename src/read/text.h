@@ -99,6 +99,9 @@ const tn_mlir_attr *tn_parse_attr(tn_parser *p);
 /* What stands in the brackets here, with them and with `prefix` in front, as a string. */
 const tn_mlir_attr *tn_parse_bracketed(tn_parser *p, tn_word prefix);
 
+/* An integer or a float, with no type after it. */
+const tn_mlir_attr *tn_parse_number(tn_parser *p);
+
 /* A name or a list of names from the enumeration `kind`, such as "precision". */
 const tn_mlir_attr *tn_parse_enumerators(tn_parser *p, const char *kind);
 

@@ -17,6 +17,7 @@ static const struct {
     {"comparison_type", {"NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"}},
     {"fft_type", {"FFT", "IFFT", "RFFT", "IRFFT"}},
     {"precision", {"DEFAULT", "HIGH", "HIGHEST"}},
+    {"result_accuracy_mode", {"DEFAULT", "HIGHEST", "TOLERANCE"}},
     {"rng_algorithm", {"DEFAULT", "THREE_FRY", "PHILOX"}},
     {"rng_distribution", {"DISTRIBUTION_INVALID", "UNIFORM", "NORMAL"}},
     {"transpose", {"TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"}},
@@ -88,6 +89,7 @@ static const tn_mlir_type *parse_builtin_type(tn_parser *p) {
     tn_expect(p, ">");
     return tn_mlir_complex_type(p->module, part);
   }
+  if (tn_word_is(name, "tf32")) return tn_mlir_tf32_type(p->module);
   if (tn_word_is(name, "index")) return tn_mlir_element_type(p->module, TN_I64);
   for (int dtype = 0; dtype < TN_TOKEN; dtype++) {
     if (tn_word_is(name, tn_dtypes[dtype].name)) return tn_mlir_element_type(p->module, (tn_dtype)dtype);
@@ -282,8 +284,14 @@ static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
   if (tn_word_is(name, "#stablehlo.conv")) return parse_stablehlo_struct(p, true);
   if (tn_word_is(name, "#stablehlo.gather") || tn_word_is(name, "#stablehlo.scatter") ||
       tn_word_is(name, "#stablehlo.dot") || tn_word_is(name, "#stablehlo.dot_algorithm") ||
-      tn_word_is(name, "#stablehlo.channel_handle")) {
+      tn_word_is(name, "#stablehlo.channel_handle") || tn_word_is(name, "#stablehlo.result_accuracy")) {
     return parse_stablehlo_struct(p, false);
+  }
+  if (tn_word_is(name, "#stablehlo.result_accuracy_mode")) {
+    tn_expect(p, "<");
+    const tn_mlir_attr *mode = tn_parse_enumerators(p, "result_accuracy_mode");
+    tn_expect(p, ">");
+    return mode;
   }
   bool is_about_meshes =
       strncmp(name.chars, "#sdy", strlen("#sdy")) == 0 || tn_word_is(name, "#stablehlo.replica_group_mesh_axes");
@@ -292,7 +300,7 @@ static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
   return &other;
 }
 
-static const tn_mlir_attr *parse_number(tn_parser *p) {
+const tn_mlir_attr *tn_parse_number(tn_parser *p) {
   tn_literal literal = tn_parse_literal(p);
   int64_t value = (int64_t)(literal.is_negative ? 0 - literal.magnitude : literal.magnitude);
   return literal.is_integer ? tn_mlir_ints_attr(p->module, TN_INTS(value))
@@ -350,7 +358,7 @@ static const tn_mlir_attr *parse_any_attr(tn_parser *p) {
     return tn_mlir_attr_create(p->module, attr);
   }
   if (c != '"' && c != '-' && !tn_is_digit(c)) return parse_keyword_attr(p);
-  const tn_mlir_attr *attr = c == '"' ? string_attr(p, tn_parse_string(p)) : parse_number(p);
+  const tn_mlir_attr *attr = c == '"' ? string_attr(p, tn_parse_string(p)) : tn_parse_number(p);
   return tn_accept(p, ":") ? with_type(p, attr, tn_parse_type(p)) : attr;
 }
 

@@ -48,7 +48,7 @@ static void add_int(tn_parser *p, tn_mlir_op *op, const char *name, int64_t valu
 /* The colon after a number or a string starts the op's types here, not the attribute's. */
 static void parse_value(tn_parser *p, tn_mlir_op *op, const char *name) {
   if (tn_peek(p) == '-' || tn_is_digit(tn_peek(p))) {
-    add_int(p, op, name, tn_parse_int(p));
+    tn_add_field(p, &op->attrs, name, tn_parse_number(p));
   } else if (tn_peek(p) == '"') {
     tn_add_string(p, &op->attrs, name, tn_parse_string(p));
   } else if (tn_peek(p) == '<') {

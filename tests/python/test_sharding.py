@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.backend import get_compile_options
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -251,6 +252,28 @@ def test_replicas():
     assert [np.ravel(parts).tolist() for parts in found] == [[3, 3, 12, 12], [4, 4, 4, 0], [0, 1, 2, 3]]
 
 
+ACROSS_BOTH = """
+func.func @main(%x: tensor<4xi32>) -> (tensor<16xi32>, tensor<1xi32>) {
+  %all = "stablehlo.all_gather"(%x) {all_gather_dim = 0 : i64, GROUPS} : (tensor<4xi32>) -> tensor<16xi32>
+  %share = "stablehlo.reduce_scatter"(%x) ({
+    ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+      %c = stablehlo.add %a, %b : tensor<i32>
+      stablehlo.return %c : tensor<i32>
+  }) {scatter_dimension = 0 : i64, GROUPS} : (tensor<4xi32>) -> tensor<1xi32>
+  return %all, %share : tensor<16xi32>, tensor<1xi32>
+}"""
+
+
+@pytest.mark.parametrize(("group", "order"), [([0, 1], [0, 2, 1, 3]), ([1, 0], [2, 0, 3, 1])])
+def test_a_group_of_replicas_is_listed_for_each_partition(group, order):
+    groups = f"replica_groups = dense<[{group}]> : tensor<1x2xi64>"
+    text = ACROSS_BOTH.replace("GROUPS", groups + ", channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>")
+    x = np.arange(16, dtype=np.int32).reshape(4, 4)
+    gathered, shares = run_on_four(text, [x], replicas=2, partitions=2)
+    assert [part.tolist() for part in gathered] == [x[order].ravel().tolist()] * 4
+    assert np.ravel(shares)[order].tolist() == x.sum(0).tolist()
+
+
 def test_a_collective_that_some_never_reach_is_an_error():
     def lopsided(x):
         return lax.cond(lax.axis_index("a") == 0, lambda: lax.psum(x, "a"), lambda: x)
@@ -342,6 +365,19 @@ def test_an_explicit_mesh_annotates_combiners_and_comparators_too():
     expected = np.argmax(x, 1), np.sort(x, 1), np.where(np.isin(range(6), i), np.maximum(x, 0.5), x)
     with explicit_mesh():
         assert_close(jax.jit(function)(jax.device_put(x, P("a")), i), (*expected, np.maximum.accumulate(x, 1)))
+
+
+def test_special_functions_algorithms_and_layouts_keep_their_tiles():
+    def function(x):
+        y = with_layout_constraint(lax.digamma(x), Layout((1, 0)))
+        return jnp.dot(y, np.eye(8, dtype=np.float32), precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X6)
+
+    mesh, x = mesh_of(four_devices("cpu"), a=4), np.abs(backends.normal(8, 8))
+    tiles = jax.device_put(x, NamedSharding(mesh, P("a")))
+    for spread in function, jax.shard_map(function, mesh=mesh, in_specs=P("a"), out_specs=P("a")):
+        compiled = jax.jit(spread).lower(tiles).compile()
+        np.testing.assert_allclose(compiled(tiles), lax.digamma(x), rtol=1e-6)
+        assert compiled.cost_analysis()["bytes received"] == 0
 
 
 def test_tiles_become_addends_where_they_lie():

@@ -1,6 +1,6 @@
 """Ops that become formulas: random bits, CHLO's functions, batch normalisation and the checks of test programs.
 
-JAX would decompose CHLO before Tenon saw it, so those programs go through `tenon run` as text.
+Single ops go through `tenon run` as text, since JAX emits only some of them.
 """
 
 import math
@@ -125,9 +125,9 @@ def test_log_gamma_and_digamma(tmp_path, dtype):
     expected = np.where(x > 0, special.digamma(exact), reflected)
     assert_within_ulps(*apply(tmp_path, "chlo.digamma", [x], [x]), expected, 6, 4 * (x < 0))
 
-    poles = np.array([0, -1, -2, -1e20, -np.inf, np.inf], dtype)
+    poles = np.array([0, -0.0, -1, -2, -1e20, -np.inf, np.inf], dtype)
     assert_array_equal(*apply(tmp_path, "chlo.lgamma", [poles], [poles]), np.inf)
-    assert_array_equal(*apply(tmp_path, "chlo.digamma", [poles], [poles]), [np.nan] * 5 + [np.inf])
+    assert_array_equal(*apply(tmp_path, "chlo.digamma", [poles], [poles]), [-np.inf, np.inf, *[np.nan] * 4, np.inf])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -139,6 +139,65 @@ def test_zeta_and_polygamma(tmp_path, dtype):
     n, x = np.meshgrid(np.array([0, 1, 2, 5, 10], dtype), np.array([-1.75, 0.125, 1, 3.5, 900], dtype))
     expected = special.polygamma(n.astype(int), np.float64(x))
     assert_within_ulps(*apply(tmp_path, "chlo.polygamma", [n, x], [x]), expected, 8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_polygamma_at_its_edges(tmp_path, dtype):
+    def polygamma(n, x):
+        n, x = (np.array(a, dtype) for a in np.broadcast_arrays(n, x))
+        return apply(tmp_path, "chlo.polygamma", [n, x], [x])[0]
+
+    limits = [[np.inf, np.inf, 0], [-np.inf, np.inf, 0], [np.inf, np.inf, 0]]
+    assert_array_equal(polygamma([[1], [2], [25]], [0, -0.0, np.inf]), limits)
+    # In f32 the factorial overflows, or the sum underflows.
+    n, x = np.array([1, 10, 14, 20, 21, 30, 40, 100]), np.array([2.0**120, 12000, 1500, 200, 200, 40, 30, 50])
+    assert_within_ulps(polygamma(n[:4], x[:4]), special.polygamma(n[:4], x[:4]), 16)
+    assert_allclose(polygamma(n, x), special.polygamma(n, x), rtol=1000 * np.finfo(dtype).eps)
+    # Half-way between poles, the reflection formula's term is 0 at an even order.
+    x = np.array([-0.5, -12.5, -1000.5])
+    assert_within_ulps(polygamma(2, x), special.polygamma(2, 1 - x), 8)
+
+
+# Arguments at which jaxlib's own expansions are far off.
+HARD_ARGUMENTS = {
+    "acos": (np.arccos, complex(2.5, -0.0)),
+    "acosh": (np.arccosh, complex(0.999, -0.0)),
+    "asin": (np.arcsin, complex(1e30, -0.0)),
+    "asinh": (np.arcsinh, complex(-0.0, 1e30)),
+    "atan": (np.arctan, 1e-30 + 1j),
+    "atanh": (np.arctanh, 1 + 1e-30j),
+    "cosh": (np.cosh, 51.39394),
+    "sinh": (np.sinh, 1e-30 + 0j),
+    "bessel_i1e": (special.i1e, 7.7),
+    "digamma": (special.digamma, 1.46),
+    "erf_inv": (special.erfinv, 0.9998),
+    "erfc": (special.erfc, 9.42),
+    "lgamma": (special.gammaln, 1.001),
+}
+
+
+@pytest.mark.parametrize("name", HARD_ARGUMENTS)
+def test_jax_gets_tenons_formulas(name):
+    function, number = HARD_ARGUMENTS[name]
+    x = np.array([number], np.complex64 if isinstance(number, complex) else np.float32)
+    assert_within_ulps(np.asarray(getattr(lax, name)(x)), function(x.astype(type(number))), 6)
+
+
+def test_jax_gets_tenons_formulas_of_two_operands():
+    x = np.float32([-12.5, -40.25, -1000.5])
+    expected = (np.pi / np.sin(np.pi * np.float64(x))) ** 2 - special.polygamma(1, 1 - np.float64(x))
+    assert_within_ulps(np.asarray(jax.vmap(jax.grad(lax.digamma))(x)), expected, 8)
+    assert_within_ulps(np.asarray(lax.zeta(np.float32(2), x)), expected, 8)
+
+
+@pytest.mark.parametrize("shape", ["3", "n"])
+def test_special_functions_can_be_exported_for_other_platforms_too(shape):
+    x = np.float32([0.5, 1, 2])
+    argument = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), x.dtype)
+    exported = jax.export.export(jax.jit(lambda x: lax.erfc(lax.erfc(x))), platforms=["tenon", "cpu"])(argument)
+    for platform in exported.platforms:
+        found = exported.call(jax.device_put(x, jax.devices(platform)[0]))
+        assert_allclose(found, special.erfc(special.erfc(x)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float32, np.float64])
@@ -204,6 +263,9 @@ def program_with(check):
         ("check.expect_eq_const %x, dense<[1.0, 0x7FC00000, 0.0]> : T", 0),
         ("check.expect_eq_const %x, dense<2.0> : T", 3),
         ("check.expect_almost_eq %x, %y : T", 0),
+        ("check.expect_almost_eq %x, %y, tolerance = 0.5 : T", 0),
+        ("check.expect_almost_eq %x, %y, tolerance = 1.0e-7 : T", 1),
+        ("check.expect_almost_eq %x, %y, tolerance = 0 : T", 1),
         ("check.expect_almost_eq_const %x, dense<[1.01, 0x7FC00000, 0.0]> : T", 1),
         ("check.expect_almost_eq_const %x, dense<[1.01, 0x7FC00000, 0.0]> : T {tolerance = 0.1 : f64}", 0),
         ("check.expect_almost_eq_const %x, dense<[1.01, 0.0, 0.0]> : T, tolerance = 0.1", 1),

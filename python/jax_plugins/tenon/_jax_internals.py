@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from . import _linalg
+from . import _linalg, _special
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
@@ -46,6 +46,7 @@ def register(platform: str, library: Path) -> None:
     bridge = _module("xla_bridge", "register_plugin", "_backends", "_nonexperimental_plugins")
     lowering = _module("interpreters.mlir", "_platforms_with_donation", "lower_fun", "register_lowering")
     linalg = _module("lax.linalg", *(f"{name}_p" for name in _linalg.RULES))
+    elementwise = _module("lax.lax", "_nary_lower_hlo")
     cache = _module("compilation_cache", "is_cache_used")
     callback = _module("callback", "emit_python_callback")
     debugging = _module("debugging", *_DEBUG_RULES, *_DEBUG_RULES.values())
@@ -68,6 +69,13 @@ def register(platform: str, library: Path) -> None:
     lowering.register_lowering(checkify.check_p, checkify.check_lowering_rule, platform, cacheable=False)
     for name, rule in _linalg.RULES.items():
         lowering.register_lowering(getattr(linalg, f"{name}_p"), lowering.lower_fun(rule), platform=platform)
+    for name in _special.NAMES:
+        special = functools.partial(_lower_special, elementwise._nary_lower_hlo, name)
+        lowering.register_lowering(getattr(jax.lax, f"{name}_p"), special, platform=platform)
+
+
+def _lower_special(lower_elementwise: Any, name: str, ctx: Any, *operands: Any, **parameters: Any) -> Any:
+    return lower_elementwise(functools.partial(_special.emit, name, ctx.module_context), ctx, *operands, **parameters)
 
 
 def _is_named_in_environment(platform: str) -> bool:

@@ -1,0 +1,30 @@
+"""Gets CHLO's special functions to the plugin whole.
+
+jaxlib expands them before a plugin sees the program, into formulas that lose digits near zeros and in tails, and the
+side of a branch cut. So each becomes a composite, which the plugin knows by name. Its decomposition is the function
+itself, so an exported program still runs anywhere.
+"""
+
+from typing import Any
+
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import chlo, func, stablehlo
+
+# Each is the name of a primitive of lax and of an op of CHLO.
+NAMES = (
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "sinh"),
+    *("bessel_i1e", "digamma", "erf_inv", "erfc", "lgamma", "polygamma", "zeta"),
+)
+
+
+def emit(name: str, module_context: Any, *operands: Any) -> Any:
+    """Adds the function of these operands, which have one type, to the module that JAX is lowering."""
+    op, tensor = getattr(chlo, name), operands[0].type
+    if not ir.RankedTensorType(tensor).has_static_shape:
+        return op(*operands)
+    with ir.InsertionPoint(module_context.module.body):
+        decomposition = func.FuncOp(f"chlo.{name}", ([tensor] * len(operands), [tensor]), visibility="private")
+    symbol = ir.FlatSymbolRefAttr.get(module_context.symbol_table.insert(decomposition).value)
+    with ir.InsertionPoint(decomposition.add_entry_block()):
+        func.ReturnOp([op(*decomposition.arguments)])
+    return stablehlo.CompositeOp([tensor], operands, name=f"chlo.{name}", decomposition=symbol).result
