@@ -178,10 +178,12 @@ static tn_status open_connection(const tn_roster *roster, tn_error *err, tn_conn
   tn_connection *connection = calloc(1, sizeof *connection + (size_t)count * sizeof(rank));
   if (!connection) return TN_FAIL_HOST_MEMORY(err);
   connection->roster = roster;
-  connection->rank_count = count;
-  for (int i = 0; i < count; i++) connection->ranks[i].device = (tn_native_device *)roster->devices[i];
   tn_status status = load(roster, err, &connection->api);
-  if (status == TN_OK) status = join_all(connection, err);
+  if (status == TN_OK) {
+    connection->rank_count = count;
+    for (int i = 0; i < count; i++) connection->ranks[i].device = (tn_native_device *)roster->devices[i];
+    status = join_all(connection, err);
+  }
   if (status != TN_OK) close_connection(connection);
   *out_connection = status == TN_OK ? connection : NULL;
   return status;
