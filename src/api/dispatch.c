@@ -1,5 +1,5 @@
 /* Runs a request: finds its program, and takes one turn on the device's stream to run that on the caller's memory. No
- * buffer or task outlives the call, but for the copies that a GPU needs of the host's arrays. */
+ * buffer or task outlives the call, but for copies of the host's arrays. */
 #include <assert.h>
 
 #include "api/op_cache.h"
