@@ -1,14 +1,11 @@
-/* A message is a run of fields. Each starts with a varint that holds its number and, in the low three bits, how its
- * value is stored. Fields that we do not know are skipped. */
+/* Fields that we do not know are skipped. */
 #include "pjrt/options.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
-
-enum { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };
+#include "pjrt/proto.h"
 
 /* Field numbers, by message. */
 enum { OPTIONS_ARGUMENT_LAYOUT = 1, OPTIONS_BUILD = 3, OPTIONS_PORTABLE = 4, OPTIONS_OVERRIDE = 7 };
@@ -58,10 +55,10 @@ static field take_field(tn_arena *arena, tn_pjrt_bytes *rest) {
   uint64_t tag = take_varint(arena, rest);
   field taken = {.number = tag >> 3};
   switch (tag & 7) {
-    case WIRE_VARINT: taken.integer = (int64_t)take_varint(arena, rest); break;
-    case WIRE_64_BITS: taken.bytes = take_bytes(arena, rest, 8); break;
-    case WIRE_BYTES: taken.bytes = take_bytes(arena, rest, take_varint(arena, rest)); break;
-    case WIRE_32_BITS: taken.bytes = take_bytes(arena, rest, 4); break;
+    case TN_WIRE_VARINT: taken.integer = (int64_t)take_varint(arena, rest); break;
+    case TN_WIRE_64_BITS: taken.bytes = take_bytes(arena, rest, 8); break;
+    case TN_WIRE_BYTES: taken.bytes = take_bytes(arena, rest, take_varint(arena, rest)); break;
+    case TN_WIRE_32_BITS: taken.bytes = take_bytes(arena, rest, 4); break;
     default: fail(arena, "a field has an unknown encoding");
   }
   return taken;
@@ -165,27 +162,16 @@ tn_pjrt_options tn_pjrt_read_options(tn_arena *arena, tn_pjrt_bytes message) {
                            .is_portable = find(arena, message, OPTIONS_PORTABLE).integer != 0};
 }
 
-static void put_varint(tn_text *message, uint64_t value) {
-  for (; value >= 0x80; value >>= 7) tn_text_append(message, &(char){(char)(value | 0x80)}, 1);
-  tn_text_append(message, &(char){(char)value}, 1);
-}
-
-static void put_field(tn_text *message, int number, int wire, uint64_t value) {
-  put_varint(message, (uint64_t)(number << 3 | wire));
-  put_varint(message, value);
-}
-
 tn_pjrt_bytes tn_pjrt_write_assignment(tn_arena *arena, const tn_pjrt_options *options) {
   const tn_spread *spread = &options->spread;
   tn_text message = {.arena = arena};
-  put_field(&message, ASSIGNMENT_REPLICAS, WIRE_VARINT, (uint64_t)spread->replica_count);
-  put_field(&message, ASSIGNMENT_PARTITIONS, WIRE_VARINT, (uint64_t)spread->partition_count);
+  tn_proto_put_int(&message, ASSIGNMENT_REPLICAS, spread->replica_count);
+  tn_proto_put_int(&message, ASSIGNMENT_PARTITIONS, spread->partition_count);
   for (int partition = 0; partition < spread->partition_count; partition++) {
     tn_text devices = {.arena = arena};
     for (int p = partition; p < options->device_ids.count; p += spread->partition_count)
-      put_field(&devices, PARTITION_DEVICES, WIRE_VARINT, (uint64_t)options->device_ids.at[p]);
-    put_field(&message, ASSIGNMENT_PARTITION, WIRE_BYTES, devices.length);
-    tn_text_append(&message, devices.chars, devices.length);
+      tn_proto_put_int(&devices, PARTITION_DEVICES, options->device_ids.at[p]);
+    tn_proto_put_message(&message, ASSIGNMENT_PARTITION, devices);
   }
   return (tn_pjrt_bytes){message.chars, message.length};
 }

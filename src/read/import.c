@@ -538,12 +538,17 @@ tn_program tn_import_module(const tn_mlir_module *module) {
 /* Its module has only its results and its operands for values. */
 const tn_id *tn_read_op(tn_graph *graph, tn_arena *scratch, const tn_id *nodes, const tn_lone_op *op,
                         const tn_type *types) {
-  tn_mlir_module module = {.arena = scratch, .lasting = graph->arena, .spread = TN_ALONE, .guesses_types = true};
+  uint32_t value_count = op->result_count + op->operands.count;
+  tn_mlir_module module = {.arena = scratch,
+                           .lasting = graph->arena,
+                           .values = TN_VEC_WITH_ROOM(scratch, const tn_mlir_type *, value_count),
+                           .spread = TN_ALONE,
+                           .guesses_types = true};
   tn_importer importer = {.module = &module,
                           .scratch = scratch,
                           .scope = &(scope){.graph = graph, .outer = &(scope){0}},
                           .built_regions = op->regions,
-                          .bindings = TN_NEW(scratch, binding, op->result_count + op->operands.count)};
+                          .bindings = TN_NEW(scratch, binding, value_count)};
   tn_mlir_op spelled = {.name = op->name, .result_count = op->result_count};
   for (uint32_t i = 0; i < op->result_count; i++)
     TN_PUSH(scratch, module.values, tn_mlir_leaf_type(&module, types[i], NULL));
