@@ -173,21 +173,21 @@ typedef struct {
 
 static void add_kernel(batch *b, const tn_gpu_code *code) {
   for (int i = 0; i < b->kernel_count; i++) {
-    if (strcmp(b->kernels[i].code->source, code->source) == 0) return;
+    if (strcmp(b->kernels[i].code->base.source, code->base.source) == 0) return;
   }
   b->kernels[b->kernel_count++].code = code;
 }
 
 static tn_status build_kernel(const batch *b, kernel *k, tn_error *err) {
   const card *c = b->card;
-  tn_precompiled_locate(&c->kernels, k->code->source, k->path);
+  tn_precompiled_locate(&c->kernels, k->code->base.source, k->path);
   char dump_name[128];
   snprintf(dump_name, sizeof dump_name, "%s.cu", strrchr(k->path, '/') + 1);
-  tn_dump(&b->job->settings, dump_name, k->code->source);
+  tn_dump(&b->job->settings, dump_name, k->code->base.source);
   tn_bytes binary;
-  tn_status status = c->compiler->compile(c->compiler, &c->target, k->code->source, err, &binary);
+  tn_status status = c->compiler->compile(c->compiler, &c->target, k->code->base.source, err, &binary);
   if (status == TN_OK) status = tn_code_object_read(binary, err, &k->resources);
-  if (status == TN_OK) status = tn_precompiled_write(&c->kernels, k->code->source, binary, err);
+  if (status == TN_OK) status = tn_precompiled_write(&c->kernels, k->code->base.source, binary, err);
   if (status != TN_OK) tn_error_prefix(err, "cannot build the kernel %s for %s: ", k->code->base.name, c->target.name);
   k->resources.shared_bytes += k->code->dynamic_shared_bytes;
   free(binary.at);

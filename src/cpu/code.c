@@ -32,6 +32,7 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   code->scratch_bytes = tn_max(code->scratch_bytes, code->program->scratch_bytes);
   code->cost_ns += code->program->cost;
   code->source = tn_cpu_write_source(&tiled, target->isa, arena);
+  code->base.source = code->source.text;
   tn_arena_destroy(scratch);
 }
 
@@ -101,7 +102,7 @@ static void run_tiles(void *context, int64_t task, int worker) {
   if (!work->entry) tn_tile_run(program, work->buffers, scratch_of(work, worker), first, end);
   for (int64_t tile = first; work->entry && tile < end; tile++) {
     tn_tile_block block = tn_tile_at(&program->tiling, tile);
-    work->entry(work->buffers, &block);
+    work->entry(work->buffers, &block, work->code->source.calls);
   }
 }
 
@@ -119,7 +120,7 @@ static void run_epilogue(void *context, const tn_gemm_block *sums, int worker) {
   const launch *work = context;
   tn_tile_block block = tile_block_of(work->code, sums);
   if (work->entry) {
-    work->entry(work->buffers, &block);
+    work->entry(work->buffers, &block, work->code->source.calls);
   } else {
     tn_tile_run_epilogue(work->code->program, work->buffers, scratch_of(work, worker), &block);
   }
@@ -138,7 +139,7 @@ static void run_score_hook(void *context, const tn_gemm_block *products, float *
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
                 tn_pool *pool) {
   if (entry && code->source.is_whole) {
-    entry(buffers, NULL);
+    entry(buffers, NULL, code->source.calls);
     return;
   }
   const tn_tile_program *program = code->program;

@@ -12,9 +12,8 @@
 enum { MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct {
-  tn_device base;
+  tn_cpu_compiler compiler;
   tn_pool *pool;
-  tn_cpu_compiler *compiler;
   char *workspace; /* grows to the most that a kernel has needed */
   int64_t workspace_bytes;
 } cpu_device;
@@ -36,28 +35,21 @@ static void free_region(tn_device *device, tn_region *region, int64_t size_bytes
 
 static void destroy(tn_device *device) {
   cpu_device *cpu = (cpu_device *)device;
-  tn_cpu_compiler_destroy(cpu->compiler);
+  tn_cpu_compiler_close(&cpu->compiler);
   tn_pool_destroy(cpu->pool);
   free_region(device, (tn_region *)cpu->workspace, cpu->workspace_bytes);
   free(cpu);
 }
 
-static void unload(tn_device *device, tn_function *function) {
-  if (function) tn_cpu_function_unload(((cpu_device *)device)->compiler, function);
-}
-
 /* A kernel that is only ever interpreted has no function. */
 static tn_status load(tn_device *device, const tn_code *const *codes, size_t count, tn_error *err,
                       tn_function **out_functions) {
-  for (size_t i = 0; i < count; i++) {
-    tn_cpu_source source = ((const tn_cpu_code *)codes[i])->source;
-    out_functions[i] = NULL;
-    if (!source.text || device->settings->cpu_compile == TN_COMPILE_NEVER) continue;
-    tn_status status = tn_cpu_function_load(((cpu_device *)device)->compiler, source, err, &out_functions[i]);
-    if (status == TN_OK) continue;
-    while (i > 0) unload(device, out_functions[--i]);
-    return status;
+  switch (device->settings->cpu_compile) {
+    case TN_COMPILE_ALWAYS: return tn_functions_load(device, codes, count, err, out_functions);
+    case TN_COMPILE_HOT: return tn_functions_load_cached(device, codes, count, err, out_functions);
+    case TN_COMPILE_NEVER: break;
   }
+  for (size_t i = 0; i < count; i++) out_functions[i] = NULL;
   return TN_OK;
 }
 
@@ -79,7 +71,7 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
   tn_cpu_entry *entry = function ? tn_cpu_function_entry(function) : NULL;
   int64_t began_ns = function && !entry ? tn_now_ns() : 0;
   tn_cpu_run(kernel, entry, device->target.isa, addresses, cpu->workspace + table_bytes, cpu->pool);
-  if (began_ns != 0) tn_cpu_function_charge(cpu->compiler, function, tn_now_ns() - began_ns);
+  if (began_ns != 0) tn_cpu_function_charge(&cpu->compiler, function, tn_now_ns() - began_ns);
   return TN_OK;
 }
 
@@ -101,7 +93,7 @@ static const tn_device_ops ops = {.destroy = destroy,
                                   .allocate_region = allocate_region,
                                   .free_region = free_region,
                                   .load = load,
-                                  .unload = unload,
+                                  .unload = tn_function_unload,
                                   .launch = launch,
                                   .copy = copy,
                                   .upload = upload,
@@ -132,24 +124,24 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   if (!cpu) return TN_FAIL_HOST_MEMORY(err);
   int threads = settings->threads > 0 ? settings->threads : tn_system_core_count();
   tn_system_memory memory = tn_system_read_memory();
-  cpu->base = (tn_device){.ops = &ops,
-                          .settings = settings,
-                          .backend = TN_BACKEND_CPU,
-                          .total_bytes = memory.total_bytes,
-                          .free_bytes = memory.available_bytes,
-                          .target = {.dialect = TN_DIALECT_CPU,
-                                     .isa = isa,
-                                     .unit_count = threads,
-                                     .max_argument_bytes = MAX_ARGUMENT_BYTES,
-                                     .max_region_bytes = memory.total_bytes,
-                                     .has_f64 = true}};
-  snprintf(cpu->base.target.name, sizeof cpu->base.target.name, "%s", tn_isa_name(isa));
-  snprintf(cpu->base.name, sizeof cpu->base.name, "CPU (%s, %d thread%s)", tn_isa_name(isa), threads,
-           threads == 1 ? "" : "s");
-  tn_status status = tn_pool_create(threads, err, &cpu->pool);
-  if (status == TN_OK) status = tn_cpu_compiler_create(settings, isa, err, &cpu->compiler);
-  if (status != TN_OK) destroy(&cpu->base);
-  *out_device = status == TN_OK ? &cpu->base : NULL;
+  tn_device *base = &cpu->compiler.base;
+  *base = (tn_device){.ops = &ops,
+                      .settings = settings,
+                      .backend = TN_BACKEND_CPU,
+                      .total_bytes = memory.total_bytes,
+                      .free_bytes = memory.available_bytes,
+                      .target = {.dialect = TN_DIALECT_CPU,
+                                 .isa = isa,
+                                 .unit_count = threads,
+                                 .max_argument_bytes = MAX_ARGUMENT_BYTES,
+                                 .max_region_bytes = memory.total_bytes,
+                                 .has_f64 = true}};
+  snprintf(base->target.name, sizeof base->target.name, "%s", tn_isa_name(isa));
+  snprintf(base->name, sizeof base->name, "CPU (%s, %d thread%s)", tn_isa_name(isa), threads, threads == 1 ? "" : "s");
+  tn_status status = tn_cpu_compiler_open(&cpu->compiler, err);
+  if (status == TN_OK) status = tn_pool_create(threads, err, &cpu->pool);
+  if (status != TN_OK) destroy(base);
+  *out_device = status == TN_OK ? base : NULL;
   return status;
 }
 

@@ -514,7 +514,7 @@ static void write_bounds(writer *w) {
 static void write_signature(writer *w) {
   const tn_kernel *kernel = w->kernel;
   tn_printer *printer = &w->printer;
-  tn_print_open(printer, "void tn_main(void *const *buffers, const tn_block *block)");
+  tn_print_open(printer, "void tn_main(void *const *buffers, const tn_block *block, const uintptr_t *calls)");
   tn_print_open(printer, "struct");
   for (uint32_t i = 0; i < kernel->buffers.count; i++) {
     tn_print_line(printer, "tn_%s *b%u;", tn_c_type(kernel->buffers.at[i].dtype), i);
@@ -529,14 +529,19 @@ static void write_signature(writer *w) {
   tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 
-/* Names the very function that the interpreter would call, by its address. See TN_DEFINE_CALLS in prelude.h. */
-static void define_call(writer *w, const tn_expr *expr) {
+typedef TN_VEC(uintptr_t) address_list;
+
+/* Names the very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
+static void define_call(writer *w, const tn_expr *expr, address_list *calls) {
   tn_library_function found = tn_library_find(expr->op, expr->dtype, w->isa);
+  uint32_t position = 0;
+  while (position < calls->count && calls->at[position] != (uintptr_t)found.function) position++;
+  if (position == calls->count) TN_PUSH(w->kernel->arena, *calls, (uintptr_t)found.function);
   tn_dtype taken = found.is_widened ? TN_F64 : expr->dtype;
   const char *type = tn_c_type(expr->dtype);
-  tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%d_%s%s(%#" PRIxPTR ", __VA_ARGS__)",
+  tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%d_%s%s(calls[%u], __VA_ARGS__)",
                 tn_expr_ops[expr->op].name, type, type, tn_expr_ops[expr->op].operand_count, tn_c_type(taken),
-                found.is_vector ? "_vector" : "", (uintptr_t)found.function);
+                found.is_vector ? "_vector" : "", position);
 }
 
 tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
@@ -545,6 +550,7 @@ tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *a
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
   tn_text text = {.arena = kernel->arena};
   tn_size_table sizes = {0};
+  address_list calls = {0};
   writer w = {kernel, &tiled->tiling, isa, kernel->arena,
               .printer = {.kernel = kernel, .text = &text, .sizes = &sizes}};
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
@@ -552,7 +558,7 @@ tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *a
     if (!live[id] || is_inlined(expr)) continue;
     if (tn_kernel_points(kernel) > MOST_CALLING_POINTS || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT))
       return (tn_cpu_source){0};
-    define_call(&w, expr);
+    define_call(&w, expr, &calls);
   }
   tn_size_table_admit(&sizes, tn_kernel_points(kernel));
   write_signature(&w);
@@ -560,5 +566,8 @@ tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *a
   tn_print_line(&w.printer, "TN_KEEP(paces);");
   tn_print_close(&w.printer);
   if (w.stack_bytes > MOST_STACK_BYTES) return (tn_cpu_source){0};
-  return (tn_cpu_source){TN_COPY(arena, char, text.chars, text.length + 1), sizes.needs_wide_index, is_whole(w.tiling)};
+  const char *whole =
+      tn_arena_format(arena, "#include \"maths.h\"\ntypedef int%d_t tn_index;\n#include \"prelude.h\"\n%s",
+                      sizes.needs_wide_index ? 64 : 32, text.chars);
+  return (tn_cpu_source){whole, TN_COPY(arena, uintptr_t, calls.at, calls.count), is_whole(w.tiling)};
 }

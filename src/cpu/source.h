@@ -6,13 +6,13 @@
 #include "kernel/interpreter/interpreter.h"
 
 /* Computes one tile, or any block of an epilogue. A whole kernel computes everything, and takes no block. */
-typedef void tn_cpu_entry(void *const *buffers, const tn_tile_block *block);
+typedef void tn_cpu_entry(void *const *buffers, const tn_tile_block *block, const uintptr_t *calls);
 
-/* Defines `tn_main`, a tn_cpu_entry, given tn_index, maths.h and prelude.h. NULL for a kernel that compiling would not
- * speed up. It may hold addresses, and so is good only in this process. */
 typedef struct {
+  /* Defines `tn_main`, a tn_cpu_entry, and includes maths.h and prelude.h. NULL if compiling would not speed it up. */
   const char *text;
-  bool has_wide_index, is_whole;
+  const uintptr_t *calls; /* the library functions that it must be given */
+  bool is_whole;
 } tn_cpu_source;
 
 tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena);

@@ -12,6 +12,7 @@ typedef struct tn_device tn_device;
 typedef struct tn_region tn_region;       /* memory from the driver; on the CPU, its address */
 typedef struct tn_fence tn_fence;         /* a point on the stream */
 typedef struct tn_function tn_function;   /* loaded code */
+typedef struct tn_functions tn_functions; /* all that a device has loaded */
 typedef struct tn_recording tn_recording; /* launches and copies that can be replayed as one */
 
 /* Our buffers start at a multiple of the first. A GPU's kernels need a multiple of the second, and the CPU's only that
@@ -32,6 +33,8 @@ static inline tn_span tn_span_at_address(uintptr_t address) {
 typedef struct {
   const char *name;
   int buffer_count;
+  const char *source;   /* for the back end's compiler; NULL if it is only ever interpreted */
+  int64_t compile_cost; /* a guess, of use only beside another kernel's */
 } tn_code;
 
 typedef struct {
@@ -89,6 +92,7 @@ struct tn_device {
   const tn_settings *settings; /* outlives the device */
   tn_backend backend;
   tn_target target;
+  tn_functions *functions;
   char name[128];
   char driver_version[128];        /* of a GPU, as exact as the driver allows */
   int64_t total_bytes, free_bytes; /* of its memory, when it was opened */

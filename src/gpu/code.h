@@ -43,9 +43,7 @@ typedef struct {
 
 typedef struct {
   tn_code base;
-  const char *source;
-  int64_t compile_cost; /* a guess, of use only beside another kernel's */
-  int64_t group_count;  /* the grid has one dimension; a cluster size, if any, is stated in the source */
+  int64_t group_count; /* the grid has one dimension; a cluster size, if any, is stated in the source */
   int group_threads;
   bool starts_early;        /* it may start before the launch ahead of it ends, and waits for that itself (Hopper on) */
   int dynamic_shared_bytes; /* CUDA only */

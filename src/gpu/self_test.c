@@ -9,7 +9,7 @@
 
 #include "base/numbers.h"
 #include "device/cache.h"
-#include "gpu/functions.h"
+#include "device/functions.h"
 #include "gpu/writer.h"
 
 extern const char tn_embedded_self_test_cl[];
@@ -132,7 +132,7 @@ static tn_digest key_of_pass(tn_device *device) {
   char stack[512];
   snprintf(stack, sizeof stack, "passed: %s; %s; %s; %s; Tenon %s", device->name, device->target.name,
            device->driver_version, system.release, TN_VERSION);
-  return tn_cache_key(tn_gpu_toolchain(device), stack);
+  return tn_cache_key(tn_functions_identity(device), stack);
 }
 
 tn_status tn_gpu_self_test(tn_device *device, tn_error *err) {

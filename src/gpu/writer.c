@@ -343,10 +343,10 @@ tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   tn_text_print(&source, "%s%s", tn_text_string(&writer->hooks), tn_text_string(&writer->files));
 
   tn_gpu_code *code = TN_NEW(arena, tn_gpu_code, 1);
-  code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), (int)kernel->buffers.count};
-  code->source = TN_COPY(arena, char, source.chars, source.length + 1);
+  code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), .buffer_count = (int)kernel->buffers.count};
+  code->base.source = TN_COPY(arena, char, source.chars, source.length + 1);
   /* For a source of its length, attention takes NVRTC half as long again as a product. */
-  code->compile_cost = (int64_t)source.length * (writer->job->kind == TN_JOB_ATTENTION ? 3 : 2);
+  code->base.compile_cost = (int64_t)source.length * (writer->job->kind == TN_JOB_ATTENTION ? 3 : 2);
   code->tensor_maps = TN_COPY(arena, tn_tensor_map, writer->maps.at, writer->maps.count);
   code->tensor_map_count = (int)writer->maps.count;
   code->starts_early = tn_gpu_may_start_early(writer) && writer->job->follows_launch;

@@ -82,7 +82,7 @@ static const tn_tensor_map map = {.buffer = 1,
                                   .box = {32, 64}};
 
 static const tn_gpu_code code = {.base = {"sample", 2},
-                                 .source = "extern \"C\" __global__ void tn_main() {}",
+                                 .base.source = "extern \"C\" __global__ void tn_main() {}",
                                  .group_count = 7,
                                  .group_threads = 384,
                                  .starts_early = true,
@@ -112,7 +112,7 @@ static void an_old_driver_captures_no_dependent_launch(void **state) {
   tn_target hopper = tn_cuda_target(90, 132); /* such a driver takes no NVRTC 13, so the kernel is precompiled */
   tn_precompiled kernels;
   assert_ok(tn_precompiled_create(settings.cache_dir, &hopper, &err, &kernels));
-  assert_ok(tn_precompiled_write(&kernels, code.source, (tn_bytes){(char *)"\177ELF", 4}, &err));
+  assert_ok(tn_precompiled_write(&kernels, code.base.source, (tn_bytes){(char *)"\177ELF", 4}, &err));
   for (card->driver_version = 12020; card->driver_version <= 12030; card->driver_version += 10) {
     assert_ok(run_session(&tn_cuda_driver, &code));
     assert_int_equal(card->last_launch.starts_early, card->driver_version == 12030);
@@ -155,7 +155,7 @@ static void a_lesser_target_still_compiles_for_the_card(void **state) {
   tn_device *device;
   assert_ok(tn_cuda_driver.open_device(&settings, 0, &err, &device));
   assert_string_equal(device->target.name, "sm_86");
-  const tn_gpu_code probe = {.base.name = "probe", .source = "static_assert(__CUDA_ARCH__ == 900, \"\");"};
+  const tn_gpu_code probe = {.base.name = "probe", .base.source = "static_assert(__CUDA_ARCH__ == 900, \"\");"};
   tn_function *function;
   assert_ok(device->ops->load(device, &(const tn_code *){&probe.base}, 1, &err, &function));
   device->ops->unload(device, function);

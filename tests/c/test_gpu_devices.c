@@ -54,9 +54,9 @@ static tn_status load(tn_gpu_code *code, const char *body, tn_function **out_fun
   assert_true(asprintf(&source, "#define %s %d\n#define TN_HAS_F64 0\n#define TN_HAS_WIDE_ATOMICS 0\n%s\n%s",
                        dialects[device->target.dialect], device->target.cuda_version + device->target.gfx_version,
                        tn_embedded_dialect_h, body) > 0);
-  code->source = source;
+  code->base.source = source;
   tn_status status = device->ops->load(device, &(const tn_code *){&code->base}, 1, &err, out_function);
-  code->source = NULL;
+  code->base.source = NULL;
   free(source);
   return status;
 }

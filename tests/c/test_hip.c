@@ -94,7 +94,7 @@ static void a_runtime_that_will_not_start_is_passed_over(void **state) {
 }
 
 static const tn_gpu_code code = {.base = {"sample", 2},
-                                 .source = "never compiled",
+                                 .base.source = "never compiled",
                                  .group_count = 7,
                                  .group_threads = 384,
                                  .sizes = &(const int64_t){12345},
@@ -104,7 +104,7 @@ static void precompile(const char *name, const char *binary) {
   tn_target target = parse(name);
   tn_precompiled kernels;
   assert_ok(tn_precompiled_create(settings.cache_dir, &target, &err, &kernels));
-  assert_ok(tn_precompiled_write(&kernels, code.source, (tn_bytes){(char *)binary, strlen(binary)}, &err));
+  assert_ok(tn_precompiled_write(&kernels, code.base.source, (tn_bytes){(char *)binary, strlen(binary)}, &err));
 }
 
 static card_double_state *start_two_cards(void) {
@@ -146,7 +146,7 @@ static void with_no_compiler_only_precompiled_kernels_run(void **state) {
   precompile("gfx90a:xnack-", "\177ELF");
   assert_ok(run_session(&tn_hip_driver, &code));
   tn_gpu_code other = code;
-  other.source = "another";
+  other.base.source = "another";
   assert_fails(run_session(&tn_hip_driver, &other), TN_UNAVAILABLE, "gfx90a:xnack- lacks it");
 
   tn_device *device;

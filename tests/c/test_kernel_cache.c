@@ -5,12 +5,12 @@
 
 #include "base/pool.h"
 #include "device/cache.h"
-#include "gpu/functions.h"
+#include "device/functions.h"
 #include "support.h"
 
 static tn_error err;
 static tn_settings settings;
-static tn_gpu_device device;
+static tn_device device;
 static atomic_int compile_count, restore_count, loaded_count;
 
 static void assert_digest(const char *text, int repeats, const char *expected) {
@@ -56,33 +56,33 @@ static void release(tn_device *base, void *handle) {
   loaded_count--;
 }
 
-static void open_device(const char *toolchain, const char *cache_dir) {
-  static const tn_gpu_compiler compiler = {compile, restore, release, "txt"};
+static void open_device(const char *identity, const char *cache_dir) {
+  static const tn_toolchain toolchain = {compile, restore, release, .extension = "txt"};
   const tn_option options[] = {{"threads", "3"}, {"cache_dir", cache_dir}};
   assert_ok(tn_settings_read(options, 2, &err, &settings));
-  device.base.settings = &settings;
+  device.settings = &settings;
   compile_count = restore_count = 0;
-  assert_ok(tn_gpu_functions_create(&device.base, &compiler, toolchain, &err, &device.functions));
+  assert_ok(tn_functions_create(&device, &toolchain, identity, &err));
 }
 
 static void close_device(void) {
-  tn_gpu_functions_destroy(device.functions);
+  tn_functions_destroy(&device);
   assert_int_equal(loaded_count, 0);
 }
 
 /* Loads the sources, checks that each got its own function, and unloads them. */
 static tn_status use(const char *const *sources, size_t count, tn_error *out_err) {
-  tn_gpu_code codes[8];
+  tn_code codes[8];
   const tn_code *pointers[8];
   tn_function *functions[8];
   for (size_t i = 0; i < count; i++) {
-    codes[i] = (tn_gpu_code){.base.name = "sample", .source = sources[i]};
-    pointers[i] = &codes[i].base;
+    codes[i] = (tn_code){.name = "sample", .source = sources[i]};
+    pointers[i] = &codes[i];
   }
-  TN_TRY(tn_gpu_load(&device.base, pointers, count, out_err, functions));
+  TN_TRY(tn_functions_load(&device, pointers, count, out_err, functions));
   bool matches = true;
-  for (size_t i = 0; i < count; i++) matches &= strcmp(tn_gpu_function_handle(functions[i]), sources[i]) == 0;
-  for (size_t i = 0; i < count; i++) tn_gpu_unload(&device.base, functions[i]);
+  for (size_t i = 0; i < count; i++) matches &= strcmp(functions[i]->handle, sources[i]) == 0;
+  for (size_t i = 0; i < count; i++) tn_function_unload(&device, functions[i]);
   return matches ? TN_OK : TN_FAIL(out_err, TN_INTERNAL, "a source got another's function");
 }
 

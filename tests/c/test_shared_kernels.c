@@ -24,7 +24,7 @@ static void add_kernels(census *seen, const char *program) {
   assert_ok(tn_settings_read(NULL, 0, &err, &settings));
   assert_ok(tn_plan_create(&(tn_source){program, strlen(program), .name = "product"}, &target, &settings, &err, &plan));
   for (int i = 0; i < plan->info.kernel_count; i++) {
-    const char *source = ((const tn_gpu_code *)plan->codes[i])->source;
+    const char *source = plan->codes[i]->source;
     uint64_t hash = tn_hash_bytes(0, source, strlen(source));
     int at = 0;
     while (at < seen->count && seen->hashes[at] != hash) at++;

@@ -1,5 +1,7 @@
 """A kernel that goes to the system's C compiler gives the interpreter's bits."""
 
+import os
+
 import backends
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import pytest
 from backends import normal
 from jax import lax
 from numpy.testing import assert_allclose
+from test_processes import run_python
 
 
 @pytest.fixture
@@ -117,3 +120,17 @@ def test_an_index_that_is_zero_or_one(compile_alike, count, target):
         pytest.skip(str(error))
     for look_up in LOOKUPS.values():
         compile_alike(look_up, normal(8), np.resize(np.int32([1, 0, 5, -3]), count), target=target)
+
+
+def test_a_second_process_compiles_nothing_that_the_first_did(tmp_path):
+    """Its kernel calls the maths library, which the second process has at other addresses."""
+    program = """
+        import os, sys
+        os.environ |= {"TENON_BACKEND": "cpu", "TENON_CACHE_DIR": sys.argv[1], "TENON_CPU_COMPILE": "always"}
+        os.environ["PATH"] = sys.argv[2]
+        import jax, numpy as np
+        print(*jax.jit(lambda x: jax.numpy.arctan2(x, 2) * 3)(np.float32([1, 5])).tolist())
+    """
+    first = run_python(program, tmp_path, os.environ["PATH"])
+    assert_allclose(np.float32(first), np.arctan2([1, 5], 2) * 3, rtol=1e-6)
+    assert run_python(program, tmp_path, tmp_path / "no cc here") == first

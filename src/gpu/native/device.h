@@ -5,8 +5,10 @@
 
 #include <pthread.h>
 
-#include "gpu/functions.h"
+#include "device/functions.h"
+#include "gpu/code.h"
 #include "gpu/native/staging.h"
+#include "gpu/precompiled.h"
 #include "gpu/rtc.h"
 
 /* Each parameter but the sizes takes at least 8 of a launch's 4096 bytes. */
@@ -64,13 +66,14 @@ typedef struct tn_native_fence {
 } tn_native_fence;
 
 struct tn_native_device {
-  tn_gpu_device gpu;
+  tn_device base;
   tn_device_ops ops;
   const tn_native_vendor *vendor;
   const tn_native_runtime *runtime;
   const tn_native_api *api;
-  tn_target card;   /* what is compiled for; TENON_TARGET lowers only what is generated for */
-  tn_rtc *compiler; /* NULL if there are only precompiled kernels */
+  tn_target card;             /* what is compiled for; TENON_TARGET lowers only what is generated for */
+  tn_precompiled precompiled; /* zero if there are none */
+  tn_rtc *compiler;           /* NULL if there are only precompiled kernels */
   tn_error no_compiler;
   int handle;
   void *context;

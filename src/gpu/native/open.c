@@ -48,7 +48,7 @@ static tn_status compile_function(tn_device *base, const char *source, tn_error 
   if (!device->compiler) {
     return TN_FAIL(err, TN_UNAVAILABLE,
                    "%.300s lacks it (`tenon compile` must be of this release, and have the same settings), and %.600s",
-                   device->gpu.precompiled.path, device->no_compiler.message);
+                   device->precompiled.path, device->no_compiler.message);
   }
   tn_bytes binary;
   TN_TRY(device->compiler->compile(device->compiler, &device->card, source, err, &binary));
@@ -61,8 +61,11 @@ static tn_status compile_function(tn_device *base, const char *source, tn_error 
   return status;
 }
 
-static const tn_gpu_compiler compiler = {
-    .compile = compile_function, .restore = restore_function, .release = release_function, .extension = "cu"};
+static bool read_precompiled(tn_device *base, const char *source, tn_bytes *out_binary) {
+  return tn_precompiled_read(&((tn_native_device *)base)->precompiled, source, out_binary);
+}
+
+static const tn_toolchain toolchain = {compile_function, restore_function, release_function, "cu", read_precompiled};
 
 /* ---- Cards ---- */
 
@@ -79,18 +82,18 @@ static tn_status start_driver(tn_native_device *device, tn_error *err, int *out_
 /* Kernels come from a compiler, from `tenon compile` or from both. With no compiler, only sources that come out just as
  * they did for `tenon compile` are of use. */
 static tn_status find_kernels(tn_native_device *device, tn_error *err) {
-  tn_device *base = &device->gpu.base;
-  bool has_precompiled = tn_precompiled_find(base->settings->cache_dir, &device->card, &device->gpu.precompiled);
+  tn_device *base = &device->base;
+  bool has_precompiled = tn_precompiled_find(base->settings->cache_dir, &device->card, &device->precompiled);
   tn_status status = device->vendor->find_compiler(&device->card, err, &device->compiler);
   if (status != TN_UNAVAILABLE || !has_precompiled) return status;
   device->compiler = NULL;
   device->no_compiler = *err;
-  base->target.unit_count = device->gpu.precompiled.unit_count;
+  base->target.unit_count = device->precompiled.unit_count;
   return TN_OK;
 }
 
 static tn_status examine_card(tn_native_device *device, int ordinal, tn_error *err) {
-  tn_device *base = &device->gpu.base;
+  tn_device *base = &device->base;
   TN_TRY(TN_NATIVE_CALL(device->api, err, get_card, &device->handle, ordinal));
   TN_TRY(TN_NATIVE_CALL(device->api, err, get_name, base->name, (int)sizeof base->name - 1, device->handle));
   TN_TRY(device->vendor->read_card(device->handle, err, &device->card, &base->is_integrated));
@@ -108,7 +111,7 @@ typedef struct {
 /* Fails, with the first card's reason, if there are kernels for none. */
 static tn_status count_cards(void *context, tn_error *err) {
   census *c = context;
-  tn_native_device card = {.gpu.base.settings = c->settings, .vendor = c->vendor};
+  tn_native_device card = {.base.settings = c->settings, .vendor = c->vendor};
   int count;
   TN_TRY(start_driver(&card, err, &count));
   c->count = count;
@@ -154,7 +157,7 @@ static void destroy_driver_objects(tn_native_device *device) {
 static void destroy(tn_device *base) {
   tn_native_device *device = (tn_native_device *)base;
   if (!device) return;
-  tn_gpu_functions_destroy(device->gpu.functions);
+  tn_functions_destroy(base);
   tn_error ignored;
   if (device->stream && tn_native_enter(device, &ignored) == TN_OK) {
     destroy_driver_objects(device);
@@ -177,15 +180,15 @@ static void destroy(tn_device *base) {
  * that kernel in the cache says that this compiler has been at work before, and may not be needed at all. */
 static void *warm_compiler(void *context) {
   tn_native_device *device = context;
-  tn_device *base = &device->gpu.base;
+  tn_device *base = &device->base;
   tn_error ignored; /* the test itself will meet it again */
   tn_arena *arena;
   const tn_gpu_code *code;
   tn_bytes binary = {0};
   if (tn_gpu_write_self_test(&base->target, &ignored, &arena, &code) == TN_OK) {
-    tn_digest key = tn_cache_key(tn_gpu_toolchain(base), code->source);
+    tn_digest key = tn_cache_key(tn_functions_identity(base), code->base.source);
     if (!tn_cache_read(base->settings, &key, &binary) &&
-        device->compiler->compile(device->compiler, &device->card, code->source, &ignored, &binary) == TN_OK) {
+        device->compiler->compile(device->compiler, &device->card, code->base.source, &ignored, &binary) == TN_OK) {
       tn_cache_write(base->settings, &key, binary.at, binary.size_bytes);
     }
   }
@@ -196,7 +199,7 @@ static void *warm_compiler(void *context) {
 
 static tn_status open_streams(tn_native_device *device, tn_error *err) {
   const tn_native_api *api = device->api;
-  tn_device *base = &device->gpu.base;
+  tn_device *base = &device->base;
   device->ring = device->side_ring = (tn_native_ring){.api = api, .thread_count = base->settings->threads};
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->stream, TN_NATIVE_NON_BLOCKING));
   device->latest = device->ring.stream = device->stream;
@@ -224,7 +227,7 @@ typedef struct {
 static tn_status open_card(void *context, tn_error *err) {
   const opening *o = context;
   tn_native_device *device = o->device;
-  tn_device *base = &device->gpu.base;
+  tn_device *base = &device->base;
   int count;
   TN_TRY(start_driver(device, err, &count));
   if (o->ordinal < 0 || o->ordinal >= count)
@@ -234,13 +237,13 @@ static tn_status open_card(void *context, tn_error *err) {
   TN_TRY(examine_card(device, o->ordinal, err));
   if (base->settings->target[0]) TN_TRY(device->vendor->lower_target(&base->target, base->settings->target, err));
   if (device->compiler) base->target.nvrtc_version = device->compiler->nvrtc_version;
-  char toolchain[sizeof device->compiler->identity + sizeof device->card.name];
-  snprintf(toolchain, sizeof toolchain, "%s%s", device->compiler ? device->compiler->identity : "", device->card.name);
-  TN_TRY(tn_gpu_functions_create(base, &compiler, toolchain, err, &device->gpu.functions));
+  char identity[sizeof device->compiler->identity + sizeof device->card.name];
+  snprintf(identity, sizeof identity, "%s%s", device->compiler ? device->compiler->identity : "", device->card.name);
+  TN_TRY(tn_functions_create(base, &toolchain, identity, err));
 
   pthread_t warmer;
   tn_error ignored;
-  bool warming = device->compiler && device->gpu.precompiled.unit_count == 0 &&
+  bool warming = device->compiler && device->precompiled.unit_count == 0 &&
                  tn_thread_start("tenon-compiler", warm_compiler, device, &ignored, &warmer) == TN_OK;
   tn_status status = open_context(device, err);
   if (warming) pthread_join(warmer, NULL);
@@ -252,17 +255,17 @@ tn_status tn_native_open(const tn_native_vendor *vendor, const tn_settings *sett
   *out_device = NULL;
   tn_native_device *device = calloc(1, sizeof *device);
   if (!device) return TN_FAIL_HOST_MEMORY(err);
-  device->gpu.base = (tn_device){.ops = &device->ops, .settings = settings, .backend = vendor->backend};
+  device->base = (tn_device){.ops = &device->ops, .settings = settings, .backend = vendor->backend};
   device->vendor = vendor;
   pthread_mutex_init(&device->fence_lock, NULL);
   pthread_mutex_init(&device->adoption_lock, NULL);
   pthread_mutex_init(&device->side_lock, NULL);
   tn_status status = tn_thread_call(open_card, &(opening){device, ordinal}, err);
   if (status == TN_OK) {
-    *out_device = &device->gpu.base;
+    *out_device = &device->base;
   } else {
     tn_error_prefix(err, "cannot open %s device %d: ", vendor->title, ordinal);
-    destroy(&device->gpu.base);
+    destroy(&device->base);
   }
   return status;
 }

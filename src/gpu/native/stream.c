@@ -127,7 +127,7 @@ static tn_status launch(tn_device *base, const tn_code *code, tn_function *funct
   const tn_gpu_code *gpu_code = (const tn_gpu_code *)code;
   if (gpu_code->group_count == 0) return TN_OK;
   TN_TRY(enter_stream(device, working_stream(device), err));
-  tn_status status = enqueue_kernel(device, gpu_code, tn_gpu_function_handle(function), buffers, err);
+  tn_status status = enqueue_kernel(device, gpu_code, function->handle, buffers, err);
   if (status != TN_OK) tn_error_prefix(err, "cannot launch the kernel %s: ", code->name);
   return tn_native_leave(device, status);
 }
@@ -315,8 +315,8 @@ tn_device_ops tn_native_ops(const tn_native_runtime *runtime) {
       .allocate_region = allocate_region,
       .free_region = free_region,
       .measure_free = measure_free,
-      .load = tn_gpu_load,
-      .unload = tn_gpu_unload,
+      .load = tn_functions_load,
+      .unload = tn_function_unload,
       .launch = launch,
       .copy = copy,
       .upload = upload,

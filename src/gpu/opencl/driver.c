@@ -9,11 +9,12 @@
 #include "base/numbers.h"
 #include "base/signals.h"
 #include "base/thread.h"
-#include "gpu/functions.h"
+#include "device/functions.h"
+#include "gpu/code.h"
 #include "gpu/opencl/api.h"
 
 typedef struct {
-  tn_gpu_device gpu;
+  tn_device base;
   int ordinal;
   cl_device_id handle;
   cl_context context;
@@ -128,7 +129,7 @@ static void release_function(tn_device *base, void *handle) {
   tn_opencl.clReleaseKernel(handle); /* the driver keeps it until its launches are done */
 }
 
-static const tn_gpu_compiler compiler = {
+static const tn_toolchain toolchain = {
     .compile = compile_function, .restore = restore_function, .release = release_function, .extension = "cl"};
 
 /* ---- The stream ---- */
@@ -171,8 +172,7 @@ static tn_status launch(tn_device *base, const tn_code *code, tn_function *funct
   bool keeps_children = keep_children(device);
   cl_event done = NULL;
   pthread_mutex_lock(&device->argument_lock);
-  tn_status status =
-      enqueue_kernel(device, gpu_code, tn_gpu_function_handle(function), buffers, err, keeps_children ? &done : NULL);
+  tn_status status = enqueue_kernel(device, gpu_code, function->handle, buffers, err, keeps_children ? &done : NULL);
   pthread_mutex_unlock(&device->argument_lock);
   if (keeps_children) release_children_after(done);
   if (status != TN_OK) tn_error_prefix(err, "cannot launch the kernel %s: ", code->name);
@@ -240,7 +240,7 @@ static void destroy(tn_device *base) {
   opencl_device *device = (opencl_device *)base;
   if (!device) return;
   if (device->queue) tn_opencl.clFinish(device->queue);
-  tn_gpu_functions_destroy(device->gpu.functions);
+  tn_functions_destroy(base);
   if (device->queue) tn_opencl.clReleaseCommandQueue(device->queue);
   if (device->context) tn_opencl.clReleaseContext(device->context);
   pthread_mutex_destroy(&device->argument_lock);
@@ -251,8 +251,8 @@ static const tn_device_ops ops = {
     .destroy = destroy,
     .allocate_region = allocate_region,
     .free_region = free_region,
-    .load = tn_gpu_load,
-    .unload = tn_gpu_unload,
+    .load = tn_functions_load,
+    .unload = tn_function_unload,
     .launch = launch,
     .copy = copy,
     .upload = upload,
@@ -298,13 +298,13 @@ static tn_status set_up_compiler(opencl_device *device, tn_error *err) {
   bool can_round = tn_opencl_number(device->handle, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
   snprintf(device->flags, sizeof device->flags, "-cl-std=CL1.2 -w%s",
            can_round ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
-  static const cl_uint identity[] = {CL_DRIVER_VERSION, CL_DEVICE_VERSION, CL_DEVICE_NAME};
-  char toolchain[1024];
-  snprintf(toolchain, sizeof toolchain, "%s", device->flags);
-  for (size_t i = 0; i < TN_COUNT_OF(identity); i++) {
-    TN_TRY(append_property(device->handle, identity[i], toolchain, sizeof toolchain, err));
+  static const cl_uint properties[] = {CL_DRIVER_VERSION, CL_DEVICE_VERSION, CL_DEVICE_NAME};
+  char identity[1024];
+  snprintf(identity, sizeof identity, "%s", device->flags);
+  for (size_t i = 0; i < TN_COUNT_OF(properties); i++) {
+    TN_TRY(append_property(device->handle, properties[i], identity, sizeof identity, err));
   }
-  return tn_gpu_functions_create(&device->gpu.base, &compiler, toolchain, err, &device->gpu.functions);
+  return tn_functions_create(&device->base, &toolchain, identity, err);
 }
 
 static tn_status open_queue(opencl_device *device, tn_error *err) {
@@ -322,7 +322,7 @@ static bool is_integrated(int ordinal) {
 
 static tn_status open_hardware(void *context, tn_error *err) {
   opencl_device *device = context;
-  tn_device *base = &device->gpu.base;
+  tn_device *base = &device->base;
   TN_TRY(tn_opencl_start(err));
   if (device->ordinal < 0 || device->ordinal >= tn_opencl.device_count) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "the devices are numbered from 0 to %d", tn_opencl.device_count - 1);
@@ -346,15 +346,15 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   *out_device = NULL;
   opencl_device *device = malloc(sizeof *device);
   if (!device) return TN_FAIL_HOST_MEMORY(err);
-  *device = (opencl_device){.gpu.base = {.ops = &ops, .settings = settings, .backend = TN_BACKEND_OPENCL},
+  *device = (opencl_device){.base = {.ops = &ops, .settings = settings, .backend = TN_BACKEND_OPENCL},
                             .ordinal = ordinal,
                             .argument_lock = PTHREAD_MUTEX_INITIALIZER};
   tn_status status = tn_thread_call(open_hardware, device, err);
   if (status == TN_OK) {
-    *out_device = &device->gpu.base;
+    *out_device = &device->base;
   } else {
     tn_error_prefix(err, "cannot open OpenCL device %d: ", ordinal);
-    destroy(&device->gpu.base);
+    destroy(&device->base);
   }
   return status;
 }
