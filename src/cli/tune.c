@@ -1,4 +1,5 @@
-/* `tenon tune`: programs in; for each distinct product in them, the fastest variant of its kernel into the tuning file.
+/* `tenon tune`: programs in; for each distinct matmul and attention in them, the fastest variant of its kernel into the
+ * tuning file.
  *
  * A kernel runs alone, epilogue and all, on made-up data. Its variants are first checked on small whole numbers, whose
  * sums are exact in any order, so each must give the very bits of the model's choice. They are then timed on fractions,
@@ -26,6 +27,9 @@ enum {
   ROUND_NS = 3000000,
   MOST_ROUND_LAUNCHES = 256,
 };
+
+/* How far an attention's variants may lie from each other, in norm: a few roundings of bf16. */
+static const double attention_tolerance = 1.0 / 64;
 
 /* What a variant must gain on the model's choice for that not to be noise. */
 static const double least_gain = 1.02;
@@ -62,6 +66,7 @@ static int64_t region_bytes(const tn_kernel_buffer *buffer) {
 
 /* A kernel holds f8 as its bits. */
 static tn_dtype element_type(const tn_job *job, uint32_t buffer) {
+  if (job->kind != TN_JOB_PRODUCT) return job->kernel->buffers.at[buffer].dtype;
   if (buffer == job->product.a.buffer) return job->product.dtype;
   return buffer == job->product.b.buffer ? job->product.b_dtype : job->kernel->buffers.at[buffer].dtype;
 }
@@ -85,6 +90,26 @@ static tn_status launch(const search *s, int variant, int64_t count, tn_error *e
   return ops->wait_fence(s->device, fence, err);
 }
 
+static double element_at(const char *elements, tn_dtype dtype, int64_t position) {
+  uint64_t bits = 0;
+  memcpy(&bits, elements + position * tn_dtype_bytes(dtype), (size_t)tn_dtype_bytes(dtype));
+  return tn_dtype_decode(dtype, bits);
+}
+
+/* Attention rounds its weights, and where it does so depends on the tile. */
+static bool agrees(const search *s, uint32_t i, const char *found) {
+  const tn_kernel_buffer *buffer = &s->job->kernel->buffers.at[i];
+  if (memcmp(found, s->contents[i], (size_t)buffer_bytes(buffer)) == 0) return true;
+  if (s->job->kind != TN_JOB_ATTENTION) return false;
+  double error = 0, norm = 0;
+  for (int64_t at = 0; at < buffer->elements; at++) {
+    double expected = element_at(s->contents[i], buffer->dtype, at);
+    error = hypot(error, element_at(found, buffer->dtype, at) - expected);
+    norm = hypot(norm, expected);
+  }
+  return error <= attention_tolerance * norm;
+}
+
 /* The model's choice goes first, and sets the answers. */
 static tn_status check(const search *s, int variant, tn_error *err) {
   const tn_kernel *kernel = s->job->kernel;
@@ -99,7 +124,7 @@ static tn_status check(const search *s, int variant, tn_error *err) {
     int64_t bytes = buffer_bytes(&kernel->buffers.at[i]);
     char *to = variant == s->model->chosen_variant ? s->contents[i] : s->found;
     TN_TRY(s->device->ops->download(s->device, to, s->spans[i], bytes, err));
-    if (memcmp(to, s->contents[i], (size_t)bytes) != 0) s->times_ns[variant] = -1;
+    if (!agrees(s, i, to)) s->times_ns[variant] = -1;
   }
   return TN_OK;
 }
@@ -121,7 +146,7 @@ static tn_status time_variants(const search *s, tn_error *err) {
 
 static tn_status check_and_time(const search *s, tn_error *err) {
   int count = s->model->variant_count;
-  TN_TRY(upload_inputs(s, TN_FILL_WHOLE, err));
+  TN_TRY(upload_inputs(s, s->job->kind == TN_JOB_ATTENTION ? TN_FILL_FRACTIONS : TN_FILL_WHOLE, err));
   for (int i = 0; i < count; i++) TN_TRY(check(s, (s->model->chosen_variant + i) % count, err));
   TN_TRY(upload_inputs(s, TN_FILL_FRACTIONS, err));
   return time_variants(s, err);
@@ -276,8 +301,7 @@ static tn_status tune_programs(session *all, int count, char **paths, tn_error *
     tn_json_close(&all->json, ']');
     tn_json_close(&all->json, '}');
   } else if (status == TN_OK) {
-    printf(all->problems.count > 0 ? "The winners are in %s\n" : "No product was found to tune; %s is unchanged\n",
-           file);
+    printf(all->problems.count > 0 ? "The winners are in %s\n" : "Nothing was found to tune; %s is unchanged\n", file);
   }
   if (status != TN_OK || all->wrong_count == 0) return status;
   return TN_FAIL(err, TN_INTERNAL,
@@ -313,12 +337,12 @@ static tn_exit_code tune(int count, char **arguments, tn_error *err) {
 const tn_command tn_tune_command = {
     .name = "tune",
     .usage = "PROGRAM.mlir... [--json]",
-    .summary = "Find the fastest kernels for the products and convolutions of StableHLO programs.",
+    .summary = "Find the fastest kernels for the matmuls, convolutions and attentions of StableHLO programs.",
     .help =
         "Tenon picks each kernel's tiles from a model of the GPU, and never searches while a program waits. This "
         "command\n"
         "tries every legal choice on the device, checks its results, and keeps the fastest in the tuning file, where\n"
-        "later compiles of a product of the same type, sizes and layout find it. Progress goes to standard error.\n"
+        "later compiles of one with the same type, sizes and layout find it. Progress goes to standard error.\n"
         "\n"
         "  --json  Print every variant's time, as JSON.\n"
         "\n"

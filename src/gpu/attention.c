@@ -16,35 +16,6 @@ enum { MAX_COUNT = 1 << 29 };
 
 static const double LOG2_E = 1.4426950408889634;
 
-static tn_flash_operand describe_operand(const tn_attention *attention, const tn_matrix *matrix, int64_t lines,
-                                         int64_t cols, int64_t line_stride_elems) {
-  tn_flash_operand operand = {.buffer = matrix->buffer,
-                              .lines = lines,
-                              .cols = cols,
-                              .offset_elems = matrix->offset_elems,
-                              .line_stride_elems = lines > 1 ? line_stride_elems : 0};
-  for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
-    if (attention->batch[i] > 1) operand.batch_strides_elems[i] = matrix->batch_strides_elems[i];
-  }
-  return operand;
-}
-
-typedef struct {
-  const char *buffer, *offset, *stride, *batch[TN_MAX_BATCH_DIMS];
-} operand_names;
-
-static const operand_names q_names = {"q", "q_offset", "q_stride", {"q_batch0", "q_batch1", "q_batch2"}};
-static const operand_names k_names = {"k", "k_offset", "k_stride", {"k_batch0", "k_batch1", "k_batch2"}};
-static const operand_names v_names = {"v", "v_offset", "v_stride", {"v_batch0", "v_batch1", "v_batch2"}};
-static const operand_names u_names = {"u", "u_offset", "u_stride", {"u_batch0", "u_batch1", "u_batch2"}};
-
-static void add_operand(tn_gpu_writer *writer, const operand_names *names, const tn_flash_operand *operand) {
-  tn_gpu_name_buffer(writer, names->buffer, operand->buffer);
-  tn_gpu_add_size(writer, names->offset, operand->offset_elems);
-  tn_gpu_add_size(writer, names->stride, operand->line_stride_elems);
-  for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) tn_gpu_add_size(writer, names->batch[i], operand->batch_strides_elems[i]);
-}
-
 static int64_t f32_bits(double number) { return (int64_t)tn_dtype_encode(TN_F32, number); }
 
 static void add_problem(const tn_flash *flash) {
@@ -73,12 +44,12 @@ static void add_problem(const tn_flash *flash) {
   tn_gpu_add_size(writer, "band_first", tn_max(attention->band_first, -attention->queries));
   tn_gpu_add_size(writer, "band_last", tn_min(attention->band_last, attention->keys));
   tn_gpu_add_size(writer, "exp2_scale_bits", f32_bits(attention->scale * LOG2_E));
-  add_operand(writer, &q_names, &flash->q);
-  add_operand(writer, &k_names, &flash->k);
-  add_operand(writer, &v_names, &flash->v);
+  tn_gpu_add_operand(writer, "q", &flash->q);
+  tn_gpu_add_operand(writer, "k", &flash->k);
+  tn_gpu_add_operand(writer, "v", &flash->v);
   if (attention->has_statistics) tn_gpu_name_buffer(writer, "statistics", attention->statistics);
   if (!flash->has_slopes) return;
-  add_operand(writer, &u_names, &flash->u);
+  tn_gpu_add_operand(writer, "u", &flash->u);
   tn_gpu_add_size(writer, "slope_scale_bits", f32_bits(attention->slope_scale));
 }
 
@@ -162,10 +133,10 @@ tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *targ
       .depth = depth,
       .value_depth = value_depth,
       .cols = has_slopes ? depth : value_depth,
-      .q = describe_operand(&seen, &seen.q, seen.queries, seen.depth, seen.q.row_stride_elems),
-      .k = describe_operand(&seen, &seen.k, seen.keys, seen.depth, seen.k.row_stride_elems),
-      .v = describe_operand(&seen, &seen.v, seen.keys, seen.value_depth, seen.v.depth_stride_elems),
-      .u = describe_operand(&seen, &seen.u, seen.queries, seen.value_depth, seen.u.depth_stride_elems),
+      .q = tn_gpu_describe_operand(&seen.q, seen.dtype, seen.batch, seen.queries, seen.depth, true),
+      .k = tn_gpu_describe_operand(&seen.k, seen.dtype, seen.batch, seen.keys, seen.depth, true),
+      .v = tn_gpu_describe_operand(&seen.v, seen.dtype, seen.batch, seen.value_depth, seen.keys, false),
+      .u = tn_gpu_describe_operand(&seen.u, seen.dtype, seen.batch, seen.value_depth, seen.queries, false),
   };
   if (tn_max(tn_max(seen.queries, seen.keys), tn_flash_count_tiles(&flash, 64)) > MAX_COUNT) {
     tn_arena_fail(arena, TN_UNIMPLEMENTED,

@@ -45,21 +45,24 @@ static int count_registers(const tn_flash *flash, const tiling *t) {
 }
 
 static bool suits(const tn_flash *flash, const tiling *t) {
-  if (count_registers(flash, t) > MOST_COUNTED_REGISTERS || shared_bytes(flash, t) > flash->target->shared_bytes)
-    return false;
   int rows = tile_rows(flash, t);
-  return t->strips == 1 ||
-         (flash->attention->queries > rows / 2 && tn_flash_count_tiles(flash, rows) >= flash->target->unit_count);
+  bool fills_device =
+      flash->attention->queries > rows / 2 && tn_flash_count_tiles(flash, rows) >= flash->target->unit_count;
+  return count_registers(flash, t) <= MOST_COUNTED_REGISTERS && (t->strips == 1 || fills_device);
 }
 
+/* The first that suits, or else the last. */
 static const tiling *choose_tiling(const tn_flash *flash) {
-  const tiling *chosen = tilings;
-  for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
-    if (t->keys < span(flash)) continue;
-    chosen = t;
-    if (suits(flash, t)) break;
+  const int count = TN_COUNT_OF(tilings);
+  const tiling *best = &tilings[count - 1];
+  for (int i = 0; i < count; i++) {
+    const tiling *t = &tilings[i];
+    if (t->keys >= span(flash) && shared_bytes(flash, t) <= flash->target->shared_bytes &&
+        tn_gpu_offer_variant(flash->writer, suits(flash, t) ? i : 2 * count - i, "amd:%dx%d:%d%d", tile_rows(flash, t),
+                             t->keys, t->keeps_rows, t->fetches_ahead))
+      best = t;
   }
-  return chosen;
+  return best;
 }
 
 tn_gpu_code *tn_flash_write_amd(const tn_flash *flash) {

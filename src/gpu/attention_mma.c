@@ -9,11 +9,10 @@ typedef struct {
   int warps, strips, keys;
 } tiling;
 
-/* By how much they reuse what they read. */
-static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}};
-
-/* Where none of those fits. Only the deepest slopes need the second, in the 64 KiB of sm_75. */
-static const tiling small_tiling = {4, 1, 16}, least_tiling = {2, 1, 16};
+/* By how much they reuse what they read. The last two are for where no other fits, and only the deepest slopes need the
+ * very last, in the 64 KiB of sm_75. */
+static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
+enum { LAST_RESORTS = 2 };
 
 static int tile_rows(const tiling *t) { return 16 * t->warps * t->strips; }
 
@@ -38,14 +37,24 @@ static bool fills_device(const tn_flash *flash, const tiling *t) {
   return tile_rows(t) == 64 || (flash->attention->queries > 64 && tiles >= flash->target->unit_count);
 }
 
-/* A multiprocessor needs eight warps to hide one's exponentials behind another's products, but four will do. */
+/* A multiprocessor needs eight warps to hide one's exponentials behind another's matmuls, but four will do. */
+static int count_drawbacks(const tn_flash *flash, const tiling *t) {
+  if (t >= tilings + TN_COUNT_OF(tilings) - LAST_RESORTS) return 2;
+  if (!fills_device(flash, t) || !fits(flash, t, 1)) return 3;
+  return !fits(flash, t, (int)tn_ceil_div(8, t->warps));
+}
+
 static const tiling *choose_tiling(const tn_flash *flash) {
-  for (int warps = 8; warps >= 4; warps /= 2) {
-    for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
-      if (fits(flash, t, (int)tn_ceil_div(warps, t->warps)) && fills_device(flash, t)) return t;
-    }
+  const int count = TN_COUNT_OF(tilings);
+  const tiling *best = &tilings[count - 1];
+  for (int i = 0; i < count; i++) {
+    const tiling *t = &tilings[i];
+    if (shared_bytes(flash, t) <= flash->target->shared_bytes &&
+        tn_gpu_offer_variant(flash->writer, count_drawbacks(flash, t) * count + i, "mma:%dx%d:%d", tile_rows(t),
+                             t->keys, t->warps))
+      best = t;
   }
-  return shared_bytes(flash, &small_tiling) <= flash->target->shared_bytes ? &small_tiling : &least_tiling;
+  return best;
 }
 
 static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t) {

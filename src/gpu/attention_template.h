@@ -3,6 +3,7 @@
 #define TN_GPU_ATTENTION_TEMPLATE_H
 
 #include "gpu/attention.h"
+#include "gpu/operand.h"
 
 enum {
   TN_FLASH_STATISTICS_BYTES = TN_STATISTICS * 4,
@@ -11,13 +12,6 @@ enum {
   TN_FLASH_STAGING_PITCH_BYTES = (TN_FLASH_STAGING_COLS + 8) * 4,
   TN_FLASH_STAGING_BYTES = 16 * TN_FLASH_STAGING_PITCH_BYTES,
 };
-
-/* An operand seen as a contiguous line for each query or key. A stride that is never taken is 0. */
-typedef struct {
-  uint32_t buffer;
-  int64_t lines, cols;
-  int64_t offset_elems, line_stride_elems, batch_strides_elems[TN_MAX_BATCH_DIMS];
-} tn_flash_operand;
 
 /* An attention on its way to a kernel. To a template a row of sums is always a query, so for the keys' and the values'
  * gradients the queries have traded places with the keys, and u with v. */
@@ -30,7 +24,7 @@ typedef struct {
   int element_bytes;
   bool is_gradient, is_exchanged, has_slopes;
   int depth, value_depth, cols; /* of q and k, of u and v, and of the sums; all padded with zeros */
-  tn_flash_operand q, k, v, u;  /* only slopes need u */
+  tn_gpu_operand q, k, v, u;    /* with a line for each query or key; only slopes need u */
 } tn_flash;
 
 /* The tiles of `rows` queries that cover all batches. */

@@ -5,7 +5,7 @@
 
 extern const char tn_embedded_ptx_sm90_h[], tn_embedded_attention_wgmma_cu[];
 
-enum { LINE_BYTES = 128, PANEL_COLS = 64, WORKER_ROWS = 64, BOOKKEEPING_BYTES = 256, MIN_STAGES = 2, MAX_STAGES = 4 };
+enum { PANEL_COLS = 64, WORKER_ROWS = 64, BOOKKEEPING_BYTES = 256, MIN_STAGES = 2, MAX_STAGES = 4 };
 
 typedef struct {
   int workers, keys;
@@ -24,7 +24,7 @@ typedef struct {
 } rings;
 
 static int tile_rows(const tiling *t) { return t->workers * WORKER_ROWS; }
-static int line_bytes(int cols) { return (int)tn_ceil_div(cols, PANEL_COLS) * LINE_BYTES; }
+static int line_bytes(int cols) { return (int)tn_ceil_div(cols, PANEL_COLS) * TN_TMA_LINE_BYTES; }
 
 static int shared_bytes(const tn_flash *flash, const tiling *t, rings r) {
   int depth_bytes = line_bytes(flash->depth), value_bytes = line_bytes(flash->value_depth);
@@ -62,28 +62,16 @@ static double estimate_time(const tn_flash *flash, const tiling *t) {
 
 static const tiling *choose_tiling(const tn_flash *flash) {
   const tiling *last = &tilings[TN_COUNT_OF(tilings) - 1], *best = last;
-  for (const tiling *t = tilings; t < last; t++) {
-    if (fits(flash, t) && estimate_time(flash, t) < estimate_time(flash, best)) best = t;
+  for (const tiling *t = tilings; t <= last; t++) {
+    if ((t == last || fits(flash, t)) &&
+        tn_gpu_offer_variant(flash->writer, estimate_time(flash, t), "wgmma:%dx%d", tile_rows(t), t->keys))
+      best = t;
   }
   return best;
 }
 
-static void add_map(const tn_flash *flash, const char *name, const tn_flash_operand *operand, int lines) {
-  tn_tensor_map map = {
-      .buffer = operand->buffer,
-      .offset_bytes = operand->offset_elems * flash->element_bytes,
-      .element_bytes = flash->element_bytes,
-      .swizzle_bytes = LINE_BYTES,
-      .rank = 2 + TN_MAX_BATCH_DIMS,
-      .extents = {operand->cols, operand->lines},
-      .strides_bytes = {flash->element_bytes, operand->line_stride_elems * flash->element_bytes},
-      .box = {PANEL_COLS, lines, 1, 1, 1},
-  };
-  for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
-    int dim = map.rank - 1 - i;
-    map.extents[dim] = operand->batch_strides_elems[i] == 0 ? 1 : flash->attention->batch[i];
-    map.strides_bytes[dim] = operand->batch_strides_elems[i] * flash->element_bytes;
-  }
+static void add_map(const tn_flash *flash, const char *name, const tn_gpu_operand *operand, int lines) {
+  tn_tensor_map map = tn_gpu_operand_map(operand, lines);
   tn_gpu_add_tensor_map(flash->writer, name, &map);
 }
 

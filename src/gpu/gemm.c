@@ -10,47 +10,28 @@
 
 extern const char tn_embedded_gemm_tiles_h[], tn_embedded_gemm_patches_h[], tn_embedded_ptx_sm80_h[];
 
-static tn_gemm_operand describe_operand(const tn_product *product, const tn_matrix *matrix, int64_t rows) {
-  tn_gemm_operand operand = {.buffer = matrix->buffer, .rows = rows, .offset_elems = matrix->offset_elems};
+static tn_gpu_operand describe_operand(const tn_product *product, const tn_matrix *matrix, int64_t rows) {
   /* If both strides are 1, the choice that makes a single line is the aligned one. */
-  operand.depth_major = matrix->depth_stride_elems == 1 && (matrix->row_stride_elems != 1 || product->k > 1);
-  if (operand.depth_major && rows > 1) operand.line_stride_elems = matrix->row_stride_elems;
-  if (!operand.depth_major && product->k > 1) operand.line_stride_elems = matrix->depth_stride_elems;
-
-  int64_t grain_elems = tn_gcd(operand.offset_elems, operand.line_stride_elems);
-  for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
-    if (product->batch[i] > 1) operand.batch_strides_elems[i] = matrix->batch_strides_elems[i];
-    grain_elems = tn_gcd(grain_elems, operand.batch_strides_elems[i]);
-  }
-  operand.alignment_bytes = (int)tn_gcd(grain_elems * tn_dtype_bytes(product->dtype), 16);
-  return operand;
+  bool depth_major = matrix->depth_stride_elems == 1 && (matrix->row_stride_elems != 1 || product->k > 1);
+  return tn_gpu_describe_operand(matrix, product->dtype, product->batch, rows, product->k, depth_major);
 }
 
-static tn_gemm_operand describe_a(const tn_product *product) {
+static tn_gpu_operand describe_a(const tn_product *product) {
   int64_t channels = product->patches.channels;
   if (channels == 0) return describe_operand(product, &product->a, product->m);
-  return (tn_gemm_operand){.buffer = product->a.buffer,
-                           .depth_major = !product->patches.is_transposed,
-                           .rows = product->m,
-                           .line_stride_elems = channels,
-                           .alignment_bytes = (int)tn_gcd(channels * tn_dtype_bytes(product->dtype), 16)};
+  tn_gpu_operand image =
+      tn_gpu_describe_operand(&(tn_matrix){.buffer = product->a.buffer}, product->dtype, product->batch, product->m,
+                              product->k, !product->patches.is_transposed);
+  image.line_stride_elems = channels;
+  image.alignment_bytes = (int)tn_gcd(channels * image.element_bytes, 16);
+  return image;
 }
 
-typedef struct {
-  const char *buffer, *depth_major, *offset, *stride, *batch[TN_MAX_BATCH_DIMS];
-} operand_names;
-
-static const operand_names a_names = {
-    "a", "TN_A_DEPTH_MAJOR", "a_offset", "a_stride", {"a_batch0", "a_batch1", "a_batch2"}};
-static const operand_names b_names = {
-    "b", "TN_B_DEPTH_MAJOR", "b_offset", "b_stride", {"b_batch0", "b_batch1", "b_batch2"}};
-
-static void add_operand(tn_gpu_writer *writer, const operand_names *names, const tn_gemm_operand *operand) {
-  tn_gpu_name_buffer(writer, names->buffer, operand->buffer);
-  tn_gpu_define(writer, names->depth_major, operand->depth_major);
-  tn_gpu_add_size(writer, names->offset, operand->offset_elems);
-  tn_gpu_add_size(writer, names->stride, operand->line_stride_elems);
-  for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) tn_gpu_add_size(writer, names->batch[i], operand->batch_strides_elems[i]);
+/* Where the lines of an operand or of the result end within a vector, matmuls come in thousands of shapes, and every
+ * tile is another compile for each way of being unaligned. */
+static tn_sharing choose_sharing(const tn_gemm *gemm, tn_sharing least) {
+  int64_t grain_elems = tn_gcd(tn_gcd(gemm->a.line_elems, gemm->b.line_elems), gemm->product->n);
+  return grain_elems * gemm->element_bytes % 16 != 0 ? tn_sharing_at_least(least, TN_SHARE_ANY_SHAPE) : least;
 }
 
 typedef struct {
@@ -98,8 +79,10 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
   tn_gpu_add_size(writer, "k", product->k);
   tn_gpu_add_size(writer, "batch1", product->batch[1]);
   tn_gpu_add_size(writer, "batch2", product->batch[2]);
-  add_operand(writer, &a_names, &gemm->a);
-  add_operand(writer, &b_names, &gemm->b);
+  tn_gpu_define(writer, "TN_A_DEPTH_MAJOR", gemm->a.depth_major);
+  tn_gpu_define(writer, "TN_B_DEPTH_MAJOR", gemm->b.depth_major);
+  tn_gpu_add_operand(writer, "a", &gemm->a);
+  tn_gpu_add_operand(writer, "b", &gemm->b);
 
   /* Tiles that run together read the least when they cover a square. */
   int64_t row_tiles = tn_ceil_div(product->m, rows);
@@ -125,14 +108,14 @@ void tn_gemm_add_ptx(const tn_gemm *gemm) {
 
 tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
   const tn_product *product = &job->product;
-  const tn_gemm gemm = {.writer = writer,
-                        .arena = arena,
-                        .target = target,
-                        .product = product,
-                        .is_slight = job->is_slight,
-                        .element_bytes = tn_dtype_bytes(product->dtype),
-                        .a = describe_a(product),
-                        .b = describe_operand(product, &product->b, product->n)};
+  tn_gemm gemm = {.writer = writer,
+                  .arena = arena,
+                  .target = target,
+                  .product = product,
+                  .element_bytes = tn_dtype_bytes(product->dtype),
+                  .a = describe_a(product),
+                  .b = describe_operand(product, &product->b, product->n)};
+  gemm.sharing = choose_sharing(&gemm, job->sharing);
   tn_gpu_code *code = tn_gemm_write_amd(&gemm);
   if (tn_has_tensor_cores(target, product->dtype, product->dtype != TN_F32 || product->may_use_tf32)) {
     code = tn_gemm_write_wgmma(&gemm);

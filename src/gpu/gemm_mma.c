@@ -32,7 +32,7 @@ typedef struct {
 
 /* One access of a warp reads 16 bytes from each of 8 lines if it loads matrices, and else 32 bytes from each of 4.
  * Padding a line by as much puts them in different banks. */
-static layout lay_out(const tn_gemm *gemm, const tn_gemm_operand *operand, int rows, int depth_bytes) {
+static layout lay_out(const tn_gemm *gemm, const tn_gpu_operand *operand, int rows, int depth_bytes) {
   int bytes = gemm->element_bytes;
   int padding = bytes <= 2 || (bytes == 4 && operand->depth_major) ? 16 : 32;
   if (operand->depth_major) return (layout){rows, depth_bytes + padding};

@@ -63,10 +63,10 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
 }
 
 /* Each combination of widths is another kernel, and a stage's arithmetic hides most of what narrow loads cost. So a
- * load is as wide as any can be or else of one element, and a matrix `a` is read no wider than `b`. A slight
- * product reads single elements. */
+ * load is as wide as any can be or else of one element, and a matrix `a` is read no wider than `b`. A small
+ * program's matmul reads single elements. */
 static void define_load_widths(const tn_gemm *gemm) {
-  int widest = gemm->is_slight ? 1 : (int)tn_min(16 / gemm->element_bytes, 4);
+  int widest = gemm->sharing == TN_SHARE_ANY_COUNT ? 1 : (int)tn_min(16 / gemm->element_bytes, 4);
   int wide_bytes = widest * gemm->element_bytes;
   bool is_b_wide = gemm->b.alignment_bytes >= wide_bytes;
   bool is_a_wide = gemm->a.alignment_bytes >= wide_bytes && (is_b_wide || tn_gemm_has_patches(gemm));

@@ -3,15 +3,7 @@
 #define TN_GPU_GEMM_TEMPLATE_H
 
 #include "gpu/gemm.h"
-
-/* An operand seen as contiguous lines. A stride that is never taken is 0. An image's lines are its pixels. */
-typedef struct {
-  uint32_t buffer;
-  bool depth_major; /* lines run along the depth */
-  int64_t rows;     /* m or n */
-  int64_t offset_elems, line_stride_elems, batch_strides_elems[TN_MAX_BATCH_DIMS];
-  int alignment_bytes; /* of every line, up to 16 */
-} tn_gemm_operand;
+#include "gpu/operand.h"
 
 /* A product on its way to a kernel. */
 typedef struct {
@@ -19,9 +11,9 @@ typedef struct {
   tn_arena *arena;
   const tn_target *target;
   const tn_product *product;
-  bool is_slight; /* as in tn_job */
+  tn_sharing sharing;
   int element_bytes;
-  tn_gemm_operand a, b;
+  tn_gpu_operand a, b; /* an image's lines are its pixels */
 } tn_gemm;
 
 static inline bool tn_gemm_has_patches(const tn_gemm *gemm) { return gemm->product->patches.channels > 0; }

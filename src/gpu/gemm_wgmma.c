@@ -7,7 +7,7 @@
 
 extern const char tn_embedded_ptx_sm90_h[], tn_embedded_gemm_wgmma_cu[];
 
-enum { LINE_BYTES = 128, BARRIER_BYTES = 512, MAX_STAGES = 8, MAX_SLABS = 16, TRANSPOSING_WARPS = 4 };
+enum { LINE_BYTES = TN_TMA_LINE_BYTES, BARRIER_BYTES = 512, MAX_STAGES = 8, MAX_SLABS = 16, TRANSPOSING_WARPS = 4 };
 enum { CHUNK_BYTES = 16, CLASSES = 8 }; /* of unaligned lines */
 enum { UNCOMMON_CYCLES = 10000 };       /* about what a call costs the host */
 
@@ -18,22 +18,26 @@ typedef struct {
   int rows, cols;
   int multipliers, warp_groups;
   int cluster_rows, cluster_cols;
-  bool is_common; /* see is_ragged */
+  tn_sharing most_sharing; /* of the matmuls that take it gladly */
 } tiling;
 
 static const tiling tilings[] = {
-    {256, 128, 2, 5, 1, 2, false}, {256, 128, 2, 5, 1, 1, false}, {128, 320, 2, 4, 2, 1, false},
-    {192, 192, 3, 4, 1, 2, false}, {192, 192, 3, 4, 2, 1, false}, {192, 128, 3, 5, 1, 2, false},
-    {192, 64, 3, 5, 1, 2, false},  {128, 192, 2, 4, 2, 1, false}, {128, 192, 2, 4, 1, 1, true},
-    {128, 128, 2, 5, 1, 1, true},  {256, 64, 2, 5, 1, 1, false},  {128, 64, 2, 5, 1, 1, false},
-    {64, 256, 1, 3, 1, 1, false},  {64, 128, 1, 4, 1, 1, false},  {64, 64, 1, 3, 1, 1, true},
+    {256, 128, 2, 5, 1, 2, TN_SHARE_ALIKE},     {256, 128, 2, 5, 1, 1, TN_SHARE_ALIKE},
+    {128, 320, 2, 4, 2, 1, TN_SHARE_ALIKE},     {192, 192, 3, 4, 1, 2, TN_SHARE_ALIKE},
+    {192, 192, 3, 4, 2, 1, TN_SHARE_ALIKE},     {192, 128, 3, 5, 1, 2, TN_SHARE_ALIKE},
+    {192, 64, 3, 5, 1, 2, TN_SHARE_ALIKE},      {128, 192, 2, 4, 2, 1, TN_SHARE_ALIKE},
+    {128, 192, 2, 4, 1, 1, TN_SHARE_ANY_SHAPE}, {128, 128, 2, 5, 1, 1, TN_SHARE_ANY_SHAPE},
+    {256, 64, 2, 5, 1, 1, TN_SHARE_ALIKE},      {128, 64, 2, 5, 1, 1, TN_SHARE_ALIKE},
+    {64, 256, 1, 3, 1, 1, TN_SHARE_ALIKE},      {64, 128, 1, 4, 1, 1, TN_SHARE_ALIKE},
+    {64, 64, 1, 3, 1, 1, TN_SHARE_ANY_COUNT},
 };
 
 /* A multiplier of f8 holds one block's sums twice. */
 static const tiling f8_tilings[] = {
-    {256, 128, 2, 3, 1, 2, false}, {256, 128, 2, 3, 1, 1, false}, {128, 192, 2, 3, 2, 1, false},
-    {128, 128, 2, 4, 2, 1, false}, {128, 128, 2, 4, 1, 1, true},  {128, 64, 2, 4, 1, 1, false},
-    {64, 128, 1, 3, 1, 1, false},  {64, 64, 1, 3, 1, 1, true},
+    {256, 128, 2, 3, 1, 2, TN_SHARE_ALIKE},     {256, 128, 2, 3, 1, 1, TN_SHARE_ALIKE},
+    {128, 192, 2, 3, 2, 1, TN_SHARE_ALIKE},     {128, 128, 2, 4, 2, 1, TN_SHARE_ALIKE},
+    {128, 128, 2, 4, 1, 1, TN_SHARE_ANY_SHAPE}, {128, 64, 2, 4, 1, 1, TN_SHARE_ALIKE},
+    {64, 128, 1, 3, 1, 1, TN_SHARE_ALIKE},      {64, 64, 1, 3, 1, 1, TN_SHARE_ANY_COUNT},
 };
 
 typedef struct {
@@ -42,12 +46,12 @@ typedef struct {
 
 static bool rounds_sums(const tn_gemm *gemm) { return gemm->product->may_round_sums && gemm->element_bytes == 2; }
 static int slab_element_bytes(const tn_gemm *gemm) { return rounds_sums(gemm) ? 2 : 4; }
-static bool is_unaligned(const tn_gemm_operand *operand) { return operand->alignment_bytes < CHUNK_BYTES; }
+static bool is_unaligned(const tn_gpu_operand *operand) { return operand->alignment_bytes < CHUNK_BYTES; }
 static int slab_bytes(const tiling *t) { return t->rows * LINE_BYTES; }
 static int cluster_size(const tiling *t) { return t->cluster_rows * t->cluster_cols; }
 
 /* Of the operand's `lines` in a stage, those that menders realign or transpose. */
-static int mended_lines(const tn_gemm *gemm, const tn_gemm_operand *operand, int lines) {
+static int mended_lines(const tn_gemm *gemm, const tn_gpu_operand *operand, int lines) {
   return is_unaligned(operand) || (gemm->product->dtype == TN_F32 && !operand->depth_major) ? lines : 0;
 }
 
@@ -99,7 +103,7 @@ static rings divide_shared_memory(const tn_gemm *gemm, const tiling *t) {
 /* The model. Its constants were fitted to bf16 products of random sizes and layouts on an H100 and an H200. */
 
 /* A line that straddles two cache lines costs more, and unaligned ones are not shared. */
-static double line_cost(const tn_gemm *gemm, const tn_gemm_operand *operand, int sharers) {
+static double line_cost(const tn_gemm *gemm, const tn_gpu_operand *operand, int sharers) {
   return (operand->line_stride_elems * gemm->element_bytes % LINE_BYTES == 0 ? 1 : 1.7) /
          (is_unaligned(operand) ? 1 : sharers);
 }
@@ -129,23 +133,11 @@ static double estimate_cycles(const tn_gemm *gemm, const tiling *t) {
   return launch + waves * fmax(multiply + unload, finish) + finish;
 }
 
-/* Whether the lines of an operand or of the result end within a chunk. Such products come in thousands of shapes, and
- * every tile is another compile for each way of being unaligned. So they give up a few microseconds to share kernels:
- * they keep to the common tiles, and store a small result element by element. */
-static bool is_ragged(const tn_gemm *gemm) {
-  const tn_product *product = gemm->product;
-  int64_t lines = tn_gcd(gemm->a.depth_major ? product->k : product->m, gemm->b.depth_major ? product->k : product->n);
-  return tn_gcd(lines, product->n) * gemm->element_bytes % CHUNK_BYTES != 0;
-}
-
+/* A matmul that shares its kernel widely gives up a few microseconds for that: it keeps to a few tiles, and stores a
+ * small result element by element. */
 static int widest_run(const tn_gemm *gemm) {
   bool is_small = tn_gemm_count_tiles(gemm, 1, 1) <= TN_SMALL_RESULT_POINTS;
-  return is_small && is_ragged(gemm) ? 1 : CHUNK_BYTES / slab_element_bytes(gemm);
-}
-
-/* A slight product keeps to the smallest tile. */
-static bool is_likely_compiled(const tn_gemm *gemm, const tiling *t) {
-  return gemm->is_slight ? t->rows == 64 && t->cols == 64 : t->is_common || !is_ragged(gemm);
+  return is_small && gemm->sharing >= TN_SHARE_ANY_SHAPE ? 1 : CHUNK_BYTES / slab_element_bytes(gemm);
 }
 
 static const tiling *choose_tiling(const tn_gemm *gemm) {
@@ -155,7 +147,7 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
     if (finisher_warps(gemm, t) < 1 || (tn_gemm_sums_windows(gemm) && t->cluster_cols > 1) ||
         (mender_warps(gemm, t) > 0 && t->cols > 256))
       continue;
-    double cycles = estimate_cycles(gemm, t) + (is_likely_compiled(gemm, t) ? 0 : UNCOMMON_CYCLES);
+    double cycles = estimate_cycles(gemm, t) + (gemm->sharing <= t->most_sharing ? 0 : UNCOMMON_CYCLES);
     if (tn_gpu_offer_variant(gemm->writer, cycles, "wgmma:%dx%d:%dx%d", t->rows, t->cols, t->cluster_rows,
                              t->cluster_cols))
       best = t;
@@ -178,35 +170,16 @@ static int64_t count_clusters(const tn_gemm *gemm, const tiling *t) {
 }
 
 /* `sharers` groups each copy a part of the tile's `rows`. */
-static tn_tensor_map matrix_map(const tn_gemm *gemm, const tn_gemm_operand *operand, int rows, int sharers) {
-  const tn_product *product = gemm->product;
-  int line_elems = LINE_BYTES / gemm->element_bytes;
-  tn_tensor_map map = {
-      .buffer = operand->buffer,
-      .offset_bytes = operand->offset_elems * gemm->element_bytes,
-      .element_bytes = gemm->element_bytes,
-      .rounds_to_tf32 = product->dtype == TN_F32,
-      .swizzle_bytes = LINE_BYTES,
-      .rank = 2 + TN_MAX_BATCH_DIMS,
-      .extents = {operand->depth_major ? product->k : operand->rows, operand->depth_major ? operand->rows : product->k},
-      .strides_bytes = {gemm->element_bytes, operand->line_stride_elems * gemm->element_bytes},
-      .box = {line_elems, (operand->depth_major ? rows : line_elems) / sharers, 1, 1, 1},
-  };
-  for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
-    int dim = map.rank - 1 - i;
-    map.extents[dim] = operand->batch_strides_elems[i] == 0 ? 1 : product->batch[i];
-    map.strides_bytes[dim] = operand->batch_strides_elems[i] * gemm->element_bytes;
-  }
+static tn_tensor_map matrix_map(const tn_gemm *gemm, const tn_gpu_operand *operand, int rows, int sharers) {
+  tn_tensor_map map =
+      tn_gpu_operand_map(operand, (operand->depth_major ? rows : LINE_BYTES / gemm->element_bytes) / sharers);
+  map.rounds_to_tf32 = gemm->product->dtype == TN_F32;
   return map;
-}
-
-static int64_t line_count(const tn_gemm *gemm, const tn_gemm_operand *operand) {
-  return operand->depth_major ? operand->rows : gemm->product->k;
 }
 
 /* Turns a matrix's map into one of its lines, eight at a time, in words. It has `groups` of them and ends with a line
  * of `last_class`, so that nothing past the operand is read. */
-static tn_tensor_map class_map(tn_tensor_map map, const tn_gemm_operand *operand, int rows, int64_t groups,
+static tn_tensor_map class_map(tn_tensor_map map, const tn_gpu_operand *operand, int rows, int64_t groups,
                                int64_t last_class) {
   int64_t lead_bytes = map.offset_bytes % CHUNK_BYTES;
   map.extents[0] = tn_ceil_div(lead_bytes + last_class * map.strides_bytes[1] + map.extents[0] * map.element_bytes, 4);
@@ -221,10 +194,9 @@ static tn_tensor_map class_map(tn_tensor_map map, const tn_gemm_operand *operand
 }
 
 /* The first classes of an unaligned operand may have one line more than the others, and so have a map of their own. */
-static void add_map(const tn_gemm *gemm, const char *name, const tn_gemm_operand *operand, tn_tensor_map map,
-                    int rows) {
+static void add_map(const tn_gemm *gemm, const char *name, const tn_gpu_operand *operand, tn_tensor_map map, int rows) {
   if (is_unaligned(operand)) {
-    int64_t lines = line_count(gemm, operand);
+    int64_t lines = operand->lines;
     tn_tensor_map longer = class_map(map, operand, rows, tn_ceil_div(lines, CLASSES), (lines - 1) % CLASSES);
     tn_gpu_add_tensor_map(gemm->writer, tn_arena_format(gemm->arena, "longer_%s", name), &longer);
     map = class_map(map, operand, rows, lines / CLASSES, CLASSES - 1);
@@ -333,13 +305,13 @@ static bool suits_patches(const tn_gemm *gemm) {
          (tn_product_batches(gemm->product) == 1 || gemm->product->k % line_elems == 0);
 }
 
-static bool suits_operand(const tn_gemm *gemm, const tn_gemm_operand *operand) {
+static bool suits_operand(const tn_gemm *gemm, const tn_gpu_operand *operand) {
   if (!is_unaligned(operand)) return true;
   for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
     if (operand->batch_strides_elems[i] * gemm->element_bytes % CHUNK_BYTES != 0) return false;
   }
   return !tn_gemm_has_patches(gemm) &&
-         tn_reads_unaligned(gemm->target, gemm->product->dtype, line_count(gemm, operand), operand->line_stride_elems);
+         tn_reads_unaligned(gemm->target, gemm->product->dtype, operand->lines, operand->line_stride_elems);
 }
 
 static bool is_supported(const tn_gemm *gemm) {

@@ -61,7 +61,7 @@ static void bind_cols(emitter *e) {
   const tn_gpu_schedule *s = &e->schedule;
   for (int step = 0; step < s->steps; step++) {
     /* A loop's own test covers its first step. */
-    bool is_even = e->col_tiles % cols_per_group(e) == 0 && !s->is_generic;
+    bool is_even = e->col_tiles % cols_per_group(e) == 0 && !tn_gpu_is_generic(s);
     bool is_inside = s->loops ? step == 0 : !spreads_cols(e) && (step + 1) * (int64_t)s->col_threads <= e->col_tiles;
     const char *value = tn_arena_format(e->arena, "first_col + %d", step * s->col_threads);
     e->col_is_real[step] =
@@ -87,8 +87,9 @@ static void place_thread(emitter *e) {
                   across, across);
   }
   const char *value = tn_arena_format(e->arena, "row_group * %d + row_thread", s->row_threads);
-  e->row_is_real = bind_tile(e, e->row, value, e->row_tiles,
-                             e->row_tiles % s->row_threads != 0 || (s->is_generic && s->row_threads > 1), TN_NO_ID);
+  e->row_is_real =
+      bind_tile(e, e->row, value, e->row_tiles,
+                e->row_tiles % s->row_threads != 0 || (tn_gpu_is_generic(s) && s->row_threads > 1), TN_NO_ID);
   if (s->loops) return;
   tn_print_line(printer, "const tn_index first_col = col_group * %d + col_thread;", (int)cols_per_group(e));
   bind_cols(e);
@@ -406,12 +407,12 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
   emitter e = {.target = target, .printer = tn_gpu_start_entry(writer)};
   e.to = e.printer.kernel;
   e.arena = e.to->arena;
-  e.schedule = tn_gpu_choose_schedule(job->kernel, target, job->is_slight, e.arena);
+  e.schedule = tn_gpu_choose_schedule(job->kernel, target, job->sharing, e.arena);
   const tn_gpu_schedule *s = &e.schedule;
   e.from = s->kernel;
   e.row_tiles = e.from->axes.at[0].extent / s->row_lanes;
   e.col_tiles = e.from->axes.at[1].extent / s->col_lanes;
-  e.printer.sizes->shares_equals = !s->is_generic;
+  e.printer.sizes->sharing = s->sharing;
   tn_size_table_admit(e.printer.sizes, tn_kernel_points(e.from));
   make_points(&e);
 

@@ -17,7 +17,7 @@ enum {
   MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
   MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
-  SLIGHT_STEPS = 4,
+  ANY_COUNT_STEPS = 4,
   LEAST_STENCIL_LOADS = 8,
   MOST_SHARED_BYTES = 16384,
   MOST_UNSHUFFLED_THREADS = 64, /* without shuffles, each of a row's threads reads every other's partial result */
@@ -94,20 +94,24 @@ static bool is_shifted(const survey *s, const tn_kernel *kernel, int lanes, tn_a
   return reads;
 }
 
+static void make_generic_if(bool should, tn_gpu_schedule *schedule) {
+  if (should) schedule->sharing = tn_sharing_at_least(schedule->sharing, TN_SHARE_ANY_SHAPE);
+}
+
 /* With vectors, a slice or a pad of unaligned lines would have another source for each way in which they are out. */
 static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *arena) {
   schedule->col_threads = s->group_threads;
-  if (schedule->is_generic) return;
+  if (tn_gpu_is_generic(schedule)) return;
   /* Each element of a vector would be looked at and swapped apart, so neighbours take neighbouring elements. */
   schedule->col_lanes = schedule->store_mode == TN_STORES_REPLACE ? 1 : choose_lanes(s, s->cols, s->most_points);
   if (s->cols <= TN_SMALL_RESULT_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
-    schedule->is_generic = true;
+    make_generic_if(true, schedule);
     schedule->col_lanes = 1;
     schedule->steps = choose_steps(s, 1, BYTES_IN_FLIGHT / 2);
     return;
   }
-  schedule->is_generic = s->cols <= SMALL_POINTS;
-  if (schedule->is_generic && schedule->col_lanes < choose_lanes(s, 0, s->most_points)) schedule->col_lanes = 1;
+  make_generic_if(s->cols <= SMALL_POINTS, schedule);
+  if (tn_gpu_is_generic(schedule) && schedule->col_lanes < choose_lanes(s, 0, s->most_points)) schedule->col_lanes = 1;
   int64_t spare = s->cols / schedule->col_lanes / (4 * s->device_threads);
   schedule->steps = (int)tn_min(choose_steps(s, schedule->col_lanes, BYTES_IN_FLIGHT), tn_floor_power_of_two(spare));
 }
@@ -115,8 +119,8 @@ static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *
 /* A warp covers 8 tiles by 4, so that it takes whole sectors whichever way an array lies. Where the columns are too odd
  * for whole vectors, it covers more of them: a store to part of a sector costs far more than such a load. */
 static void schedule_transpose(const survey *s, tn_gpu_schedule *schedule) {
-  schedule->is_generic |= s->rows * s->cols <= SMALL_POINTS;
-  if (schedule->is_generic) {
+  make_generic_if(s->rows * s->cols <= SMALL_POINTS, schedule);
+  if (tn_gpu_is_generic(schedule)) {
     schedule->col_threads = (int)tn_min(8, s->group_threads);
     schedule->row_threads = s->group_threads / schedule->col_threads;
     return;
@@ -152,7 +156,7 @@ static bool revisits_rows(const tn_kernel *kernel) {
 static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
   int64_t most_threads =
       s->target->subgroup_threads > 0 ? s->most_threads : tn_min(MOST_UNSHUFFLED_THREADS, s->most_threads);
-  if (schedule->is_generic) {
+  if (tn_gpu_is_generic(schedule)) {
     schedule->loops = true;
     int64_t threads = s->cols <= 16 ? 1 : s->cols <= 2048 ? 32 : s->cols <= 8192 ? GROUP_THREADS : most_threads;
     schedule->col_threads = (int)tn_min(threads, most_threads);
@@ -190,7 +194,7 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
 static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
   schedule->rows_are_fastest = true;
   int64_t most_threads = s->target->subgroup_threads > 0 ? s->most_threads : s->group_threads;
-  if (schedule->is_generic) {
+  if (tn_gpu_is_generic(schedule)) {
     schedule->loops = true;
     schedule->row_threads = (int)tn_min(32, s->group_threads);
     schedule->col_threads =
@@ -310,7 +314,7 @@ static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
   return moving >= LEAST_STENCIL_LOADS && 4 * distinct.count <= 3 * moving;
 }
 
-tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, bool is_slight,
+tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_sharing sharing,
                                        tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
@@ -321,8 +325,10 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
                               .row_threads = 1,
                               .col_threads = 1,
                               .steps = 1,
-                              .is_generic = is_slight || is_tiny,
+                              .sharing = sharing,
                               .store_mode = choose_store_mode(kernel, target)};
+  bool serves_any_count = sharing == TN_SHARE_ANY_COUNT;
+  make_generic_if(is_tiny, &schedule);
   tn_axis_set cols = reduces ? tn_kernel_reduced_axes(kernel) : ~(tn_axis_set)0;
   uint32_t fastest = TN_NO_ID;
   bool shares_loads = false;
@@ -332,9 +338,9 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     uint32_t along = tn_kernel_heaviest_axis(kernel, weights, cols),
              across = tn_kernel_heaviest_axis(kernel, weights, ~cols);
     fastest = across != TN_NO_ID && weights[across] > weights[along] ? across : along;
-  } else if ((is_slight || !is_tiny) && !kernel->stores_collide) {
+  } else if ((serves_any_count || !is_tiny) && !kernel->stores_collide) {
     fastest = find_transposed_axis(kernel, weights);
-    shares_loads = !is_slight && fastest == TN_NO_ID && kernel->axes.count >= 2 && is_stencil(kernel, arena);
+    shares_loads = !serves_any_count && fastest == TN_NO_ID && kernel->axes.count >= 2 && is_stencil(kernel, arena);
     if (shares_loads) fastest = kernel->axes.count - 2;
     if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
@@ -354,7 +360,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   }
   /* One source serves up to millions of points, so each thread has several loads in flight, unless its formula is
    * long enough to hide them. */
-  if (is_slight && schedule.store_mode == TN_STORES_PLAIN)
-    schedule.steps = (int)tn_clamp(s.most_points / 8, 1, SLIGHT_STEPS);
+  if (serves_any_count && schedule.store_mode == TN_STORES_PLAIN)
+    schedule.steps = (int)tn_clamp(s.most_points / 8, 1, ANY_COUNT_STEPS);
   return schedule;
 }

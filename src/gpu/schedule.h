@@ -16,6 +16,7 @@
 #define TN_GPU_SCHEDULE_H
 
 #include "kernel/kernel.h"
+#include "kernel/sharing.h"
 #include "kernel/target.h"
 
 typedef enum {
@@ -32,12 +33,16 @@ typedef struct {
   int steps;
   bool rows_are_fastest; /* neighbouring threads take neighbouring rows */
   bool loops;
-  bool is_generic; /* nothing about the sizes is in the source, but that the lanes divide them */
+  tn_sharing sharing;
   tn_store_mode store_mode;
 } tn_gpu_schedule;
 
-/* `is_slight` is as in tn_job. */
-tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, bool is_slight,
+static inline bool tn_gpu_is_generic(const tn_gpu_schedule *schedule) {
+  return schedule->sharing >= TN_SHARE_ANY_SHAPE;
+}
+
+/* `sharing` is the least that it may have. */
+tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_sharing sharing,
                                        tn_arena *arena);
 
 /* How many of a row's threads can exchange registers. */

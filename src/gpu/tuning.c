@@ -86,7 +86,18 @@ static void print_pair(tn_text *text, const char *name, const int64_t *pair) {
   tn_text_print(text, ",%s%" PRId64 "x%" PRId64, name, pair[0], pair[1]);
 }
 
+static const char *attention_problem(tn_arena *arena, const tn_attention *a) {
+  static const char *const results[] = {"output", "dq", "dk", "dv"};
+  return tn_arena_format(arena,
+                         "attention,%s,%s,b%" PRId64 ",q%" PRId64 ",k%" PRId64 ",d%" PRId64 ",v%" PRId64 ",band%" PRId64
+                         ":%" PRId64 "%s",
+                         results[a->result], a->may_use_tf32 ? "tf32" : tn_dtypes[a->dtype].name,
+                         tn_ints_product((tn_ints){a->batch, TN_MAX_BATCH_DIMS}), a->queries, a->keys, a->depth,
+                         a->value_depth, a->band_first, a->band_last, a->has_hook ? ",hook" : "");
+}
+
 const char *tn_tuning_problem(tn_arena *arena, const tn_job *job) {
+  if (job->kind == TN_JOB_ATTENTION) return attention_problem(arena, &job->attention);
   if (job->kind != TN_JOB_PRODUCT) return NULL;
   const tn_product *p = &job->product;
   bool a_runs_along_depth = p->a.depth_stride_elems == 1 && !p->patches.is_transposed;

@@ -37,8 +37,7 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
       (tn_gpu_writer){scratch, target, job, .defines.arena = scratch, .hooks.arena = scratch, .files.arena = scratch};
   int most_sizes = target->max_argument_bytes / 2 / (int)sizeof(int64_t);
   writer->sizes.most_sizes = (uint32_t)(job->kind == TN_JOB_LOOP ? most_sizes : most_sizes / 2);
-  writer->sizes.shares_equals = true;
-  writer->sizes.takes_counts = job->is_slight && job->kind == TN_JOB_LOOP;
+  writer->sizes.sharing = TN_SHARE_ALIKE; /* for a template's hooks */
   writer->is_unrestricted = TN_NEW(scratch, bool, job->kernel->buffers.count);
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++) {
     tn_gpu_name_buffer(writer, tn_arena_format(scratch, "b%u", i), i);
@@ -46,6 +45,8 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
   }
   return writer;
 }
+
+tn_arena *tn_gpu_writer_scratch(const tn_gpu_writer *writer) { return writer->scratch; }
 
 /* A kernel that reads only stable buffers loses nothing by being ready to, and then has one source wherever it is. */
 bool tn_gpu_may_start_early(const tn_gpu_writer *writer) {
@@ -231,7 +232,9 @@ static void add_epilogue_halves(tn_gpu_writer *writer, const tn_ids *loads, int 
 int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   const tn_kernel *epilogue = writer->job->kernel;
   int widest = (int)tn_floor_power_of_two(max_width), width = (int)tn_gcd(widest, epilogue->axes.at[2].extent);
-  if (writer->job->is_slight || (width < widest && tn_kernel_points(epilogue) <= TN_SMALL_RESULT_POINTS)) width = 1;
+  if (writer->job->sharing == TN_SHARE_ANY_COUNT ||
+      (width < widest && tn_kernel_points(epilogue) <= TN_SMALL_RESULT_POINTS))
+    width = 1;
   tn_gpu_define(writer, "TN_EPILOGUE_WIDTH", width);
   epilogue_function whole = open_epilogue(writer, "", "const tn_sum *sums", width);
   close_epilogue(writer, &whole, width);

@@ -20,6 +20,8 @@ typedef struct tn_gpu_writer tn_gpu_writer;
 /* `job` supplies the buffers and the hooks. The writer works in `scratch`. */
 tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, const tn_job *job);
 
+tn_arena *tn_gpu_writer_scratch(const tn_gpu_writer *writer);
+
 /* Whether the source must allow for `starts_early` in tn_gpu_code. */
 bool tn_gpu_may_start_early(const tn_gpu_writer *writer);
 

@@ -5,6 +5,7 @@
 #include "kernel/attention.h"
 #include "kernel/kernel.h"
 #include "kernel/routine.h"
+#include "kernel/sharing.h"
 
 typedef enum { TN_JOB_LOOP, TN_JOB_PRODUCT, TN_JOB_ATTENTION, TN_JOB_ROUTINE } tn_job_kind;
 
@@ -13,7 +14,7 @@ typedef struct {
   tn_kernel *kernel; /* has the buffers. For a product or attention, the epilogue over batch, rows and columns. */
   const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, and perhaps the slope */
   bool follows_launch;         /* the step before it in its plan is another launch */
-  bool is_slight;      /* its whole plan costs a GPU less than the call costs the host, so only compiles count */
+  tn_sharing sharing;
   const char *variant; /* the name of the tn_variant to take if it is legal, or NULL for the model's choice */
   union {
     tn_product product;

@@ -66,7 +66,7 @@ const char *tn_print_new_name(tn_printer *printer) { return FORMAT(printer, "v%d
 
 const char *tn_print_size(tn_printer *printer, int64_t value) {
   tn_size_table *table = printer->sizes;
-  for (uint32_t i = 0; table->shares_equals && i < table->sizes.count; i++) {
+  for (uint32_t i = 0; table->sharing == TN_SHARE_ALIKE && i < table->sizes.count; i++) {
     if (table->sizes.at[i].value == value && table->sizes.at[i].name[0] == '_')
       return FORMAT(printer, "args->size._%u", i);
   }
@@ -102,7 +102,7 @@ static bool is_count(double number) {
 
 /* NULL unless the constant comes from the sizes. */
 static const char *format_count(tn_printer *printer, const tn_expr *constant) {
-  if (!printer->sizes->takes_counts || tn_dtype_bytes(constant->dtype) < 4) return NULL;
+  if (printer->sizes->sharing < TN_SHARE_ANY_COUNT || tn_dtype_bytes(constant->dtype) < 4) return NULL;
   double number = tn_dtype_decode(constant->dtype, (uint64_t)constant->number);
   if (!is_count(number)) return NULL;
   const char *type = tn_c_type(constant->dtype);
@@ -138,7 +138,7 @@ static const char *format_affine(tn_printer *printer, tn_id id) {
   const tn_expr *expr = tn_expr_at(kernel, id);
   if (expr->term_count == 0) return expr->number == 0 ? "0" : tn_print_size(printer, expr->number);
   if (expr->number != 0) {
-    int64_t small = printer->sizes->shares_equals ? expr->number % MOST_LANES : 0,
+    int64_t small = printer->sizes->sharing == TN_SHARE_ALIKE ? expr->number % MOST_LANES : 0,
             added = small != 0 ? small : expr->number;
     const char *rest = tn_print_value(printer, tn_index_affine(kernel, 1, id, -added));
     return small != 0 ? FORMAT(printer, "%s + %" PRId64, rest, small)

@@ -7,6 +7,7 @@
 #define TN_KERNEL_SOURCE_H
 
 #include "kernel/kernel.h"
+#include "kernel/sharing.h"
 
 typedef struct {
   const char *name;
@@ -16,9 +17,8 @@ typedef struct {
 /* The numbers that are kept out of a source, so that it serves other shapes too. */
 typedef struct {
   TN_VEC(tn_size) sizes;
-  uint32_t most_sizes;   /* further ones are printed as they are */
-  bool shares_equals;    /* equal numbers are one size: fewer of them, but a coincidence makes another source */
-  bool takes_counts;     /* so are constants that may have come from a shape, such as the divisor of a mean */
+  uint32_t most_sizes; /* further ones are printed as they are */
+  tn_sharing sharing;
   bool needs_wide_index; /* some index does not fit in 32 bits */
 } tn_size_table;
 

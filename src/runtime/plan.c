@@ -16,7 +16,7 @@
 enum { QUICK_CPU_NS = 20000, QUICK_GPU_LAUNCHES = 4096 };
 
 /* With kernels that know nothing of their shapes, an H100 does this much while the host makes one call. */
-enum { SLIGHT_LAUNCHES = 3, SLIGHT_ACCESSES = 1 << 22 };
+enum { SMALL_LAUNCHES = 3, SMALL_ACCESSES = 1 << 22 };
 
 enum { FEWEST_FUSED_BUFFERS = 4 }; /* a select's */
 
@@ -86,14 +86,14 @@ static double count_accesses(const tn_job *job, tn_arena *scratch) {
 }
 
 /* An eager op is such a plan, and is likely to come again at other shapes. */
-static bool is_slight(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch) {
-  if (jobs->count > SLIGHT_LAUNCHES) return false;
+static bool is_small(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch) {
+  if (jobs->count > SMALL_LAUNCHES) return false;
   for (uint32_t i = 0; i < plan->steps.count; i++) {
     if (plan->steps.at[i].region_count > 0) return false;
   }
   double accesses = 0;
   for (uint32_t i = 0; i < jobs->count; i++) accesses += count_accesses(&jobs->at[i], scratch);
-  return accesses <= SLIGHT_ACCESSES;
+  return accesses <= SMALL_ACCESSES;
 }
 
 static void generate(compilation *c, const tn_jobs *jobs, tn_arena *scratch) {
@@ -102,10 +102,11 @@ static void generate(compilation *c, const tn_jobs *jobs, tn_arena *scratch) {
   tn_tuning tuning = {.arena = scratch, .path = c->settings->tuning_file};
   plan->info.kernel_count = (int)jobs->count;
   plan->codes = TN_NEW(plan->arena, const tn_code *, jobs->count);
-  bool shares_kernels = c->settings->share_kernels && is_slight(plan, jobs, scratch);
+  tn_sharing sharing =
+      c->settings->share_kernels && is_small(plan, jobs, scratch) ? TN_SHARE_ANY_COUNT : TN_SHARE_ALIKE;
   for (uint32_t i = 0; i < jobs->count; i++) {
     tn_job *job = &jobs->at[i];
-    job->is_slight = shares_kernels;
+    job->sharing = sharing;
     job->variant = tn_tuning_find(&tuning, c->target, job);
     if (c->source->observe_job) c->source->observe_job(c->source->observer, job, scratch);
     if (dumps(c)) tn_kernel_print(job->kernel, &listing);
