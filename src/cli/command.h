@@ -3,6 +3,7 @@
 #define TN_CLI_COMMAND_H
 
 #include "base/status.h"
+#include "kernel/target.h"
 
 /* The process's exit code. Unless it is success, the error says why. */
 typedef enum { TN_EXIT_SUCCESS, TN_EXIT_FAILURE, TN_EXIT_BAD_USAGE } tn_exit_code;
@@ -15,8 +16,11 @@ typedef struct {
   tn_exit_code (*run)(int count, char **arguments, tn_error *err); /* gets what follows the name, never --help */
 } tn_command;
 
-extern const tn_command tn_bench_command, tn_compile_command, tn_doctor_command, tn_info_command, tn_run_command,
-    tn_tune_command;
+extern const tn_command tn_bench_command, tn_compile_command, tn_doctor_command, tn_info_command, tn_plan_command,
+    tn_run_command, tn_tune_command;
+
+/* The target of a card's name, such as gfx1100 or sm_86. */
+TN_MUST_USE tn_status tn_command_parse_card(const char *name, tn_error *err, tn_target *out_target);
 
 #define TN_FAIL_USAGE(err, ...) (tn_error_set(err, TN_INVALID_ARGUMENT, __VA_ARGS__), TN_EXIT_BAD_USAGE)
 

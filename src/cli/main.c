@@ -5,8 +5,9 @@
 #include "base/numbers.h"
 #include "cli/command.h"
 
-static const tn_command *const commands[] = {&tn_info_command,  &tn_doctor_command, &tn_run_command,
-                                             &tn_bench_command, &tn_tune_command,   &tn_compile_command};
+static const tn_command *const commands[] = {&tn_info_command,   &tn_doctor_command, &tn_run_command,
+                                             &tn_bench_command,  &tn_tune_command,   &tn_plan_command,
+                                             &tn_compile_command};
 
 static bool asks_for_help(const char *argument) {
   return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
