@@ -60,7 +60,7 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
   const tn_kernel *kernel = job->kernel;
   const tn_product *product = &job->product;
   tn_cpu_code *code = TN_NEW(arena, tn_cpu_code, 1);
-  code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), (int)kernel->buffers.count};
+  code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), .buffer_count = (int)kernel->buffers.count};
   if (job->kind == TN_JOB_ROUTINE) {
     code->routine = tn_cpu_routine_create(&job->routine, target->isa, arena);
     code->workspace_bytes = code->routine->plan.scratch_bytes * target->unit_count;
