@@ -149,6 +149,12 @@ static inline tn_id tn_graph_storage(const tn_graph *graph, tn_id value) { retur
 tn_ints tn_node_ints(const tn_node *node, tn_attr_key key);
 int64_t tn_node_int(const tn_node *node, tn_attr_key key); /* 0 if it is missing */
 
+/* Of a loop's operand: 1 or -1 for a scan's stack, and else 0. */
+static inline int64_t tn_row_step(const tn_node *loop, int operand) {
+  tn_ints steps = tn_node_ints(loop, TN_ATTR_ROW_STEPS);
+  return operand < steps.count ? steps.at[operand] : 0;
+}
+
 /* The bits of a constant's element, whose type is not complex. */
 uint64_t tn_constant_bits(const tn_node *constant, int64_t position);
 

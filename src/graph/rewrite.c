@@ -57,6 +57,18 @@ void tn_graph_inline_with(tn_graph *graph, const tn_graph *callee, const tn_id *
   copy_nodes(graph, callee, arguments, rule, context, false, out_results);
 }
 
+tn_graph tn_graph_cut_at(const tn_graph *graph, const tn_ids *values, tn_arena *arena) {
+  tn_graph cut = *graph;
+  cut.nodes.at = TN_COPY(arena, const tn_node *, graph->nodes.at, graph->nodes.count);
+  cut.parameters.capacity = cut.parameters.count; /* so that growing copies them */
+  for (uint32_t i = 0; i < values->count; i++) {
+    tn_node parameter = {.op = TN_OP_PARAMETER, .type = tn_type_of(graph, values->at[i]), .result_count = 1};
+    cut.nodes.at[values->at[i]] = TN_COPY(arena, tn_node, &parameter, 1);
+    TN_PUSH(arena, cut.parameters, values->at[i]);
+  }
+  return cut;
+}
+
 /* Gives an op on single elements the shape in `context`. */
 static bool widen(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;

@@ -27,6 +27,9 @@ void tn_graph_inline(tn_graph *graph, const tn_graph *callee, const tn_id *argum
 void tn_graph_inline_with(tn_graph *graph, const tn_graph *callee, const tn_id *arguments, tn_rule *rule, void *context,
                           tn_id *out_results);
 
+/* A view of `graph`, only to be inlined, in which `values` are further parameters, and so need no operands. */
+tn_graph tn_graph_cut_at(const tn_graph *graph, const tn_ids *values, tn_arena *arena);
+
 /* Applies a region on scalars to each element of `arguments`, which have the shape `shape`. */
 void tn_graph_map(tn_graph *graph, const tn_graph *region, const tn_id *arguments, tn_ints shape, tn_id *out_results);
 

@@ -252,10 +252,22 @@ static void verify_while(const tn_check *c) {
   TN_REQUIRE(c, node->operand_count >= node->result_count, "expected an operand for each of %d results, found %d",
              node->result_count, node->operand_count);
   for (int i = 0; i < node->result_count; i++) tn_check_operand_type(c, i, node->types[i].dtype, node->types[i].shape);
-  tn_type predicate = scalar(TN_BOOL);
-  check_region_signature(c, 0, 0, &predicate, 1);
-  check_region_signature(c, 1, 0, node->types, node->result_count);
   tn_check_option(c, TN_ATTR_TRIP_COUNT, INT64_MAX);
+  check_region_arity(c, 0, node->operand_count, 1);
+  check_region_arity(c, 1, node->operand_count, node->result_count);
+  check_region_result(c, 0, 0, scalar(TN_BOOL));
+  for (int i = 0; i < node->operand_count; i++) {
+    tn_type seen = tn_check_operand(c, i);
+    if (tn_row_step(node, i) != 0) {
+      TN_REQUIRE(c,
+                 (tn_row_step(node, i) == 1 || tn_row_step(node, i) == -1) && seen.shape.count > 0 &&
+                     seen.shape.at[0] > 1 && seen.shape.at[0] == tn_node_int(node, TN_ATTR_TRIP_COUNT),
+                 "expected operand %d to have a row for each trip", i);
+      seen.shape = tn_ints_with(c->graph->arena, seen.shape, 0, 1);
+    }
+    for (int region = 0; region < 2; region++) check_region_parameter(c, region, i, seen);
+    if (i < node->result_count) check_region_result(c, 1, i, seen);
+  }
 }
 
 static void verify_case(const tn_check *c) {
@@ -359,6 +371,7 @@ static void verify(const tn_check *c) {
     case TN_OP_SEND:
     case TN_OP_RECEIVE: verify_transfer(c); break;
     case TN_OP_PARTICIPANT: tn_check_result_type(c, 0, TN_I32, TN_NO_INTS); break;
+    case TN_OP_UNDEFINED: break;
     case TN_OP_EXCHANGE: verify_exchange(c); break;
     case TN_OP_SHARD:
     case TN_OP_TO_LOCAL:

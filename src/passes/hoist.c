@@ -20,9 +20,11 @@ static bool surely_ends(const tn_node *node) {
   return node->op != TN_OP_WHILE || tn_node_ints(node, TN_ATTR_TRIP_COUNT).count > 0;
 }
 
-static const bool *find_varying(const tn_graph *body, tn_arena *scratch) {
+static const bool *find_varying(const tn_node *loop, tn_arena *scratch) {
+  const tn_graph *body = loop->regions[1];
   bool *varies = TN_NEW(scratch, bool, body->nodes.count);
-  for (uint32_t i = 0; i < body->results.count; i++) varies[body->parameters.at[i]] = true;
+  for (int i = 0; i < loop->operand_count; i++)
+    varies[body->parameters.at[i]] = i < loop->result_count || tn_row_step(loop, i) != 0;
   for (tn_id id = 0; id < body->nodes.count; id++) {
     const tn_node *node = tn_graph_node(body, id);
     for (int i = 0; i < node->operand_count; i++) varies[id] |= varies[node->operands[i]];
@@ -39,8 +41,9 @@ static bool is_worth_moving(const tn_node *node, bool is_root) {
 
 /* Going from users to operands, takes the first values that do not vary. One that the body overwrites stays, since it
  * would have to be copied on each trip. */
-static tn_ids choose_hoisted(const tn_graph *body, const tn_target *target, tn_arena *scratch) {
-  const bool *varies = find_varying(body, scratch), *is_root = tn_choose_roots(body, target, true, scratch).is_root;
+static tn_ids choose_hoisted(const tn_node *loop, const tn_target *target, tn_arena *scratch) {
+  const tn_graph *body = loop->regions[1];
+  const bool *varies = find_varying(loop, scratch), *is_root = tn_choose_roots(body, target, true, scratch).is_root;
   bool *is_needed = TN_NEW(scratch, bool, body->nodes.count),
        *is_overwritten = TN_NEW(scratch, bool, body->nodes.count);
   for (uint32_t i = 0; i < body->results.count; i++) is_needed[body->results.at[i]] = true;
@@ -80,7 +83,10 @@ static bool substitute(tn_rewriter *rewriter, const tn_node *node, tn_id *out_re
 static const tn_graph *widen(const tn_graph *graph, const tn_ids *operands, const tn_graph *old, tn_ids replaced,
                              tn_arena *scratch) {
   tn_graph *region = tn_graph_create(graph->arena);
-  for (uint32_t i = 0; i < operands->count; i++) tn_graph_add_parameter(region, tn_type_of(graph, operands->at[i]));
+  for (uint32_t i = 0; i < operands->count; i++) {
+    tn_graph_add_parameter(region, i < old->parameters.count ? tn_type_of(old, old->parameters.at[i])
+                                                             : tn_type_of(graph, operands->at[i]));
+  }
   tn_id *substitutes = tn_ids_unset(scratch, old->nodes.count), *results = TN_NEW(scratch, tn_id, old->results.count);
   for (uint32_t i = 0; i < replaced.count; i++)
     substitutes[replaced.at[i]] = region->parameters.at[old->parameters.count + i];
@@ -94,7 +100,7 @@ bool tn_hoist_invariants(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
   tn_graph *graph = rewriter->graph;
   tn_arena *scratch = tn_arena_create_scratch(graph->arena);
   const tn_graph *body = node->regions[1];
-  tn_ids hoisted = choose_hoisted(body, rewriter->context, scratch);
+  tn_ids hoisted = choose_hoisted(node, rewriter->context, scratch);
   if (hoisted.count > 0) {
     tn_ids operands = {0};
     for (int i = 0; i < node->operand_count; i++) TN_PUSH(scratch, operands, node->operands[i]);

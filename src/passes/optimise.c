@@ -11,24 +11,33 @@ static const tn_graph *split_complex(const tn_graph *graph, const tn_target *tar
  * there. */
 static const struct {
   const char *name;
+  enum { ALWAYS, IF_FUSING, IF_SHORT_OF_MEMORY } when;
   tn_rule *rule;
   const tn_graph *(*pass)(const tn_graph *graph, const tn_target *target);
 } stages[] = {
-    {"simplified", .rule = tn_simplify},       {"expanded", .rule = tn_expand},
-    {"real", .pass = split_complex},           {"folded", .rule = tn_simplify},
-    {"attention", .pass = tn_find_attention},  {"products", .rule = tn_lower_dots},
-    {"spread", .rule = tn_spread_scatters},    {"reductions", .rule = tn_shape_reductions},
-    {"tidied", .rule = tn_simplify},           {"detached", .rule = tn_detach_slices},
-    {"arranged", .rule = tn_arrange_operands}, {"hoisted", .rule = tn_hoist_invariants},
+    {"simplified", ALWAYS, .rule = tn_simplify},
+    {"expanded", ALWAYS, .rule = tn_expand},
+    {"real", ALWAYS, .pass = split_complex},
+    {"folded", ALWAYS, .rule = tn_simplify},
+    {"scans", IF_FUSING, .rule = tn_find_scans},
+    {"rematerialised", IF_FUSING, .pass = tn_rematerialise},
+    {"attention", IF_FUSING, .pass = tn_find_attention},
+    {"products", ALWAYS, .rule = tn_lower_dots},
+    {"spread", ALWAYS, .rule = tn_spread_scatters},
+    {"reductions", ALWAYS, .rule = tn_shape_reductions},
+    {"tidied", ALWAYS, .rule = tn_simplify},
+    {"detached", IF_SHORT_OF_MEMORY, .rule = tn_detach_slices},
+    {"arranged", ALWAYS, .rule = tn_arrange_operands},
+    {"hoisted", IF_FUSING, .rule = tn_hoist_invariants},
 };
 
 const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
                             void *context) {
+  const bool applies[] = {[ALWAYS] = true, [IF_FUSING] = fuses, [IF_SHORT_OF_MEMORY] = target->max_fused_buffers > 0};
   tn_target own_target = *target;
   observe(context, "read", graph);
   for (size_t i = 0; i < TN_COUNT_OF(stages); i++) {
-    if (!fuses && (stages[i].pass == tn_find_attention || stages[i].rule == tn_hoist_invariants)) continue;
-    if (stages[i].rule == tn_detach_slices && target->max_fused_buffers == 0) continue;
+    if (!applies[stages[i].when]) continue;
     graph = stages[i].rule ? tn_graph_rewrite(graph, graph->arena, stages[i].rule, &own_target)
                            : stages[i].pass(graph, target);
     observe(context, stages[i].name, graph);

@@ -17,6 +17,9 @@ const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool
 /* attention.c: replaces each attention that the target has kernels for, with its gradient. */
 const tn_graph *tn_find_attention(const tn_graph *graph, const tn_target *target);
 
+/* rematerialise.c: where one scan saves values for another, saves fewer, and matches attention across the two. */
+const tn_graph *tn_rematerialise(const tn_graph *graph, const tn_target *target);
+
 /* Each rule below takes the target as its context. */
 
 /* expand.c: replaces every op marked TN_EXPANDED. */
@@ -27,6 +30,9 @@ tn_rule tn_simplify;
 
 /* simplify_loops.c: drops state that is constant or unused, and proves trip counts. For a while. */
 tn_rule tn_simplify_while;
+
+/* scans.c: turns a counted loop that walks through the rows of stacks into a scan. */
+tn_rule tn_find_scans;
 
 /* products.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;

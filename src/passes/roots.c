@@ -57,7 +57,7 @@ tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {
   /* An update of most of an array is as cheap to make anew, and then it fuses. */
   if (root->op == TN_OP_DYNAMIC_UPDATE && 2 * tn_elements_of(graph, root->operands[1]) <= tn_type_elements(root->type))
     return TN_GROUP_UPDATE;
-  bool is_data = root->op == TN_OP_PARAMETER || root->op == TN_OP_PARTICIPANT ||
+  bool is_data = root->op == TN_OP_PARAMETER || root->op == TN_OP_PARTICIPANT || root->op == TN_OP_UNDEFINED ||
                  (root->op == TN_OP_CONSTANT && (!root->is_splat || tn_type_elements(root->type) == 0));
   bool is_control = root->op == TN_OP_WHILE || root->op == TN_OP_CASE || root->op == TN_OP_AFTER_ALL;
   return is_data || is_control || root->has_effect ? TN_GROUP_OTHER : TN_GROUP_LOOP;

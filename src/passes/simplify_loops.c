@@ -2,6 +2,7 @@
  * whatever nothing needs is dropped. A counter that steps from one constant to another gives a trip count. */
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "passes/loops.h"
 #include "passes/passes.h"
 
 typedef enum { DROPPED, STATE, INVARIANT, SUNK } role;
@@ -75,10 +76,14 @@ static const tn_graph *rebuild(const slimmer *s, const tn_graph *old, tn_ids res
   tn_id *arguments = tn_ids_unset(s->scratch, old->parameters.count),
         *values = TN_NEW(s->scratch, tn_id, results.count);
   for (uint32_t i = 0; i < kept->count; i++) {
-    arguments[kept->at[i]] = tn_graph_add_parameter(region, tn_type_of(s->graph, s->loop->operands[kept->at[i]]));
+    arguments[kept->at[i]] = tn_graph_add_parameter(region, tn_type_of(old, old->parameters.at[kept->at[i]]));
   }
   for (int i = 0; i < s->loop->operand_count; i++) {
-    if (roles[i] == SUNK) arguments[i] = tn_graph_add(region, tn_graph_node(s->graph, s->loop->operands[i]));
+    if (roles[i] != SUNK) continue;
+    tn_node splat = *tn_graph_node(s->graph, s->loop->operands[i]);
+    splat.type = tn_type_of(old, old->parameters.at[i]);
+    splat.types = NULL;
+    arguments[i] = tn_graph_add(region, &splat);
   }
   tn_graph slim = *old;
   slim.results = results;
@@ -112,22 +117,27 @@ static int64_t count_trips(const tn_graph *graph, const tn_id *operands, const t
 }
 
 /* `state` holds the first state, and is given the last. */
-static void add_loop(const slimmer *s, const tn_ids *operands, const tn_graph *condition, const tn_graph *body,
-                     tn_id *state) {
-  int64_t trips = condition->has_effect ? -1 : count_trips(s->graph, operands->at, condition, body);
+static void add_loop(const slimmer *s, const tn_ids *kept, const tn_ids *operands, const tn_graph *condition,
+                     const tn_graph *body, tn_id *state) {
+  int64_t trips = tn_is_scan(s->loop)     ? tn_node_int(s->loop, TN_ATTR_TRIP_COUNT)
+                  : condition->has_effect ? -1
+                                          : count_trips(s->graph, operands->at, condition, body);
+  int64_t *row_steps = TN_NEW(s->scratch, int64_t, kept->count);
+  for (uint32_t i = 0; i < kept->count; i++) row_steps[i] = tn_row_step(s->loop, (int)kept->at[i]);
   if (trips == 1) tn_graph_inline(s->graph, body, operands->at, state);
   if (trips == 0 || trips == 1) return;
   tn_type *types = TN_NEW(s->scratch, tn_type, body->results.count);
   for (uint32_t i = 0; i < body->results.count; i++) types[i] = tn_type_of(s->graph, state[i]);
-  tn_node loop = {.op = TN_OP_WHILE,
-                  .operands = operands->at,
-                  .operand_count = (int)operands->count,
-                  .attrs = &(tn_attr){TN_ATTR_TRIP_COUNT, TN_INTS(trips)},
-                  .attr_count = trips > 0,
-                  .regions = (const tn_graph *[]){condition, body},
-                  .region_count = 2,
-                  .types = types,
-                  .result_count = (int)body->results.count};
+  tn_node loop = {
+      .op = TN_OP_WHILE,
+      .operands = operands->at,
+      .operand_count = (int)operands->count,
+      .attrs = (tn_attr[]){{TN_ATTR_TRIP_COUNT, TN_INTS(trips)}, {TN_ATTR_ROW_STEPS, {row_steps, (int)kept->count}}},
+      .attr_count = (trips > 0) + tn_is_scan(s->loop),
+      .regions = (const tn_graph *[]){condition, body},
+      .region_count = 2,
+      .types = types,
+      .result_count = (int)body->results.count};
   tn_graph_add_all(s->graph, &loop, state);
 }
 
@@ -152,7 +162,7 @@ bool tn_simplify_while(tn_rewriter *rewriter, const tn_node *node, tn_id *out_re
     const tn_graph *condition = rebuild(&s, s.condition, s.condition->results, &kept, roles);
     const tn_graph *body = rebuild(&s, s.body, next_state, &kept, roles);
     tn_id *values = TN_COPY(scratch, tn_id, operands.at, next_state.count);
-    add_loop(&s, &operands, condition, body, values);
+    add_loop(&s, &kept, &operands, condition, body, values);
     for (uint32_t i = 0; i < next_state.count; i++) out_results[kept.at[i]] = values[i];
   }
   tn_arena_destroy(scratch);

@@ -23,8 +23,10 @@ tn_status tn_binder_init(tn_binder *binder, const tn_plan *plan, tn_device *devi
                         .device = device,
                         .memory = memory,
                         .homes = calloc(slot_count + 1, sizeof(tn_allocation *)),
-                        .home_of = calloc(slot_count + 1, sizeof(uint32_t))};
-  if (!binder->spans || !binder->uses || !binder->homes || !binder->home_of) return TN_FAIL_HOST_MEMORY(err);
+                        .home_of = calloc(slot_count + 1, sizeof(uint32_t)),
+                        .row_offsets_bytes = calloc(slot_count + 1, sizeof(int64_t))};
+  if (!binder->spans || !binder->uses || !binder->homes || !binder->home_of || !binder->row_offsets_bytes)
+    return TN_FAIL_HOST_MEMORY(err);
   if (plan->info.participant_count > 1)
     TN_TRY(tn_allocation_create(memory, sizeof binder->participant, &binder->participant, err, &binder->number));
   if (plan->info.constant_bytes == 0) return TN_OK;
@@ -38,6 +40,7 @@ void tn_binder_deinit(tn_binder *binder) {
   free(binder->uses);
   free((void *)binder->homes);
   free(binder->home_of);
+  free(binder->row_offsets_bytes);
 }
 
 void tn_binder_set_participant(tn_binder *binder, int participant) {
@@ -77,6 +80,8 @@ static tn_status pin_everything(tn_binder *binder, tn_allocation *const *argumen
   for (uint32_t i = 0; i < plan->slots.count; i++) {
     if (is_given(&slots[i])) {
       binder->spans[i] = given++->span;
+    } else if (slots[i].kind == TN_SLOT_ROW) {
+      binder->spans[i] = (tn_span){0};
     } else {
       binder->spans[i] = slots[i].kind == TN_SLOT_CONSTANT      ? *constants
                          : slots[i].kind == TN_SLOT_PARTICIPANT ? *number
@@ -136,18 +141,31 @@ void tn_binder_end(tn_binder *binder) {
 
 /* ---- Step by step ---- */
 
+uint32_t tn_binder_find_home(const tn_binder *binder, uint32_t slot, int64_t *out_offset_bytes) {
+  const tn_slot *slots = binder->plan->slots.at;
+  *out_offset_bytes = 0;
+  for (slot = binder->home_of[slot]; slots[slot].kind == TN_SLOT_ROW; slot = binder->home_of[slots[slot].index])
+    *out_offset_bytes += binder->row_offsets_bytes[slot];
+  return slot;
+}
+
 tn_status tn_binder_hold(tn_binder *binder, const uint32_t *slots, size_t count, tn_error *err) {
   if (!binder->is_stepwise) return TN_OK;
+  int64_t offset_bytes;
   for (size_t i = 0; i < count; i++) {
-    const tn_slot *slot = &binder->plan->slots.at[slots[i]];
-    tn_allocation **home = &binder->homes[binder->home_of[slots[i]]];
+    uint32_t whole = tn_binder_find_home(binder, slots[i], &offset_bytes);
+    const tn_slot *slot = &binder->plan->slots.at[whole];
+    tn_allocation **home = &binder->homes[whole];
     const void *image = slot->kind == TN_SLOT_CONSTANT ? binder->plan->constants + slot->offset_bytes : NULL;
     if (!*home) TN_TRY(tn_allocation_create(binder->memory, slot->size_bytes, image, err, home));
     binder->uses[i] = (tn_use){.allocation = *home, .writes = tn_slot_is_written(binder->plan, slot)};
   }
   TN_TRY(tn_memory_pin(binder->memory, binder->uses, count, err));
   binder->use_count = count;
-  for (size_t i = 0; i < count; i++) binder->spans[slots[i]] = binder->uses[i].span;
+  for (size_t i = 0; i < count; i++) {
+    tn_binder_find_home(binder, slots[i], &offset_bytes);
+    binder->spans[slots[i]] = (tn_span){binder->uses[i].span.region, binder->uses[i].span.offset_bytes + offset_bytes};
+  }
   return TN_OK;
 }
 
@@ -167,6 +185,14 @@ void tn_binder_pass(tn_binder *binder, uint32_t time) {
       binder->homes[i] = NULL;
     }
   }
+}
+
+void tn_binder_move_row(tn_binder *binder, uint32_t row, int64_t trip) {
+  const tn_slot *own = &binder->plan->slots.at[row], *stack = &binder->plan->slots.at[own->index];
+  int64_t offset_bytes = own->is_reversed ? stack->size_bytes - (trip + 1) * own->size_bytes : trip * own->size_bytes;
+  tn_span whole = binder->spans[own->index];
+  binder->row_offsets_bytes[row] = offset_bytes;
+  binder->spans[row] = trip < 0 ? (tn_span){0} : (tn_span){whole.region, whole.offset_bytes + offset_bytes};
 }
 
 void tn_binder_trade(tn_binder *binder, uint32_t first, uint32_t second) {

@@ -19,9 +19,10 @@ typedef struct {
   tn_device *device;
   tn_memory *memory;
   tn_allocation *constants, *temporaries, *number;
-  int32_t participant;   /* what `number` holds */
-  tn_allocation **homes; /* by slot */
-  uint32_t *home_of;     /* by slot: its place in `homes`, which is its own unless a loop has traded it */
+  int32_t participant;        /* what `number` holds */
+  tn_allocation **homes;      /* by slot */
+  uint32_t *home_of;          /* by slot: its place in `homes`, which is its own unless a loop has traded it */
+  int64_t *row_offsets_bytes; /* by slot: where a row now lies in its stack */
   size_t use_count;
 } tn_binder;
 
@@ -44,6 +45,12 @@ void tn_binder_release(tn_binder *binder);
 
 /* Says that the step of this time is over. */
 void tn_binder_pass(tn_binder *binder, uint32_t time);
+
+/* Puts a row where it lies on this trip of its scan; or, with a trip of -1, nowhere. */
+void tn_binder_move_row(tn_binder *binder, uint32_t row, int64_t trip);
+
+/* Step by step: the slot whose memory this one now lies in. That is itself, unless it is a row or has been traded. */
+uint32_t tn_binder_find_home(const tn_binder *binder, uint32_t slot, int64_t *out_offset_bytes);
 
 /* Each of two slots gets the other's memory. */
 void tn_binder_trade(tn_binder *binder, uint32_t first, uint32_t second);

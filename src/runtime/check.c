@@ -29,7 +29,8 @@ static tn_status poison(tn_device *device, tn_span span, int64_t size_bytes, tn_
 }
 
 static int64_t owned_bytes(const tn_binder *binder, const tn_step *launch, uint32_t buffer) {
-  return tn_block_bytes(binder->plan->slots.at[launch->slots.at[buffer]].size_bytes);
+  uint32_t whole = tn_binder_find_home(binder, launch->slots.at[buffer], &(int64_t){0});
+  return tn_block_bytes(binder->plan->slots.at[whole].size_bytes);
 }
 
 tn_status tn_check_before(tn_device *device, const tn_binder *binder, const tn_step *launch, tn_error *err) {

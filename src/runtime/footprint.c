@@ -6,6 +6,7 @@ static int64_t add_saturating(int64_t a, int64_t b) { return a > INT64_MAX - b ?
 
 /* The slot that stands for this one's memory, or TN_NO_ID if that takes no room. */
 static uint32_t representative(const tn_plan *plan, const uint32_t *argument_aliases, uint32_t slot) {
+  slot = tn_slot_whole(plan, slot);
   bool is_argument = plan->slots.at[slot].kind == TN_SLOT_ARGUMENT;
   return is_argument && argument_aliases ? argument_aliases[plan->slots.at[slot].index] : slot;
 }

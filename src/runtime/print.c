@@ -1,10 +1,11 @@
-/* A plan as text. A slot is written as its kind and its number or offset, and then its size in bytes. */
+/* A plan as text. A slot is written as its kind and its number or offset, and then its size in bytes. [i] marks
+ * the row of a stack that a scan is on. */
 #include <inttypes.h>
 
 #include "runtime/steps.h"
 
 static void print_slot(const tn_plan *plan, uint32_t id, tn_text *text) {
-  const tn_slot *slot = &plan->slots.at[id];
+  const tn_slot *slot = &plan->slots.at[tn_slot_whole(plan, id)];
   if (slot->kind == TN_SLOT_ARGUMENT || slot->kind == TN_SLOT_RESULT) {
     tn_text_print(text, " %s%u", slot->kind == TN_SLOT_ARGUMENT ? "arg" : "result", slot->index);
   } else if (slot->kind == TN_SLOT_PARTICIPANT) {
@@ -12,7 +13,8 @@ static void print_slot(const tn_plan *plan, uint32_t id, tn_text *text) {
   } else {
     tn_text_print(text, " %s@%" PRId64, slot->kind == TN_SLOT_CONSTANT ? "const" : "temp", slot->offset_bytes);
   }
-  tn_text_print(text, ":%" PRId64, slot->size_bytes);
+  tn_text_print(text, "%s:%" PRId64, plan->slots.at[id].kind == TN_SLOT_ROW ? "[i]" : "",
+                plan->slots.at[id].size_bytes);
 }
 
 static void print_steps(const tn_plan *plan, const tn_steps *steps, int indent, tn_text *text) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Another thread's call to the driver can spoil a recording, so one failure does not settle it. */
-enum { ENTRY_COUNT = 8, MOST_FAILURES = 3 };
+enum { MOST_FAILURES = 3 };
 
 typedef struct {
   tn_recording *recording;
@@ -13,33 +13,37 @@ typedef struct {
 
 struct tn_replay_cache {
   tn_device *device;
-  entry entries[ENTRY_COUNT];
   uint64_t use_count;
   int failure_count;
   uint32_t slot_count, *slots; /* those that the steps touch */
   tn_span *keys;               /* their bindings, for each entry and then for the one being looked up */
+  int entry_count;
+  entry entries[];
 };
 
-static void mark_slots(const tn_step *steps, uint32_t step_count, uint32_t *is_touched) {
+static void mark_slots(const tn_plan *plan, const tn_step *steps, uint32_t step_count, uint32_t *is_touched) {
   for (const tn_step *step = steps; step < steps + step_count; step++) {
     for (uint32_t i = 0; i < step->slots.count; i++) {
       if (step->slots.at[i] != TN_NO_ID) is_touched[step->slots.at[i]] = true;
     }
-    for (int r = 0; r < step->region_count; r++) mark_slots(step->regions[r].at, step->regions[r].count, is_touched);
+    for (uint32_t i = 0; i < step->rows.count; i++) is_touched[plan->slots.at[step->rows.at[i]].index] = true;
+    for (int r = 0; r < step->region_count; r++)
+      mark_slots(plan, step->regions[r].at, step->regions[r].count, is_touched);
   }
 }
 
 tn_status tn_replay_cache_create(tn_device *device, const tn_plan *plan, const tn_step *steps, uint32_t step_count,
-                                 tn_error *err, tn_replay_cache **out_cache) {
-  tn_replay_cache *cache = calloc(1, sizeof *cache);
+                                 int entry_count, tn_error *err, tn_replay_cache **out_cache) {
+  tn_replay_cache *cache = calloc(1, sizeof *cache + (size_t)entry_count * sizeof(entry));
   if (cache) cache->slots = calloc(plan->slots.count, sizeof *cache->slots);
   if (cache && cache->slots) {
     cache->device = device;
-    mark_slots(steps, step_count, cache->slots);
+    cache->entry_count = entry_count;
+    mark_slots(plan, steps, step_count, cache->slots);
     for (uint32_t slot = 0; slot < plan->slots.count; slot++) {
       if (cache->slots[slot]) cache->slots[cache->slot_count++] = slot;
     }
-    cache->keys = calloc((size_t)cache->slot_count * (ENTRY_COUNT + 1) + 1, sizeof *cache->keys);
+    cache->keys = calloc((size_t)cache->slot_count * (size_t)(entry_count + 1) + 1, sizeof *cache->keys);
   }
   *out_cache = cache && cache->keys ? cache : NULL;
   if (*out_cache) return TN_OK;
@@ -54,7 +58,7 @@ static void clear_entry(tn_replay_cache *cache, entry *cleared) {
 
 void tn_replay_cache_destroy(tn_replay_cache *cache) {
   if (!cache) return;
-  for (int i = 0; i < ENTRY_COUNT; i++) clear_entry(cache, &cache->entries[i]);
+  for (int i = 0; i < cache->entry_count; i++) clear_entry(cache, &cache->entries[i]);
   free(cache->slots);
   free(cache->keys);
   free(cache);
@@ -65,11 +69,11 @@ static tn_span *key_of(const tn_replay_cache *cache, int position) {
 }
 
 tn_recording **tn_replay_cache_find(tn_replay_cache *cache, const tn_span *bindings) {
-  tn_span *wanted = key_of(cache, ENTRY_COUNT);
+  tn_span *wanted = key_of(cache, cache->entry_count);
   size_t key_bytes = cache->slot_count * sizeof *wanted;
   for (uint32_t i = 0; i < cache->slot_count; i++) wanted[i] = bindings[cache->slots[i]];
   int oldest = 0;
-  for (int i = 0; i < ENTRY_COUNT; i++) {
+  for (int i = 0; i < cache->entry_count; i++) {
     entry *candidate = &cache->entries[i];
     if (candidate->last_use > 0 && memcmp(key_of(cache, i), wanted, key_bytes) == 0) {
       candidate->last_use = ++cache->use_count;
@@ -84,7 +88,7 @@ tn_recording **tn_replay_cache_find(tn_replay_cache *cache, const tn_span *bindi
 }
 
 void tn_replay_cache_abandon(tn_replay_cache *cache, tn_span *bindings) {
-  const tn_span *wanted = key_of(cache, ENTRY_COUNT);
+  const tn_span *wanted = key_of(cache, cache->entry_count);
   for (uint32_t i = 0; i < cache->slot_count; i++) bindings[cache->slots[i]] = wanted[i];
   cache->failure_count++;
 }

@@ -9,8 +9,10 @@
 
 typedef struct tn_replay_cache tn_replay_cache;
 
+/* It keeps the latest `entry_count` bindings. */
 TN_MUST_USE tn_status tn_replay_cache_create(tn_device *device, const tn_plan *plan, const tn_step *steps,
-                                             uint32_t step_count, tn_error *err, tn_replay_cache **out_cache);
+                                             uint32_t step_count, int entry_count, tn_error *err,
+                                             tn_replay_cache **out_cache);
 void tn_replay_cache_destroy(tn_replay_cache *cache);
 
 /* Where the recording for these bindings belongs, which holds NULL until it is made. NULL if they are new, or if they

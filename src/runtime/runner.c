@@ -16,6 +16,9 @@
  * loop has its body recorded instead. */
 enum { LEAST_RECORDED_LAUNCHES = 3, MOST_RECORDED_LAUNCHES = 4096 };
 
+/* Steps inside a scan have other bindings on each trip, and keep two more for each, unless it has too many trips. */
+enum { KEPT_BINDINGS = 8, MOST_KEPT_TRIPS = 128 };
+
 /* A counted loop stays at most this many launches ahead of the device, since the driver keeps each in host memory. */
 enum { MOST_LAUNCHES_AHEAD = 4096 };
 
@@ -33,6 +36,7 @@ struct tn_runner {
   tn_replay_cache **caches; /* by the time of the first step that each covers */
   const tn_run *run;        /* in hand */
   bool may_replay;
+  int scan_trips;           /* of the innermost scan in hand, if its bindings are kept */
   tn_clock pace;            /* ticks in long loops */
   int64_t unpaced_launches; /* since it last did */
 };
@@ -139,6 +143,10 @@ static void trade_memory(tn_runner *runner, const tn_step *loop) {
     tn_binder_trade(&runner->binder, loop->slots.at[i], loop->slots.at[i + 1]);
 }
 
+static void move_rows(tn_runner *runner, const tn_step *loop, int64_t trip) {
+  for (uint32_t i = 0; i < loop->rows.count; i++) tn_binder_move_row(&runner->binder, loop->rows.at[i], trip);
+}
+
 /* Between the trips of a loop that may be long. No such loop is ever recorded whole. */
 static tn_status keep_pace(tn_runner *runner, const tn_step *loop, tn_error *err) {
   if (*runner->is_closing) return TN_FAIL(err, TN_FAILED_PRECONDITION, "the client was destroyed during this run");
@@ -152,6 +160,8 @@ static tn_status keep_pace(tn_runner *runner, const tn_step *loop, tn_error *err
 
 static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err) {
   int64_t trips = 0;
+  int outer_trips = runner->scan_trips;
+  if (loop->rows.count > 0) runner->scan_trips = loop->trip_count <= MOST_KEPT_TRIPS ? (int)loop->trip_count : 0;
   for (; trips != loop->trip_count; trips++) {
     if (loop->trip_count < 0) {
       uint8_t goes_on;
@@ -159,10 +169,13 @@ static tn_status run_while(tn_runner *runner, const tn_step *loop, tn_error *err
       TN_TRY(read_slot(runner, loop->slots.at[0], &goes_on, sizeof goes_on, err));
       if (!goes_on) break;
     }
+    move_rows(runner, loop, trips);
     TN_TRY(run_steps(runner, &loop->regions[1], err));
     trade_memory(runner, loop);
     if (loop->launch_count < 0 || loop->launch_count > MOST_RECORDED_LAUNCHES) TN_TRY(keep_pace(runner, loop, err));
   }
+  runner->scan_trips = outer_trips;
+  move_rows(runner, loop, -1); /* or where they ended would count among the bindings of a replay */
   if (trips % 2 == 0) return TN_OK;
   trade_memory(runner, loop);
   for (uint32_t i = 1; i < loop->slots.count; i += 2) TN_TRY(copy_slot(runner, &loop->slots.at[i], err));
@@ -245,7 +258,9 @@ static __attribute__((noinline)) tn_status record(tn_runner *runner, const tn_st
 
 static tn_status replay(tn_runner *runner, const tn_step *steps, uint32_t count, tn_error *err) {
   tn_replay_cache **cache = &runner->caches[steps->time];
-  if (!*cache) TN_TRY(tn_replay_cache_create(runner->device, runner->plan, steps, count, err, cache));
+  if (!*cache)
+    TN_TRY(tn_replay_cache_create(runner->device, runner->plan, steps, count, KEPT_BINDINGS + 2 * runner->scan_trips,
+                                  err, cache));
   tn_recording **recording = tn_replay_cache_find(*cache, runner->binder.spans);
   if (recording && !*recording && record(runner, steps, count, err, recording) != TN_OK) {
     /* None of the steps has run. If the fault was theirs and not the recording's, they will meet it again. */
@@ -282,6 +297,7 @@ tn_status tn_runner_run(tn_runner *runner, tn_run *run, tn_error *err) {
   }
   run->has_started = true;
   runner->run = run;
+  runner->scan_trips = 0;
   runner->may_replay = runner->device->ops->replay && !runner->binder.is_stepwise && !runner->timeline;
   tn_status status = run_steps(runner, &runner->plan->steps, err);
   runner->run = NULL;

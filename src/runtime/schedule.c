@@ -236,6 +236,7 @@ static void schedule_body(scheduler *s, const tn_node *loop, const uint32_t *slo
   }
   region body = schedule_region(s, id, loop->regions[1], slots, &step->regions[1]);
   const uint32_t *next = settle_results(&body, slots);
+  tn_ids late_rows = {0};
   for (int i = 0; i < loop->result_count; i++) {
     s->facts.at[slots[i]] = outer[i];
     if (next[i] == slots[i] || slot_at(s, next[i])->size_bytes == 0) continue;
@@ -243,21 +244,46 @@ static void schedule_body(scheduler *s, const tn_node *loop, const uint32_t *slo
       merge_slot(s, next[i], slots[i]);
       continue;
     }
+    if (tn_row_step(loop, i) != 0) {
+      TN_PUSH(s->scratch, late_rows, (tn_id)i);
+      continue;
+    }
     TN_PUSH(s->plan->arena, step->slots, slots[i]);
     TN_PUSH(s->plan->arena, step->slots, next[i]);
   }
+  for (uint32_t i = 0; i < late_rows.count; i++) add_copy(&body, slots[late_rows.at[i]], next[late_rows.at[i]]);
 }
 
 /* Of the operands that share a slot, only the last may take it over as state. */
 static uint32_t *take_loop_operands(region *r, const tn_node *loop) {
   uint32_t *slots = TN_NEW(r->s->scratch, uint32_t, loop->operand_count);
   for (int i = 0; i < loop->operand_count; i++) {
-    slots[i] = slot_of(r, loop->operands[i]);
+    const tn_node *operand = tn_graph_node(r->graph, loop->operands[i]);
+    slots[i] =
+        operand->op == TN_OP_UNDEFINED ? add_temporary(r, tn_type_bytes(operand->type)) : slot_of(r, loop->operands[i]);
     r->s->facts.at[slots[i]].last_operand = i;
   }
-  for (int i = 0; i < loop->result_count; i++)
-    slots[i] = take_operand(r, loop, i, r->s->facts.at[slots[i]].last_operand > i);
+  for (int i = 0; i < loop->result_count; i++) {
+    if (tn_graph_node(r->graph, loop->operands[i])->op != TN_OP_UNDEFINED)
+      slots[i] = take_operand(r, loop, i, r->s->facts.at[slots[i]].last_operand > i);
+  }
   return slots;
+}
+
+/* The slots that the body sees: a row in the place of each stack. */
+static const uint32_t *add_rows(scheduler *s, const tn_node *loop, const uint32_t *slots, tn_step *step) {
+  uint32_t *seen = TN_COPY(s->scratch, uint32_t, slots, loop->operand_count);
+  for (int i = 0; i < loop->operand_count; i++) {
+    if (tn_row_step(loop, i) == 0) continue;
+    tn_slot row = {.kind = TN_SLOT_ROW,
+                   .index = slots[i],
+                   .size_bytes = slot_at(s, slots[i])->size_bytes / step->trip_count,
+                   .is_reversed = tn_row_step(loop, i) < 0};
+    seen[i] = add_slot(s, row, s->facts.at[slots[i]].owner);
+    TN_PUSH(s->plan->arena, step->rows, seen[i]);
+  }
+  s->time += step->rows.count > 0;
+  return seen;
 }
 
 static void schedule_while(region *r, tn_id id) {
@@ -279,7 +305,7 @@ static void schedule_while(region *r, tn_id id) {
     s->time++;
   }
   TN_PUSH(s->plan->arena, step.slots, predicate);
-  schedule_body(s, loop, slots, &step);
+  schedule_body(s, loop, add_rows(s, loop, slots, &step), &step);
   for (uint32_t spare = 2; spare < step.slots.count; spare += 2) slot_at(s, step.slots.at[spare])->first = start;
   int64_t body_launches = tn_steps_count_launches(&step.regions[1]);
   if (step.trip_count >= 0 && body_launches >= 0)
@@ -420,12 +446,14 @@ static void return_results(region *r, const tn_program *program) {
   }
 }
 
+static void resolve_merge(const tn_plan *plan, uint32_t *slot) {
+  while (*slot != TN_NO_ID && plan->slots.at[*slot].kind == TN_SLOT_MERGED) *slot = plan->slots.at[*slot].index;
+}
+
 static void resolve_merges(const tn_plan *plan, tn_steps *steps) {
-  for (uint32_t i = 0; i < steps->count; i++) {
-    tn_step *step = &steps->at[i];
-    for (uint32_t *slot = step->slots.at; slot < step->slots.at + step->slots.count; slot++) {
-      while (*slot != TN_NO_ID && plan->slots.at[*slot].kind == TN_SLOT_MERGED) *slot = plan->slots.at[*slot].index;
-    }
+  for (tn_step *step = steps->at; step != steps->at + steps->count; step++) {
+    for (uint32_t i = 0; i < step->slots.count; i++) resolve_merge(plan, &step->slots.at[i]);
+    for (uint32_t i = 0; i < step->rows.count; i++) resolve_merge(plan, &plan->slots.at[step->rows.at[i]].index);
     for (int k = 0; k < step->region_count; k++) resolve_merges(plan, &step->regions[k]);
   }
 }

@@ -16,6 +16,7 @@ typedef enum {
   TN_SLOT_CONSTANT,    /* at `offset_bytes` in the block of constants */
   TN_SLOT_TEMPORARY,   /* at `offset_bytes` in the block of temporaries */
   TN_SLOT_PARTICIPANT, /* its number */
+  TN_SLOT_ROW,         /* of the stack in slot `index`: the one for the trip that its scan is on */
   TN_SLOT_MERGED,      /* into slot `index`; no finished step names it */
 } tn_slot_kind;
 
@@ -23,6 +24,7 @@ typedef struct {
   tn_slot_kind kind;
   uint32_t index;
   int64_t size_bytes, offset_bytes;
+  bool is_reversed;     /* a row starts as the last of its stack */
   const void *data;     /* of a constant, until the plan is laid out */
   uint32_t first, last; /* the times between which it holds a value; steps are numbered in order, nested ones too */
   uint32_t next_dying;  /* the next slot whose memory is free after the same step, or TN_NO_ID */
@@ -45,6 +47,7 @@ typedef TN_VEC(struct tn_step) tn_steps;
 typedef struct tn_step {
   tn_step_kind kind;
   tn_ids slots;
+  tn_ids rows; /* the slots that a scan moves along their stacks */
   uint32_t time, kernel;
   tn_steps *regions;
   int region_count;
@@ -70,6 +73,12 @@ struct tn_plan {
 
 static inline int64_t tn_slot_padded_bytes(const tn_slot *slot) {
   return tn_round_up(slot->size_bytes, TN_BUFFER_ALIGN_BYTES);
+}
+
+/* The slot itself, or for a row the outermost stack that it lies in. */
+static inline uint32_t tn_slot_whole(const tn_plan *plan, uint32_t slot) {
+  while (plan->slots.at[slot].kind == TN_SLOT_ROW) slot = plan->slots.at[slot].index;
+  return slot;
 }
 
 static inline bool tn_slot_is_written(const tn_plan *plan, const tn_slot *slot) {
