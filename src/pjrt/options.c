@@ -80,7 +80,7 @@ static tn_ints find_list(tn_arena *arena, tn_pjrt_bytes message, uint64_t number
   while (message.count > 0) {
     field next = take_field(arena, &message);
     if (next.number == number && !next.bytes.at) TN_PUSH(arena, list, next.integer);
-    while (next.number == number && next.bytes.count > 0)
+    while (next.number == number && next.bytes.at && next.bytes.count > 0)
       TN_PUSH(arena, list, (int64_t)take_varint(arena, &next.bytes));
   }
   return (tn_ints){list.at, (int)list.count};
