@@ -20,13 +20,13 @@ FUZZ_SECONDS ?= 600
 CONFIGURE = cmake -S . --log-level=WARNING -DTENON_WERROR=$(WERROR)
 CTEST = ctest --output-on-failure --no-tests=error --timeout 600
 PYTHON = PYTHONPATH=python .venv/bin/python
-C_SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cl' -o -name '*.hip')
+C_SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cl' -o -name '*.hip')
 
 # PoCL's LLVM replaces its thread's signal stack, which AddressSanitizer would take for its own and unmap. Mesa's
 # drivers throw C++ exceptions as they load, which it cannot follow in a C program, so only PoCL is shown. GCC 12's
 # leak check misjudges where a live thread keeps a loaded library's variables, and crashes, unless it does not look.
 SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0:intercept_tls_get_addr=0 \
-  LSAN_OPTIONS=suppressions="$(CURDIR)/tests/c/leaks.supp" \
+  LSAN_OPTIONS=suppressions="$(CURDIR)/tests/support/leaks.supp" \
   $(addprefix OCL_ICD_VENDORS=,$(wildcard /etc/OpenCL/vendors/pocl.icd))
 
 # Tenon looks for NVRTC in the active environment.
@@ -51,7 +51,7 @@ test: setup-test
 	$(CONFIGURE) -B build -DTENON_TESTS=ON
 	cmake --build build --parallel $(JOBS)
 	cd build && $(CTEST)
-	$(PYTHON) -m pytest tests/python $(PYTEST_OPTIONS)
+	$(PYTHON) -m pytest $(PYTEST_OPTIONS)
 
 test-targets: setup-targets
 	$(CONFIGURE) -B build -DTENON_TESTS=ON
@@ -59,7 +59,7 @@ test-targets: setup-targets
 	ROCM_PATH="$${ROCM_PATH:-$(CURDIR)/.rocm}" .venv/bin/python -m pytest -rs tests/targets
 
 test-examples: setup-examples all
-	.venv-examples/bin/python -m pytest tests/python/test_examples.py -m models
+	.venv-examples/bin/python -m pytest tests/fronts/pjrt/test_examples.py -m models
 
 test-torch: setup-torch all
 	[ ! -d .venv-torch ] || .venv-torch/bin/python -m pytest -rs tests/torch

@@ -1,5 +1,5 @@
 # libtenon_blas.so stands alone, so that it can be preloaded, and exports only BLAS's symbols.
-file(GLOB blas_sources CONFIGURE_DEPENDS src/blas/*.c)
+file(GLOB blas_sources CONFIGURE_DEPENDS src/fronts/blas/*.c)
 add_library(tenon_blas SHARED ${blas_sources})
 target_link_libraries(tenon_blas PRIVATE tenon_static)
 # Its threads outlive any handle to it, so it is never unloaded.
@@ -8,7 +8,7 @@ target_link_options(tenon_blas PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodel
 # These tests see only what the shared libraries export.
 if(TENON_TESTS)
   enable_testing()
-  file(GLOB public_tests CONFIGURE_DEPENDS tests/c/public/test_*.c)
+  file(GLOB public_tests CONFIGURE_DEPENDS tests/fronts/api/test_*.c)
   foreach(source ${public_tests})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})

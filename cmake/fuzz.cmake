@@ -1,5 +1,5 @@
 # The fuzzer, and the test that replays what it once found. TENON_FUZZ needs clang, and instruments the whole library.
-set(fuzz_readers tests/fuzz/readers.c src/cli/npy.c)
+set(fuzz_readers tests/fuzz/readers.c src/fronts/cli/npy.c)
 if(TENON_FUZZ)
   target_compile_options(tenon_objects PRIVATE -O1 -fsanitize=fuzzer-no-link)
   # Only the constant folder runs the vector code, which takes minutes to optimise under the sanitizers.

@@ -1,4 +1,4 @@
-# tenon_expand_isas(LIST) replaces each source named *_isa.c with one object for each instruction set in base/isa.h.
+# tenon_expand_isas(LIST) replaces each source named *_isa.c with one object for each instruction set in base/os/isa.h.
 set(isa_flags_baseline "")
 set(isa_flags_avx2 -mavx2 -mfma -mf16c -mbmi2 -mlzcnt -mpopcnt)
 set(isa_flags_avx512 ${isa_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512cd -mprefer-vector-width=512)

@@ -1,6 +1,6 @@
 # rocblas/librocblas.so stands alone, in a folder that nothing searches unasked, and exports only rocBLAS's symbols.
-file(GLOB rocblas_sources CONFIGURE_DEPENDS src/rocblas/*.c)
-add_library(rocblas_objects OBJECT ${rocblas_sources} src/blas/scalars.c)
+file(GLOB rocblas_sources CONFIGURE_DEPENDS src/fronts/rocblas/*.c)
+add_library(rocblas_objects OBJECT ${rocblas_sources} src/fronts/blas/scalars.c)
 add_library(tenon_rocblas SHARED)
 target_link_libraries(tenon_rocblas PRIVATE rocblas_objects tenon_static)
 target_link_options(tenon_rocblas PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
@@ -24,7 +24,7 @@ endif()
 
 # tenon_add_stand_in(NAME VERSION SOURCE) builds doubles/rocblas/libNAME.so.VERSION.
 function(tenon_add_stand_in name version source)
-  add_library(${name}_double SHARED tests/c/doubles/${source})
+  add_library(${name}_double SHARED tests/support/doubles/${source})
   set_target_properties(${name}_double PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
                                                   LIBRARY_OUTPUT_DIRECTORY doubles/rocblas)
 endfunction()
@@ -32,12 +32,12 @@ tenon_add_stand_in(rocblas 4 librocblas.c)
 tenon_add_stand_in(hiprtc 7 libhiprtc.c)
 tenon_add_stand_in(amd_comgr 3 libhiprtc.c)
 
-add_executable(test_rocblas tests/c/rocblas/test_rocblas.c)
+add_executable(test_rocblas tests/fronts/rocblas/test_rocblas.c)
 target_link_libraries(test_rocblas PRIVATE tenon_rocblas hiprtc_double amd_comgr_double)
 target_link_options(test_rocblas PRIVATE LINKER:--no-as-needed)
 target_compile_definitions(test_rocblas PRIVATE TN_IS_ON_CPU=0)
 
-add_executable(test_rocblas_on_cpu tests/c/rocblas/test_rocblas.c tests/c/rocblas/on_cpu.c)
+add_executable(test_rocblas_on_cpu tests/fronts/rocblas/test_rocblas.c tests/fronts/rocblas/on_cpu.c)
 target_link_libraries(test_rocblas_on_cpu PRIVATE rocblas_objects)
 target_link_options(test_rocblas_on_cpu PRIVATE LINKER:--wrap=tn_client_open,--wrap=tn_request_init)
 target_compile_definitions(test_rocblas_on_cpu PRIVATE TN_IS_ON_CPU=1)

@@ -2,7 +2,7 @@
 
 # tenon_add_double(NAME LIBRARY VERSION [DEFINITION...]) builds doubles/NAME/libLIBRARY.so.VERSION.
 function(tenon_add_double name library version)
-  add_library(${name}_double SHARED tests/c/doubles/card.c tests/c/doubles/lib${library}.c)
+  add_library(${name}_double SHARED tests/support/doubles/card.c tests/support/doubles/lib${library}.c)
   set_target_properties(${name}_double PROPERTIES OUTPUT_NAME ${library} SOVERSION ${version}
                                                   LIBRARY_OUTPUT_DIRECTORY doubles/${name})
   target_compile_definitions(${name}_double PRIVATE ${ARGN})
@@ -22,14 +22,14 @@ tenon_use_double(test_hip hip)
 tenon_use_double(test_hip hip6)
 tenon_use_double(test_hip old_hip)
 
-add_library(rccl_double SHARED tests/c/doubles/librccl.c)
+add_library(rccl_double SHARED tests/support/doubles/librccl.c)
 set_target_properties(rccl_double PROPERTIES OUTPUT_NAME rccl SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY doubles/rccl)
 tenon_use_double(test_nccl hip)
 tenon_use_double(test_nccl rccl)
 
 # ROCm as PyTorch's wheels have it, with no version in any file's name.
 function(tenon_add_bundled_double library)
-  list(TRANSFORM ARGN PREPEND tests/c/doubles/)
+  list(TRANSFORM ARGN PREPEND tests/support/doubles/)
   add_library(bundled_${library}_double SHARED ${ARGN})
   set_target_properties(bundled_${library}_double PROPERTIES OUTPUT_NAME ${library} LIBRARY_OUTPUT_DIRECTORY
                                                              doubles/torch/lib)

@@ -10,9 +10,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/numbers.h"
-#include "base/system.h"
+#include "base/os/file.h"
+#include "base/os/system.h"
 
 enum { MAX_THREADS = 4096 };
 

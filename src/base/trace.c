@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/thread.h"
+#include "base/os/thread.h"
 
 enum { NAME_BYTES = 256, FIRST_TRACK = 1 << 30 /* above every thread's id */ };
 

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "cpu/attention.h"
-#include "kernel/index.h"
-#include "kernel/regroup.h"
+#include "cpu/attention/attention.h"
+#include "kernel/ir/index.h"
+#include "kernel/ir/regroup.h"
 
 enum {
   LEAST_TASK_NS = 5000, /* below this, waking another thread costs more than it saves */

@@ -2,8 +2,8 @@
 #ifndef TN_CPU_CODE_H
 #define TN_CPU_CODE_H
 
-#include "base/pool.h"
-#include "cpu/routine.h"
+#include "base/os/pool.h"
+#include "cpu/routines/routine.h"
 #include "cpu/source.h"
 #include "device/device.h"
 #include "kernel/job.h"

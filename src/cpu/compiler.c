@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "base/scratch.h"
+#include "base/os/scratch.h"
+#include "base/os/thread.h"
 #include "base/table.h"
-#include "base/thread.h"
 
 extern const char tn_embedded_maths_h[], tn_embedded_prelude_h[];
 

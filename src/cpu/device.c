@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/system.h"
-#include "base/thread.h"
+#include "base/os/system.h"
+#include "base/os/thread.h"
 #include "cpu/code.h"
 #include "cpu/compiler.h"
 

@@ -1,5 +1,6 @@
 /* Opens every kernel that goes to the system's C compiler, after kernel/interpreter/maths.h. It defines what printed
- * kernel IR calls (see kernel/source.h), with the formulas of kernel/interpreter/arithmetic_isa.c. Given: tn_index. */
+ * kernel IR calls (see kernel/print/source.h), with the formulas of kernel/interpreter/arithmetic_isa.c. Given:
+ * tn_index. */
 #include <stdbool.h>
 
 typedef int8_t tn_i8;

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "kernel/index.h"
 #include "kernel/interpreter/instruction.h"
-#include "kernel/regroup.h"
-#include "kernel/source.h"
+#include "kernel/ir/index.h"
+#include "kernel/ir/regroup.h"
+#include "kernel/print/source.h"
 
 /* A compiled kernel keeps its arrays on the stack, which may be the host's. */
 enum { MOST_STACK_BYTES = 49152 };

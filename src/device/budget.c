@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "base/system.h"
-#include "base/thread.h"
+#include "base/os/system.h"
+#include "base/os/thread.h"
 
 enum {
   MOST_HEADROOM_BYTES = 512 << 20,

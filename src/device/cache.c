@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "base/scratch.h"
+#include "base/os/scratch.h"
 
 enum { KEY_CHARS = 2 * sizeof(tn_digest), DISK_BLOCK_BYTES = 4096 };
 

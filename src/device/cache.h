@@ -5,7 +5,7 @@
 #ifndef TN_DEVICE_CACHE_H
 #define TN_DEVICE_CACHE_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/settings.h"
 #include "base/sha256.h"
 

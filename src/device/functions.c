@@ -8,10 +8,10 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/pool.h"
-#include "base/signals.h"
+#include "base/os/pool.h"
+#include "base/os/signals.h"
+#include "base/os/thread.h"
 #include "base/table.h"
-#include "base/thread.h"
 #include "device/cache.h"
 
 /* Each running compile holds tens of megabytes of host memory, which is why their number is bounded. */

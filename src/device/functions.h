@@ -6,8 +6,8 @@
 #ifndef TN_DEVICE_FUNCTIONS_H
 #define TN_DEVICE_FUNCTIONS_H
 
-#include "base/file.h"
 #include "base/list.h"
+#include "base/os/file.h"
 #include "device/device.h"
 
 enum { TN_MAX_IDLE_FUNCTIONS = 1024 };

@@ -9,7 +9,7 @@
 
 #include "base/list.h"
 #include "base/numbers.h"
-#include "base/thread.h"
+#include "base/os/thread.h"
 #include "device/stores.h"
 
 enum {

@@ -8,11 +8,11 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/numbers.h"
-#include "base/pool.h"
-#include "base/system.h"
-#include "base/thread.h"
+#include "base/os/file.h"
+#include "base/os/pool.h"
+#include "base/os/system.h"
+#include "base/os/thread.h"
 
 /* What spilling leaves for everything else on the machine. */
 static int64_t margin_bytes(int64_t total_bytes) { return tn_min(total_bytes / 16, (int64_t)4 << 30); }

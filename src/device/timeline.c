@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "base/thread.h"
+#include "base/os/thread.h"
 
 enum { MOST_PENDING = 256 };
 

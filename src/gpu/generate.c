@@ -1,9 +1,9 @@
 #include "gpu/generate.h"
 
-#include "gpu/attention.h"
-#include "gpu/gemm.h"
-#include "gpu/loops.h"
-#include "gpu/routines.h"
+#include "gpu/attention/attention.h"
+#include "gpu/codegen/loops.h"
+#include "gpu/gemm/gemm.h"
+#include "gpu/routines/routines.h"
 
 static bool needs_f64(const tn_kernel *kernel) {
   bool found = false;

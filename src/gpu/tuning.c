@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 static const char header[] = "tenon tuning 1", blanks[] = " \t\r";
 

@@ -39,4 +39,14 @@ tn_id tn_reduce_into(tn_graph *graph, tn_id x, const tn_graph *combiner, tn_spli
 /* Every member's x, stacked along a new first dimension. */
 tn_id tn_stack_members(tn_graph *graph, tn_id x, tn_split members, tn_split teams);
 
+/* See TN_OP_EXCHANGE. */
+typedef struct {
+  int64_t row_bytes, held_count, wanted_count;
+  const int64_t *routes;
+} tn_exchange;
+
+static inline int tn_exchange_source(const tn_exchange *exchange, int reader, int64_t row) {
+  return (int)(exchange->routes[reader * exchange->wanted_count + row] / exchange->held_count);
+}
+
 #endif

@@ -21,7 +21,7 @@
 #define TN_KERNEL_ATTENTION_H
 
 #include "graph/graph.h"
-#include "kernel/product.h"
+#include "kernel/gemm.h"
 
 typedef struct {
   tn_attention_result result;

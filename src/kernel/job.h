@@ -3,9 +3,9 @@
 #define TN_KERNEL_JOB_H
 
 #include "kernel/attention.h"
-#include "kernel/kernel.h"
+#include "kernel/ir/kernel.h"
+#include "kernel/print/sharing.h"
 #include "kernel/routine.h"
-#include "kernel/sharing.h"
 
 typedef enum { TN_JOB_LOOP, TN_JOB_PRODUCT, TN_JOB_ATTENTION, TN_JOB_ROUTINE } tn_job_kind;
 

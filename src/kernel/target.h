@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/isa.h"
+#include "base/os/isa.h"
 
 typedef enum { TN_DIALECT_CPU, TN_DIALECT_CUDA, TN_DIALECT_HIP, TN_DIALECT_OPENCL } tn_dialect;
 

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "passes/complex.h"
+#include "passes/expand/complex.h"
 #include "passes/passes.h"
 
 static const tn_graph *split_complex(const tn_graph *graph, const tn_target *target) {

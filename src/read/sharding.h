@@ -3,7 +3,7 @@
 #ifndef TN_READ_SHARDING_H
 #define TN_READ_SHARDING_H
 
-#include "read/import.h"
+#include "read/import/import.h"
 
 typedef struct {
   tn_sharding sharding;

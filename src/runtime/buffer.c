@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/fork.h"
+#include "runtime/queue/fork.h"
 #include "runtime/turn.h"
 
 struct tn_buffer {

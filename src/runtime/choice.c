@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "gpu/presence.h"
-#include "gpu/self_test.h"
+#include "gpu/drivers/presence.h"
+#include "gpu/drivers/self_test.h"
 
 const tn_driver *const tn_drivers[] = {&tn_cuda_driver, &tn_hip_driver, &tn_opencl_driver, &tn_cpu_driver};
 

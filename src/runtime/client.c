@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/thread.h"
-#include "runtime/fork.h"
+#include "base/os/thread.h"
+#include "runtime/queue/fork.h"
 
 struct tn_client {
   atomic_int references;

@@ -9,9 +9,9 @@
 
 #include "device/memory.h"
 #include "device/timeline.h"
+#include "distributed/cluster.h"
 #include "runtime/choice.h"
-#include "runtime/cluster.h"
-#include "runtime/queue.h"
+#include "runtime/queue/queue.h"
 
 typedef struct tn_client tn_client;
 

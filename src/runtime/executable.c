@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/thread.h"
-#include "runtime/fork.h"
-#include "runtime/steps.h"
+#include "base/os/thread.h"
+#include "compile/steps.h"
+#include "runtime/queue/fork.h"
 
 struct tn_executable {
   atomic_int references;

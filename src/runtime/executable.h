@@ -3,7 +3,7 @@
 #define TN_RUNTIME_EXECUTABLE_H
 
 #include "runtime/buffer.h"
-#include "runtime/runner.h"
+#include "runtime/runner/runner.h"
 
 typedef struct tn_executable tn_executable;
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/fork.h"
+#include "runtime/queue/fork.h"
 
 tn_status tn_storage_create(tn_client_device *device, int64_t size_bytes, tn_event *written, tn_error *err,
                             tn_storage **out_storage) {

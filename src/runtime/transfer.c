@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/thread.h"
+#include "base/os/thread.h"
 #include "runtime/buffer.h"
-#include "runtime/fork.h"
+#include "runtime/queue/fork.h"
 #include "runtime/strided.h"
 
 /* Each kind of move uses some of these fields, and all are released alike. */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/fork.h"
+#include "runtime/queue/fork.h"
 
 typedef struct {
   tn_task task;

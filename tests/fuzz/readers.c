@@ -5,13 +5,13 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "cli/npy.h"
-#include "gpu/cuda/target.h"
-#include "gpu/hip/target.h"
-#include "pjrt/options.h"
+#include "compile/plan.h"
+#include "fronts/cli/npy.h"
+#include "fronts/pjrt/options.h"
+#include "gpu/drivers/cuda/target.h"
+#include "gpu/drivers/hip/target.h"
 #include "read/mlir.h"
 #include "read/read.h"
-#include "runtime/plan.h"
 #include "runtime/saved.h"
 
 enum { MAX_COMPILED_NODES = 1000 };

@@ -21,7 +21,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-PROGRAMS = Path(__file__).parent.parent / "c" / "programs"
+PROGRAMS = Path(__file__).parent.parent / "programs"
 
 
 def array(*shape, dtype="float32"):

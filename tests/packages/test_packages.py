@@ -13,8 +13,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from project import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 LIBRARY_EXAMPLE, LIBRARY_OUTPUT = ROOT / "examples/library.c", "3.50 3.33\n2.50 3.50\n"
 ELIXIR = shutil.which("elixir", path=f"{ROOT / '.elixir/bin'}:{os.environ['PATH']}")
 

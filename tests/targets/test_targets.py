@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from project import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAMS = sorted((ROOT / "tests" / "c" / "programs" / "kernels").glob("*.mlir"))
+PROGRAMS = sorted((ROOT / "tests" / "programs" / "kernels").glob("*.mlir"))
 INSTRUCTIONS = Path(__file__).with_name("instructions.mlir")
 OLDEST_NVRTC = ROOT / ".nvrtc" / "nvidia" / "cuda_nvrtc" / "lib"
 SOFTMAX = ROOT / "examples" / "softmax.mlir"
@@ -141,7 +141,7 @@ def test_the_deepest_attention_fits_the_least_shared_memory(tmp_path):
 
 def test_the_programs_reach_every_template(kernels_of):
     reached = {name for card in CARDS for kernel in kernels_of(card) for name in files_in(kernel)}
-    assert {path.name for path in (ROOT / "src" / "gpu" / "kernels").iterdir()} - reached == set()
+    assert {path.name for path in (ROOT / "src" / "gpu").rglob("*.*") if path.suffix not in (".c", ".h")} <= reached
 
 
 def test_all_is_every_card_that_the_compilers_know(tmp_path):

@@ -1,6 +1,6 @@
 /* Turns a tiled kernel into the interpreter's instructions, and gives their registers places in scratch memory. */
-#include "kernel/index.h"
 #include "kernel/interpreter/instruction.h"
+#include "kernel/ir/index.h"
 
 typedef struct {
   tn_shape shape;

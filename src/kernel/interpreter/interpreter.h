@@ -6,8 +6,8 @@
 #ifndef TN_KERNEL_INTERPRETER_INTERPRETER_H
 #define TN_KERNEL_INTERPRETER_INTERPRETER_H
 
-#include "base/isa.h"
-#include "kernel/kernel.h"
+#include "base/os/isa.h"
+#include "kernel/ir/kernel.h"
 
 /* The axes of a tiled kernel. */
 enum { TN_ROW_AXIS, TN_STEP_AXIS, TN_COL_AXIS };

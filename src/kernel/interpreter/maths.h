@@ -1,7 +1,7 @@
 /* The functions that models spend their time in, free of branches so that loops over them vectorise.
  *
- * The f32 polynomials are minimax fits of the relative error. tests/c/test_maths.c holds each function to the bound
- * stated on it, in units in the last place. Subnormals, infinities and NaN are handled. */
+ * The f32 polynomials are minimax fits of the relative error. tests/kernel/test_maths.c holds each function to the
+ * bound stated on it, in units in the last place. Subnormals, infinities and NaN are handled. */
 #ifndef TN_KERNEL_INTERPRETER_MATHS_H
 #define TN_KERNEL_INTERPRETER_MATHS_H
 

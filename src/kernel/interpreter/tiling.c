@@ -1,8 +1,8 @@
 /* Chooses the interpreter's rows, steps and columns among a kernel's axes, and the size of a tile. Columns follow
  * memory where they can, since a load along them is free and any other is a copy. */
-#include "kernel/index.h"
 #include "kernel/interpreter/instruction.h"
-#include "kernel/regroup.h"
+#include "kernel/ir/index.h"
+#include "kernel/ir/regroup.h"
 
 enum {
   TILE_POINTS = 1024,   /* a few f32 registers of this size fit any first-level cache */

@@ -1,0 +1,230 @@
+/* Chooses a product's blocks, so that they fit the caches, and its tasks, so that all workers finish together.
+ *
+ * Tasks share nothing and never wait for each other: each packs what it reads. Cutting finer therefore costs packing,
+ * and a rough model of a task's cycles weighs that against idle workers. Its numbers were measured on Zen 5. */
+#include "cpu/gemm/gemm_plan.h"
+
+#include <math.h>
+
+enum {
+  DEPTH_GRAIN = 32,               /* a vector of pairs */
+  MAX_SUMS_BYTES = 2 << 20,       /* unfinished, for each worker */
+  FINISH_BYTES = 128 << 10,       /* finished sums are handed over in blocks of about this size... */
+  MIN_FINISH_COLS = 256,          /* ...but in rows long enough for an epilogue to run well */
+  MIN_TASK_CYCLES = 20000,        /* less is not worth handing to another thread */
+  TASKS_PER_WORKER = 8,           /* with this many, the last to finish leaves the others idle only briefly */
+  FETCH_BYTES_PER_CYCLE = 16,     /* from beyond the L2 cache */
+  SMALL_BYTES = 32 << 10,         /* an operand that fits the L1 cache as it lies */
+  CACHED_RESULT_BYTES = 16 << 20, /* what a last-level cache can be relied on to hold */
+  SKINNY_ROWS = 64,               /* up to here, fetching b takes about as long as using it */
+};
+
+static bool has_bf16_dot(tn_isa isa) {
+#ifdef __x86_64__
+  return isa == TN_ISA_AVX512 && __builtin_cpu_supports("avx512bf16");
+#else
+  (void)isa;
+  return false;
+#endif
+}
+
+const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa) {
+  const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
+  if (dtype == TN_BF16) return has_bf16_dot(isa) ? &kernels->bf16_pairs : &kernels->bf16;
+  if (dtype == TN_F16) return &kernels->f16;
+  return dtype == TN_F64 ? &kernels->f64 : &kernels->f32;
+}
+
+static int64_t longest_part(const tn_gemm_cut *cut) { return tn_gemm_part(cut, 0).count; }
+
+static tn_gemm_cut cut_to_fit(int64_t extent, int64_t grain, int64_t limit) {
+  return (tn_gemm_cut){extent, grain, extent <= limit ? 1 : tn_ceil_div(extent, tn_max(limit / grain, 1) * grain)};
+}
+
+/* The steps of a block. Each block is a pass over the sums, so a result beyond the caches has half as many: on Zen 5
+ * that saves a twentieth at 4096 a side. */
+static int64_t usual_steps(const tn_gemm_plan *plan) {
+  bool is_large = plan->rows.extent > CACHED_RESULT_BYTES / plan->sum_bytes / plan->cols.extent;
+  return (is_large ? 2L : 1L) * plan->kernels->block_steps;
+}
+
+/* Tasks. */
+
+/* For one matrix of the largest task. */
+static double matrix_cycles(const tn_gemm_plan *plan) {
+  double rows = (double)longest_part(&plan->rows), depth = (double)longest_part(&plan->depth);
+  double cols = (double)longest_part(&plan->cols);
+  double vectors = (double)tn_ceil_div(longest_part(&plan->cols) * plan->sum_bytes, plan->kernels->vector_bytes);
+  double fetched_bytes = (rows + cols) * depth * (double)plan->element_bytes;
+  double stored_bytes = rows * cols * (double)plan->sum_bytes * (plan->depth.parts > 1 ? 4 : 1);
+  return rows * vectors * depth / (2 * plan->format->depth_per_step) +
+         (fetched_bytes + stored_bytes) / FETCH_BYTES_PER_CYCLE + 100;
+}
+
+static double total_cycles(const tn_gemm_plan *plan, int worker_count) {
+  double rounds = (double)tn_ceil_div(tn_gemm_plan_tasks(plan), worker_count);
+  double task_cycles = matrix_cycles(plan) * (double)longest_part(&plan->batches);
+  return rounds * task_cycles + (plan->depth.parts > 1 ? MIN_TASK_CYCLES : 0);
+}
+
+enum { COLS, ROWS, DEPTH, SIDE_COUNT };
+
+static tn_gemm_cut *side_of(tn_gemm_plan *plan, int side) {
+  return side == COLS ? &plan->cols : side == ROWS ? &plan->rows : &plan->depth;
+}
+
+static bool can_cut(tn_gemm_plan *plan, int side, int worker_count) {
+  const tn_gemm_cut *cut = side_of(plan, side);
+  if (side == DEPTH && (cut->parts + 1) * tn_gemm_plan_result_bytes(plan) / worker_count > MAX_SUMS_BYTES) return false;
+  return cut->parts * cut->grain < cut->extent;
+}
+
+/* Adds a part where it costs least, which is across a task's longest side. A cut in the depth costs a trip through
+ * memory for all the sums, where the others cost one for an operand. Returns false if none can be added. */
+static bool cut_finer(tn_gemm_plan *plan, int worker_count) {
+  tn_gemm_cut *best = NULL;
+  int64_t best_length = 0;
+  for (int side = 0; side < SIDE_COUNT; side++) {
+    tn_gemm_cut *cut = side_of(plan, side);
+    int64_t length = cut->extent / cut->parts / (side == DEPTH ? 8 : 1);
+    if (can_cut(plan, side, worker_count) && length > best_length) {
+      best = cut;
+      best_length = length;
+    }
+  }
+  if (best) best->parts++;
+  return best != NULL;
+}
+
+static void share_out(tn_gemm_plan *plan, int worker_count) {
+  if (worker_count == 1) return;
+  int64_t enough = (int64_t)TASKS_PER_WORKER * worker_count;
+  double worthwhile = matrix_cycles(plan) * (double)plan->batches.extent / MIN_TASK_CYCLES;
+  int64_t parts = worthwhile < (double)enough ? (int64_t)worthwhile + 1 : enough;
+  plan->batches.parts = tn_min(plan->batches.extent, parts > worker_count ? parts - parts % worker_count : parts);
+  if (plan->batches.parts < plan->batches.extent) return;
+
+  tn_gemm_plan finer = *plan;
+  double best_cycles = total_cycles(plan, worker_count);
+  while (tn_gemm_plan_tasks(&finer) < enough && matrix_cycles(&finer) > 2 * MIN_TASK_CYCLES) {
+    /* Any side's next part may be the one that fills the last round of tasks. */
+    for (int side = 0; side < SIDE_COUNT; side++) {
+      tn_gemm_plan trial = finer;
+      if (!can_cut(&trial, side, worker_count)) continue;
+      side_of(&trial, side)->parts++;
+      double cycles = total_cycles(&trial, worker_count);
+      if (cycles < best_cycles) {
+        *plan = trial;
+        best_cycles = cycles;
+      }
+    }
+    if (!cut_finer(&finer, worker_count)) break;
+  }
+}
+
+/* Sums that go straight to the result need no workspace, so a task may be as large as its packed b allows. That saves a
+ * twentieth at 4096 a side on Zen 3. The depth must stay whole, or the sums' bits would depend on where they go. */
+static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
+  tn_gemm_plan large = *plan;
+  int64_t max_cols = MAX_SUMS_BYTES / (usual_steps(plan) * plan->sum_bytes);
+  large.rows = cut_to_fit(plan->rows.extent, plan->rows.grain, 2 * max_cols);
+  large.cols = cut_to_fit(plan->cols.extent, plan->cols.grain, max_cols);
+  large.batches.parts = 1;
+  share_out(&large, worker_count);
+  if (large.depth.parts == 1 && tn_gemm_plan_tasks(&large) < tn_gemm_plan_tasks(plan)) *plan = large;
+}
+
+/* Blocks. */
+
+/* A skinny product uses b as fast as memory gives it, so it reads b in streams that the processor can follow: along
+ * the depth in long runs, or across it a few lines at a time. */
+static int64_t max_block_steps(const tn_product *product, const tn_gemm_plan *plan) {
+  int64_t steps = usual_steps(plan);
+  if (product->m > SKINNY_ROWS) return steps;
+  if (product->b.depth_stride_elems == 1) return 4 * steps;
+  return product->b.depth_stride_elems > plan->panel_cols ? steps / 4 : steps;
+}
+
+static int64_t even_block_depth(const tn_product *product, const tn_gemm_plan *plan, int64_t depth) {
+  int64_t steps = max_block_steps(product, plan);
+  tn_gemm_cut blocks = cut_to_fit(depth, DEPTH_GRAIN, steps * plan->format->depth_per_step);
+  return longest_part(&blocks);
+}
+
+int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes) {
+  return (tn_ceil_div(row_bytes, TN_CACHE_LINE_BYTES) | 1) * TN_CACHE_LINE_BYTES;
+}
+
+static int64_t block_steps(const tn_gemm_plan *plan) {
+  return tn_ceil_div(plan->block_depth, plan->format->depth_per_step);
+}
+
+/* An operand that is already words is packed only if it is used often enough to repay that. */
+static void choose_packing(const tn_product *product, tn_gemm_plan *plan) {
+  const tn_gemm_format *format = plan->format;
+  bool a_is_words = !format->widens && product->a.depth_stride_elems == 1 && product->k % format->depth_per_step == 0;
+  bool b_is_words = !format->widens && product->b.row_stride_elems == 1 && format->depth_per_step == 1;
+  bool b_is_small = product->b.depth_stride_elems * plan->block_depth * plan->element_bytes <= SMALL_BYTES;
+  plan->packs_a = !a_is_words || product->patches.channels > 0 || longest_part(&plan->cols) > 2 * plan->panel_cols;
+  /* A narrow panel stays in the L1 cache once it is packed; a wide one comes from the L2 cache either way. */
+  bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= TN_CACHE_LINE_BYTES;
+  plan->packs_b =
+      !b_is_words || (!b_is_small && product->m > (panel_is_narrow ? plan->kernels->tile_rows : SKINNY_ROWS));
+  plan->keeps_b = plan->packs_b && plan->block_rows < longest_part(&plan->rows);
+  plan->prefetches_b = product->n * product->k * plan->element_bytes > SMALL_BYTES;
+}
+
+static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, bool finishes, int worker_count) {
+  int64_t lanes = plan->kernels->vector_bytes / plan->sum_bytes;
+  int64_t rows = longest_part(&plan->rows), cols = longest_part(&plan->cols);
+  int64_t steps = tn_round_up(block_steps(plan), lanes),
+          panels = plan->keeps_b ? tn_ceil_div(cols, plan->panel_cols) : 1;
+  plan->finish_cols =
+      tn_round_up(tn_max(FINISH_BYTES / (plan->block_rows * plan->sum_bytes), MIN_FINISH_COLS), plan->panel_cols);
+  /* With one block of depth, sums are finished as they are made, and the next can take their place. */
+  if (plan->block_depth >= plan->depth.extent) {
+    rows = plan->block_rows;
+    cols = tn_min(cols, plan->finish_cols);
+  }
+
+  int64_t excess_steps = product->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
+  plan->a_stride_bytes = tn_gemm_spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
+  plan->panel_bytes = tn_round_up(steps * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
+  plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
+  plan->b_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
+  plan->sums_offset_bytes = plan->b_offset_bytes + panels * plan->panel_bytes;
+  plan->worker_bytes =
+      plan->sums_offset_bytes + (finishes && plan->depth.parts == 1 ? rows * plan->sums_stride_bytes : 0);
+  plan->partials_offset_bytes = plan->worker_bytes * worker_count;
+  plan->workspace_bytes = plan->partials_offset_bytes;
+  if (plan->depth.parts > 1) {
+    plan->workspace_bytes += tn_round_up(plan->depth.parts * tn_gemm_plan_result_bytes(plan), TN_CACHE_LINE_BYTES);
+  }
+}
+
+tn_gemm_plan tn_gemm_plan_make(const tn_product *product, bool finishes, tn_isa isa, int worker_count) {
+  const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
+  tn_gemm_plan plan = {
+      .kernels = kernels,
+      .format = tn_gemm_format_for(product->dtype, isa),
+      .element_bytes = tn_dtype_bytes(product->dtype),
+      .sum_bytes = tn_dtype_bytes(product->sum_dtype),
+      .batches = {tn_product_batches(product), 1, 1},
+      .depth = {product->k, DEPTH_GRAIN, 1},
+  };
+  plan.panel_cols = (int64_t)kernels->tile_vectors * kernels->vector_bytes / plan.sum_bytes;
+  /* For so many sums, a task packs least when it is square. */
+  int64_t max_sums = MAX_SUMS_BYTES / plan.sum_bytes;
+  plan.rows = cut_to_fit(product->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
+  plan.cols = cut_to_fit(product->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
+  share_out(&plan, worker_count);
+  if (!finishes && plan.depth.parts == 1) enlarge_tasks(&plan, worker_count);
+  int64_t max_block_rows =
+      kernels->block_bytes / (tn_min(usual_steps(&plan), tn_max(product->k, kernels->block_steps)) * plan.sum_bytes);
+  tn_gemm_cut row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
+  plan.block_rows = longest_part(&row_blocks);
+  plan.block_depth = even_block_depth(product, &plan, longest_part(&plan.depth));
+  choose_packing(product, &plan);
+  lay_out_workspace(product, &plan, finishes, worker_count);
+  return plan;
+}

@@ -1,0 +1,151 @@
+/* Takes an attention, describes its operands and its tiles as the templates see them, and hands it to the target's
+ * template. Lengths, strides, the band and the scale reach a kernel at run time, so attentions that agree in type,
+ * depths, hooks and tile share one. */
+#include "gpu/attention/attention.h"
+
+#include <assert.h>
+
+#include "base/numbers.h"
+#include "gpu/attention/attention_template.h"
+
+extern const char tn_embedded_ptx_sm80_cuh[], tn_embedded_attention_tiles_cuh[], tn_embedded_attention_statistics_cuh[],
+    tn_embedded_attention_strip_cuh[];
+
+/* Kernels count queries, keys and tiles in 32 bits, and add up to three such numbers. */
+enum { MAX_COUNT = 1 << 29 };
+
+static const double LOG2_E = 1.4426950408889634;
+
+static int64_t f32_bits(double number) { return (int64_t)tn_dtype_encode(TN_F32, number); }
+
+static void add_problem(const tn_flash *flash) {
+  tn_gpu_writer *writer = flash->writer;
+  const tn_attention *attention = flash->attention;
+  tn_gpu_define(writer, "TN_BF16", attention->dtype == TN_BF16);
+  tn_gpu_define(writer, "TN_F16", attention->dtype == TN_F16);
+  tn_gpu_define(writer, "TN_F32", attention->dtype == TN_F32);
+  tn_gpu_define(writer, "TN_F64", false);
+  tn_gpu_define(writer, "TN_DEPTH", flash->depth);
+  tn_gpu_define(writer, "TN_VALUE_DEPTH", flash->value_depth);
+  tn_gpu_define(writer, "TN_COLS", flash->cols);
+  tn_gpu_define(writer, "TN_HAS_HOOK", attention->has_hook);
+  tn_gpu_define(writer, "TN_HAS_STATISTICS", attention->has_statistics);
+  tn_gpu_define(writer, "TN_IS_GRADIENT", flash->is_gradient);
+  tn_gpu_define(writer, "TN_IS_EXCHANGED", flash->is_exchanged);
+  tn_gpu_define(writer, "TN_HAS_SLOPES", flash->has_slopes);
+  tn_gpu_add_size(writer, "queries", attention->queries);
+  tn_gpu_add_size(writer, "keys", attention->keys);
+  tn_gpu_add_size(writer, "depth", attention->depth);
+  tn_gpu_add_size(writer, "value_depth", attention->value_depth);
+  tn_gpu_add_size(writer, "cols", flash->has_slopes ? attention->depth : attention->value_depth);
+  tn_gpu_add_size(writer, "batches", flash->batches);
+  tn_gpu_add_size(writer, "batch1", attention->batch[1]);
+  tn_gpu_add_size(writer, "batch2", attention->batch[2]);
+  tn_gpu_add_size(writer, "band_first", tn_max(attention->band_first, -attention->queries));
+  tn_gpu_add_size(writer, "band_last", tn_min(attention->band_last, attention->keys));
+  tn_gpu_add_size(writer, "exp2_scale_bits", f32_bits(attention->scale * LOG2_E));
+  tn_gpu_add_operand(writer, "q", &flash->q);
+  tn_gpu_add_operand(writer, "k", &flash->k);
+  tn_gpu_add_operand(writer, "v", &flash->v);
+  if (attention->has_statistics) tn_gpu_name_buffer(writer, "statistics", attention->statistics);
+  if (!flash->has_slopes) return;
+  tn_gpu_add_operand(writer, "u", &flash->u);
+  tn_gpu_add_size(writer, "slope_scale_bits", f32_bits(attention->slope_scale));
+}
+
+static int64_t count_visible_keys(const tn_attention *attention, int64_t query) {
+  return tn_min(query + attention->band_last + 1, attention->keys) - tn_max(query + attention->band_first, 0);
+}
+
+/* A longer section evens out the work better. But memory keeps up only while about eight of the tiles that run
+ * together share their keys, or else while a section lasts just a few rounds. */
+static void add_order(const tn_flash *flash, int64_t row_tiles) {
+  const tn_attention *attention = flash->attention;
+  int64_t first_work = count_visible_keys(attention, 0);
+  int64_t last_work = count_visible_keys(attention, attention->queries - 1);
+  int64_t units = flash->target->unit_count;
+  int64_t wanted_batches = first_work == last_work ? 1 : tn_max(units / 8, tn_ceil_div(6 * units, row_tiles));
+  int64_t section_batches = tn_ceil_div(flash->batches, tn_ceil_div(flash->batches, wanted_batches));
+  int64_t last_section = (flash->batches - 1) / section_batches;
+  tn_gpu_add_size(flash->writer, "row_tiles", row_tiles);
+  tn_gpu_add_size(flash->writer, "section_batches", section_batches);
+  tn_gpu_add_size(flash->writer, "reversed_parity", (last_section + (first_work > last_work)) % 2);
+}
+
+int64_t tn_flash_count_tiles(const tn_flash *flash, int rows) {
+  return flash->batches * tn_ceil_div(flash->attention->queries, rows);
+}
+
+void tn_flash_add_tiles(const tn_flash *flash, int rows, int keys, int max_epilogue_width) {
+  tn_gpu_writer *writer = flash->writer;
+  add_problem(flash);
+  add_order(flash, tn_ceil_div(flash->attention->queries, rows));
+  tn_gpu_define(writer, "TN_ROWS", rows);
+  tn_gpu_define(writer, "TN_KEYS", keys);
+  if (flash->attention->has_hook) tn_gpu_add_score_hook(writer);
+  tn_gpu_add_epilogue(writer, max_epilogue_width);
+  tn_gpu_add_file(writer, "attention_tiles.cuh", tn_embedded_attention_tiles_cuh);
+  if (flash->attention->has_statistics)
+    tn_gpu_add_file(writer, "attention_statistics.cuh", tn_embedded_attention_statistics_cuh);
+}
+
+void tn_flash_add_strips(const tn_flash *flash, int rows, int keys) {
+  tn_gpu_writer *writer = flash->writer;
+  tn_flash_add_tiles(flash, rows, keys, 8);
+  tn_gpu_define(writer, "TN_STAGING_COLS", TN_FLASH_STAGING_COLS);
+  tn_gpu_define(writer, "TN_STAGING_PITCH", TN_FLASH_STAGING_PITCH_BYTES);
+  tn_gpu_add_file(writer, "ptx_sm80.cuh", tn_embedded_ptx_sm80_cuh);
+  tn_gpu_add_file(writer, "attention_strip.cuh", tn_embedded_attention_strip_cuh);
+}
+
+/* The same attention with its matrix of scores transposed. */
+static tn_attention exchange_roles(const tn_attention *attention) {
+  tn_attention exchanged = *attention;
+  exchanged.queries = attention->keys;
+  exchanged.keys = attention->queries;
+  exchanged.q = attention->k;
+  exchanged.k = attention->q;
+  exchanged.u = attention->v;
+  exchanged.v = attention->u;
+  exchanged.band_first = -attention->band_last;
+  exchanged.band_last = -attention->band_first;
+  return exchanged;
+}
+
+tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *target, const tn_attention *attention,
+                                    tn_arena *arena) {
+  assert(tn_attention_is_supported(target, attention));
+  bool is_exchanged = tn_attention_sums_over_queries(attention->result);
+  bool has_slopes = tn_attention_has_slopes(attention->result);
+  const tn_attention seen = is_exchanged ? exchange_roles(attention) : *attention;
+  int depth = (int)tn_round_up(seen.depth, has_slopes ? TN_FLASH_STAGING_COLS : 16);
+  int value_depth = (int)tn_round_up(seen.value_depth, has_slopes ? 16 : TN_FLASH_STAGING_COLS);
+  const tn_flash flash = {
+      .writer = writer,
+      .arena = arena,
+      .target = target,
+      .attention = &seen,
+      .batches = tn_ints_product((tn_ints){seen.batch, TN_MAX_BATCH_DIMS}),
+      .element_bytes = tn_dtype_bytes(seen.dtype),
+      .is_gradient = seen.result != TN_ATTENTION_OUTPUT,
+      .is_exchanged = is_exchanged,
+      .has_slopes = has_slopes,
+      .depth = depth,
+      .value_depth = value_depth,
+      .cols = has_slopes ? depth : value_depth,
+      .q = tn_gpu_describe_operand(&seen.q, seen.dtype, seen.batch, seen.queries, seen.depth, true),
+      .k = tn_gpu_describe_operand(&seen.k, seen.dtype, seen.batch, seen.keys, seen.depth, true),
+      .v = tn_gpu_describe_operand(&seen.v, seen.dtype, seen.batch, seen.value_depth, seen.keys, false),
+      .u = tn_gpu_describe_operand(&seen.u, seen.dtype, seen.batch, seen.value_depth, seen.queries, false),
+  };
+  if (tn_max(tn_max(seen.queries, seen.keys), tn_flash_count_tiles(&flash, 64)) > MAX_COUNT) {
+    tn_arena_fail(arena, TN_UNIMPLEMENTED,
+                  "an attention of %lld batches, %lld queries and %lld keys is too large for one launch; split it",
+                  (long long)flash.batches, (long long)attention->queries, (long long)attention->keys);
+  }
+  if (!tn_attention_uses_matrix_unit(target, attention)) return tn_flash_write_portable(&flash);
+  if (target->dialect == TN_DIALECT_HIP) return tn_flash_write_amd(&flash);
+  /* wgmma cannot transpose tf32, which the last product needs. */
+  bool uses_wgmma = target->matrix_unit == TN_MATRIX_UNIT_WGMMA && seen.dtype != TN_F32;
+  return uses_wgmma ? tn_flash_write_wgmma(&flash) : tn_flash_write_mma(&flash);
+}

@@ -1,0 +1,107 @@
+/* The host's side of gpu/attention/attention_wgmma.cu: picks the fastest tile that fits the registers and shared
+ * memory, and describes the operands to the copy engine. */
+#include "base/numbers.h"
+#include "gpu/attention/attention_template.h"
+
+extern const char tn_embedded_ptx_sm90_cuh[], tn_embedded_attention_wgmma_cu[];
+
+enum { PANEL_COLS = 64, WORKER_ROWS = 64, BOOKKEEPING_BYTES = 256, MIN_STAGES = 2, MAX_STAGES = 4 };
+
+typedef struct {
+  int workers, keys;
+  int worker_registers, loader_registers; /* 0 if an even share is all that a thread can have */
+  double efficiency;                      /* its speed against the best tile's, where both fill the device */
+} tiling;
+
+/* Measured on an H200. The last one fits every depth. */
+static const tiling tilings[] = {
+    {3, 128, 160, 32, 1.0}, {2, 192, 240, 24, 0.95}, {2, 128, 240, 24, 0.87}, {3, 64, 160, 32, 0.78},
+    {2, 64, 240, 24, 0.66}, {1, 128, 0, 0, 0.55},    {1, 64, 0, 0, 0.43},
+};
+
+typedef struct {
+  int query_stages, stages;
+} rings;
+
+static int tile_rows(const tiling *t) { return t->workers * WORKER_ROWS; }
+static int line_bytes(int cols) { return (int)tn_ceil_div(cols, PANEL_COLS) * TN_TMA_LINE_BYTES; }
+
+static int shared_bytes(const tn_flash *flash, const tiling *t, rings r) {
+  int depth_bytes = line_bytes(flash->depth), value_bytes = line_bytes(flash->value_depth);
+  return r.query_stages * tile_rows(t) * (depth_bytes + flash->has_slopes * value_bytes) +
+         r.stages * t->keys * (depth_bytes + value_bytes + flash->is_exchanged * TN_FLASH_STATISTICS_BYTES) +
+         4 * t->workers * TN_FLASH_STAGING_BYTES + BOOKKEEPING_BYTES;
+}
+
+static bool has_room(const tn_flash *flash, const tiling *t, rings r) {
+  return shared_bytes(flash, t, r) <= flash->target->shared_bytes;
+}
+
+/* A second slot of queries comes first: without it every tile starts with a wait for memory. */
+static rings divide_shared_memory(const tn_flash *flash, const tiling *t) {
+  rings r = {has_room(flash, t, (rings){2, MIN_STAGES}) ? 2 : 1, MIN_STAGES};
+  while (r.stages < MAX_STAGES && has_room(flash, t, (rings){r.query_stages, r.stages + 1})) r.stages++;
+  return r;
+}
+
+/* A worker holds scores, sums and either weights or their gradients at once. A hook may load as much again as the
+ * scores. */
+static bool fits(const tn_flash *flash, const tiling *t) {
+  int registers = t->keys / 2 + t->keys / (flash->has_slopes ? 2 : 4) + flash->cols / 2 + 32 +
+                  (flash->attention->has_hook ? t->keys / 2 : 0);
+  return (t->worker_registers == 0 ? 255 : t->worker_registers) >= registers &&
+         has_room(flash, t, (rings){1, MIN_STAGES});
+}
+
+static double estimate_time(const tn_flash *flash, const tiling *t) {
+  const tn_attention *attention = flash->attention;
+  int64_t rounds = tn_ceil_div(tn_flash_count_tiles(flash, tile_rows(t)), flash->target->unit_count);
+  int64_t keys = tn_min(attention->keys, attention->band_last - attention->band_first + tile_rows(t));
+  return (double)rounds * tile_rows(t) * (double)tn_round_up(keys, t->keys) / t->efficiency;
+}
+
+static const tiling *choose_tiling(const tn_flash *flash) {
+  const tiling *last = &tilings[TN_COUNT_OF(tilings) - 1], *best = last;
+  for (const tiling *t = tilings; t <= last; t++) {
+    if ((t == last || fits(flash, t)) &&
+        tn_gpu_offer_variant(flash->writer, estimate_time(flash, t), "wgmma:%dx%d", tile_rows(t), t->keys))
+      best = t;
+  }
+  return best;
+}
+
+static void add_map(const tn_flash *flash, const char *name, const tn_gpu_operand *operand, int lines) {
+  tn_tensor_map map = tn_gpu_operand_map(operand, lines);
+  tn_gpu_add_tensor_map(flash->writer, name, &map);
+}
+
+static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t, rings r) {
+  tn_gpu_writer *writer = flash->writer;
+  int64_t tiles = tn_flash_count_tiles(flash, tile_rows(t));
+  tn_gpu_define(writer, "TN_QUERY_STAGES", r.query_stages);
+  tn_gpu_define(writer, "TN_STAGES", r.stages);
+  tn_gpu_define(writer, "TN_WORKER_REGISTERS", t->worker_registers);
+  tn_gpu_define(writer, "TN_LOADER_REGISTERS", t->loader_registers);
+  int last_cols = flash->cols % PANEL_COLS;
+  tn_gpu_define(writer, "TN_WGMMA_WIDTHS", 1 << t->keys / 32);
+  tn_gpu_define(writer, "TN_FRAGMENT_WIDTHS", 1 << (flash->cols - last_cols) / 32 | (last_cols > 0) << 1);
+  tn_gpu_add_size(writer, "tile_count", tiles);
+  add_map(flash, "q_map", &flash->q, tile_rows(t));
+  if (flash->has_slopes) add_map(flash, "u_map", &flash->u, tile_rows(t));
+  add_map(flash, "k_map", &flash->k, t->keys);
+  add_map(flash, "v_map", &flash->v, t->keys);
+  tn_flash_add_strips(flash, tile_rows(t), t->keys);
+  tn_gpu_add_file(writer, "ptx_sm90.cuh", tn_embedded_ptx_sm90_cuh);
+  tn_gpu_add_file(writer, "attention_wgmma.cu", tn_embedded_attention_wgmma_cu);
+
+  tn_gpu_code *code = tn_gpu_writer_finish(writer, flash->arena);
+  code->group_count = tn_min(tiles, flash->target->unit_count);
+  code->group_threads = 128 * (t->workers + 1);
+  code->dynamic_shared_bytes = shared_bytes(flash, t, r);
+  return code;
+}
+
+tn_gpu_code *tn_flash_write_wgmma(const tn_flash *flash) {
+  const tiling *best = choose_tiling(flash);
+  return write_tiling(flash, best, divide_shared_memory(flash, best));
+}

@@ -1,0 +1,10 @@
+/* Fused loops on a GPU: prints the entry point for a kernel's schedule. */
+#ifndef TN_GPU_CODEGEN_LOOPS_H
+#define TN_GPU_CODEGEN_LOOPS_H
+
+#include "gpu/codegen/writer.h"
+
+/* `writer` holds the job's buffers. The code lives in `arena`. */
+tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena);
+
+#endif

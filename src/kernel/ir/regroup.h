@@ -1,0 +1,42 @@
+/* Changing a kernel's axes. Every schedule is built from these: it finds the axes along which memory is laid out,
+ * gathers them into the few that its loops run over, and substitutes its own positions for those. */
+#ifndef TN_KERNEL_IR_REGROUP_H
+#define TN_KERNEL_IR_REGROUP_H
+
+#include "kernel/ir/kernel.h"
+
+/* Copies expressions from one kernel into another with the same buffers, simplifying them again on the way. */
+typedef struct {
+  tn_kernel *to;
+  const tn_kernel *from;
+  tn_id *copies; /* for each expression of `from`; set an entry to replace that expression */
+} tn_substitution;
+
+/* `positions` holds an index of `to` for each axis of `from`. */
+tn_substitution tn_substitution_make(tn_kernel *to, const tn_kernel *from, const tn_id *positions);
+tn_id tn_substitute(tn_substitution *substitution, tn_id expr);
+tn_store tn_substitute_store(tn_substitution *substitution, const tn_store *store);
+
+/* A kernel with the same name and buffers, and nothing else yet. */
+tn_kernel *tn_kernel_create_like(const tn_kernel *kernel, tn_arena *arena);
+
+/* Splits each axis wherever an index divides it, and drops axes of extent 1. Points keep their order. */
+const tn_kernel *tn_kernel_refine(const tn_kernel *kernel, tn_arena *arena);
+
+/* Axis i of the result runs over the axes in groups[i], in their order, but with `innermost` last in its group. Each
+ * axis is in one group. A group may be empty, and `innermost` may be TN_NO_ID. */
+tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups, int group_count, uint32_t innermost,
+                             tn_arena *arena);
+
+/* Drops the last axis of a kernel that has no reduction, and repeats the stores for each position along it. */
+tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena);
+
+/* For each axis, the bytes loaded and stored by the accesses that move least along it. */
+int64_t *tn_kernel_weigh_axes(const tn_kernel *kernel, tn_arena *arena);
+
+/* The axis in `candidates` with the most weight, the later one among equals; TN_NO_ID if there is none. */
+uint32_t tn_kernel_heaviest_axis(const tn_kernel *kernel, const int64_t *weights, tn_axis_set candidates);
+
+static inline tn_axis_set tn_axis_only(uint32_t axis) { return axis == TN_NO_ID ? 0 : (tn_axis_set)1 << axis; }
+
+#endif

@@ -1,0 +1,38 @@
+/* Fusion: which nodes are written to memory, and which of those share a kernel.
+ *
+ * First every node that is cheap to compute again, or needed in one place only, is inlined into its users; the rest
+ * are roots. Then roots are merged into groups, where that saves a trip through memory or a launch. */
+#ifndef TN_PASSES_FUSE_FUSE_H
+#define TN_PASSES_FUSE_FUSE_H
+
+#include "kernel/lower/lower.h"
+
+typedef struct {
+  tn_partition partition;
+  TN_VEC(tn_group) groups;      /* in the order to run them */
+  const uint32_t *last_readers; /* for each root: the last group that reads it, or TN_NO_ID if it is a result */
+} tn_fusion;
+
+/* Without `fuses`, every op has a kernel of its own. A non-NULL `refusals` gets a line for each merge of a root with
+ * its producer that was refused, with the reason. The result lives in `arena`. */
+tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn_text *refusals, tn_arena *arena);
+
+/* roots.c */
+
+/* A concatenation that is no stack asks every part for each element, so it has few. */
+enum { TN_MOST_SELECTED_PARTS = 8, TN_MOST_STACKED_PARTS = 16 };
+
+/* Gives all but `is_stored`. */
+tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena);
+tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root);
+
+/* How many elements of its operands a node's own kernel would ask for. */
+int64_t tn_root_points(const tn_graph *graph, const tn_node *node);
+
+/* The most buffers that one kernel may take. */
+int tn_most_buffers(const tn_target *target);
+
+/* How many of a node's first operands it may overwrite to make its results. */
+int tn_overwritten_operand_count(const tn_graph *graph, const tn_node *node);
+
+#endif

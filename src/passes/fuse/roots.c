@@ -1,0 +1,271 @@
+/* Chooses the roots: the nodes that are computed once, in a place of their own, and not wherever they are used.
+ *
+ * Going from users to operands, each node collects the contexts in which it is asked for: a root, and the views on the
+ * way from it. A node with one context is inlined. One with a few, or under a broadcast, is inlined only if it is
+ * light. Views are always inlined. The caps keep every kernel, and so the work of lowering it, bounded. */
+#include "base/numbers.h"
+#include "kernel/lower/operands.h"
+#include "kernel/lower/value.h"
+#include "kernel/lower/view.h"
+#include "kernel/routine.h"
+#include "passes/fuse/fuse.h"
+
+enum {
+  MOST_CONTEXTS = 8,
+  MOST_INLINED_NODES = 384,
+  MOST_STACKED_VIEWS = 32,
+  LIGHT_COST = 8,
+  COSTLY_COST = 16,
+  NEGLIGIBLE_RATIO = 8, /* an operand this many times smaller than its user is as good as free to read */
+};
+
+typedef struct {
+  tn_id root;
+  uint32_t path; /* a hash of the views */
+} context;
+
+typedef struct {
+  context contexts[MOST_CONTEXTS];
+  int context_count;
+  bool has_more, is_repeated;
+  bool needs_scores; /* so it exists only inside an attention's hook */
+  int stacked_views;
+  int64_t extra_copies; /* of it in each context, from reductions that are unrolled on the way */
+  int cost;             /* of computing an element from what is in memory anyway, if it is light; else more than that */
+  int64_t read_bytes;   /* for each element, likewise */
+  int inlined, frontier; /* of a root: the nodes taken in so far, and those asked for but not taken in */
+} demand;
+
+typedef struct {
+  const tn_graph *graph;
+  const uint32_t *uses;
+  bool *is_root, *is_stack;
+  demand *demands;
+  int most_inputs;
+  bool is_for_gpu;
+} chooser;
+
+int tn_most_buffers(const tn_target *target) {
+  /* Half of the arguments are left for sizes, and OpenCL passes a buffer in 16 bytes. */
+  return (int)tn_min(target->max_argument_bytes / 2 / 16, target->max_fused_buffers ? target->max_fused_buffers : 96);
+}
+
+tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {
+  if (tn_matrix_operand_count(root->op) > 0) return TN_GROUP_PRODUCT;
+  if (tn_op_is(root->op, TN_ROUTINE)) return TN_GROUP_ROUTINE;
+  if (root->op == TN_OP_SCATTER) return TN_GROUP_UPDATE;
+  /* An update of most of an array is as cheap to make anew, and then it fuses. */
+  if (root->op == TN_OP_DYNAMIC_UPDATE && 2 * tn_elements_of(graph, root->operands[1]) <= tn_type_elements(root->type))
+    return TN_GROUP_UPDATE;
+  bool is_data = root->op == TN_OP_PARAMETER || root->op == TN_OP_PARTICIPANT || root->op == TN_OP_UNDEFINED ||
+                 (root->op == TN_OP_CONSTANT && (!root->is_splat || tn_type_elements(root->type) == 0));
+  bool is_control = root->op == TN_OP_WHILE || root->op == TN_OP_CASE || root->op == TN_OP_AFTER_ALL;
+  return is_data || is_control || root->has_effect ? TN_GROUP_OTHER : TN_GROUP_LOOP;
+}
+
+int tn_overwritten_operand_count(const tn_graph *graph, const tn_node *node) {
+  if (tn_op_is(node->op, TN_ROUTINE)) return tn_routine_updates(node);
+  return node->op == TN_OP_WHILE || tn_root_kind(graph, node) == TN_GROUP_UPDATE ? node->result_count : 0;
+}
+
+static void keep_in_memory(chooser *c, tn_id value) { c->is_root[tn_graph_storage(c->graph, value)] = true; }
+
+static bool has_many_parts(const tn_node *node) {
+  return node->op == TN_OP_CONCATENATE && node->operand_count > TN_MOST_SELECTED_PARTS;
+}
+
+static void force_roots(chooser *c, bool fuses, tn_arena *scratch) {
+  const tn_graph *graph = c->graph;
+  bool *is_overwritten = TN_NEW(scratch, bool, graph->nodes.count);
+  for (uint32_t i = 0; i < graph->results.count; i++) keep_in_memory(c, graph->results.at[i]);
+  for (tn_id id = 0; id < graph->nodes.count; id++) {
+    const tn_node *node = tn_graph_node(graph, id);
+    if (c->uses[id] == 0) continue;
+    tn_group_kind kind = tn_root_kind(graph, node);
+    bool is_unfused = !fuses && !tn_view_is_static(node->op) && !node->is_splat;
+    if (kind != TN_GROUP_LOOP || (node->op == TN_OP_REDUCE && tn_unrolled_length(graph, node) == 0) ||
+        node->op == TN_OP_RESULT || node->op == TN_OP_COPY || has_many_parts(node) || is_unfused) {
+      keep_in_memory(c, id);
+    }
+    int overwritten = tn_overwritten_operand_count(graph, node);
+    for (int i = 0; i < node->operand_count; i++) {
+      if (i < tn_matrix_operand_count(node->op)) keep_in_memory(c, tn_matrix_operand_base(graph, node, i));
+      if (kind == TN_GROUP_OTHER || kind == TN_GROUP_ROUTINE || i < overwritten) keep_in_memory(c, node->operands[i]);
+      if (i < overwritten && kind != TN_GROUP_ROUTINE)
+        is_overwritten[tn_graph_storage(graph, node->operands[i])] = true;
+    }
+  }
+  /* A small piece of an array that is updated in place is taken out, or a late use of it would force a whole copy. The
+   * passes that update with routines make no late uses. */
+  for (tn_id id = 0; id < graph->nodes.count; id++) {
+    const tn_node *node = tn_graph_node(graph, id);
+    bool takes_piece = node->op == TN_OP_SLICE || node->op == TN_OP_DYNAMIC_SLICE || node->op == TN_OP_GATHER;
+    if (c->uses[id] == 0 || !takes_piece || !is_overwritten[tn_graph_storage(graph, node->operands[0])]) continue;
+    c->is_root[id] |= 4 * tn_type_elements(node->type) <= tn_elements_of(graph, node->operands[0]);
+  }
+}
+
+static bool is_free(const chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  return !c->is_root[id] && (node->op == TN_OP_CONSTANT || node->op == TN_OP_IOTA);
+}
+
+/* What a scalar reads does not count, since a launch of its own would cost far more. */
+static bool is_light(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  return own->cost <= LIGHT_COST &&
+         (own->read_bytes <= tn_dtype_bytes(tn_dtype_of(c->graph, id)) || tn_elements_of(c->graph, id) == 1);
+}
+
+/* Adds what it takes to get `operand` for each element of `user`. */
+static void weigh_operand(const chooser *c, const tn_node *user, tn_id operand, demand *own) {
+  tn_id base = operand;
+  while (!c->is_root[base] && tn_view_is_static(tn_graph_node(c->graph, base)->op))
+    base = tn_graph_node(c->graph, base)->operands[0];
+  const tn_node *source = tn_graph_node(c->graph, base);
+  if (is_free(c, base) || tn_type_elements(source->type) <= tn_type_elements(user->type) / NEGLIGIBLE_RATIO) return;
+  if (!c->is_root[base] && is_light(c, base)) {
+    own->cost += c->demands[base].cost;
+    own->read_bytes += c->demands[base].read_bytes;
+  } else if (c->is_root[base] || c->uses[base] > 1) {
+    /* What follows a product runs free in its epilogue, so there a tie goes to storing it. */
+    own->read_bytes += tn_dtype_bytes(source->type.dtype) + (tn_matrix_operand_count(source->op) > 0);
+  } else {
+    own->cost += LIGHT_COST;
+  }
+}
+
+static void weigh(chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  demand *own = &c->demands[id];
+  own->needs_scores = node->op == TN_OP_SCORES;
+  for (int i = 0; !c->is_root[id] && i < node->operand_count; i++)
+    own->needs_scores |= c->demands[node->operands[i]].needs_scores;
+  if (tn_view_is_static(node->op)) {
+    own->stacked_views = c->is_root[node->operands[0]] ? 1 : c->demands[node->operands[0]].stacked_views + 1;
+    if (own->stacked_views > MOST_STACKED_VIEWS && node->op != TN_OP_RESHAPE) c->is_root[id] = true;
+    return;
+  }
+  if (c->is_root[id]) return;
+  own->cost = tn_op_is(node->op, TN_COSTLY) || node->op == TN_OP_REDUCE ? COSTLY_COST : 1;
+  for (int i = 0; i < node->operand_count; i++) {
+    if (tn_ids_find(&(tn_ids){(tn_id *)node->operands, (uint32_t)i, 0}, node->operands[i]) == TN_NO_ID)
+      weigh_operand(c, node, node->operands[i], own);
+  }
+}
+
+static void ask(chooser *c, tn_id id, context asker) {
+  demand *own = &c->demands[id];
+  if (is_free(c, id)) return;
+  for (int i = 0; i < own->context_count; i++) {
+    if (own->contexts[i].root == asker.root && own->contexts[i].path == asker.path) return;
+  }
+  c->demands[asker.root].frontier++;
+  if (own->context_count < MOST_CONTEXTS) {
+    own->contexts[own->context_count++] = asker;
+  } else {
+    own->has_more = true;
+  }
+}
+
+static bool is_transparent(const tn_node *node) { return tn_view_is_static(node->op) || node->op == TN_OP_COPY; }
+
+/* Whether it is the exponential of a light value, wanted by a reduction and by one other root, as a softmax's weights
+ * are. Should those get a kernel each, a GPU computes it twice sooner than the reduction could store it. */
+static bool is_worth_computing_twice(const chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  const demand *own = &c->demands[id];
+  if (!c->is_for_gpu || node->op != TN_OP_EXP || node->type.dtype == TN_F64) return false;
+  if (own->context_count != 2 || own->is_repeated || own->cost > COSTLY_COST + LIGHT_COST) return false;
+  bool is_reduced = false;
+  for (int i = 0; i < 2; i++) is_reduced |= tn_graph_node(c->graph, own->contexts[i].root)->op == TN_OP_REDUCE;
+  return is_reduced && own->read_bytes <= tn_dtype_bytes(node->type.dtype);
+}
+
+static bool may_inline(const chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  const demand *own = &c->demands[id];
+  if (own->context_count == 0) return true; /* a view that only templates read through */
+  if (is_transparent(node) || is_free(c, id) || own->needs_scores) return true;
+  for (int i = 0; i < own->context_count; i++) {
+    const demand *root = &c->demands[own->contexts[i].root];
+    if (root->inlined >= MOST_INLINED_NODES || root->frontier + node->operand_count > c->most_inputs) return false;
+  }
+  if (own->has_more) return node->operand_count == 1 && is_light(c, id);
+  /* A short reduction is unrolled into a user that sees it rearranged, and so could not share its kernel. */
+  if (node->op == TN_OP_REDUCE &&
+      (own->contexts[0].path == 0 || (own->extra_copies + 1) * tn_unrolled_length(c->graph, node) > TN_MOST_UNROLLED))
+    return false;
+  return is_light(c, id) || is_worth_computing_twice(c, id) || (own->context_count == 1 && !own->is_repeated);
+}
+
+/* A root that a loop reads in place is better left to share that loop's kernel. */
+static bool should_stack(const chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  const demand *own = &c->demands[id];
+  bool may_merge = false;
+  for (const context *asker = own->contexts; asker < own->contexts + own->context_count; asker++)
+    may_merge |= asker->path == 0 && tn_root_kind(c->graph, tn_graph_node(c->graph, asker->root)) == TN_GROUP_LOOP;
+  return tn_view_has_equal_parts(c->graph, node) && (!may_merge || has_many_parts(node));
+}
+
+int64_t tn_root_points(const tn_graph *graph, const tn_node *node) {
+  if (node->op == TN_OP_REDUCE) return tn_elements_of(graph, node->operands[0]);
+  if (node->op == TN_OP_SCATTER) return tn_elements_of(graph, node->operands[node->operand_count - 1]);
+  return tn_root_kind(graph, node) == TN_GROUP_UPDATE ? tn_elements_of(graph, node->operands[1])
+                                                      : tn_type_elements(node->type);
+}
+
+static void pass_on(chooser *c, tn_id id) {
+  const tn_node *node = tn_graph_node(c->graph, id);
+  demand *own = &c->demands[id];
+  if (c->is_root[id]) {
+    own->contexts[0] = (context){id, 0};
+    own->context_count = 1;
+    own->has_more = own->is_repeated = false;
+    own->extra_copies = 0;
+  }
+  int64_t copies = own->extra_copies + 1;
+  if (node->op == TN_OP_REDUCE && !c->is_root[id]) copies *= tn_unrolled_length(c->graph, node);
+  for (int i = 0; !c->is_root[id] && i < own->context_count; i++) {
+    c->demands[own->contexts[i].root].inlined += (int)copies;
+    c->demands[own->contexts[i].root].frontier--;
+  }
+  bool keeps_position =
+      tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_RESHAPE || node->op == TN_OP_REDUCE || c->is_stack[id];
+  int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
+  for (int i = tn_matrix_operand_count(node->op); i < node->operand_count; i++) {
+    demand *asked = &c->demands[node->operands[i]];
+    asked->has_more |= own->has_more;
+    asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
+    asked->is_repeated |= own->is_repeated || 2 * tn_elements_of(c->graph, node->operands[i]) < points;
+    for (int k = 0; k < own->context_count; k++) {
+      context asker = own->contexts[k];
+      if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);
+      ask(c, node->operands[i], asker);
+    }
+  }
+}
+
+tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena) {
+  tn_arena *scratch = tn_arena_create_scratch(arena);
+  chooser c = {graph,
+               tn_graph_count_uses(graph, scratch),
+               TN_NEW(arena, bool, graph->nodes.count),
+               TN_NEW(arena, bool, graph->nodes.count),
+               TN_NEW(scratch, demand, graph->nodes.count),
+               tn_most_buffers(target) - 1,
+               target->dialect != TN_DIALECT_CPU};
+  force_roots(&c, fuses, scratch);
+  for (tn_id id = 0; id < graph->nodes.count; id++) {
+    if (c.uses[id] > 0) weigh(&c, id);
+  }
+  for (tn_id id = graph->nodes.count; id-- > 0;) {
+    if (c.uses[id] == 0) continue;
+    if (!c.is_root[id]) c.is_root[id] = !may_inline(&c, id);
+    c.is_stack[id] = c.is_root[id] && should_stack(&c, id);
+    pass_on(&c, id);
+  }
+  tn_arena_destroy(scratch);
+  return (tn_partition){graph, target, c.is_root, .is_stack = c.is_stack};
+}

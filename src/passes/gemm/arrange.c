@@ -1,0 +1,135 @@
+/* Copies the matrix operands that a target's templates cannot read where they lie, into a layout that they can. */
+#include "base/numbers.h"
+#include "graph/build.h"
+#include "kernel/lower/operands.h"
+#include "kernel/lower/view.h"
+#include "passes/passes.h"
+
+enum {
+  ALIGN_BYTES = 16, /* what matrix units need */
+  LINE_BYTES = 128, /* what they read fastest */
+  /* A copy that only makes a product faster may take this much, or else this share of what the product itself does. */
+  WORKSPACE_BYTES = 32 << 20,
+  WORKSPACE_DIVISOR = 8,
+  /* From so many uses of each element on, a copy beats mending the operand in every tile; see gemm_wgmma.cu. Shared
+   * memory has the bandwidth to spare for transposing `b` alone. Measured on an H100. */
+  COPYING_REUSE = 1024,
+  COPYING_REUSE_OF_LONE_B = 8192,
+};
+
+/* Whether a template can read this layout, whose contiguous dimension is `along`. */
+static bool is_readable(const tn_layout *layout, tn_ints shape, int along, int64_t align_elems) {
+  const int64_t *strides = layout->strides_elems.at;
+  bool is_fit = layout->offset_elems % align_elems == 0 && strides[along] == 1;
+  for (int dim = 0; dim < shape.count; dim++) {
+    bool may_repeat = dim < shape.count - 2 || shape.at[dim] == 1;
+    is_fit &= dim == along || (strides[dim] >= !may_repeat && strides[dim] % align_elems == 0);
+  }
+  return is_fit;
+}
+
+static int64_t alignment_elems(const tn_graph *graph, const tn_target *target, tn_id x) {
+  return target->matrix_unit == TN_MATRIX_UNIT_NONE ? 1 : ALIGN_BYTES / tn_dtype_bytes(tn_dtype_of(graph, x));
+}
+
+/* The rows if only they are contiguous, and else the depth. */
+static int contiguous_dim(const tn_layout *layout) {
+  const int64_t *strides = layout->strides_elems.at;
+  int rank = layout->strides_elems.count;
+  return strides[rank - 2] == 1 && strides[rank - 1] != 1 ? rank - 2 : rank - 1;
+}
+
+static tn_id copy_aligned(tn_graph *graph, tn_id x, int64_t align_elems) {
+  tn_ints shape = tn_shape_of(graph, x);
+  int last = shape.count - 1;
+  int64_t length = shape.at[last], line_elems = LINE_BYTES / tn_dtype_bytes(tn_dtype_of(graph, x));
+  if (length % align_elems != 0 && length > 4 * line_elems) align_elems = line_elems;
+  tn_id padded = tn_pad_dim(graph, x, tn_scalar(graph, tn_dtype_of(graph, x), 0), last, 0,
+                            tn_round_up(length, align_elems) - length);
+  return tn_slice_dim(graph, tn_copy(graph, padded), last, 0, length);
+}
+
+static tn_id arrange(tn_graph *graph, tn_id x, int64_t align_elems, bool needs_depth_major) {
+  tn_type type = tn_type_of(graph, x);
+  int rank = type.shape.count;
+  tn_layout layout;
+  bool is_strided = tn_view_find_layout(graph, x, graph->arena, &layout);
+  bool is_row_major = is_strided && !needs_depth_major && contiguous_dim(&layout) == rank - 2;
+  if (is_strided && is_readable(&layout, type.shape, is_row_major ? rank - 2 : rank - 1, align_elems)) return x;
+  if (!is_row_major) return copy_aligned(graph, x, align_elems);
+  return tn_transpose_matrices(graph, copy_aligned(graph, tn_transpose_matrices(graph, x), align_elems));
+}
+
+/* Whether Hopper's template can read `x` where it lies only by transposing or realigning it in shared memory. */
+static bool needs_mending(const tn_graph *graph, const tn_target *target, tn_id x, bool may_be_unaligned) {
+  tn_type type = tn_type_of(graph, x);
+  tn_layout layout;
+  if (target->matrix_unit != TN_MATRIX_UNIT_WGMMA || !tn_view_find_layout(graph, x, graph->arena, &layout))
+    return false;
+  int rank = type.shape.count, along = contiguous_dim(&layout), across = along == rank - 1 ? rank - 2 : rank - 1;
+  int64_t align_elems = alignment_elems(graph, target, x), stride = layout.strides_elems.at[across];
+  if (is_readable(&layout, type.shape, along, align_elems)) return type.dtype == TN_F32 && along == rank - 2;
+  layout.offset_elems = 0;
+  layout.strides_elems = tn_ints_with(graph->arena, layout.strides_elems, across, stride * align_elems);
+  return may_be_unaligned && tn_reads_unaligned(target, type.dtype, type.shape.at[across], stride) &&
+         is_readable(&layout, type.shape, along, align_elems);
+}
+
+static int64_t bytes_of(const tn_graph *graph, tn_id x) { return tn_type_bytes(tn_type_of(graph, x)); }
+
+static int64_t rows_of(const tn_graph *graph, tn_id x) {
+  tn_ints shape = tn_shape_of(graph, x);
+  return shape.at[shape.count - 2];
+}
+
+static void arrange_product(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
+  tn_dtype dtype = tn_dtype_of(graph, operands[0]);
+  bool may_round = tn_precision_allows_rounding(tn_node_int(matmul, TN_ATTR_PRECISION), dtype);
+  bool on_tensor_cores = tn_has_tensor_cores(target, dtype, may_round), are_bytes = tn_dtype_bytes(dtype) == 1;
+  tn_patches patches = {0};
+  bool reads_patches = tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
+       mends[2] = {patches.is_transposed && dtype == TN_F32};
+  bool is_portable = target->dialect == TN_DIALECT_CUDA && !on_tensor_cores && !reads_patches;
+  int64_t align_elems = is_portable ? 1 : alignment_elems(graph, target, operands[0]);
+  if (reads_patches) {
+    bool is_aligned = patches.channels % align_elems == 0;
+    if (patches.is_transposed ? !on_tensor_cores || are_bytes || !is_aligned : are_bytes && !is_aligned)
+      operands[0] = copy_aligned(graph, operands[0], align_elems);
+  }
+  for (int i = reads_patches; i < 2; i++)
+    mends[i] = on_tensor_cores && needs_mending(graph, target, operands[i], !reads_patches);
+
+  int64_t room_bytes = tn_max(
+      WORKSPACE_BYTES,
+      (bytes_of(graph, operands[0]) + bytes_of(graph, operands[1]) + tn_type_bytes(matmul->type)) / WORKSPACE_DIVISOR);
+  for (int i = reads_patches; i < 2; i++) {
+    bool transposes = mends[i] && dtype == TN_F32, is_lone_b = transposes && i == 1 && !mends[0];
+    bool has_room = bytes_of(graph, operands[i]) <= room_bytes || (transposes && !is_lone_b);
+    bool is_reused = rows_of(graph, operands[1 - i]) >= (is_lone_b ? COPYING_REUSE_OF_LONE_B : COPYING_REUSE);
+    if (mends[i] && !(has_room && is_reused)) continue;
+    if (mends[i]) room_bytes -= bytes_of(graph, operands[i]);
+    operands[i] = arrange(graph, operands[i], align_elems, are_bytes || transposes);
+    mends[i] = false;
+  }
+}
+
+bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
+  if (tn_matrix_operand_count(node->op) == 0) return false;
+  tn_graph *graph = rewriter->graph;
+  const tn_target *target = rewriter->context;
+  tn_id *operands = TN_COPY(graph->arena, tn_id, node->operands, node->operand_count);
+  if (node->op != TN_OP_MATMUL) {
+    for (int i = 0; i < (node->op == TN_OP_ATTENTION ? 3 : 4); i++) {
+      int64_t align_elems = alignment_elems(graph, target, operands[i]);
+      operands[i] = i < 2 ? arrange(graph, operands[i], align_elems, true)
+                          : tn_transpose_matrices(
+                                graph, arrange(graph, tn_transpose_matrices(graph, operands[i]), align_elems, true));
+    }
+  } else {
+    arrange_product(graph, target, node, operands);
+  }
+  tn_node arranged = *node;
+  arranged.operands = operands;
+  tn_graph_add_all(graph, &arranged, out_results);
+  return true;
+}

@@ -1,0 +1,305 @@
+/* From dots to what kernels compute.
+ *
+ * A dot whose operands are each used many times becomes a matmul. One that is bound by memory or too small to fill a
+ * tile, a matrix-vector product for instance, becomes a multiplication and a sum, which fuse with their neighbours. */
+#include "base/numbers.h"
+#include "graph/build.h"
+#include "kernel/gemm.h"
+#include "kernel/lower/convert.h"
+#include "passes/passes.h"
+
+enum {
+  LEAST_DEPTH = 5,
+  GPU_LEAST_WORK = 32768, /* multiplications for each batch; below this, tiles are mostly padding */
+  CPU_LEAST_WORK = 512,
+  GPU_TILE_SIDE = 128,
+  GPU_STEP_DEPTH = 64,
+  FEW_TILES = 16,
+  LEAST_SPLIT_DEPTH = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
+  LEAST_UNEVEN_DEPTH = 8192, /* repays a further launch, for what is left over */
+};
+
+/* One operand as [batch..., rows, depth]. */
+typedef struct {
+  tn_id value;
+  tn_ints free_extents;
+  int64_t rows;
+  bool is_depth_last; /* in the dot's own operand */
+} side;
+
+typedef struct {
+  tn_graph *graph;
+  const tn_target *target;
+  tn_ints batch;
+  int64_t depth;
+  side left, right;
+  int precision;
+  tn_dtype dtype; /* of the result */
+} contraction;
+
+/* Whether every value of `narrow` is one of `wide`. */
+static bool holds(tn_dtype wide, tn_dtype narrow) {
+  const tn_dtype_info *outer = &tn_dtypes[wide], *inner = &tn_dtypes[narrow];
+  if (inner->classes != TN_CLASS_FLOAT) return inner->bits <= outer->mantissa_bits + 1;
+  return inner->mantissa_bits <= outer->mantissa_bits && inner->exponent_bits <= outer->exponent_bits;
+}
+
+tn_id tn_before_widening(const tn_graph *graph, tn_id x) {
+  const tn_node *node = tn_graph_node(graph, x);
+  bool widens = node->op == TN_OP_CONVERT && node->type.dtype == TN_F32 &&
+                tn_dtype_bytes(tn_dtype_of(graph, node->operands[0])) <= 2;
+  return widens && tn_dtype_is(tn_dtype_of(graph, node->operands[0]), TN_CLASS_FLOAT) ? node->operands[0] : x;
+}
+
+static tn_dtype choose_operand_dtype(const tn_graph *graph, tn_id lhs, tn_id rhs, tn_dtype result) {
+  if (!tn_dtype_is(result, TN_CLASS_FLOAT) || result == TN_F64) return result;
+  const tn_dtype choices[] = {TN_BF16, TN_F16, TN_F32};
+  tn_dtype left = tn_dtype_of(graph, lhs), right = tn_dtype_of(graph, rhs);
+  for (size_t i = 0; i < TN_COUNT_OF(choices); i++) {
+    if (holds(choices[i], left) && holds(choices[i], right)) return choices[i];
+  }
+  return left == TN_F64 || right == TN_F64 ? TN_F64 : TN_F32;
+}
+
+static side make_side(contraction *c, tn_id x, tn_ints batch_dims, tn_ints contracted_dims) {
+  tn_arena *arena = c->graph->arena;
+  tn_ints shape = tn_shape_of(c->graph, x);
+  tn_ints free_dims = tn_ints_others(arena, tn_ints_join(arena, batch_dims, contracted_dims), shape.count);
+  side made = {.free_extents = tn_ints_pick(arena, shape, free_dims)};
+  made.rows = tn_ints_product(made.free_extents);
+  int last = shape.count - 1;
+  while (last > 0 && shape.at[last] == 1) last--;
+  made.is_depth_last = tn_ints_contain(contracted_dims, last);
+  c->batch = tn_ints_pick(arena, shape, batch_dims);
+  c->depth = tn_ints_product(tn_ints_pick(arena, shape, contracted_dims));
+  x = tn_transpose(c->graph, x, tn_ints_join(arena, batch_dims, tn_ints_join(arena, free_dims, contracted_dims)));
+  made.value = tn_reshape(c->graph, x, tn_ints_join(arena, c->batch, TN_INTS(made.rows, c->depth)));
+  return made;
+}
+
+static tn_ints sums_shape(const contraction *c) {
+  tn_arena *arena = c->graph->arena;
+  return tn_ints_join(arena, c->batch, tn_ints_join(arena, c->left.free_extents, c->right.free_extents));
+}
+
+/* The products are laid out as the larger operand is, so that the reduction is shaped for how that one is read. */
+static tn_id multiply_and_sum(const contraction *c) {
+  tn_graph *graph = c->graph;
+  int64_t batches = tn_ints_product(c->batch);
+  bool right_is_larger = c->right.rows >= c->left.rows;
+  int depth_dim = (right_is_larger ? c->right : c->left).is_depth_last ? 3 : right_is_larger ? 2 : 1;
+  int row_dims[] = {depth_dim == 1 ? 2 : 1, depth_dim == 3 ? 2 : 3};
+  int64_t shape[4] = {batches};
+  shape[row_dims[0]] = c->left.rows;
+  shape[row_dims[1]] = c->right.rows;
+  shape[depth_dim] = c->depth;
+
+  tn_dtype dtype = tn_dtype_of(graph, c->left.value), wide = dtype == TN_BOOL ? dtype : tn_compute_dtype(dtype);
+  tn_id factors[2];
+  for (int i = 0; i < 2; i++) {
+    const side *own = i == 0 ? &c->left : &c->right;
+    tn_id x = tn_reshape(graph, tn_convert(graph, own->value, wide), TN_INTS(batches, own->rows, c->depth));
+    factors[i] = tn_broadcast(graph, x, (tn_ints){shape, 4}, TN_INTS(0, row_dims[i], depth_dim));
+  }
+  tn_id sums = tn_reduce(graph, TN_OP_ADD, tn_mul(graph, factors[0], factors[1]), TN_INTS(depth_dim));
+  return tn_reshape(graph, tn_convert(graph, sums, c->dtype), sums_shape(c));
+}
+
+static tn_id add_matmul(const contraction *c, tn_id a, tn_id b, tn_type sums, tn_ints permutation) {
+  sums.shape = tn_ints_pick(c->graph->arena, sums.shape, permutation);
+  return tn_graph_add(c->graph, &(tn_node){.op = TN_OP_MATMUL,
+                                           .type = sums,
+                                           .operands = (tn_id[]){a, b},
+                                           .operand_count = 2,
+                                           .attrs = (tn_attr[]){{TN_ATTR_PERMUTATION, permutation},
+                                                                {TN_ATTR_PRECISION, TN_INTS(c->precision)}},
+                                           .attr_count = 2});
+}
+
+/* `count` parts of equal depth, which may leave a little of the whole over. */
+typedef struct {
+  int64_t count, depth;
+} cut;
+
+/* Of the cuts into `least` to `most` parts of whole grains, the one that leaves the least, and then the finest. */
+static cut find_cut(int64_t depth, int64_t grain, int64_t least, int64_t most) {
+  cut best = {1, 0};
+  for (int64_t count = most; count >= tn_max(least, 3); count--) {
+    cut own = {count, depth / (count * grain) * grain};
+    if (own.count * own.depth > best.count * best.depth) best = own;
+  }
+  return best;
+}
+
+/* A GPU product with too few tiles to fill the device is cut along its depth, into parts that keep their alignment,
+ * and are whole steps of a template where that costs few of them. */
+static cut choose_cut(const contraction *c) {
+  if (c->target->dialect == TN_DIALECT_CPU) return (cut){1, c->depth};
+  int64_t tiles =
+      tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
+  int element_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value));
+  int64_t least_depth = element_bytes >= 4 && tiles <= FEW_TILES ? LEAST_SPLIT_DEPTH / 2 : LEAST_SPLIT_DEPTH;
+  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / least_depth);
+  cut steps = find_cut(c->depth, GPU_STEP_DEPTH, most - most / 4, most),
+      aligned = find_cut(c->depth, element_bytes == 1 ? 16 : 8, 0, most);
+  if (steps.count * steps.depth == c->depth) return steps;
+  if (aligned.count * aligned.depth != c->depth) aligned = (cut){1, c->depth};
+  return aligned.depth >= LEAST_UNEVEN_DEPTH && steps.count >= 4 * aligned.count ? steps : aligned;
+}
+
+/* The product over the depths from `first` to `end`. */
+static contraction slice_depth(contraction c, int64_t first, int64_t end) {
+  c.left.value = tn_slice_dim(c.graph, c.left.value, c.batch.count + 1, first, end);
+  c.right.value = tn_slice_dim(c.graph, c.right.value, c.batch.count + 1, first, end);
+  c.depth = end - first;
+  return c;
+}
+
+static tn_id split_depth(const contraction *c, const side *own, int64_t parts) {
+  tn_arena *arena = c->graph->arena;
+  tn_id x = tn_limit_batch_dims(c->graph, own->value, TN_MAX_BATCH_DIMS - 1);
+  tn_ints shape = tn_shape_of(c->graph, x);
+  int rank = shape.count;
+  x = tn_reshape(c->graph, x, tn_ints_join(arena, tn_ints_slice(shape, 0, rank - 1), TN_INTS(parts, c->depth / parts)));
+  return tn_transpose(c->graph, x,
+                      tn_ints_join(arena, TN_INTS(rank - 1), tn_ints_others(arena, TN_INTS(rank - 1), rank + 1)));
+}
+
+static tn_id multiply_in_parts(const contraction *c, int64_t parts, tn_dtype total_dtype) {
+  tn_arena *arena = c->graph->arena;
+  tn_type sums = {tn_compute_dtype(tn_dtype_of(c->graph, c->left.value)),
+                  tn_ints_join(arena, TN_INTS(parts), sums_shape(c))};
+  tn_id partial = add_matmul(c, split_depth(c, &c->left, parts), split_depth(c, &c->right, parts), sums,
+                             tn_ints_range(arena, 0, sums.shape.count));
+  return tn_convert(c->graph, tn_reduce(c->graph, TN_OP_ADD, tn_convert(c->graph, partial, total_dtype), TN_INTS(0)),
+                    c->dtype);
+}
+
+/* Without tensor cores for them, bytes are exact in bf16, and sums of their products are exact in f32 up to 2^24. So
+ * the depth is cut into parts that cannot pass that, and the parts are added as integers. */
+static tn_id multiply_bytes(contraction c, tn_dtype left, tn_dtype right) {
+  tn_graph *graph = c.graph;
+  int value_bits = tn_dtypes[left].bits - tn_dtype_is(left, TN_CLASS_SIGNED) + tn_dtypes[right].bits -
+                   tn_dtype_is(right, TN_CLASS_SIGNED);
+  int64_t parts = tn_ceil_div(c.depth, (int64_t)1 << (24 - value_bits)),
+          depth = parts * tn_round_up(tn_ceil_div(c.depth, parts), 8);
+  for (side *own = &c.left; own; own = own == &c.left ? &c.right : NULL) {
+    tn_id zero = tn_scalar(graph, TN_BF16, 0);
+    own->value = tn_pad_dim(graph, tn_convert(graph, own->value, TN_BF16), zero, c.batch.count + 1, 0, depth - c.depth);
+  }
+  c.depth = depth;
+  return multiply_in_parts(&c, parts, tn_dtype_bytes(c.dtype) == 8 ? TN_I64 : TN_I32);
+}
+
+/* Stores run along n, so the operand that gives the result's last dimension goes on the right. */
+static tn_id multiply(contraction *c, tn_ints permutation) {
+  int first = c->batch.count, left_rank = c->left.free_extents.count, right_rank = c->right.free_extents.count;
+  int64_t last = permutation.at[permutation.count - 1];
+  if (last >= first && last < first + left_rank) {
+    int64_t *swapped = TN_COPY(c->graph->arena, int64_t, permutation.at, permutation.count);
+    for (int i = 0; i < permutation.count; i++)
+      swapped[i] += swapped[i] < first ? 0 : swapped[i] < first + left_rank ? right_rank : -left_rank;
+    permutation.at = swapped;
+    side left = c->left;
+    c->left = c->right;
+    c->right = left;
+  }
+  return add_matmul(c, tn_limit_batch_dims(c->graph, c->left.value, TN_MAX_BATCH_DIMS),
+                    tn_limit_batch_dims(c->graph, c->right.value, TN_MAX_BATCH_DIMS),
+                    (tn_type){c->dtype, sums_shape(c)}, permutation);
+}
+
+static tn_id multiply_tiles(contraction *c, tn_ints permutation) {
+  cut parts = choose_cut(c);
+  if (parts.count == 1) return multiply(c, permutation);
+  tn_dtype dtype = c->dtype, wide = tn_compute_dtype(tn_dtype_of(c->graph, c->left.value));
+  c->dtype = wide;
+  contraction head = slice_depth(*c, 0, parts.count * parts.depth);
+  tn_id totals = multiply_in_parts(&head, parts.count, wide);
+  if (head.depth < c->depth) {
+    contraction rest = slice_depth(*c, head.depth, c->depth);
+    totals = tn_add(c->graph, totals, multiply_tiles(&rest, tn_ints_range(c->graph->arena, 0, permutation.count)));
+  }
+  return tn_transpose(c->graph, tn_convert(c->graph, totals, dtype), permutation);
+}
+
+/* Whether `x` holds integers of a byte or less, which converting to `dtype` leaves as they are. */
+static bool is_byte(const tn_graph *graph, tn_id x, tn_dtype dtype) {
+  tn_dtype own = tn_dtype_of(graph, x);
+  bool is_kept = own == dtype || (tn_dtype_is(dtype, TN_CLASS_SIGNED) && tn_dtypes[dtype].bits > tn_dtypes[own].bits);
+  return tn_dtype_is(own, TN_CLASS_INTEGER) && tn_dtype_bytes(own) == 1 && is_kept;
+}
+
+/* Whether tensor cores can take the operands as they are. Their integer sums wrap at 32 bits. */
+static bool are_native_bytes(const contraction *c, tn_id lhs, tn_id rhs) {
+  bool is_float = tn_dtype_is(c->dtype, TN_CLASS_FLOAT), are_native = tn_dtype_bytes(c->dtype) <= 4;
+  for (int i = 0; i < 2; i++) {
+    tn_id x = i == 0 ? lhs : rhs;
+    tn_dtype own = tn_dtype_of(c->graph, x);
+    are_native &= tn_dtype_bytes(own) == 1 &&
+                  tn_has_tensor_cores(c->target, own, tn_precision_allows_rounding(c->precision, own)) &&
+                  (is_float ? tn_dtype_is(own, TN_CLASS_FLOAT) : is_byte(c->graph, x, c->dtype));
+  }
+  return are_native;
+}
+
+/* The dot of these operands, transposed by `permutation`. */
+static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lhs, tn_id rhs, tn_ints permutation) {
+  tn_graph *graph = rewriter->graph;
+  tn_dot_form form = tn_dot_form_of(dot);
+  contraction c = {.graph = graph, .target = rewriter->context, .precision = form.precision, .dtype = dot->type.dtype};
+  tn_dtype dtype = choose_operand_dtype(graph, tn_before_widening(graph, lhs), tn_before_widening(graph, rhs), c.dtype);
+  if (tn_dtype_bytes(dtype) == 2) {
+    lhs = tn_before_widening(graph, lhs);
+    rhs = tn_before_widening(graph, rhs);
+  }
+  c.left = make_side(&c, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
+  c.right = make_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
+
+  double work = (double)c.left.rows * (double)c.right.rows * (double)c.depth;
+  bool fills_tiles = c.left.rows > 1 && c.right.rows > 1 && c.depth >= LEAST_DEPTH &&
+                     work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
+  if (c.precision == TN_PRECISION_TF32 && dtype == TN_F32 &&
+      !(fills_tiles && tn_has_tensor_cores(c.target, dtype, true))) {
+    c.left.value = tn_round_to_tf32(graph, c.left.value);
+    c.right.value = tn_round_to_tf32(graph, c.right.value);
+  }
+  bool are_bytes = tn_dtype_is(dtype, TN_CLASS_INTEGER) && is_byte(graph, lhs, dtype) && is_byte(graph, rhs, dtype);
+  if (fills_tiles && c.dtype != TN_BOOL && are_native_bytes(&c, lhs, rhs)) {
+    c.left = make_side(&c, lhs, form.lhs_batch, form.lhs_contracted);
+    c.right = make_side(&c, rhs, form.rhs_batch, form.rhs_contracted);
+    return multiply_tiles(&c, permutation);
+  }
+  if (fills_tiles && are_bytes)
+    return tn_transpose(graph, multiply_bytes(c, tn_dtype_of(graph, lhs), tn_dtype_of(graph, rhs)), permutation);
+  if (!fills_tiles || !tn_dtype_is(dtype, TN_CLASS_FLOAT))
+    return tn_transpose(graph, multiply_and_sum(&c), permutation);
+  return multiply_tiles(&c, permutation);
+}
+
+/* The old dot that the node in hand is, or is the only use of and a transpose of; else TN_NO_ID. Such a transpose goes
+ * into the product's stores. */
+static tn_id find_dot(const tn_rewriter *rewriter, tn_ints *out_permutation) {
+  const tn_node *node = tn_graph_node(rewriter->old, rewriter->old_id);
+  if (node->op == TN_OP_DOT) {
+    *out_permutation = tn_ints_range(rewriter->graph->arena, 0, node->type.shape.count);
+    return rewriter->old_id;
+  }
+  if (node->op != TN_OP_TRANSPOSE) return TN_NO_ID;
+  *out_permutation = tn_node_ints(node, TN_ATTR_PERMUTATION);
+  const tn_node *source = tn_graph_node(rewriter->old, node->operands[0]);
+  if (source->op != TN_OP_DOT || rewriter->old_uses[node->operands[0]] != 1) return TN_NO_ID;
+  rewriter->graph->location = source->location;
+  return node->operands[0];
+}
+
+bool tn_lower_dots(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
+  (void)node;
+  tn_ints permutation;
+  tn_id id = find_dot(rewriter, &permutation);
+  if (id == TN_NO_ID) return false;
+  const tn_node *dot = tn_graph_node(rewriter->old, id);
+  out_results[0] =
+      lower_dot(rewriter, dot, rewriter->new_ids[dot->operands[0]], rewriter->new_ids[dot->operands[1]], permutation);
+  return true;
+}

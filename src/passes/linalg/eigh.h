@@ -1,0 +1,10 @@
+/* Hermitian eigenproblems as loops of ordinary ops, and products. */
+#ifndef TN_PASSES_LINALG_EIGH_H
+#define TN_PASSES_LINALG_EIGH_H
+
+#include "graph/rewrite.h"
+
+/* For TN_OP_EIGH. All results for a matrix are NaN if it is not finite. */
+tn_rule tn_expand_eigh;
+
+#endif

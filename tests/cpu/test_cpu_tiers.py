@@ -1,0 +1,136 @@
+"""A kernel that goes to the system's C compiler gives the interpreter's bits."""
+
+import os
+
+import backends
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from backends import normal
+from jax import lax
+from numpy.testing import assert_allclose
+from project import python_prints
+
+
+@pytest.fixture
+def compile_alike(tmp_path):
+    """Checks both tiers against each other and against XLA, and returns the sources that were compiled."""
+
+    def run(function, *arguments, **settings):
+        text = backends.lower(function, *arguments)
+        devices = (
+            backends.open_device("cpu", cpu_compile="always", dump=str(tmp_path), **settings),
+            backends.open_device("cpu", cpu_compile="never", **settings),
+            backends.xla_device(),
+        )
+        results = (backends.run_text(device, text, arguments) for device in devices)
+        for compiled, interpreted, expected in zip(*results, strict=True):
+            assert compiled.tobytes() == interpreted.tobytes()
+            assert_allclose(compiled, expected, rtol=1e-5, atol=1e-5 * np.abs(expected[np.isfinite(expected)]).max())
+        return "".join(path.read_text() for path in tmp_path.glob("*.c"))
+
+    return run
+
+
+@pytest.mark.parametrize("settings", [{}, {"target": "portable"}], ids=str)
+def test_a_reduction_that_prefetches(compile_alike, settings):
+    assert "prefetch" in compile_alike(jnp.matmul, normal(700, 3001), normal(3001), **settings)
+
+
+SCATTERS = {
+    "counts": lambda x, i: jnp.bincount(i, length=40),
+    "sums": lambda x, i: jnp.zeros(50, x.dtype).at[i].add(jnp.exp(x)),
+    "maxima": lambda x, i: jnp.zeros(50, x.dtype).at[i].max(x),
+    "last values": lambda x, i: jnp.zeros(50, x.dtype).at[i].set(x),
+    "shifted places": lambda x, i: jnp.zeros(50, x.dtype).at[jnp.pad(i, 3)[:-6]].add(x),
+    "batches": lambda x, i: jax.vmap(lambda k: jnp.zeros(50, x.dtype).at[i + k].add(x * k))(jnp.arange(3)),
+}
+
+
+@pytest.mark.parametrize("count", [33, 256, 1001])
+@pytest.mark.parametrize("name", SCATTERS)
+def test_colliding_stores_keep_their_order(compile_alike, name, count):
+    places = np.random.default_rng(0).integers(-60, 60, count, np.int32)
+    assert "staged" in compile_alike(SCATTERS[name], normal(count), places)
+
+
+PAIRS = {
+    "distances": lambda x, y: ((x[:, None] - y) ** 2).sum(-1),
+    "nearest coordinate": lambda x, y: jnp.abs(x[:, None] - y[::-1]).argmin(-1),
+    "two phases": lambda x, y: jax.nn.logsumexp(x[:, None] * y, -1),
+}
+
+
+@pytest.mark.parametrize(("rows", "cols"), [(4, 64), (37, 150)])
+@pytest.mark.parametrize("name", PAIRS)
+def test_rows_share_what_they_gather(compile_alike, name, rows, cols):
+    assert "staged" in compile_alike(PAIRS[name], normal(rows, 19), normal(cols, 19))
+
+
+@pytest.mark.parametrize("settings", [{}, {"target": "portable"}], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_tiny_kernel_calls_the_interpreters_library(compile_alike, dtype, settings):
+    def call(x, y):
+        unary = lax.sin, lax.cos, lax.tan, lax.expm1, lax.cbrt, lax.erf, lax.tanh
+        return [f(x) for f in unary] + [lax.log(y), lax.log1p(y), lax.atan2(x, y), lax.pow(y, x), lax.rem(x, y)]
+
+    x, y = np.array([[-0.0, 0.3, -2.5, 11, 1e-20], [3, 0.7, 1.5, 2, 1e20]], dtype)
+    assert "tn_call" in compile_alike(call, x, y, **settings)
+
+
+MOVEMENTS = {
+    "rolls": lambda x: jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - jnp.roll(x, 5, 2),
+    "reflections": lambda x: jnp.pad(x, ((0, 1), (3, 2), (2, 30)), "reflect"),
+    "a row longer than its source": lambda x: jnp.pad(x[0, 0], (2000, 2000)) * 2,
+    "strided windows": lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3), (1, 2, 2), "SAME"),
+    "long strides": lambda x: jnp.pad(x.ravel(), 500)[::-11] + 1,
+    "repeats": lambda x: jnp.repeat(jnp.repeat(x, 2, 1), 3, 2),
+    "pixels": lambda x: x.reshape(-1, 3)[:, ::-1] * x[0, 0, :3],
+    "masks": lambda x: x * (x > 0),
+}
+
+
+@pytest.mark.parametrize("name", MOVEMENTS)
+def test_rows_move_alike(name):
+    x = normal(9, 37, 70)
+    expected = backends.run(backends.xla_device(), MOVEMENTS[name], x)
+    for when in "always", "never":
+        assert np.array_equal(backends.run(backends.open_device("cpu", cpu_compile=when), MOVEMENTS[name], x), expected)
+
+
+LOOKUPS = {
+    "two entries": lambda table, i: table[:2][i],
+    "two rows": lambda table, i: table.reshape(2, 4)[i, 1],
+    "a comparison": lambda table, i: table[(i > 0).astype(np.int32)],
+    "a position": lambda table, i: table[(jnp.arange(i.size) > 0).astype(np.int32)] * i,
+    "two halves": lambda table, i: jnp.repeat(table[:2], i.size // 2) * i[: i.size // 2 * 2],
+    "alternately": lambda table, i: jnp.tile(table[:2], i.size)[: i.size] * i,
+    "a sign": lambda table, i: table[jnp.where(i < 0, 1, 0)],
+}
+
+
+@pytest.mark.parametrize("target", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize("count", [2, 1003])
+def test_an_index_that_is_zero_or_one(compile_alike, count, target):
+    """GCC 12 takes such an index for a mask, which is 0 or -1."""
+    try:
+        backends.open_device("cpu", target=target)
+    except jax.errors.JaxRuntimeError as error:
+        pytest.skip(str(error))
+    for look_up in LOOKUPS.values():
+        compile_alike(look_up, normal(8), np.resize(np.int32([1, 0, 5, -3]), count), target=target)
+
+
+def test_a_second_process_compiles_nothing_that_the_first_did(tmp_path):
+    """Its kernel calls the maths library, which the second process has at other addresses."""
+    program = """
+        import os, sys
+        os.environ |= {"TENON_BACKEND": "cpu", "TENON_CACHE_DIR": sys.argv[1], "TENON_CPU_COMPILE": "always"}
+        os.environ["PATH"] = sys.argv[2]
+        import jax, numpy as np
+        print(*jax.jit(lambda x: jax.numpy.arctan2(x, 2) * 3)(np.float32([1, 5])).tolist())
+    """
+    first = python_prints(program, tmp_path, os.environ["PATH"])
+    assert_allclose(np.float32(first), np.arctan2([1, 5], 2) * 3, rtol=1e-6)
+    assert python_prints(program, tmp_path, tmp_path / "no cc here") == first
