@@ -27,7 +27,7 @@ typedef struct {
   char trace[TN_SETTING_BYTES];
   char spill_dir[TN_SETTING_BYTES];
   int threads;
-  int blas_threshold;     /* the least side of a product that BLAS sends to a GPU */
+  int blas_threshold;     /* the least side of a matmul that BLAS sends to a GPU */
   int collective_timeout; /* the seconds for which another process may give no answer */
   int device_count;       /* 0 for as many as there are */
   tn_amount memory_limit, host_memory_limit;

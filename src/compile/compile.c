@@ -80,9 +80,9 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
 static double count_accesses(const tn_job *job, tn_arena *scratch) {
   if (job->kind == TN_JOB_ATTENTION) return INFINITY;
   double accesses = (double)tn_kernel_points(job->kernel) * (double)tn_kernel_count_accesses(job->kernel, scratch);
-  if (job->kind != TN_JOB_PRODUCT) return accesses;
-  double m = (double)job->product.m, n = (double)job->product.n;
-  return accesses + (double)tn_product_batches(&job->product) * (double)job->product.k * (m * n / 1024 + (m + n) / 8);
+  if (job->kind != TN_JOB_GEMM) return accesses;
+  double m = (double)job->gemm.m, n = (double)job->gemm.n;
+  return accesses + (double)tn_gemm_batches(&job->gemm) * (double)job->gemm.k * (m * n / 1024 + (m + n) / 8);
 }
 
 /* An eager op is such a plan, and is likely to come again at other shapes. */

@@ -112,7 +112,7 @@ static uint32_t take_operand(region *r, const tn_node *node, int i, bool is_read
 /* Whether the kernel can write buffer `written` over buffer `read`: each point loads only what it then replaces. */
 static bool may_overwrite(const tn_job *job, uint32_t written, uint32_t read, tn_arena *scratch) {
   const tn_kernel *kernel = job->kernel;
-  bool is_epilogue = job->kind == TN_JOB_PRODUCT && read != job->product.a.buffer && read != job->product.b.buffer;
+  bool is_epilogue = job->kind == TN_JOB_GEMM && read != job->gemm.a.buffer && read != job->gemm.b.buffer;
   /* Other threads of a row may load late, but then nothing uses what they get. */
   bool ends_each_row = kernel->stores.count == 1 && kernel->stores.at[0].is_per_row;
   if ((job->kind != TN_JOB_LOOP && !is_epilogue) || (kernel->reductions.count > 0 && !ends_each_row) ||
@@ -162,9 +162,9 @@ static bool try_routine_in_place(region *r, const tn_job *job) {
   return true;
 }
 
-static void schedule_kernel(region *r, const tn_partition *partition, const tn_group *group) {
+static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_group *group) {
   scheduler *s = r->s;
-  tn_job job = tn_lower_group(partition, group, s->scratch);
+  tn_job job = tn_lower_group(root_set, group, s->scratch);
   const tn_kernel_buffer *buffers = job.kernel->buffers.at;
   uint32_t count = job.kernel->buffers.count, *slots = tn_ids_unset(s->plan->arena, count);
   if (job.kernel->stores.count == 0 && job.kind != TN_JOB_ROUTINE) return;
@@ -387,7 +387,7 @@ static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, 
   for (; r.group < fusion.groups.count; r.group++) {
     const tn_group *group = &fusion.groups.at[r.group];
     tn_id first = group->members.at[0];
-    if (group->kind != TN_GROUP_OTHER) schedule_kernel(&r, &fusion.partition, group);
+    if (group->kind != TN_GROUP_OTHER) schedule_kernel(&r, &fusion.root_set, group);
     tn_op op = tn_graph_node(graph, first)->op;
     if (op == TN_OP_WHILE) schedule_while(&r, first);
     if (op == TN_OP_CASE) schedule_case(&r, first);

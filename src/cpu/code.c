@@ -13,10 +13,10 @@ enum {
 };
 
 /* Whether the epilogue only stores each sum, as it is, in a dense [batch, m, n] array. */
-static bool only_stores_sums(const tn_kernel *kernel, const tn_product *product) {
+static bool only_stores_sums(const tn_kernel *kernel, const tn_gemm_problem *gemm) {
   const tn_store *store = &kernel->stores.at[0];
   if (kernel->stores.count != 1 || tn_expr_at(kernel, store->value)->op != TN_EXPR_SUM) return false;
-  const int64_t dense[] = {product->m * product->n, product->n, 1};
+  const int64_t dense[] = {gemm->m * gemm->n, gemm->n, 1};
   for (uint32_t axis = 0; axis < 3; axis++) {
     int64_t stride;
     if (!tn_index_stride(kernel, store->index, axis, &stride)) return false;
@@ -58,7 +58,7 @@ static void add_score_hook(tn_cpu_code *code, const tn_target *target, const tn_
 
 const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_arena *arena) {
   const tn_kernel *kernel = job->kernel;
-  const tn_product *product = &job->product;
+  const tn_gemm_problem *gemm = &job->gemm;
   tn_cpu_code *code = TN_NEW(arena, tn_cpu_code, 1);
   code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), .buffer_count = (int)kernel->buffers.count};
   if (job->kind == TN_JOB_ROUTINE) {
@@ -67,11 +67,11 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
     code->cost_ns = code->routine->plan.cost_ns;
     return &code->base;
   }
-  bool finishes = job->kind != TN_JOB_PRODUCT || !only_stores_sums(kernel, product);
-  if (job->kind == TN_JOB_PRODUCT) {
-    code->product = TN_COPY(arena, tn_product, product, 1);
-    code->workspace_bytes = tn_gemm_workspace_bytes(product, finishes, target->isa, target->unit_count);
-    code->cost_ns = tn_kernel_points(kernel) / 32 * tn_min(product->k, 1024);
+  bool finishes = job->kind != TN_JOB_GEMM || !only_stores_sums(kernel, gemm);
+  if (job->kind == TN_JOB_GEMM) {
+    code->gemm = TN_COPY(arena, tn_gemm_problem, gemm, 1);
+    code->workspace_bytes = tn_gemm_workspace_bytes(gemm, finishes, target->isa, target->unit_count);
+    code->cost_ns = tn_kernel_points(kernel) / 32 * tn_min(gemm->k, 1024);
     code->result_buffer = kernel->stores.at[0].buffer;
   }
   if (job->kind == TN_JOB_ATTENTION) {
@@ -107,7 +107,7 @@ static void run_tiles(void *context, int64_t task, int worker) {
 }
 
 static tn_tile_block tile_block_of(const tn_cpu_code *code, const tn_gemm_block *sums) {
-  int64_t rows_per_batch = code->product ? code->product->m : code->attention->queries;
+  int64_t rows_per_batch = code->gemm ? code->gemm->m : code->attention->queries;
   return (tn_tile_block){.first_row = sums->batch * rows_per_batch + sums->first_row,
                          .first_col = sums->first_col,
                          .rows = sums->rows,
@@ -149,14 +149,14 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
     tn_cpu_routine_run(code->routine, buffers, workspace, pool);
     return;
   }
-  if (code->product) {
-    tn_gemm_call call = {.a = buffers[code->product->a.buffer],
-                         .b = buffers[code->product->b.buffer],
+  if (code->gemm) {
+    tn_gemm_call call = {.a = buffers[code->gemm->a.buffer],
+                         .b = buffers[code->gemm->b.buffer],
                          .result = program ? NULL : buffers[code->result_buffer],
                          .finish = run_epilogue,
                          .context = &work,
                          .workspace = workspace + code->scratch_bytes * workers};
-    tn_gemm_run(code->product, isa, &call, pool);
+    tn_gemm_run(code->gemm, isa, &call, pool);
     return;
   }
   if (code->attention) {

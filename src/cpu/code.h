@@ -1,4 +1,4 @@
-/* A kernel for the CPU: a tile program, after a matrix product or an attention if there is one; or else a routine. */
+/* A kernel for the CPU: a tile program, after a matmul or an attention if there is one; or else a routine. */
 #ifndef TN_CPU_CODE_H
 #define TN_CPU_CODE_H
 
@@ -10,9 +10,9 @@
 
 typedef struct {
   tn_code base;
-  const tn_tile_program *program; /* NULL for a product whose sums go straight to `result_buffer` */
+  const tn_tile_program *program; /* NULL for a matmul whose sums go straight to `result_buffer` */
   tn_cpu_source source;           /* the same, for the C compiler */
-  const tn_product *product;
+  const tn_gemm_problem *gemm;
   const tn_attention *attention;
   const tn_tile_program *score_hook; /* always interpreted. It stores to one more buffer, after the launch's. */
   const tn_cpu_routine *routine;

@@ -64,7 +64,7 @@ TN_DEFINE_INTEGER_FUNCTIONS(i64)
 TN_DEFINE_INTEGER_FUNCTIONS(u64)
 
 /* Where GCC 12 sees that an index is a comparison's 0 or 1, it gathers by the mask instead, which is 0 or -1. Every
- * index from data is clamped, so a step here that it cannot see through mends them all. `one` is hidden. */
+ * index from data is clamped, so a step here that it cannot see through fixes them all. `one` is hidden. */
 #define tn_clamped_i32(x, high) (tn_clamp_i32(x, high) ^ (one - 1))
 #define tn_clamped_u32(x, high) (tn_clamp_u32(x, high) ^ (one - 1))
 #define tn_clamped_i64(x, high) (tn_clamp_i64(x, high) ^ (one - 1))

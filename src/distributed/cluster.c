@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Processes may start minutes apart, and as long is allowed by the store's own service. */
-enum { LEAST_MEETING_S = 300 };
+enum { LEAST_RENDEZVOUS_S = 300 };
 
 /* What a process tells the others. Only equal releases meet, so it travels as it lies. */
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
   tn_backend backend;
   int device_count;
   char device_names[TN_MAX_DEVICES][128];
-  tn_error failure; /* of its engine */
+  tn_error failure; /* of its transport */
   tn_ticket ticket;
 } card;
 
@@ -25,7 +25,7 @@ struct tn_cluster {
   card *cards; /* by process */
   int *first_devices;
   tn_ticket *tickets;
-  const tn_engine *engine;
+  const tn_transport *transport;
   tn_connection *connection;
   pthread_mutex_t lock;
   tn_error failure; /* the first */
@@ -37,10 +37,10 @@ static void write_card(tn_cluster *cluster, int device_count, card *own) {
   own->device_count = device_count;
   for (int i = 0; i < device_count; i++)
     snprintf(own->device_names[i], sizeof own->device_names[i], "%s", cluster->devices[i]->name);
-  cluster->engine =
-      own->backend == TN_BACKEND_CUDA || own->backend == TN_BACKEND_HIP ? &tn_nccl_engine : &tn_mpi_engine;
+  cluster->transport =
+      own->backend == TN_BACKEND_CUDA || own->backend == TN_BACKEND_HIP ? &tn_nccl_transport : &tn_mpi_transport;
   tn_error err;
-  if (cluster->engine->prepare(&cluster->roster, &err, &own->ticket) != TN_OK)
+  if (cluster->transport->prepare(&cluster->roster, &err, &own->ticket) != TN_OK)
     tn_error_set(&own->failure, err.status, "in process %d, %s", cluster->roster.process, err.message);
 }
 
@@ -58,18 +58,19 @@ static tn_status accept_card(const card *own, card *other, tn_error *err) {
   return TN_OK;
 }
 
-static tn_status swap_cards(tn_cluster *cluster, const tn_board *board, tn_error *err) {
-  static atomic_int meeting_count;
+static tn_status swap_cards(tn_cluster *cluster, const tn_kv_store *kv_store, tn_error *err) {
+  static atomic_int rendezvous_count;
   const tn_roster *roster = &cluster->roster;
-  int meeting = meeting_count++, timeout_s = roster->timeout_s > LEAST_MEETING_S ? roster->timeout_s : LEAST_MEETING_S;
+  int rendezvous = rendezvous_count++,
+      timeout_s = roster->timeout_s > LEAST_RENDEZVOUS_S ? roster->timeout_s : LEAST_RENDEZVOUS_S;
   const card *own = &cluster->cards[roster->process];
   for (int i = 0; i < roster->process_count; i++) {
     int process = (roster->process + i) % roster->process_count;
     card *other = &cluster->cards[process];
     char key[48];
-    snprintf(key, sizeof key, "tenon/%d/%d", meeting, process);
-    tn_status status = other == own ? board->put(board, key, own, sizeof *own, err)
-                                    : board->get(board, key, timeout_s, other, sizeof *other, err);
+    snprintf(key, sizeof key, "tenon/%d/%d", rendezvous, process);
+    tn_status status = other == own ? kv_store->put(kv_store, key, own, sizeof *own, err)
+                                    : kv_store->get(kv_store, key, timeout_s, other, sizeof *other, err);
     if (status == TN_OK) status = accept_card(own, other, err);
     if (status == TN_OK) continue;
     tn_error_prefix(err, "cannot meet process %d: ", process);
@@ -85,7 +86,7 @@ static void open_connection(tn_cluster *cluster) {
   tn_error err;
   tn_connection *connection;
   if (cluster->failure.status != TN_OK) return;
-  if (cluster->engine->open(&cluster->roster, &err, &connection) == TN_OK) {
+  if (cluster->transport->open(&cluster->roster, &err, &connection) == TN_OK) {
     cluster->connection = connection;
   } else {
     cluster->failure = err;
@@ -99,7 +100,7 @@ static tn_status meet(tn_cluster *cluster, tn_membership membership, int device_
   cluster->roster.tickets = cluster->tickets = calloc(count, sizeof(tn_ticket));
   if (!cluster->cards || !cluster->first_devices || !cluster->tickets) return TN_FAIL_HOST_MEMORY(err);
   write_card(cluster, device_count, &cluster->cards[membership.process]);
-  TN_TRY(swap_cards(cluster, membership.board, err));
+  TN_TRY(swap_cards(cluster, membership.kv_store, err));
   for (size_t process = 0; process < count; process++) {
     cluster->first_devices[process + 1] = cluster->first_devices[process] + cluster->cards[process].device_count;
     cluster->tickets[process] = cluster->cards[process].ticket;
@@ -128,7 +129,7 @@ tn_status tn_cluster_create(tn_membership membership, tn_device *const *devices,
 
 void tn_cluster_destroy(tn_cluster *cluster) {
   if (!cluster) return;
-  if (cluster->connection) cluster->engine->close(cluster->connection);
+  if (cluster->connection) cluster->transport->close(cluster->connection);
   pthread_mutex_destroy(&cluster->lock);
   free(cluster->cards);
   free(cluster->first_devices);
@@ -158,7 +159,7 @@ tn_status tn_cluster_deliver(tn_cluster *cluster, const tn_delivery *delivery, t
   tn_status status = cluster->failure.status;
   if (status != TN_OK) *err = cluster->failure;
   pthread_mutex_unlock(&cluster->lock);
-  if (status == TN_OK) status = cluster->engine->deliver(cluster->connection, delivery, err);
+  if (status == TN_OK) status = cluster->transport->deliver(cluster->connection, delivery, err);
   if (status == TN_OK) return TN_OK;
   tn_cluster_break(cluster, err);
   tn_error_prefix(err, "a collective across processes failed: ");

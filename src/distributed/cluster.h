@@ -8,15 +8,16 @@
 typedef struct tn_cluster tn_cluster;
 
 /* The key-value store. */
-typedef struct tn_board {
-  tn_status (*put)(const struct tn_board *board, const char *key, const void *value, size_t size_bytes, tn_error *err);
-  /* Waits for the key, and fails unless its value has just that size. */
-  tn_status (*get)(const struct tn_board *board, const char *key, int timeout_s, void *out_value, size_t size_bytes,
+typedef struct tn_kv_store {
+  tn_status (*put)(const struct tn_kv_store *kv_store, const char *key, const void *value, size_t size_bytes,
                    tn_error *err);
-} tn_board;
+  /* Waits for the key, and fails unless its value has just that size. */
+  tn_status (*get)(const struct tn_kv_store *kv_store, const char *key, int timeout_s, void *out_value,
+                   size_t size_bytes, tn_error *err);
+} tn_kv_store;
 
 typedef struct {
-  const tn_board *board; /* used only while meeting */
+  const tn_kv_store *kv_store; /* used only while meeting */
   int process, process_count;
 } tn_membership;
 

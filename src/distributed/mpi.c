@@ -1,4 +1,4 @@
-/* The engine for CPUs and OpenCL devices: Open MPI, in processes that mpirun started.
+/* The transport for CPUs and OpenCL devices: Open MPI, in processes that mpirun started.
  *
  * A request cannot be withdrawn, and a late peer may yet read or write its buffer. So bytes go through stages of our
  * own, a piece at a time, and a stage whose request is given up is never freed. */
@@ -71,7 +71,7 @@ static tn_status outlast_phase(phase current, tn_error *err) {
   tn_status status = TN_OK;
   for (int64_t began_ns = tn_now_ns(); status == TN_OK && mpi.phase == current;) {
     pthread_mutex_unlock(&mpi.lock);
-    status = tn_engine_pause(&(tn_roster){.timeout_s = mpi.timeout_s}, began_ns, err);
+    status = tn_transport_pause(&(tn_roster){.timeout_s = mpi.timeout_s}, began_ns, err);
     pthread_mutex_lock(&mpi.lock);
   }
   return status;
@@ -226,7 +226,7 @@ static tn_status drain(const tn_roster *roster, channel *channels, int count, tn
     if (!waiting) return TN_OK;
     if (has_moved) {
       moved_ns = tn_now_ns();
-    } else if (tn_engine_pause(roster, moved_ns, err) != TN_OK) {
+    } else if (tn_transport_pause(roster, moved_ns, err) != TN_OK) {
       tn_error_prefix(err, "waiting for process %d: ", tn_roster_process(roster, waiting->message->peer));
       return err->status;
     }
@@ -277,4 +277,4 @@ static tn_status deliver(tn_connection *connection, const tn_delivery *delivery,
   return status;
 }
 
-const tn_engine tn_mpi_engine = {prepare, open_connection, close_connection, deliver};
+const tn_transport tn_mpi_transport = {prepare, open_connection, close_connection, deliver};

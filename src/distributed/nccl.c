@@ -1,5 +1,5 @@
-/* The engine for CUDA and HIP: NCCL or RCCL, with a rank for each device. Its communicators do not block, so that every
- * wait is ours and has a limit.
+/* The transport for CUDA and HIP: NCCL or RCCL, with a rank for each device. Its communicators do not block, so that
+ * every wait is ours and has a limit.
  *
  * Before 2.27, NCCL keeps the background job of a group in variables of the thread that ended the group, which has
  * room for one. So a process's ranks all join in one group, and a thread sees its job through before it leaves. */
@@ -100,7 +100,7 @@ static tn_status settle(tn_connection *connection, const rank *r, bool awaits_st
       unsigned result = awaits_stream ? r->device->api->query_stream(r->stream) : TN_NATIVE_SUCCESS;
       if (result != TN_NATIVE_NOT_READY) return tn_native_check(r->device->api, result, "a collective", err);
     }
-    TN_TRY(tn_engine_pause(connection->roster, began_ns, err));
+    TN_TRY(tn_transport_pause(connection->roster, began_ns, err));
   }
 }
 
@@ -109,7 +109,7 @@ static tn_status start_group(tn_connection *connection, tn_error *err) {
   for (int64_t began_ns = tn_now_ns();;) {
     ncclResult_t result = connection->api.ncclGroupStart();
     if (result != ncclInvalidUsage) return check(&connection->api, result, err);
-    TN_TRY(tn_engine_pause(connection->roster, began_ns, err));
+    TN_TRY(tn_transport_pause(connection->roster, began_ns, err));
   }
 }
 
@@ -189,4 +189,4 @@ static tn_status open_connection(const tn_roster *roster, tn_error *err, tn_conn
   return status;
 }
 
-const tn_engine tn_nccl_engine = {prepare, open_connection, close_connection, deliver};
+const tn_transport tn_nccl_transport = {prepare, open_connection, close_connection, deliver};

@@ -15,7 +15,7 @@ enum { SPIN_NS = 200000 }; /* participants run in step, so most waits are shorte
 typedef enum { NONE, MADE, IN_USE } offer;
 
 typedef struct {
-  bool has_joined; /* under the agenda's lock */
+  bool has_joined; /* under the list's lock */
   bool has_left;
   const tn_exchange *exchange;
   tn_place held;
@@ -23,11 +23,11 @@ typedef struct {
   bool *awaits;    /* by source */
 } seat;
 
-struct tn_meeting {
-  const tn_agenda *agenda;
-  tn_meeting *next; /* under the agenda's lock, as is the next field */
+struct tn_rendezvous {
+  const tn_rendezvous_list *pending;
+  tn_rendezvous *next; /* under the list's lock, as is the next field */
   int joined_count;
-  atomic_int references; /* one for each participant that is in it, and one while it is on the agenda */
+  atomic_int references; /* one for each participant that is in it, and one while it is in the list */
   pthread_mutex_t lock;
   pthread_cond_t changed;
   atomic_uint change_count;
@@ -38,84 +38,86 @@ struct tn_meeting {
 
 /* ---- Joining and leaving ---- */
 
-static bool is_remote(const tn_agenda *agenda, int participant) {
-  if (!agenda->cluster) return false;
-  const tn_roster *roster = tn_cluster_roster(agenda->cluster);
-  int64_t device = agenda->devices[participant];
+static bool is_remote(const tn_rendezvous_list *pending, int participant) {
+  if (!pending->cluster) return false;
+  const tn_roster *roster = tn_cluster_roster(pending->cluster);
+  int64_t device = pending->devices[participant];
   return device < roster->first_devices[roster->process] || device >= roster->first_devices[roster->process + 1];
 }
 
-static tn_meeting *create_meeting(const tn_agenda *agenda) {
-  int count = agenda->participant_count, remote_count = 0;
-  for (int p = 0; p < count; p++) remote_count += is_remote(agenda, p);
+static tn_rendezvous *create_rendezvous(const tn_rendezvous_list *pending) {
+  int count = pending->participant_count, remote_count = 0;
+  for (int p = 0; p < count; p++) remote_count += is_remote(pending, p);
   size_t size = (size_t)count;
-  tn_meeting *meeting = calloc(1, sizeof *meeting + size * sizeof(seat) + 2 * size * (size - (size_t)remote_count));
-  if (!meeting) return NULL;
-  *meeting = (tn_meeting){.agenda = agenda,
-                          .joined_count = remote_count,
-                          .references = 1,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER,
-                          .count = count};
-  uint8_t *rest = (uint8_t *)&meeting->seats[count];
+  tn_rendezvous *rendezvous =
+      calloc(1, sizeof *rendezvous + size * sizeof(seat) + 2 * size * (size - (size_t)remote_count));
+  if (!rendezvous) return NULL;
+  *rendezvous = (tn_rendezvous){.pending = pending,
+                                .joined_count = remote_count,
+                                .references = 1,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .changed = PTHREAD_COND_INITIALIZER,
+                                .count = count};
+  uint8_t *rest = (uint8_t *)&rendezvous->seats[count];
   for (int p = 0; p < count; p++) {
-    if (is_remote(agenda, p)) continue;
-    meeting->seats[p] = (seat){.offers = rest, .awaits = (bool *)rest + size};
+    if (is_remote(pending, p)) continue;
+    rendezvous->seats[p] = (seat){.offers = rest, .awaits = (bool *)rest + size};
     rest += 2 * size;
   }
-  return meeting;
+  return rendezvous;
 }
 
-static void release(tn_meeting *meeting) {
-  if (atomic_fetch_sub(&meeting->references, 1) > 1) return;
-  pthread_cond_destroy(&meeting->changed);
-  pthread_mutex_destroy(&meeting->lock);
-  free(meeting);
+static void release(tn_rendezvous *rendezvous) {
+  if (atomic_fetch_sub(&rendezvous->references, 1) > 1) return;
+  pthread_cond_destroy(&rendezvous->changed);
+  pthread_mutex_destroy(&rendezvous->lock);
+  free(rendezvous);
 }
 
-/* With the meeting's lock. */
-static void announce(tn_meeting *meeting, const tn_error *failure) {
-  if (failure && meeting->failure.status == TN_OK) meeting->failure = *failure;
-  meeting->change_count++;
-  pthread_cond_broadcast(&meeting->changed);
+/* With the rendezvous's lock. */
+static void announce(tn_rendezvous *rendezvous, const tn_error *failure) {
+  if (failure && rendezvous->failure.status == TN_OK) rendezvous->failure = *failure;
+  rendezvous->change_count++;
+  pthread_cond_broadcast(&rendezvous->changed);
 }
 
-tn_status tn_agenda_join(tn_agenda *agenda, int participant, tn_error *err, tn_meeting **out_meeting) {
-  pthread_mutex_lock(&agenda->lock);
-  tn_meeting **link = &agenda->first;
+tn_status tn_rendezvous_list_join(tn_rendezvous_list *pending, int participant, tn_error *err,
+                                  tn_rendezvous **out_rendezvous) {
+  pthread_mutex_lock(&pending->lock);
+  tn_rendezvous **link = &pending->first;
   while (*link && (*link)->seats[participant].has_joined) link = &(*link)->next;
-  if (!*link) *link = create_meeting(agenda);
-  tn_meeting *meeting = *out_meeting = *link;
-  if (meeting) {
-    meeting->seats[participant].has_joined = true;
-    if (++meeting->joined_count < meeting->count) {
-      meeting->references++;
-    } else { /* the last to come takes over the agenda's reference */
-      *link = meeting->next;
+  if (!*link) *link = create_rendezvous(pending);
+  tn_rendezvous *rendezvous = *out_rendezvous = *link;
+  if (rendezvous) {
+    rendezvous->seats[participant].has_joined = true;
+    if (++rendezvous->joined_count < rendezvous->count) {
+      rendezvous->references++;
+    } else { /* the last to come takes over the list's reference */
+      *link = rendezvous->next;
     }
   }
-  pthread_mutex_unlock(&agenda->lock);
-  return meeting ? TN_OK : TN_FAIL_HOST_MEMORY(err);
+  pthread_mutex_unlock(&pending->lock);
+  return rendezvous ? TN_OK : TN_FAIL_HOST_MEMORY(err);
 }
 
-void tn_meeting_leave(tn_meeting *meeting, int participant, const tn_error *failure) {
-  if (failure && meeting->agenda->cluster) tn_cluster_break(meeting->agenda->cluster, failure);
-  pthread_mutex_lock(&meeting->lock);
-  if (participant >= 0) meeting->seats[participant].has_left = true;
-  announce(meeting, failure);
-  pthread_mutex_unlock(&meeting->lock);
-  release(meeting);
+void tn_rendezvous_leave(tn_rendezvous *rendezvous, int participant, const tn_error *failure) {
+  if (failure && rendezvous->pending->cluster) tn_cluster_break(rendezvous->pending->cluster, failure);
+  pthread_mutex_lock(&rendezvous->lock);
+  if (participant >= 0) rendezvous->seats[participant].has_left = true;
+  announce(rendezvous, failure);
+  pthread_mutex_unlock(&rendezvous->lock);
+  release(rendezvous);
 }
 
-void tn_agenda_cancel(tn_agenda *agenda, const tn_error *failure) {
-  if (failure && agenda->cluster) tn_cluster_break(agenda->cluster, failure);
-  pthread_mutex_lock(&agenda->lock);
-  while (agenda->first) {
-    tn_meeting *meeting = agenda->first;
-    agenda->first = meeting->next;
-    tn_meeting_leave(meeting, -1, failure);
+void tn_rendezvous_list_cancel(tn_rendezvous_list *pending, const tn_error *failure) {
+  if (failure && pending->cluster) tn_cluster_break(pending->cluster, failure);
+  pthread_mutex_lock(&pending->lock);
+  while (pending->first) {
+    tn_rendezvous *rendezvous = pending->first;
+    pending->first = rendezvous->next;
+    tn_rendezvous_leave(rendezvous, -1, failure);
   }
-  pthread_mutex_unlock(&agenda->lock);
+  pthread_mutex_unlock(&pending->lock);
 }
 
 /* ---- Exchanges ---- */
@@ -150,12 +152,12 @@ static tn_status copy_rows(const tn_exchange *exchange, int reader, tn_place wan
 }
 
 /* Returns how many there are. `out_messages` may be NULL. */
-static int list_messages(const tn_agenda *agenda, int participant, const tn_exchange *exchange, tn_place wanted,
-                         tn_place held, tn_message *out_messages) {
+static int list_messages(const tn_rendezvous_list *pending, int participant, const tn_exchange *exchange,
+                         tn_place wanted, tn_place held, tn_message *out_messages) {
   int count = 0;
-  for (int other = 0; other < agenda->participant_count; other++) {
-    if (!is_remote(agenda, other)) continue;
-    int peer = (int)agenda->devices[other];
+  for (int other = 0; other < pending->participant_count; other++) {
+    if (!is_remote(pending, other)) continue;
+    int peer = (int)pending->devices[other];
     for (run r = {0}; find_run(exchange, participant, other, &r); count++) {
       if (out_messages)
         out_messages[count] = (tn_message){peer, false, tn_place_after(wanted, r.wanted_offset_bytes), r.size_bytes};
@@ -168,70 +170,70 @@ static int list_messages(const tn_agenda *agenda, int participant, const tn_exch
   return count;
 }
 
-static tn_status exchange_abroad(const tn_agenda *agenda, int participant, const tn_exchange *exchange, tn_place wanted,
-                                 tn_place held, tn_error *err) {
-  int count = list_messages(agenda, participant, exchange, wanted, held, NULL);
+static tn_status exchange_abroad(const tn_rendezvous_list *pending, int participant, const tn_exchange *exchange,
+                                 tn_place wanted, tn_place held, tn_error *err) {
+  int count = list_messages(pending, participant, exchange, wanted, held, NULL);
   if (count == 0) return TN_OK;
   tn_message *messages = malloc((size_t)count * sizeof *messages);
   if (!messages) return TN_FAIL_HOST_MEMORY(err);
-  list_messages(agenda, participant, exchange, wanted, held, messages);
+  list_messages(pending, participant, exchange, wanted, held, messages);
   const int64_t sizes[] = {exchange->row_bytes, exchange->held_count, exchange->wanted_count};
-  tn_delivery delivery = {(int)agenda->devices[participant], tn_hash_bytes(0, sizes, sizeof sizes), messages, count};
-  tn_status status = tn_cluster_deliver(agenda->cluster, &delivery, err);
+  tn_delivery delivery = {(int)pending->devices[participant], tn_hash_bytes(0, sizes, sizeof sizes), messages, count};
+  tn_status status = tn_cluster_deliver(pending->cluster, &delivery, err);
   free(messages);
   return status;
 }
 
 /* From here on, a static function is called with the lock held. Some release it for a while. */
 
-static void wait_for_change(tn_meeting *meeting) {
-  unsigned seen = meeting->change_count;
-  pthread_mutex_unlock(&meeting->lock);
-  for (int64_t deadline_ns = tn_now_ns() + SPIN_NS; meeting->change_count == seen && tn_now_ns() < deadline_ns;)
+static void wait_for_change(tn_rendezvous *rendezvous) {
+  unsigned seen = rendezvous->change_count;
+  pthread_mutex_unlock(&rendezvous->lock);
+  for (int64_t deadline_ns = tn_now_ns() + SPIN_NS; rendezvous->change_count == seen && tn_now_ns() < deadline_ns;)
     sched_yield();
-  pthread_mutex_lock(&meeting->lock);
-  while (meeting->change_count == seen) pthread_cond_wait(&meeting->changed, &meeting->lock);
+  pthread_mutex_lock(&rendezvous->lock);
+  while (rendezvous->change_count == seen) pthread_cond_wait(&rendezvous->changed, &rendezvous->lock);
 }
 
-static void fail_out_of_step(tn_meeting *meeting, int participant, int other) {
+static void fail_out_of_step(tn_rendezvous *rendezvous, int participant, int other) {
   tn_error failure;
   tn_error_set(&failure, TN_FAILED_PRECONDITION,
                "participant %d is in a collective that participant %d never entered; all that a collective names must "
                "reach it, in the same order",
                participant, other);
-  announce(meeting, &failure);
+  announce(rendezvous, &failure);
 }
 
-static void take_offer(tn_meeting *meeting, int reader, tn_place wanted, int source) {
-  seat *own = &meeting->seats[reader], *other = &meeting->seats[source];
+static void take_offer(tn_rendezvous *rendezvous, int reader, tn_place wanted, int source) {
+  seat *own = &rendezvous->seats[reader], *other = &rendezvous->seats[source];
   if (other->exchange != own->exchange) {
-    fail_out_of_step(meeting, reader, source);
+    fail_out_of_step(rendezvous, reader, source);
     return;
   }
   other->offers[reader] = IN_USE;
-  pthread_mutex_unlock(&meeting->lock);
+  pthread_mutex_unlock(&rendezvous->lock);
   tn_error err;
   tn_status status = copy_rows(own->exchange, reader, wanted, source, other->held, &err);
-  pthread_mutex_lock(&meeting->lock);
+  pthread_mutex_lock(&rendezvous->lock);
   other->offers[reader] = NONE;
   own->awaits[source] = false;
-  announce(meeting, status == TN_OK ? NULL : &err);
+  announce(rendezvous, status == TN_OK ? NULL : &err);
 }
 
 /* Takes the offers that are there, starting with its own so that the others are not all read at once. Returns whether
  * it has more to wait for. After a failure it withdraws its offers, and waits only for those in use. */
-static bool advance(tn_meeting *meeting, int participant, tn_place wanted) {
-  seat *own = &meeting->seats[participant];
+static bool advance(tn_rendezvous *rendezvous, int participant, tn_place wanted) {
+  seat *own = &rendezvous->seats[participant];
   bool waits = false;
-  for (int i = 0; i < meeting->count; i++) {
-    int number = (participant + i) % meeting->count;
-    const seat *other = &meeting->seats[number];
-    if (is_remote(meeting->agenda, number)) continue;
-    if (meeting->failure.status == TN_OK && own->awaits[number] && other->offers[participant] == MADE)
-      take_offer(meeting, participant, wanted, number);
+  for (int i = 0; i < rendezvous->count; i++) {
+    int number = (participant + i) % rendezvous->count;
+    const seat *other = &rendezvous->seats[number];
+    if (is_remote(rendezvous->pending, number)) continue;
+    if (rendezvous->failure.status == TN_OK && own->awaits[number] && other->offers[participant] == MADE)
+      take_offer(rendezvous, participant, wanted, number);
     if (other->has_left && (own->awaits[number] || own->offers[number] != NONE))
-      fail_out_of_step(meeting, participant, number);
-    if (meeting->failure.status != TN_OK) {
+      fail_out_of_step(rendezvous, participant, number);
+    if (rendezvous->failure.status != TN_OK) {
       own->awaits[number] = false;
       if (own->offers[number] == MADE) own->offers[number] = NONE;
     }
@@ -240,24 +242,25 @@ static bool advance(tn_meeting *meeting, int participant, tn_place wanted) {
   return waits;
 }
 
-tn_status tn_meeting_exchange(tn_meeting *meeting, int participant, const tn_exchange *exchange, tn_place wanted,
-                              tn_place held, tn_error *err) {
-  seat *own = &meeting->seats[participant];
-  pthread_mutex_lock(&meeting->lock);
+tn_status tn_rendezvous_exchange(tn_rendezvous *rendezvous, int participant, const tn_exchange *exchange,
+                                 tn_place wanted, tn_place held, tn_error *err) {
+  seat *own = &rendezvous->seats[participant];
+  pthread_mutex_lock(&rendezvous->lock);
   own->exchange = exchange;
   own->held = held;
   for (int64_t row = 0; row < exchange->wanted_count; row++) {
     own->awaits[tn_exchange_source(exchange, participant, row)] = true;
-    for (int reader = 0; reader < meeting->count; reader++) {
+    for (int reader = 0; reader < rendezvous->count; reader++) {
       if (tn_exchange_source(exchange, reader, row) == participant) own->offers[reader] = MADE;
     }
   }
-  announce(meeting, NULL);
-  for (unsigned seen = meeting->change_count; advance(meeting, participant, wanted); seen = meeting->change_count) {
-    if (meeting->change_count == seen) wait_for_change(meeting);
+  announce(rendezvous, NULL);
+  for (unsigned seen = rendezvous->change_count; advance(rendezvous, participant, wanted);
+       seen = rendezvous->change_count) {
+    if (rendezvous->change_count == seen) wait_for_change(rendezvous);
   }
-  tn_status status = meeting->failure.status;
-  if (status != TN_OK) *err = meeting->failure;
-  pthread_mutex_unlock(&meeting->lock);
-  return status == TN_OK ? exchange_abroad(meeting->agenda, participant, exchange, wanted, held, err) : status;
+  tn_status status = rendezvous->failure.status;
+  if (status != TN_OK) *err = rendezvous->failure;
+  pthread_mutex_unlock(&rendezvous->lock);
+  return status == TN_OK ? exchange_abroad(rendezvous->pending, participant, exchange, wanted, held, err) : status;
 }

@@ -7,7 +7,7 @@
 #include "base/os/thread.h"
 
 /* A nap is a small share of the wait so far, so it never adds much to it. */
-tn_status tn_engine_pause(const tn_roster *roster, int64_t began_ns, tn_error *err) {
+tn_status tn_transport_pause(const tn_roster *roster, int64_t began_ns, tn_error *err) {
   enum { SPIN_NS = 1000000, NAP_RATIO = 16, LONGEST_NAP_NS = 2000000 };
   int64_t waited_ns = tn_now_ns() - began_ns;
   if (waited_ns / 1000000000 >= roster->timeout_s) {

@@ -1,11 +1,11 @@
-/* Engines carry bytes among the devices of several processes: MPI, and NCCL or RCCL, each opened at run time.
+/* Transports carry bytes among the devices of several processes: MPI, and NCCL or RCCL, each opened at run time.
  * Devices are numbered through all the processes, in order. */
 #ifndef TN_DISTRIBUTED_TRANSPORT_H
 #define TN_DISTRIBUTED_TRANSPORT_H
 
 #include "device/place.h"
 
-/* What one process's engine must tell the others' before they connect. */
+/* What one process's transport must tell the others' before they connect. */
 typedef struct {
   char bytes[128];
 } tn_ticket;
@@ -41,7 +41,7 @@ typedef struct {
  * peer has them. */
 typedef struct {
   int device;
-  uint64_t signature; /* the same at both ends. An engine that can keeps messages with different ones apart. */
+  uint64_t signature; /* the same at both ends. A transport that can keeps messages with different ones apart. */
   const tn_message *messages;
   int message_count;
 } tn_delivery;
@@ -49,7 +49,8 @@ typedef struct {
 typedef struct tn_connection tn_connection;
 
 typedef struct {
-  /* Loads the engine, without a word to any other process. The roster has no tickets yet, nor numbers for devices. */
+  /* Loads the transport, without a word to any other process. The roster has no tickets yet, nor numbers for devices.
+   */
   tn_status (*prepare)(const tn_roster *roster, tn_error *err, tn_ticket *out_ticket);
 
   /* Every process calls this, if all have prepared. */
@@ -59,11 +60,12 @@ typedef struct {
   /* One thread at a time for each device. When it returns the places are at rest again, even if it failed, and after a
    * failure the connection can only be closed. */
   tn_status (*deliver)(tn_connection *connection, const tn_delivery *delivery, tn_error *err);
-} tn_engine;
+} tn_transport;
 
-extern const tn_engine tn_mpi_engine, tn_nccl_engine;
+extern const tn_transport tn_mpi_transport, tn_nccl_transport;
 
-/* For an engine to call between polls, when it has been waiting since `began_ns`. Fails once that has been too long. */
-TN_MUST_USE tn_status tn_engine_pause(const tn_roster *roster, int64_t began_ns, tn_error *err);
+/* For a transport to call between polls, when it has been waiting since `began_ns`. Fails once that has been too long.
+ */
+TN_MUST_USE tn_status tn_transport_pause(const tn_roster *roster, int64_t began_ns, tn_error *err);
 
 #endif

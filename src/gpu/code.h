@@ -20,7 +20,7 @@ typedef struct {
   int low[2], high[2]; /* the rectangle's corners less the image's, -128 to 127 */
 } tn_pixel_walk;
 
-/* A tiled view of a buffer for the copy engine, innermost dimension first. Elements outside it read as zero. The
+/* A tiled view of a buffer for TMA, innermost dimension first. Elements outside it read as zero. The
  * driver encodes it at launch, when the buffer's address is known. */
 typedef struct {
   uint32_t buffer;
@@ -45,7 +45,7 @@ typedef struct {
   tn_code base;
   int64_t group_count; /* the grid has one dimension; a cluster size, if any, is stated in the source */
   int group_threads;
-  bool starts_early;        /* it may start before the launch ahead of it ends, and waits for that itself (Hopper on) */
+  bool is_dependent_launch; /* programmatic dependent launch: it may start before the launch ahead of it ends */
   int dynamic_shared_bytes; /* CUDA only */
   const void *sizes;
   int sizes_bytes; /* never 0 */

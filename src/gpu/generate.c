@@ -14,7 +14,7 @@ static bool needs_f64(const tn_kernel *kernel) {
 
 static tn_gpu_code *write_job(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
   switch (job->kind) {
-    case TN_JOB_PRODUCT: return tn_gpu_write_product(writer, target, job, arena);
+    case TN_JOB_GEMM: return tn_gpu_write_gemm(writer, target, job, arena);
     case TN_JOB_ATTENTION: return tn_gpu_write_attention(writer, target, &job->attention, arena);
     case TN_JOB_ROUTINE: return tn_gpu_write_routine(writer, target, &job->routine, arena);
     case TN_JOB_LOOP: break;

@@ -18,7 +18,7 @@ typedef struct tn_tuning_line {
 static _Noreturn void fail_at(const tn_tuning *tuning, const char *expected, const char *found) {
   tn_arena_fail(
       tuning->arena, TN_INVALID_ARGUMENT,
-      "%.300s:%u: expected %s, but found \"%.80s\"; mend or delete this tuning file, or set TENON_TUNING_FILE=off",
+      "%.300s:%u: expected %s, but found \"%.80s\"; fix or delete this tuning file, or set TENON_TUNING_FILE=off",
       tuning->path, tuning->lines.count + 1, expected, found);
 }
 
@@ -92,19 +92,19 @@ static const char *attention_problem(tn_arena *arena, const tn_attention *a) {
                          "attention,%s,%s,b%" PRId64 ",q%" PRId64 ",k%" PRId64 ",d%" PRId64 ",v%" PRId64 ",band%" PRId64
                          ":%" PRId64 "%s",
                          results[a->result], a->may_use_tf32 ? "tf32" : tn_dtypes[a->dtype].name,
-                         tn_ints_product((tn_ints){a->batch, TN_MAX_BATCH_DIMS}), a->queries, a->keys, a->depth,
-                         a->value_depth, a->band_first, a->band_last, a->has_hook ? ",hook" : "");
+                         tn_ints_product((tn_ints){a->batch, TN_MAX_BATCH_DIMS}), a->queries, a->keys, a->head_dim,
+                         a->value_dim, a->band_first, a->band_last, a->has_hook ? ",hook" : "");
 }
 
 const char *tn_tuning_problem(tn_arena *arena, const tn_job *job) {
   if (job->kind == TN_JOB_ATTENTION) return attention_problem(arena, &job->attention);
-  if (job->kind != TN_JOB_PRODUCT) return NULL;
-  const tn_product *p = &job->product;
-  bool a_runs_along_depth = p->a.depth_stride_elems == 1 && !p->patches.is_transposed;
+  if (job->kind != TN_JOB_GEMM) return NULL;
+  const tn_gemm_problem *p = &job->gemm;
+  bool a_is_k_major = p->a.k_stride_elems == 1 && !p->patches.is_transposed;
   tn_text text = {.arena = arena};
   tn_text_print(&text, "product,%s,b%" PRId64 ",m%" PRId64 ",n%" PRId64 ",k%" PRId64 ",%s,%s",
-                p->may_use_tf32 ? "tf32" : tn_dtypes[p->dtype].name, tn_product_batches(p), p->m, p->n, p->k,
-                a_runs_along_depth ? "mk" : "km", p->b.depth_stride_elems == 1 ? "nk" : "kn");
+                p->may_use_tf32 ? "tf32" : tn_dtypes[p->dtype].name, tn_gemm_batches(p), p->m, p->n, p->k,
+                a_is_k_major ? "mk" : "km", p->b.k_stride_elems == 1 ? "nk" : "kn");
   if (p->patches.channels > 0) {
     print_pair(&text, "image", p->patches.input);
     print_pair(&text, "window", p->patches.window);

@@ -4,15 +4,15 @@
  *     weight[i, j] = softmax(score[i, :])[j]
  *     sums[i, c]   = the sum over j of weight[i, j] * v[c, j]
  *
- * where only the keys in the band count. The sums are f32, and go to an epilogue as a product's do. Scores may be any
+ * where only the keys in the band count. The sums are f32, and go to an epilogue as a matmul's do. Scores may be any
  * f32, -1e30 and -infinity included; a row whose scores are all -infinity is NaN, as it is unfused.
  *
  * Each of its three gradients is a launch of the same form. Given u, the gradient of the output, and delta[i], the sum
  * over c of u[c, i] * output[i, c],
  *
- *     slope[i, j]  = slope_hook(weight[i, j] * ((the sum over c of u[c, i] * v[c, j]) - delta[i])) * slope_scale
- *     sums[i, p]   = the sum over j of slope[i, j] * k[j, p]     for the queries
- *     sums[j, p]   = the sum over i of slope[i, j] * q[i, p]     for the keys
+ *     dS[i, j]     = ds_hook(weight[i, j] * ((the sum over c of u[c, i] * v[c, j]) - delta[i])) * ds_scale
+ *     sums[i, p]   = the sum over j of dS[i, j] * k[j, p]     for the queries
+ *     sums[j, p]   = the sum over i of dS[i, j] * q[i, p]     for the keys
  *     sums[j, c]   = the sum over i of weight[i, j] * u[c, i]    for the values
  *
  * These compute the weights again from the statistics, a dense f32 [batch..., queries, TN_STATISTICS] that the launch
@@ -25,21 +25,21 @@
 
 typedef struct {
   tn_attention_result result;
-  tn_dtype dtype; /* of q, k, v and u, and what the weights and slopes may be rounded to */
+  tn_dtype dtype; /* of q, k, v and u, and what the weights and dS may be rounded to */
   bool may_use_tf32;
   int64_t batch[TN_MAX_BATCH_DIMS];
-  int64_t queries, keys, depth, value_depth;
+  int64_t queries, keys, head_dim, value_dim;
 
-  /* The rows of q are queries, and those of k keys; both have a depth stride of 1. The rows of v are its columns c,
-   * with a stride of 1, and its depth runs along the keys; u is alike, along the queries. Grouped heads have a batch
-   * stride of 0 in k and v. */
+  /* The rows of q are queries, and those of k keys; both have a K stride of 1. The rows of v are its
+   * columns c, with a stride of 1, and its K runs along the keys; u is alike, along the queries. Grouped
+   * heads have a batch stride of 0 in k and v. */
   tn_matrix q, k, v, u;
 
   bool has_statistics; /* as every gradient does */
   uint32_t statistics; /* their buffer */
 
-  bool has_hook;            /* without one, both hooks are the identity */
-  float scale, slope_scale; /* the first is positive; the second is 1 if there is a hook */
+  bool has_hook;         /* without one, both hooks are the identity */
+  float scale, ds_scale; /* the first is positive; the second is 1 if there is a hook */
 
   /* Query i sees the keys from i + band_first to i + band_last, of which at least one exists. With no band they are
    * -queries and keys. */
@@ -51,7 +51,7 @@ static inline bool tn_attention_sums_over_queries(tn_attention_result result) {
   return result == TN_KEY_GRADIENT || result == TN_VALUE_GRADIENT;
 }
 
-static inline bool tn_attention_has_slopes(tn_attention_result result) {
+static inline bool tn_attention_sums_ds(tn_attention_result result) {
   return result == TN_QUERY_GRADIENT || result == TN_KEY_GRADIENT;
 }
 
@@ -60,18 +60,18 @@ static inline bool tn_attention_uses_matrix_unit(const tn_target *target, const 
   return target->matrix_unit != TN_MATRIX_UNIT_NONE && attention->dtype != TN_F32;
 }
 
-/* Whether the target has a kernel for these types and depths. For a matrix unit, offsets and strides must also be
- * multiples of 16 bytes. */
+/* Whether the target has a kernel for these types and head dimensions. For a matrix unit, offsets and strides must also
+ * be multiples of 16 bytes. */
 static inline bool tn_attention_is_supported(const tn_target *target, const tn_attention *attention) {
   tn_dtype dtype = attention->dtype;
-  int64_t depth = attention->depth, value_depth = attention->value_depth;
-  int64_t deepest = depth > value_depth ? depth : value_depth;
+  int64_t head_dim = attention->head_dim, value_dim = attention->value_dim;
+  int64_t widest = head_dim > value_dim ? head_dim : value_dim;
   if (dtype != TN_BF16 && dtype != TN_F16 && dtype != TN_F32) return false;
   if (target->dialect == TN_DIALECT_CPU)
-    return !attention->has_statistics && depth > 1 && value_depth > 1 && deepest <= 256;
+    return !attention->has_statistics && head_dim > 1 && value_dim > 1 && widest <= 256;
   if (!tn_attention_uses_matrix_unit(target, attention))
-    return deepest <= 256 && target->max_group_threads >= 128 && target->shared_bytes >= 32 << 10;
-  return deepest * tn_dtype_bytes(dtype) <= 512 && depth % 8 == 0 && value_depth % 8 == 0;
+    return widest <= 256 && target->max_group_threads >= 128 && target->shared_bytes >= 32 << 10;
+  return widest * tn_dtype_bytes(dtype) <= 512 && head_dim % 8 == 0 && value_dim % 8 == 0;
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* A matrix product as the back ends receive it:
+/* A matmul as the back ends receive it:
  *
  *     sums[batch..., i, j] = the sum over p of a[batch..., i, p] * b[batch..., j, p]
  *
@@ -11,15 +11,15 @@
 
 enum { TN_MAX_BATCH_DIMS = 3 };
 
-/* One operand. Strides are never negative, and one of `row_stride_elems` and `depth_stride_elems` is 1. A batch
+/* One operand. Strides are never negative, and one of `row_stride_elems` and `k_stride_elems` is 1. A batch
  * stride may be 0. On a target with a matrix unit the offset and all other strides are multiples of 16 bytes, but
  * see tn_reads_unaligned. */
 typedef struct {
   uint32_t buffer; /* among the launch's buffers */
   int64_t offset_elems;
   int64_t batch_strides_elems[TN_MAX_BATCH_DIMS];
-  int64_t row_stride_elems;   /* along i or j */
-  int64_t depth_stride_elems; /* along p */
+  int64_t row_stride_elems; /* along i or j */
+  int64_t k_stride_elems;   /* along p */
 } tn_matrix;
 
 /* A convolution's image as the operand `a`, with no copy. Each pair is (y, x). With i = (image, y, x) over `output`
@@ -47,10 +47,10 @@ typedef struct {
   int64_t m, n, k;
   tn_matrix a, b;
   tn_patches patches;
-} tn_product;
+} tn_gemm_problem;
 
-/* Whether the target multiplies this type with mma.sync or wgmma. Those take bytes only with a depth stride of 1, and
- * round f32 to tf32 and the sums of f8 to less than f32, which a product must allow by its precision. */
+/* Whether the target multiplies this type with mma.sync or wgmma. Those take bytes only with a K stride of 1, and
+ * round f32 to tf32 and the sums of f8 to less than f32, which a matmul must allow by its precision. */
 static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, bool may_round) {
   if (target->matrix_unit != TN_MATRIX_UNIT_MMA_SYNC && target->matrix_unit != TN_MATRIX_UNIT_WGMMA) return false;
   if (dtype == TN_F8E4M3FN || dtype == TN_F8E5M2) return target->cuda_version >= 89 && may_round;
@@ -60,18 +60,18 @@ static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, 
 }
 
 /* Whether the matrix unit's template takes an operand of so many contiguous lines at any offset and line stride. The
- * product must have no patches. */
+ * matmul must have no patches. */
 static inline bool tn_reads_unaligned(const tn_target *target, tn_dtype dtype, int64_t lines, int64_t stride_elems) {
   return target->matrix_unit == TN_MATRIX_UNIT_WGMMA && tn_dtype_bytes(dtype) == 2 && lines >= 8 &&
          stride_elems < 1 << 27;
 }
 
-static inline bool tn_product_is_f8(const tn_product *product) {
-  return product->dtype == TN_F8E4M3FN || product->dtype == TN_F8E5M2;
+static inline bool tn_gemm_is_f8(const tn_gemm_problem *problem) {
+  return problem->dtype == TN_F8E4M3FN || problem->dtype == TN_F8E5M2;
 }
 
-static inline int64_t tn_product_batches(const tn_product *product) {
-  return tn_ints_product((tn_ints){product->batch, TN_MAX_BATCH_DIMS});
+static inline int64_t tn_gemm_batches(const tn_gemm_problem *problem) {
+  return tn_ints_product((tn_ints){problem->batch, TN_MAX_BATCH_DIMS});
 }
 
 #endif

@@ -28,16 +28,16 @@ tn_rule tn_expand;
 /* simplify.c: algebra that changes no bit of any result, and constant folding. */
 tn_rule tn_simplify;
 
-/* simplify_loops.c: drops state that is constant or unused, and proves trip counts. For a while. */
+/* slim.c: drops state that is constant or unused, and proves trip counts. For a while. */
 tn_rule tn_simplify_while;
 
 /* scans.c: turns a counted loop that walks through the rows of stacks into a scan. */
 tn_rule tn_find_scans;
 
-/* products.c: turns each dot into a matmul or a reduction. */
+/* lower_dots.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;
 
-/* Looks through a conversion that lost nothing, since products are summed in a wide type anyway. */
+/* Looks through a conversion that lost nothing, since matmuls are summed in a wide type anyway. */
 tn_id tn_before_widening(const tn_graph *graph, tn_id x);
 
 /* arrange.c: copies the operands of matmuls that lie in a way the target cannot read. No view may change after it. */

@@ -17,7 +17,7 @@ struct tn_executable {
   bool may_never_fit; /* on some device, depending on which arguments share memory */
   tn_label label;
   void *front;
-  tn_agenda agenda;
+  tn_rendezvous_list pending;
   pthread_mutex_t load_lock;
   tn_runner *_Atomic runners[]; /* by device */
 };
@@ -30,7 +30,7 @@ typedef struct {
   tn_host *host;
   int participant;
   bool is_rehearsal;
-  tn_meeting *meeting;         /* until it has left */
+  tn_rendezvous *rendezvous;   /* until it has left */
   tn_buffer *const *donors;    /* the arguments, if the caller is waiting and can have them back */
   tn_storage **storages;       /* of the arguments, and then of the results */
   tn_allocation **allocations; /* likewise */
@@ -95,7 +95,7 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
   if (!executable) return TN_FAIL_HOST_MEMORY(err);
   *executable = (tn_executable){.references = 1,
                                 .home = device,
-                                .agenda.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .pending.lock = PTHREAD_MUTEX_INITIALIZER,
                                 .load_lock = PTHREAD_MUTEX_INITIALIZER};
   tn_client_retain(device->client);
   int64_t began_ns = tn_now_ns();
@@ -106,7 +106,7 @@ tn_status tn_executable_create(tn_client_device *device, const tn_source *source
     executable->info = tn_plan_describe(executable->plan);
     tn_trace_add(tn_client_trace(device->client),
                  (tn_trace_event){"compile", executable->info->name, .began_ns = began_ns});
-    executable->agenda.participant_count = executable->info->participant_count;
+    executable->pending.participant_count = executable->info->participant_count;
     executable->is_brief = is_brief(executable->plan);
     snprintf(executable->label.text, sizeof executable->label.text, "%.40s (%.80s)", executable->info->name,
              executable->info->kernel_names);
@@ -136,10 +136,10 @@ void tn_executable_release(tn_executable *executable) {
   tn_client *client = executable->home->client;
   for (int id = 0; id < tn_client_device_count(client); id++) tn_runner_destroy(executable->runners[id]);
   tn_plan_destroy(executable->plan);
-  tn_agenda_cancel(&executable->agenda, NULL);
-  pthread_mutex_destroy(&executable->agenda.lock);
+  tn_rendezvous_list_cancel(&executable->pending, NULL);
+  pthread_mutex_destroy(&executable->pending.lock);
   pthread_mutex_destroy(&executable->load_lock);
-  free((void *)executable->agenda.devices);
+  free((void *)executable->pending.devices);
   free(executable->front);
   free(executable);
   tn_client_release(client);
@@ -149,8 +149,8 @@ tn_status tn_executable_span(tn_executable *executable, tn_ints devices, tn_erro
   size_t size_bytes = (size_t)devices.count * sizeof devices.at[0];
   int64_t *copy = malloc(size_bytes);
   if (!copy) return TN_FAIL_HOST_MEMORY(err);
-  executable->agenda.devices = memcpy(copy, devices.at, size_bytes);
-  executable->agenda.cluster = tn_client_cluster(executable->home->client);
+  executable->pending.devices = memcpy(copy, devices.at, size_bytes);
+  executable->pending.cluster = tn_client_cluster(executable->home->client);
   return TN_OK;
 }
 
@@ -220,9 +220,9 @@ static void undo(execution *run, bool has_started, tn_status status) {
   }
 }
 
-static void leave_meeting(execution *run, const tn_error *failure) {
-  if (run->meeting) tn_meeting_leave(run->meeting, run->participant, failure);
-  run->meeting = NULL;
+static void leave_rendezvous(execution *run, const tn_error *failure) {
+  if (run->rendezvous) tn_rendezvous_leave(run->rendezvous, run->participant, failure);
+  run->rendezvous = NULL;
 }
 
 static tn_status run_execution(tn_task *task, tn_error *err) {
@@ -230,14 +230,17 @@ static tn_status run_execution(tn_task *task, tn_error *err) {
   const tn_plan_info *info = run->executable->info;
   tn_trace *trace = tn_client_trace(run->executable->home->client);
   int64_t began_ns = trace ? tn_now_ns() : 0;
-  tn_run bound = {run->allocations,        run->allocations + info->parameter_count,
-                  .host = run->host,       .participant = run->participant,
-                  .meeting = run->meeting, .is_rehearsal = run->is_rehearsal};
+  tn_run bound = {run->allocations,
+                  run->allocations + info->parameter_count,
+                  .host = run->host,
+                  .participant = run->participant,
+                  .rendezvous = run->rendezvous,
+                  .is_rehearsal = run->is_rehearsal};
   tn_status status = prepare_arguments(run, err);
   for (int i = 0; i < info->parameter_count + info->result_count; i++)
     run->allocations[i] = run->storages[i]->allocation;
   if (status == TN_OK) status = tn_runner_run(run->runner, &bound, err);
-  leave_meeting(run, status == TN_OK ? NULL : err);
+  leave_rendezvous(run, status == TN_OK ? NULL : err);
   if (status == TN_OK && !run->is_rehearsal) status = publish_results(run, err);
   if (status != TN_OK) undo(run, bound.has_started, status);
   tn_trace_add(trace, (tn_trace_event){"run", info->name, .began_ns = began_ns});
@@ -248,7 +251,7 @@ static void release_execution(tn_task *task) {
   execution *run = (execution *)task;
   const tn_plan_info *info = run->executable->info;
   for (int i = 0; i < info->parameter_count + info->result_count; i++) tn_storage_release(run->storages[i]);
-  leave_meeting(run, &(tn_error){TN_FAILED_PRECONDITION, "another participant's run could not start"});
+  leave_rendezvous(run, &(tn_error){TN_FAILED_PRECONDITION, "another participant's run could not start"});
   free(run->host);
   tn_executable_release(run->executable);
 }
@@ -350,7 +353,7 @@ static void discard_execution(execution *run) {
 static tn_status bind_buffers(execution *run, const tn_call *call, tn_error *err, tn_buffer **out_results) {
   const tn_plan_info *info = run->executable->info;
   if (info->has_exchanges && !run->is_rehearsal)
-    TN_TRY(tn_agenda_join(&run->executable->agenda, call->participant, err, &run->meeting));
+    TN_TRY(tn_rendezvous_list_join(&run->executable->pending, call->participant, err, &run->rendezvous));
   TN_TRY(tn_event_create(err, &run->task.done));
   for (int i = 0; i < info->result_count; i++) {
     TN_TRY(tn_buffer_create(call->device, info->result_types[i], run->task.done, err, &out_results[i],
@@ -449,7 +452,7 @@ static tn_status start_calls(tn_executable *executable, const tn_call *calls, si
     status = start_execution(executable, &calls[i], err, out_results[i], out_done ? &out_done[i] : NULL);
     *started += status == TN_OK;
   }
-  if (order && status != TN_OK) tn_agenda_cancel(&executable->agenda, err);
+  if (order && status != TN_OK) tn_rendezvous_list_cancel(&executable->pending, err);
   if (order) pthread_mutex_unlock(order);
   return status;
 }

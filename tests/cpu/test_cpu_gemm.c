@@ -1,4 +1,4 @@
-/* The CPU's matrix product against a plain loop, on every instruction set that this processor runs.
+/* The CPU's matmul against a plain loop, on every instruction set that this processor runs.
  *
  * Operands are small integers, so every order of summing is exact and results must be equal. Each buffer ends at an
  * unreadable page, and the gaps between an operand's lines hold NaN. */
@@ -45,28 +45,29 @@ static tn_pool *pool_of(int worker_count) {
   return pool;
 }
 
-static tn_product product_of(tn_dtype dtype, int64_t m, int64_t n, int64_t k) {
-  return (tn_product){
+static tn_gemm_problem product_of(tn_dtype dtype, int64_t m, int64_t n, int64_t k) {
+  return (tn_gemm_problem){
       .dtype = dtype, .sum_dtype = dtype == TN_F64 ? TN_F64 : TN_F32, .batch = {1, 1, 1}, .m = m, .n = n, .k = k};
 }
 
 /* `shared_dim` is a batch dimension along which the operand repeats. */
-static tn_matrix matrix_of(const tn_product *product, int64_t rows, bool by_rows, int64_t gap, int shared_dim) {
-  int64_t line = (by_rows ? product->k : rows) + gap, size = line * (by_rows ? rows : product->k);
+static tn_matrix matrix_of(const tn_gemm_problem *problem, int64_t rows, bool by_rows, int64_t gap, int shared_dim) {
+  int64_t line = (by_rows ? problem->k : rows) + gap, size = line * (by_rows ? rows : problem->k);
   tn_matrix matrix = {.offset_elems = gap, .row_stride_elems = by_rows ? line : 1};
-  matrix.depth_stride_elems = by_rows ? 1 : line;
+  matrix.k_stride_elems = by_rows ? 1 : line;
   for (int dim = TN_MAX_BATCH_DIMS - 1; dim >= 0; dim--) {
     if (dim == shared_dim) continue;
     matrix.batch_strides_elems[dim] = size;
-    size *= product->batch[dim];
+    size *= problem->batch[dim];
   }
   return matrix;
 }
 
-static int64_t position(const tn_product *product, const tn_matrix *matrix, int64_t batch, int64_t row, int64_t p) {
-  int64_t at = matrix->offset_elems + row * matrix->row_stride_elems + p * matrix->depth_stride_elems;
-  for (int dim = TN_MAX_BATCH_DIMS - 1; dim >= 0; batch /= product->batch[dim--]) {
-    at += batch % product->batch[dim] * matrix->batch_strides_elems[dim];
+static int64_t position(const tn_gemm_problem *problem, const tn_matrix *matrix, int64_t batch, int64_t row,
+                        int64_t p) {
+  int64_t at = matrix->offset_elems + row * matrix->row_stride_elems + p * matrix->k_stride_elems;
+  for (int dim = TN_MAX_BATCH_DIMS - 1; dim >= 0; batch /= problem->batch[dim--]) {
+    at += batch % problem->batch[dim] * matrix->batch_strides_elems[dim];
   }
   return at;
 }
@@ -76,17 +77,17 @@ typedef struct {
   int8_t *values; /* dense [batch, rows, k] */
 } operand;
 
-static operand operand_create(const tn_product *product, const tn_matrix *matrix, int64_t rows) {
-  int64_t batches = tn_product_batches(product), size_bytes = tn_dtype_bytes(product->dtype);
-  operand x = {fenced_create((position(product, matrix, batches - 1, rows - 1, product->k - 1) + 1) * size_bytes),
-               test_malloc((size_t)(batches * rows * product->k))};
+static operand operand_create(const tn_gemm_problem *problem, const tn_matrix *matrix, int64_t rows) {
+  int64_t batches = tn_gemm_batches(problem), size_bytes = tn_dtype_bytes(problem->dtype);
+  operand x = {fenced_create((position(problem, matrix, batches - 1, rows - 1, problem->k - 1) + 1) * size_bytes),
+               test_malloc((size_t)(batches * rows * problem->k))};
   uint64_t bits[16];
-  for (int i = 0; i < 16; i++) bits[i] = tn_dtype_encode(product->dtype, i - 8);
+  for (int i = 0; i < 16; i++) bits[i] = tn_dtype_encode(problem->dtype, i - 8);
   for (int64_t line = 0; line < batches * rows; line++) {
-    int64_t at = position(product, matrix, line / rows, line % rows, 0);
-    for (int64_t p = 0; p < product->k; p++, at += matrix->depth_stride_elems) {
+    int64_t at = position(problem, matrix, line / rows, line % rows, 0);
+    for (int64_t p = 0; p < problem->k; p++, at += matrix->k_stride_elems) {
       int choice = (int)((uint64_t)(at * at + rows) * 0x9e3779b97f4a7c15U >> 60);
-      x.values[line * product->k + p] = (int8_t)(choice - 8);
+      x.values[line * problem->k + p] = (int8_t)(choice - 8);
       memcpy(x.memory.at + at * size_bytes, &bits[choice], (size_t)size_bytes);
     }
   }
@@ -94,20 +95,20 @@ static operand operand_create(const tn_product *product, const tn_matrix *matrix
 }
 
 /* The image is made as a matrix with a row for each pixel. */
-static operand image_create(const tn_product *product) {
-  const tn_patches *p = &product->patches;
-  tn_product pixels = product_of(product->dtype, p->images * p->input[0] * p->input[1], 1, p->channels);
+static operand image_create(const tn_gemm_problem *problem) {
+  const tn_patches *p = &problem->patches;
+  tn_gemm_problem pixels = product_of(problem->dtype, p->images * p->input[0] * p->input[1], 1, p->channels);
   tn_matrix matrix = matrix_of(&pixels, pixels.m, true, 0, -1);
   operand image = operand_create(&pixels, &matrix, pixels.m);
-  int8_t *values = test_calloc((size_t)(product->m * product->k), 1);
-  for (int64_t row = 0; row < product->m; row++) {
+  int8_t *values = test_calloc((size_t)(problem->m * problem->k), 1);
+  for (int64_t row = 0; row < problem->m; row++) {
     for (int64_t tap = 0; tap < p->window[0] * p->window[1]; tap++) {
       int64_t y =
           row / p->output[1] % p->output[0] * p->stride[0] + tap / p->window[1] * p->dilation[0] - p->padding[0];
       int64_t x = row % p->output[1] * p->stride[1] + tap % p->window[1] * p->dilation[1] - p->padding[1];
       if (y < 0 || y >= p->input[0] || x < 0 || x >= p->input[1]) continue;
       int64_t pixel = (row / p->output[1] / p->output[0] * p->input[0] + y) * p->input[1] + x;
-      memcpy(values + row * product->k + tap * p->channels, image.values + pixel * p->channels, (size_t)p->channels);
+      memcpy(values + row * problem->k + tap * p->channels, image.values + pixel * p->channels, (size_t)p->channels);
     }
   }
   test_free(image.values);
@@ -120,7 +121,7 @@ static void operand_destroy(operand x) {
 }
 
 typedef struct {
-  const tn_product *product;
+  const tn_gemm_problem *problem;
   char *result;
   atomic_llong finished;
 } collector;
@@ -128,30 +129,31 @@ typedef struct {
 static void collect(void *context, const tn_gemm_block *block, int worker) {
   (void)worker;
   collector *c = context;
-  int64_t size_bytes = tn_dtype_bytes(c->product->sum_dtype);
+  int64_t size_bytes = tn_dtype_bytes(c->problem->sum_dtype);
   for (int64_t i = 0; i < block->rows; i++) {
-    int64_t at = (block->batch * c->product->m + block->first_row + i) * c->product->n + block->first_col;
+    int64_t at = (block->batch * c->problem->m + block->first_row + i) * c->problem->n + block->first_col;
     memcpy(c->result + at * size_bytes, (const char *)block->sums + i * block->row_stride_elems * size_bytes,
            (size_t)(block->cols * size_bytes));
   }
   c->finished += block->rows * block->cols;
 }
 
-static fenced run(const tn_product *product, tn_isa isa, const void *a, const void *b, tn_pool *pool, bool finishes) {
-  int64_t count = tn_product_batches(product) * product->m * product->n;
-  fenced result = fenced_create(count * tn_dtype_bytes(product->sum_dtype));
-  fenced workspace = fenced_create(tn_gemm_workspace_bytes(product, finishes, isa, tn_pool_worker_count(pool)));
-  collector c = {product, result.at, 0};
-  tn_gemm_run(product, isa, &(tn_gemm_call){a, b, finishes ? NULL : result.at, collect, &c, workspace.at}, pool);
+static fenced run(const tn_gemm_problem *problem, tn_isa isa, const void *a, const void *b, tn_pool *pool,
+                  bool finishes) {
+  int64_t count = tn_gemm_batches(problem) * problem->m * problem->n;
+  fenced result = fenced_create(count * tn_dtype_bytes(problem->sum_dtype));
+  fenced workspace = fenced_create(tn_gemm_workspace_bytes(problem, finishes, isa, tn_pool_worker_count(pool)));
+  collector c = {problem, result.at, 0};
+  tn_gemm_run(problem, isa, &(tn_gemm_call){a, b, finishes ? NULL : result.at, collect, &c, workspace.at}, pool);
   assert_int_equal(c.finished, finishes ? count : 0);
   fenced_destroy(workspace);
   return result;
 }
 
-static void check(const tn_product *product, tn_pool *pool) {
-  int64_t m = product->m, n = product->n, k = product->k, count = tn_product_batches(product) * m * n;
-  operand a = product->patches.channels > 0 ? image_create(product) : operand_create(product, &product->a, m);
-  operand b = operand_create(product, &product->b, n);
+static void check(const tn_gemm_problem *problem, tn_pool *pool) {
+  int64_t m = problem->m, n = problem->n, k = problem->k, count = tn_gemm_batches(problem) * m * n;
+  operand a = problem->patches.channels > 0 ? image_create(problem) : operand_create(problem, &problem->a, m);
+  operand b = operand_create(problem, &problem->b, n);
   int32_t *expected = test_calloc((size_t)count, sizeof(int32_t));
   for (int64_t at = 0; at < count; at++) {
     const int8_t *x = a.values + at / n * k, *y = b.values + (at / n / m * n + at % n) * k;
@@ -161,11 +163,11 @@ static void check(const tn_product *product, tn_pool *pool) {
   }
   for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
     for (int finishes = 0; finishes < 2; finishes++) {
-      fenced result = run(product, isa, a.memory.at, b.memory.at, pool, finishes);
+      fenced result = run(problem, isa, a.memory.at, b.memory.at, pool, finishes);
       for (int64_t at = 0; at < count; at++) {
-        double sum = product->dtype == TN_F64 ? ((double *)result.at)[at] : ((float *)result.at)[at];
+        double sum = problem->dtype == TN_F64 ? ((double *)result.at)[at] : ((float *)result.at)[at];
         if (sum == expected[at]) continue;
-        fail_msg("%s %s %dx%dx%d: sum %d is %g, not %d", tn_isa_name(isa), tn_dtypes[product->dtype].name, (int)m,
+        fail_msg("%s %s %dx%dx%d: sum %d is %g, not %d", tn_isa_name(isa), tn_dtypes[problem->dtype].name, (int)m,
                  (int)n, (int)k, (int)at, sum, expected[at]);
       }
       fenced_destroy(result);
@@ -181,11 +183,11 @@ static void check_all(tn_ints batch, int64_t m, int64_t n, int64_t k, int worker
   tn_pool *pool = pool_of(worker_count);
   for (size_t i = 0; i < TN_COUNT_OF(dtypes); i++) {
     for (int layout = 0; layout < 4; layout++) {
-      tn_product product = product_of(dtypes[i], m, n, k);
-      for (int dim = 0; dim < batch.count; dim++) product.batch[TN_MAX_BATCH_DIMS - batch.count + dim] = batch.at[dim];
-      product.a = matrix_of(&product, m, layout & 1, m % 3, 0);
-      product.b = matrix_of(&product, n, layout & 2, n % 3, 1);
-      check(&product, pool);
+      tn_gemm_problem problem = product_of(dtypes[i], m, n, k);
+      for (int dim = 0; dim < batch.count; dim++) problem.batch[TN_MAX_BATCH_DIMS - batch.count + dim] = batch.at[dim];
+      problem.a = matrix_of(&problem, m, layout & 1, m % 3, 0);
+      problem.b = matrix_of(&problem, n, layout & 2, n % 3, 1);
+      check(&problem, pool);
     }
   }
   tn_pool_destroy(pool);
@@ -220,8 +222,8 @@ static void skinny_products(void **state) {
 
 static void deep_products_are_cut_in_depth(void **state) {
   (void)state;
-  tn_product product = product_of(TN_F32, 9, 21, 9001);
-  assert_true(tn_gemm_plan_make(&product, true, tn_isa_best(), 8).depth.parts > 1);
+  tn_gemm_problem problem = product_of(TN_F32, 9, 21, 9001);
+  assert_true(tn_gemm_plan_make(&problem, true, tn_isa_best(), 8).k.parts > 1);
   check_all(TN_NO_INTS, 9, 21, 9001, 8);
   check_all(TN_INTS(2), 5, 7, 20000, 8);
 }
@@ -235,11 +237,11 @@ static void batches_with_shared_operands(void **state) {
 static void check_convolution(tn_patches patches, int64_t n, int worker_count) {
   tn_pool *pool = pool_of(worker_count);
   for (size_t i = 0; i < TN_COUNT_OF(dtypes); i++) {
-    tn_product product = product_of(dtypes[i], patches.images * patches.output[0] * patches.output[1], n,
-                                    patches.window[0] * patches.window[1] * patches.channels);
-    product.patches = patches;
-    product.b = matrix_of(&product, n, n % 2, 0, -1);
-    check(&product, pool);
+    tn_gemm_problem problem = product_of(dtypes[i], patches.images * patches.output[0] * patches.output[1], n,
+                                         patches.window[0] * patches.window[1] * patches.channels);
+    problem.patches = patches;
+    problem.b = matrix_of(&problem, n, n % 2, 0, -1);
+    check(&problem, pool);
   }
   tn_pool_destroy(pool);
 }
@@ -282,12 +284,12 @@ static void every_f16_is_widened_exactly(void **state) {
   static uint16_t all[COUNT];
   for (int i = 0; i < COUNT; i++) all[i] = (uint16_t)i;
   uint16_t one = (uint16_t)tn_dtype_encode(TN_F16, 1);
-  tn_product product = product_of(TN_F16, 1, COUNT, 1);
-  product.a = matrix_of(&product, 1, true, 0, -1);
-  product.b = matrix_of(&product, COUNT, false, 0, -1);
+  tn_gemm_problem problem = product_of(TN_F16, 1, COUNT, 1);
+  problem.a = matrix_of(&problem, 1, true, 0, -1);
+  problem.b = matrix_of(&problem, COUNT, false, 0, -1);
   tn_pool *pool = pool_of(1);
   for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
-    fenced result = run(&product, isa, &one, all, pool, false);
+    fenced result = run(&problem, isa, &one, all, pool, false);
     for (int i = 0; i < COUNT; i++) {
       double expected = tn_dtype_decode(TN_F16, all[i]), found = ((float *)result.at)[i];
       assert_true(found == expected || (isnan(found) && isnan(expected)));
@@ -302,14 +304,14 @@ static void workers_are_busy_in_a_modest_workspace(void **state) {
   const int64_t shapes[][4] = {{1, 2048, 2048, 2048}, {1, 1023, 1025, 1027}, {1, 16, 4096, 2048}, {1, 256, 256, 16384},
                                {1, 128, 3072, 768},   {5000, 16, 16, 16},    {12, 512, 512, 64}};
   for (size_t i = 0; i < TN_COUNT_OF(shapes); i++) {
-    tn_product product = product_of(TN_F32, shapes[i][1], shapes[i][2], shapes[i][3]);
-    product.batch[2] = shapes[i][0];
-    product.a = matrix_of(&product, product.m, true, 0, -1);
-    product.b = matrix_of(&product, product.n, false, 0, -1);
+    tn_gemm_problem problem = product_of(TN_F32, shapes[i][1], shapes[i][2], shapes[i][3]);
+    problem.batch[2] = shapes[i][0];
+    problem.a = matrix_of(&problem, problem.m, true, 0, -1);
+    problem.b = matrix_of(&problem, problem.n, false, 0, -1);
     for (int workers = 2; workers <= 64; workers++) {
       for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
         for (int finishes = 0; finishes < 2; finishes++) {
-          tn_gemm_plan plan = tn_gemm_plan_make(&product, finishes, isa, workers);
+          tn_gemm_plan plan = tn_gemm_plan_make(&problem, finishes, isa, workers);
           int64_t tasks = tn_gemm_plan_tasks(&plan);
           assert_in_range(100 * tasks / tn_round_up(tasks, workers), 70, 100);
           assert_in_range(plan.workspace_bytes / workers, 1, 3 << 20);

@@ -1,5 +1,5 @@
-/* The NCCL engine, as far as one process can take it: over the doubles of HIP and RCCL, and on an NVIDIA card if there
- * is one. */
+/* The NCCL transport, as far as one process can take it: over the doubles of HIP and RCCL, and on an NVIDIA card if
+ * there is one. */
 #include <dlfcn.h>
 
 #include "base/os/thread.h"
@@ -25,7 +25,7 @@ typedef struct {
 
 static tn_status open_connection(void *context, tn_error *out_err) {
   member *m = context;
-  return tn_nccl_engine.open(&m->roster, out_err, &m->connection);
+  return tn_nccl_transport.open(&m->roster, out_err, &m->connection);
 }
 
 /* As the first of that many processes, which have as many devices each. As in a client, the thread that joins ends. */
@@ -40,12 +40,12 @@ static tn_status join(member *m, const tn_driver *driver, int process_count, int
     assert_ok(m->devices[i]->ops->allocate_region(m->devices[i], REGION_BYTES, &err, &m->regions[i]));
   }
   m->roster = (tn_roster){0, process_count, m->first_devices, &m->ticket, m->devices, timeout_s};
-  assert_ok(tn_nccl_engine.prepare(&m->roster, &err, &m->ticket));
+  assert_ok(tn_nccl_transport.prepare(&m->roster, &err, &m->ticket));
   return tn_thread_call(open_connection, m, &err);
 }
 
 static void leave(member *m) {
-  if (m->connection) tn_nccl_engine.close(m->connection);
+  if (m->connection) tn_nccl_transport.close(m->connection);
   for (int i = 0; i < m->device_count; i++) {
     m->devices[i]->ops->free_region(m->devices[i], m->regions[i], REGION_BYTES);
     m->devices[i]->ops->destroy(m->devices[i]);
@@ -68,7 +68,7 @@ static void swap_words(const tn_driver *driver, int device_count) {
     char found[8] = "";
     assert_ok(tn_place_copy(at(&m, rank, 0), tn_host_place(round ? "wordone" : "fourtwo"), 7, &err));
     tn_delivery delivery = {rank, .messages = messages, .message_count = 4};
-    assert_ok(tn_nccl_engine.deliver(m.connection, &delivery, &err));
+    assert_ok(tn_nccl_transport.deliver(m.connection, &delivery, &err));
     assert_ok(tn_place_copy(tn_host_place(found), at(&m, rank, 16), 7, &err));
     assert_string_equal(found, round ? "oneword" : "twofour");
   }
@@ -85,7 +85,7 @@ static void wait_for_nobody_to_send(const tn_driver *driver) {
   member m;
   assert_ok(join(&m, driver, 2, 1, 1));
   tn_delivery delivery = {.messages = &(tn_message){1, false, at(&m, 0, 0), 4}, .message_count = 1};
-  assert_fails(tn_nccl_engine.deliver(m.connection, &delivery, &err), TN_DEADLINE_EXCEEDED, "no answer came in 1 s");
+  assert_fails(tn_nccl_transport.deliver(m.connection, &delivery, &err), TN_DEADLINE_EXCEEDED, "no answer came in 1 s");
   leave(&m);
 }
 

@@ -85,7 +85,7 @@ static const tn_gpu_code code = {.base = {"sample", 2},
                                  .base.source = "extern \"C\" __global__ void tn_main() {}",
                                  .group_count = 7,
                                  .group_threads = 384,
-                                 .starts_early = true,
+                                 .is_dependent_launch = true,
                                  .dynamic_shared_bytes = 200 << 10,
                                  .sizes = &(const int64_t){12345},
                                  .sizes_bytes = 8,
@@ -98,7 +98,7 @@ static void launches_pass_buffers_sizes_and_maps(void **state) {
   assert_ok(run_session(&tn_cuda_driver, &code));
   assert_sample_was_launched(card);
   assert_int_equal(card->last_launch.shared_bytes, 200 << 10);
-  assert_true(card->last_launch.starts_early);
+  assert_true(card->last_launch.is_dependent_launch);
   const card_double_map *given = &card->last_launch.map;
   assert_ptr_equal(given->address, card->last_launch.buffers[1] + 512);
   assert_true(given->rank == 2 && given->extents[0] == 100 && given->extents[1] == 200 && given->stride_bytes == 416);
@@ -115,7 +115,7 @@ static void an_old_driver_captures_no_dependent_launch(void **state) {
   assert_ok(tn_precompiled_write(&kernels, code.base.source, (tn_bytes){(char *)"\177ELF", 4}, &err));
   for (card->driver_version = 12020; card->driver_version <= 12030; card->driver_version += 10) {
     assert_ok(run_session(&tn_cuda_driver, &code));
-    assert_int_equal(card->last_launch.starts_early, card->driver_version == 12030);
+    assert_int_equal(card->last_launch.is_dependent_launch, card->driver_version == 12030);
   }
 }
 

@@ -11,7 +11,7 @@ enum { TN_SCORES_STRIDE_ELEMS = 256 + 16 };
 /* Workers call the functions side by side. Every sum is in exactly one block passed to `finish`. */
 typedef struct {
   const void *q, *k, *v; /* where the operands' buffers start */
-  void (*hook)(void *context, const tn_gemm_block *products, float *out_scores, int worker); /* if it has one */
+  void (*hook)(void *context, const tn_gemm_block *logits, float *out_scores, int worker); /* if it has one */
   void (*finish)(void *context, const tn_gemm_block *block, int worker);
   void *context;
   void *workspace; /* tn_attention_workspace_bytes of it, aligned to 64 bytes */

@@ -1,6 +1,6 @@
-/* Runs a product as gemm_plan.h cuts it. Each task is Goto's loop nest over its own rows and columns:
+/* Runs a matmul as gemm_plan.h cuts it. Each task is Goto's loop nest over its own rows and columns:
  *
- *     for each block of the depth:
+ *     for each block of K:
  *       for each block of rows:       pack that block of a, which stays in the L2 cache
  *         for each panel of columns:  pack the panel of b, unless the first block of rows has left it packed
  *           for each tile of rows:    prefetch a share of the next panel, and run a micro-kernel
@@ -13,7 +13,7 @@
 enum { RUN_BYTES = 4 * TN_CACHE_LINE_BYTES };
 
 typedef struct {
-  const tn_product *product;
+  const tn_gemm_problem *problem;
   const tn_gemm_call *call;
   tn_gemm_plan plan;
 } job;
@@ -23,7 +23,7 @@ typedef struct {
   const job *job;
   int worker;
   int64_t batch;
-  tn_gemm_range rows, cols, depth;
+  tn_gemm_range rows, cols, k;
   tn_gemm_patch b;
   char *packed_a, *packed_b;
   char *sums;
@@ -33,28 +33,28 @@ typedef struct {
 
 /* Operands. */
 
-static tn_gemm_patch narrow(const tn_gemm_patch *patch, int64_t row, int64_t rows, int64_t first, int64_t depth) {
-  return (tn_gemm_patch){patch->at + row * patch->row_stride_bytes + first * patch->depth_stride_bytes,
-                         tn_min(rows, patch->rows - row), tn_min(depth, patch->depth - first), patch->row_stride_bytes,
-                         patch->depth_stride_bytes};
+static tn_gemm_patch narrow(const tn_gemm_patch *patch, int64_t row, int64_t rows, int64_t first, int64_t k) {
+  return (tn_gemm_patch){patch->at + row * patch->row_stride_bytes + first * patch->k_stride_bytes,
+                         tn_min(rows, patch->rows - row), tn_min(k, patch->k - first), patch->row_stride_bytes,
+                         patch->k_stride_bytes};
 }
 
 tn_gemm_patch tn_gemm_patch_of(const void *buffer, const tn_matrix *matrix, int64_t element_bytes,
-                               const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range depth) {
+                               const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range k) {
   int64_t first = matrix->offset_elems + rows.first * matrix->row_stride_elems;
-  first += depth.first * matrix->depth_stride_elems;
+  first += k.first * matrix->k_stride_elems;
   for (int dim = TN_MAX_BATCH_DIMS - 1; dim >= 0 && batch > 0; dim--) {
     int64_t extent = batch_extents[dim], outer = batch < extent ? 0 : batch / extent;
     first += (batch - outer * extent) * matrix->batch_strides_elems[dim];
     batch = outer;
   }
-  return (tn_gemm_patch){(const char *)buffer + first * element_bytes, rows.count, depth.count,
-                         matrix->row_stride_elems * element_bytes, matrix->depth_stride_elems * element_bytes};
+  return (tn_gemm_patch){(const char *)buffer + first * element_bytes, rows.count, k.count,
+                         matrix->row_stride_elems * element_bytes, matrix->k_stride_elems * element_bytes};
 }
 
 static tn_gemm_patch patch_of(const piece *p, const void *buffer, const tn_matrix *matrix, tn_gemm_range rows,
-                              tn_gemm_range depth) {
-  return tn_gemm_patch_of(buffer, matrix, p->job->plan.element_bytes, p->job->product->batch, p->batch, rows, depth);
+                              tn_gemm_range k) {
+  return tn_gemm_patch_of(buffer, matrix, p->job->plan.element_bytes, p->job->problem->batch, p->batch, rows, k);
 }
 
 /* Contiguous runs of memory that are still to be prefetched. */
@@ -63,7 +63,7 @@ typedef struct {
   int64_t count, length_bytes, stride_bytes;
 } runs;
 
-/* Where a task is in its loop nest, counting from its own first row, column and depth. */
+/* Where a task is in its loop nest, counting from its own first row, column and K. */
 typedef struct {
   int64_t first, row, col;
 } place;
@@ -80,16 +80,16 @@ static runs next_panel(const piece *p, place at) {
   const tn_gemm_plan *plan = &p->job->plan;
   at.col += plan->panel_cols;
   if (at.col >= p->cols.count) at = (place){at.first, at.row + plan->block_rows, 0};
-  if (at.row >= p->rows.count) at = (place){at.first + plan->block_depth, 0, 0};
-  if (!plan->prefetches_b || at.first >= p->depth.count) return (runs){0};
+  if (at.row >= p->rows.count) at = (place){at.first + plan->block_k, 0, 0};
+  if (!plan->prefetches_b || at.first >= p->k.count) return (runs){0};
   if (is_packed_already(plan, at)) {
     return (runs){packed_panel(p, at.col), plan->panel_bytes / RUN_BYTES, RUN_BYTES, RUN_BYTES};
   }
-  tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, plan->block_depth);
-  if (b.depth_stride_bytes == plan->element_bytes) {
-    return (runs){b.at, b.rows, b.depth * plan->element_bytes, b.row_stride_bytes};
+  tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, plan->block_k);
+  if (b.k_stride_bytes == plan->element_bytes) {
+    return (runs){b.at, b.rows, b.k * plan->element_bytes, b.row_stride_bytes};
   }
-  return (runs){b.at, b.depth, b.rows * plan->element_bytes, b.depth_stride_bytes};
+  return (runs){b.at, b.k, b.rows * plan->element_bytes, b.k_stride_bytes};
 }
 
 static inline __attribute__((always_inline)) void prefetch(const runs *ahead, int64_t first, int64_t count) {
@@ -109,7 +109,7 @@ static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t 
   int64_t vectors = tn_ceil_div(b->rows * plan->sum_bytes, vector_bytes);
   tile.last_vector_bytes = (int)(b->rows * plan->sum_bytes - (vectors - 1) * vector_bytes);
   tile.b = b->at;
-  tile.b_stride_bytes = b->depth_stride_bytes;
+  tile.b_stride_bytes = b->k_stride_bytes;
   if (plan->packs_b || tile.last_vector_bytes < vector_bytes) {
     tile.b = packed_b;
     tile.b_stride_bytes = vectors * vector_bytes;
@@ -132,42 +132,42 @@ void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format 
   const tn_gemm_plan plan = {.kernels = kernels, .format = format, .sum_bytes = sizeof(float), .packs_b = true};
   int64_t panel_bytes = (int64_t)kernels->tile_vectors * kernels->vector_bytes,
           panel_cols = panel_bytes / plan.sum_bytes;
-  tile.steps = tn_ceil_div(b->depth, format->depth_per_step);
+  tile.steps = tn_ceil_div(b->k, format->k_per_step);
   for (int64_t col = 0; col < b->rows; col += panel_cols, tile.sums += panel_bytes) {
-    tn_gemm_patch panel = narrow(b, col, panel_cols, 0, b->depth);
+    tn_gemm_patch panel = narrow(b, col, panel_cols, 0, b->k);
     multiply_panel(&plan, tile, row_count, &panel, packed_b, false, &(runs){0});
   }
 }
 
 /* A tile that has only its a, packed if the plan says so. */
-static tn_gemm_tile prepare_a(const piece *p, tn_gemm_range rows, tn_gemm_range depth) {
+static tn_gemm_tile prepare_a(const piece *p, tn_gemm_range rows, tn_gemm_range k) {
   const job *j = p->job;
   const tn_gemm_plan *plan = &j->plan;
-  if (j->product->patches.channels > 0) {
-    tn_gemm_pack_image(plan, &j->product->patches, j->call->a, rows, depth, p->packed_a);
+  if (j->problem->patches.channels > 0) {
+    tn_gemm_pack_image(plan, &j->problem->patches, j->call->a, rows, k, p->packed_a);
   } else {
-    tn_gemm_patch a = patch_of(p, j->call->a, &j->product->a, rows, depth);
+    tn_gemm_patch a = patch_of(p, j->call->a, &j->problem->a, rows, k);
     if (!plan->packs_a) return (tn_gemm_tile){.a = a.at, .a_stride_bytes = a.row_stride_bytes};
     plan->format->pack_a(&a, p->packed_a, plan->a_stride_bytes);
   }
   return (tn_gemm_tile){.a = p->packed_a, .a_stride_bytes = plan->a_stride_bytes};
 }
 
-/* Adds a block of the depth to the sums of a block of rows, and finishes them if it is the last. */
+/* Adds a block of K to the sums of a block of rows, and finishes them if it is the last. */
 static void multiply_block(const piece *p, place at) {
   const tn_gemm_plan *plan = &p->job->plan;
   tn_gemm_range rows = {p->rows.first + at.row, tn_min(plan->block_rows, p->rows.count - at.row)},
-                depth = {p->depth.first + at.first, tn_min(plan->block_depth, p->depth.count - at.first)};
-  tn_gemm_tile tile = prepare_a(p, rows, depth);
+                k = {p->k.first + at.first, tn_min(plan->block_k, p->k.count - at.first)};
+  tn_gemm_tile tile = prepare_a(p, rows, k);
   tile.sums_stride_bytes = p->sums_stride_bytes;
-  tile.steps = tn_ceil_div(depth.count, plan->format->depth_per_step);
+  tile.steps = tn_ceil_div(k.count, plan->format->k_per_step);
   tile.accumulates = at.first > 0;
-  bool finishes = p->finishes && at.first + depth.count == p->depth.count;
+  bool finishes = p->finishes && at.first + k.count == p->k.count;
   for (int64_t start = 0; start < p->cols.count; start += plan->finish_cols) {
     int64_t cols = tn_min(plan->finish_cols, p->cols.count - start);
     char *sums = p->sums + (finishes && at.first == 0 ? 0 : at.row * p->sums_stride_bytes + start * plan->sum_bytes);
     for (at.col = start; at.col < start + cols; at.col += plan->panel_cols) {
-      tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, depth.count);
+      tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, k.count);
       runs ahead = next_panel(p, at);
       tile.sums = sums + (at.col - start) * plan->sum_bytes;
       multiply_panel(plan, tile, rows.count, &b, packed_panel(p, at.col), is_packed_already(plan, at), &ahead);
@@ -182,15 +182,15 @@ static void multiply_block(const piece *p, place at) {
 
 /* Tasks. */
 
-/* The dense [batch, m, n] array that takes the sums over one part of the depth; NULL if they go to `finish`. */
-static char *dense_sums(const job *j, int64_t depth_part) {
+/* The dense [batch, m, n] array that takes the sums over one part of K; NULL if they go to `finish`. */
+static char *dense_sums(const job *j, int64_t k_part) {
   const tn_gemm_plan *plan = &j->plan;
-  if (depth_part == 0 && (j->call->result || plan->depth.parts == 1)) return j->call->result;
-  return (char *)j->call->workspace + plan->partials_offset_bytes + depth_part * tn_gemm_plan_result_bytes(plan);
+  if (k_part == 0 && (j->call->result || plan->k.parts == 1)) return j->call->result;
+  return (char *)j->call->workspace + plan->partials_offset_bytes + k_part * tn_gemm_plan_result_bytes(plan);
 }
 
 /* Takes the next digit of a task's number. */
-static int64_t take_part(int64_t *task, const tn_gemm_cut *cut) {
+static int64_t take_part(int64_t *task, const tn_gemm_split *cut) {
   int64_t part = *task % cut->parts;
   *task /= cut->parts;
   return part;
@@ -203,38 +203,38 @@ static void multiply_task(void *context, int64_t task, int worker) {
   piece p = {.job = j, .worker = worker, .packed_a = own, .packed_b = own + plan->b_offset_bytes};
   p.rows = tn_gemm_part(&plan->rows, take_part(&task, &plan->rows));
   p.cols = tn_gemm_part(&plan->cols, take_part(&task, &plan->cols));
-  int64_t depth_part = take_part(&task, &plan->depth);
-  p.depth = tn_gemm_part(&plan->depth, depth_part);
+  int64_t k_part = take_part(&task, &plan->k);
+  p.k = tn_gemm_part(&plan->k, k_part);
   tn_gemm_range batches = tn_gemm_part(&plan->batches, task);
 
-  char *dense = dense_sums(j, depth_part);
+  char *dense = dense_sums(j, k_part);
   p.finishes = dense == NULL;
   p.sums = own + plan->sums_offset_bytes;
   p.sums_stride_bytes = dense ? plan->cols.extent * plan->sum_bytes : plan->sums_stride_bytes;
   for (p.batch = batches.first; p.batch < batches.first + batches.count; p.batch++) {
-    p.b = patch_of(&p, j->call->b, &j->product->b, p.cols, p.depth);
+    p.b = patch_of(&p, j->call->b, &j->problem->b, p.cols, p.k);
     int64_t row = p.batch * plan->rows.extent + p.rows.first;
     if (dense) p.sums = dense + row * p.sums_stride_bytes + p.cols.first * plan->sum_bytes;
-    for (place at = {0}; at.first < p.depth.count; at.first += plan->block_depth) {
+    for (place at = {0}; at.first < p.k.count; at.first += plan->block_k) {
       for (at.row = 0; at.row < p.rows.count; at.row += plan->block_rows) multiply_block(&p, at);
     }
   }
 }
 
 /* Partial sums are added up in about as many tasks as made them, each some whole rows of one matrix. */
-static tn_gemm_cut rows_to_total(const tn_gemm_plan *plan) {
+static tn_gemm_split rows_to_total(const tn_gemm_plan *plan) {
   int64_t parts = tn_gemm_plan_tasks(plan) / plan->batches.parts;
-  return (tn_gemm_cut){plan->rows.extent, 1, tn_min(parts, plan->rows.extent)};
+  return (tn_gemm_split){plan->rows.extent, 1, tn_min(parts, plan->rows.extent)};
 }
 
 static void total_task(void *context, int64_t task, int worker) {
   const job *j = context;
   const tn_gemm_plan *plan = &j->plan;
-  tn_gemm_cut cut = rows_to_total(plan);
+  tn_gemm_split cut = rows_to_total(plan);
   tn_gemm_range rows = tn_gemm_part(&cut, take_part(&task, &cut));
   int64_t cols = plan->cols.extent, offset_bytes = (task * plan->rows.extent + rows.first) * cols * plan->sum_bytes;
   char *totals = dense_sums(j, 0) + offset_bytes;
-  for (int64_t part = 1; part < plan->depth.parts; part++) {
+  for (int64_t part = 1; part < plan->k.parts; part++) {
     const char *sums = dense_sums(j, part) + offset_bytes;
     (plan->sum_bytes == 8 ? plan->kernels->add_f64 : plan->kernels->add_f32)(totals, sums, rows.count * cols);
   }
@@ -242,12 +242,12 @@ static void total_task(void *context, int64_t task, int worker) {
   j->call->finish(j->call->context, &(tn_gemm_block){task, rows.first, 0, rows.count, cols, totals, cols}, worker);
 }
 
-int64_t tn_gemm_workspace_bytes(const tn_product *product, bool finishes, tn_isa isa, int worker_count) {
-  return tn_gemm_plan_make(product, finishes, isa, worker_count).workspace_bytes;
+int64_t tn_gemm_workspace_bytes(const tn_gemm_problem *problem, bool finishes, tn_isa isa, int worker_count) {
+  return tn_gemm_plan_make(problem, finishes, isa, worker_count).workspace_bytes;
 }
 
-void tn_gemm_run(const tn_product *product, tn_isa isa, const tn_gemm_call *call, tn_pool *pool) {
-  job j = {product, call, tn_gemm_plan_make(product, call->result == NULL, isa, tn_pool_worker_count(pool))};
+void tn_gemm_run(const tn_gemm_problem *problem, tn_isa isa, const tn_gemm_call *call, tn_pool *pool) {
+  job j = {problem, call, tn_gemm_plan_make(problem, call->result == NULL, isa, tn_pool_worker_count(pool))};
   tn_pool_run(pool, tn_gemm_plan_tasks(&j.plan), multiply_task, &j);
-  if (j.plan.depth.parts > 1) tn_pool_run(pool, j.plan.batches.extent * rows_to_total(&j.plan).parts, total_task, &j);
+  if (j.plan.k.parts > 1) tn_pool_run(pool, j.plan.batches.extent * rows_to_total(&j.plan).parts, total_task, &j);
 }

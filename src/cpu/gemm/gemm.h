@@ -1,4 +1,4 @@
-/* Matrix products on the CPU: blocked, packed and threaded, with a micro-kernel for each instruction set. */
+/* Matmuls on the CPU: blocked, packed and threaded, with a micro-kernel for each instruction set. */
 #ifndef TN_CPU_GEMM_GEMM_H
 #define TN_CPU_GEMM_GEMM_H
 
@@ -6,7 +6,7 @@
 #include "base/os/pool.h"
 #include "cpu/gemm/gemm_plan.h"
 
-/* Finished sums, row-major, in the product's `sum_dtype`. */
+/* Finished sums, row-major, in the matmul's `sum_dtype`. */
 typedef struct {
   int64_t batch, first_row, first_col, rows, cols;
   const void *sums;
@@ -24,18 +24,18 @@ typedef struct {
 } tn_gemm_call;
 
 /* `finishes` says that the call will have no `result`. */
-int64_t tn_gemm_workspace_bytes(const tn_product *product, bool finishes, tn_isa isa, int worker_count);
+int64_t tn_gemm_workspace_bytes(const tn_gemm_problem *problem, bool finishes, tn_isa isa, int worker_count);
 
-/* The bits of a sum depend only on the product, the instruction set and the pool's size. */
-void tn_gemm_run(const tn_product *product, tn_isa isa, const tn_gemm_call *call, tn_pool *pool);
+/* The bits of a sum depend only on the matmul, the instruction set and the pool's size. */
+void tn_gemm_run(const tn_gemm_problem *problem, tn_isa isa, const tn_gemm_call *call, tn_pool *pool);
 
-/* For kernels that have products as their steps. */
+/* For kernels that have matmuls as their steps. */
 
 /* Part of one matrix of an operand. */
 tn_gemm_patch tn_gemm_patch_of(const void *buffer, const tn_matrix *matrix, int64_t element_bytes,
-                               const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range depth);
+                               const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range k);
 
-/* One block of depth, on this thread, with f32 sums. `tile` has its sums and an a that is words. `packed_b` has room
+/* One block of K, on this thread, with f32 sums. `tile` has its sums and an a that is words. `packed_b` has room
  * for a panel. */
 void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format *format, tn_gemm_tile tile,
                            int64_t row_count, const tn_gemm_patch *b, char *packed_b);

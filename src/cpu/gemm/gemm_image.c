@@ -1,8 +1,8 @@
-/* The depth is cut into runs that are contiguous in the image: a whole line of the window, or one pixel if the window
+/* K is cut into runs that are contiguous in the image: a whole line of the window, or one pixel if the window
  * is dilated along x. Along a line of the output, the same run of each window makes a strided matrix, which is packed
  * like any other. Only the windows that overhang the image are taken one by one.
  *
- * Packing writes whole vectors, so runs go in order of depth, each overwriting the excess of the one before. */
+ * Packing writes whole vectors, so runs go in order of K, each overwriting the excess of the one before. */
 #include "cpu/gemm/gemm_image.h"
 
 #include <string.h>
@@ -19,9 +19,9 @@ typedef struct {
   int64_t y, start_elems, length_elems;
 } run;
 
-static void pack_matrix(const packer *p, const char *at, int64_t rows, int64_t depth, char *out) {
+static void pack_matrix(const packer *p, const char *at, int64_t rows, int64_t k, char *out) {
   int64_t size_bytes = p->plan->element_bytes;
-  tn_gemm_patch matrix = {at, rows, depth, p->patches->stride[1] * p->patches->channels * size_bytes, size_bytes};
+  tn_gemm_patch matrix = {at, rows, k, p->patches->stride[1] * p->patches->channels * size_bytes, size_bytes};
   p->plan->format->pack_a(&matrix, out, p->plan->a_stride_bytes);
 }
 
@@ -56,9 +56,9 @@ static void pack_run(const packer *p, run r, tn_gemm_range rows, char *out) {
   }
 }
 
-/* The longest that starts at `depth`, up to `max_length`. */
-static run run_at(const tn_patches *patches, int64_t depth, int64_t max_length) {
-  int64_t tap = depth / patches->channels, channel = depth % patches->channels;
+/* The longest that starts at `k`, up to `max_length`. */
+static run run_at(const tn_patches *patches, int64_t k, int64_t max_length) {
+  int64_t tap = k / patches->channels, channel = k % patches->channels;
   int64_t y = tap / patches->window[1], x = tap % patches->window[1];
   int64_t pixels = patches->dilation[1] == 1 ? patches->window[1] - x : 1;
   return (run){y * patches->dilation[0] - patches->padding[0],
@@ -67,16 +67,16 @@ static run run_at(const tn_patches *patches, int64_t depth, int64_t max_length) 
 }
 
 void tn_gemm_pack_image(const tn_gemm_plan *plan, const tn_patches *patches, const void *image, tn_gemm_range rows,
-                        tn_gemm_range depth, char *out_words) {
-  const packer p = {plan, patches, image, plan->sum_bytes / plan->format->depth_per_step};
-  for (int64_t done = 0; done < depth.count;) {
-    run r = run_at(patches, depth.first + done, depth.count - done);
+                        tn_gemm_range k, char *out_words) {
+  const packer p = {plan, patches, image, plan->sum_bytes / plan->format->k_per_step};
+  for (int64_t done = 0; done < k.count;) {
+    run r = run_at(patches, k.first + done, k.count - done);
     pack_run(&p, r, rows, out_words + done * p.packed_bytes);
     done += r.length_elems;
   }
-  if (depth.count % plan->format->depth_per_step == 0) return;
+  if (k.count % plan->format->k_per_step == 0) return;
   /* The last pair lacks its second half. */
   for (int64_t row = 0; row < rows.count; row++) {
-    memset(out_words + row * plan->a_stride_bytes + depth.count * p.packed_bytes, 0, (size_t)p.packed_bytes);
+    memset(out_words + row * plan->a_stride_bytes + k.count * p.packed_bytes, 0, (size_t)p.packed_bytes);
   }
 }

@@ -4,9 +4,9 @@
 
 #include "cpu/gemm/gemm_plan.h"
 
-/* Does for `rows` and `depth` of the patches what the plan's `pack_a` does for a matrix, but may write up to a vector
+/* Does for `rows` and `k` of the patches what the plan's `pack_a` does for a matrix, but may write up to a vector
  * past the end of each row. */
 void tn_gemm_pack_image(const tn_gemm_plan *plan, const tn_patches *patches, const void *image, tn_gemm_range rows,
-                        tn_gemm_range depth, char *out_words);
+                        tn_gemm_range k, char *out_words);
 
 #endif

@@ -1,7 +1,7 @@
-/* What an instruction set gives the matrix product: micro-kernels, packing and block sizes.
+/* What an instruction set gives the matmul: micro-kernels, packing and block sizes.
  *
  * A micro-kernel reads its operands as words as wide as a sum. A word holds one element, or two neighbours along the
- * depth when the instruction multiplies pairs. Each step takes a word from each row of a and a line of words of b:
+ * K when the instruction multiplies pairs. Each step takes a word from each row of a and a line of words of b:
  *
  *                         b: step 0  [ vector | vector | ... ]
  *                            step 1  [ vector | vector | ... ]
@@ -34,15 +34,15 @@ typedef void tn_gemm_multiply(const tn_gemm_tile *tile);
 /* Part of an operand. One of the strides is the size of an element. */
 typedef struct {
   const char *at;
-  int64_t rows, depth;
-  int64_t row_stride_bytes, depth_stride_bytes;
+  int64_t rows, k;
+  int64_t row_stride_bytes, k_stride_bytes;
 } tn_gemm_patch;
 
 /* Reads nothing outside `patch`, but may write as if its rows and steps were rounded up to a vector's lanes. */
 typedef void tn_gemm_pack(const tn_gemm_patch *patch, char *out_words, int64_t stride_bytes);
 
 typedef struct {
-  int depth_per_step;
+  int k_per_step;
   bool widens; /* so the operands are never words as they lie */
   tn_gemm_pack *pack_a, *pack_b;
   tn_gemm_multiply *const (*multiply)[TN_GEMM_MAX_TILE_VECTORS]; /* [rows - 1][vectors - 1] */

@@ -1,4 +1,4 @@
-/* The product's micro-kernels and packing, written once and specialised to each instruction set, format and tile. */
+/* The matmul's micro-kernels and packing, written once and specialised to each instruction set, format and tile. */
 #include "base/numbers.h"
 #include "cpu/gemm/gemm_kernels.h"
 #include "cpu/gemm/gemm_vector.h"
@@ -65,16 +65,16 @@ typedef struct {
   const char *at;
   int64_t count, stride_bytes;
   int64_t length_elems, length_words;
-  int64_t depth; /* of the patch: the last pair may lack its second half */
+  int64_t k; /* of the patch: the last pair may lack its second half */
 } lines;
 
 INLINE int64_t element_bytes(format f) { return f == F32 || f == F64 ? word_bytes(f) : 2; }
-INLINE int64_t depth_per_step(format f) { return f == BF16_PAIRS ? 2 : 1; }
+INLINE int64_t k_per_step(format f) { return f == BF16_PAIRS ? 2 : 1; }
 
 INLINE lines lines_of(format f, bool are_rows, const tn_gemm_patch *patch) {
-  int64_t steps = tn_ceil_div(patch->depth, depth_per_step(f));
-  if (are_rows) return (lines){patch->at, patch->rows, patch->row_stride_bytes, patch->depth, steps, patch->depth};
-  return (lines){patch->at, steps, patch->depth_stride_bytes, patch->rows, patch->rows, patch->depth};
+  int64_t steps = tn_ceil_div(patch->k, k_per_step(f));
+  if (are_rows) return (lines){patch->at, patch->rows, patch->row_stride_bytes, patch->k, steps, patch->k};
+  return (lines){patch->at, steps, patch->k_stride_bytes, patch->rows, patch->rows, patch->k};
 }
 
 /* A vector of words from `count` contiguous elements, or from as many as fit. */
@@ -97,17 +97,17 @@ INLINE vector load_words(format f, const char *at, int64_t count) {
 
 /* The words of a line from `word` on. `is_whole` promises that they fill the vector. */
 INLINE vector read_line(format f, bool are_rows, const lines *from, int64_t line, int64_t word, bool is_whole) {
-  int64_t first = are_rows ? word * depth_per_step(f) : word;
+  int64_t first = are_rows ? word * k_per_step(f) : word;
   int64_t count = is_whole ? INT64_MAX : from->length_elems - first;
   const char *at = from->at + first * element_bytes(f);
   if (are_rows || f != BF16_PAIRS) return load_words(f, at + line * from->stride_bytes, count);
   vector pairs = zero_extend(load_halves(at + 2 * line * from->stride_bytes, count));
-  if (2 * line + 1 == from->depth) return pairs;
+  if (2 * line + 1 == from->k) return pairs;
   return pairs | zero_extend(load_halves(at + (2 * line + 1) * from->stride_bytes, count)) << 16;
 }
 
 INLINE int64_t whole_words(format f, bool are_rows, const lines *from) {
-  return from->length_elems / (are_rows ? depth_per_step(f) : 1) / lanes(f) * lanes(f);
+  return from->length_elems / (are_rows ? k_per_step(f) : 1) / lanes(f) * lanes(f);
 }
 
 INLINE void copy_lines(format f, bool are_rows, const tn_gemm_patch *patch, char *out, int64_t stride_bytes) {
@@ -143,7 +143,7 @@ INLINE void transpose_lines(format f, bool are_rows, const tn_gemm_patch *patch,
 
 /* Packed a is a line for each row, and packed b a line for each step. */
 INLINE void pack(format f, bool into_rows, const tn_gemm_patch *patch, char *out, int64_t stride_bytes) {
-  bool are_rows = patch->depth_stride_bytes == element_bytes(f);
+  bool are_rows = patch->k_stride_bytes == element_bytes(f);
   if (are_rows == into_rows) {
     copy_lines(f, into_rows, patch, out, stride_bytes);
   } else {

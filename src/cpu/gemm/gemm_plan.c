@@ -1,4 +1,4 @@
-/* Chooses a product's blocks, so that they fit the caches, and its tasks, so that all workers finish together.
+/* Chooses a matmul's blocks, so that they fit the caches, and its tasks, so that all workers finish together.
  *
  * Tasks share nothing and never wait for each other: each packs what it reads. Cutting finer therefore costs packing,
  * and a rough model of a task's cycles weighs that against idle workers. Its numbers were measured on Zen 5. */
@@ -7,7 +7,7 @@
 #include <math.h>
 
 enum {
-  DEPTH_GRAIN = 32,               /* a vector of pairs */
+  K_GRAIN = 32,                   /* a vector of pairs */
   MAX_SUMS_BYTES = 2 << 20,       /* unfinished, for each worker */
   FINISH_BYTES = 128 << 10,       /* finished sums are handed over in blocks of about this size... */
   MIN_FINISH_COLS = 256,          /* ...but in rows long enough for an epilogue to run well */
@@ -35,10 +35,10 @@ const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa) {
   return dtype == TN_F64 ? &kernels->f64 : &kernels->f32;
 }
 
-static int64_t longest_part(const tn_gemm_cut *cut) { return tn_gemm_part(cut, 0).count; }
+static int64_t longest_part(const tn_gemm_split *cut) { return tn_gemm_part(cut, 0).count; }
 
-static tn_gemm_cut cut_to_fit(int64_t extent, int64_t grain, int64_t limit) {
-  return (tn_gemm_cut){extent, grain, extent <= limit ? 1 : tn_ceil_div(extent, tn_max(limit / grain, 1) * grain)};
+static tn_gemm_split cut_to_fit(int64_t extent, int64_t grain, int64_t limit) {
+  return (tn_gemm_split){extent, grain, extent <= limit ? 1 : tn_ceil_div(extent, tn_max(limit / grain, 1) * grain)};
 }
 
 /* The steps of a block. Each block is a pass over the sums, so a result beyond the caches has half as many: on Zen 5
@@ -52,41 +52,42 @@ static int64_t usual_steps(const tn_gemm_plan *plan) {
 
 /* For one matrix of the largest task. */
 static double matrix_cycles(const tn_gemm_plan *plan) {
-  double rows = (double)longest_part(&plan->rows), depth = (double)longest_part(&plan->depth);
+  double rows = (double)longest_part(&plan->rows), k = (double)longest_part(&plan->k);
   double cols = (double)longest_part(&plan->cols);
   double vectors = (double)tn_ceil_div(longest_part(&plan->cols) * plan->sum_bytes, plan->kernels->vector_bytes);
-  double fetched_bytes = (rows + cols) * depth * (double)plan->element_bytes;
-  double stored_bytes = rows * cols * (double)plan->sum_bytes * (plan->depth.parts > 1 ? 4 : 1);
-  return rows * vectors * depth / (2 * plan->format->depth_per_step) +
-         (fetched_bytes + stored_bytes) / FETCH_BYTES_PER_CYCLE + 100;
+  double fetched_bytes = (rows + cols) * k * (double)plan->element_bytes;
+  double stored_bytes = rows * cols * (double)plan->sum_bytes * (plan->k.parts > 1 ? 4 : 1);
+  return rows * vectors * k / (2 * plan->format->k_per_step) + (fetched_bytes + stored_bytes) / FETCH_BYTES_PER_CYCLE +
+         100;
 }
 
 static double total_cycles(const tn_gemm_plan *plan, int worker_count) {
   double rounds = (double)tn_ceil_div(tn_gemm_plan_tasks(plan), worker_count);
   double task_cycles = matrix_cycles(plan) * (double)longest_part(&plan->batches);
-  return rounds * task_cycles + (plan->depth.parts > 1 ? MIN_TASK_CYCLES : 0);
+  return rounds * task_cycles + (plan->k.parts > 1 ? MIN_TASK_CYCLES : 0);
 }
 
-enum { COLS, ROWS, DEPTH, SIDE_COUNT };
+enum { COLS, ROWS, STEP_K, SIDE_COUNT };
 
-static tn_gemm_cut *side_of(tn_gemm_plan *plan, int side) {
-  return side == COLS ? &plan->cols : side == ROWS ? &plan->rows : &plan->depth;
+static tn_gemm_split *side_of(tn_gemm_plan *plan, int side) {
+  return side == COLS ? &plan->cols : side == ROWS ? &plan->rows : &plan->k;
 }
 
 static bool can_cut(tn_gemm_plan *plan, int side, int worker_count) {
-  const tn_gemm_cut *cut = side_of(plan, side);
-  if (side == DEPTH && (cut->parts + 1) * tn_gemm_plan_result_bytes(plan) / worker_count > MAX_SUMS_BYTES) return false;
+  const tn_gemm_split *cut = side_of(plan, side);
+  if (side == STEP_K && (cut->parts + 1) * tn_gemm_plan_result_bytes(plan) / worker_count > MAX_SUMS_BYTES)
+    return false;
   return cut->parts * cut->grain < cut->extent;
 }
 
-/* Adds a part where it costs least, which is across a task's longest side. A cut in the depth costs a trip through
+/* Adds a part where it costs least, which is across a task's longest side. A split in K costs a trip through
  * memory for all the sums, where the others cost one for an operand. Returns false if none can be added. */
 static bool cut_finer(tn_gemm_plan *plan, int worker_count) {
-  tn_gemm_cut *best = NULL;
+  tn_gemm_split *best = NULL;
   int64_t best_length = 0;
   for (int side = 0; side < SIDE_COUNT; side++) {
-    tn_gemm_cut *cut = side_of(plan, side);
-    int64_t length = cut->extent / cut->parts / (side == DEPTH ? 8 : 1);
+    tn_gemm_split *cut = side_of(plan, side);
+    int64_t length = cut->extent / cut->parts / (side == STEP_K ? 8 : 1);
     if (can_cut(plan, side, worker_count) && length > best_length) {
       best = cut;
       best_length = length;
@@ -123,7 +124,7 @@ static void share_out(tn_gemm_plan *plan, int worker_count) {
 }
 
 /* Sums that go straight to the result need no workspace, so a task may be as large as its packed b allows. That saves a
- * twentieth at 4096 a side on Zen 3. The depth must stay whole, or the sums' bits would depend on where they go. */
+ * twentieth at 4096 a side on Zen 3. K must stay whole, or the sums' bits would depend on where they go. */
 static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
   tn_gemm_plan large = *plan;
   int64_t max_cols = MAX_SUMS_BYTES / (usual_steps(plan) * plan->sum_bytes);
@@ -131,23 +132,23 @@ static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
   large.cols = cut_to_fit(plan->cols.extent, plan->cols.grain, max_cols);
   large.batches.parts = 1;
   share_out(&large, worker_count);
-  if (large.depth.parts == 1 && tn_gemm_plan_tasks(&large) < tn_gemm_plan_tasks(plan)) *plan = large;
+  if (large.k.parts == 1 && tn_gemm_plan_tasks(&large) < tn_gemm_plan_tasks(plan)) *plan = large;
 }
 
 /* Blocks. */
 
-/* A skinny product uses b as fast as memory gives it, so it reads b in streams that the processor can follow: along
- * the depth in long runs, or across it a few lines at a time. */
-static int64_t max_block_steps(const tn_product *product, const tn_gemm_plan *plan) {
+/* A skinny matmul uses b as fast as memory gives it, so it reads b in streams that the processor can follow: along
+ * K in long runs, or across it a few lines at a time. */
+static int64_t max_block_steps(const tn_gemm_problem *problem, const tn_gemm_plan *plan) {
   int64_t steps = usual_steps(plan);
-  if (product->m > SKINNY_ROWS) return steps;
-  if (product->b.depth_stride_elems == 1) return 4 * steps;
-  return product->b.depth_stride_elems > plan->panel_cols ? steps / 4 : steps;
+  if (problem->m > SKINNY_ROWS) return steps;
+  if (problem->b.k_stride_elems == 1) return 4 * steps;
+  return problem->b.k_stride_elems > plan->panel_cols ? steps / 4 : steps;
 }
 
-static int64_t even_block_depth(const tn_product *product, const tn_gemm_plan *plan, int64_t depth) {
-  int64_t steps = max_block_steps(product, plan);
-  tn_gemm_cut blocks = cut_to_fit(depth, DEPTH_GRAIN, steps * plan->format->depth_per_step);
+static int64_t even_block_k(const tn_gemm_problem *problem, const tn_gemm_plan *plan, int64_t k) {
+  int64_t steps = max_block_steps(problem, plan);
+  tn_gemm_split blocks = cut_to_fit(k, K_GRAIN, steps * plan->format->k_per_step);
   return longest_part(&blocks);
 }
 
@@ -155,76 +156,73 @@ int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes) {
   return (tn_ceil_div(row_bytes, TN_CACHE_LINE_BYTES) | 1) * TN_CACHE_LINE_BYTES;
 }
 
-static int64_t block_steps(const tn_gemm_plan *plan) {
-  return tn_ceil_div(plan->block_depth, plan->format->depth_per_step);
-}
+static int64_t block_steps(const tn_gemm_plan *plan) { return tn_ceil_div(plan->block_k, plan->format->k_per_step); }
 
 /* An operand that is already words is packed only if it is used often enough to repay that. */
-static void choose_packing(const tn_product *product, tn_gemm_plan *plan) {
+static void choose_packing(const tn_gemm_problem *problem, tn_gemm_plan *plan) {
   const tn_gemm_format *format = plan->format;
-  bool a_is_words = !format->widens && product->a.depth_stride_elems == 1 && product->k % format->depth_per_step == 0;
-  bool b_is_words = !format->widens && product->b.row_stride_elems == 1 && format->depth_per_step == 1;
-  bool b_is_small = product->b.depth_stride_elems * plan->block_depth * plan->element_bytes <= SMALL_BYTES;
-  plan->packs_a = !a_is_words || product->patches.channels > 0 || longest_part(&plan->cols) > 2 * plan->panel_cols;
+  bool a_is_words = !format->widens && problem->a.k_stride_elems == 1 && problem->k % format->k_per_step == 0;
+  bool b_is_words = !format->widens && problem->b.row_stride_elems == 1 && format->k_per_step == 1;
+  bool b_is_small = problem->b.k_stride_elems * plan->block_k * plan->element_bytes <= SMALL_BYTES;
+  plan->packs_a = !a_is_words || problem->patches.channels > 0 || longest_part(&plan->cols) > 2 * plan->panel_cols;
   /* A narrow panel stays in the L1 cache once it is packed; a wide one comes from the L2 cache either way. */
   bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= TN_CACHE_LINE_BYTES;
   plan->packs_b =
-      !b_is_words || (!b_is_small && product->m > (panel_is_narrow ? plan->kernels->tile_rows : SKINNY_ROWS));
+      !b_is_words || (!b_is_small && problem->m > (panel_is_narrow ? plan->kernels->tile_rows : SKINNY_ROWS));
   plan->keeps_b = plan->packs_b && plan->block_rows < longest_part(&plan->rows);
-  plan->prefetches_b = product->n * product->k * plan->element_bytes > SMALL_BYTES;
+  plan->prefetches_b = problem->n * problem->k * plan->element_bytes > SMALL_BYTES;
 }
 
-static void lay_out_workspace(const tn_product *product, tn_gemm_plan *plan, bool finishes, int worker_count) {
+static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan, bool finishes, int worker_count) {
   int64_t lanes = plan->kernels->vector_bytes / plan->sum_bytes;
   int64_t rows = longest_part(&plan->rows), cols = longest_part(&plan->cols);
   int64_t steps = tn_round_up(block_steps(plan), lanes),
           panels = plan->keeps_b ? tn_ceil_div(cols, plan->panel_cols) : 1;
   plan->finish_cols =
       tn_round_up(tn_max(FINISH_BYTES / (plan->block_rows * plan->sum_bytes), MIN_FINISH_COLS), plan->panel_cols);
-  /* With one block of depth, sums are finished as they are made, and the next can take their place. */
-  if (plan->block_depth >= plan->depth.extent) {
+  /* With one block of K, sums are finished as they are made, and the next can take their place. */
+  if (plan->block_k >= plan->k.extent) {
     rows = plan->block_rows;
     cols = tn_min(cols, plan->finish_cols);
   }
 
-  int64_t excess_steps = product->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
+  int64_t excess_steps = problem->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
   plan->a_stride_bytes = tn_gemm_spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
   plan->panel_bytes = tn_round_up(steps * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
   plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
   plan->b_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
   plan->sums_offset_bytes = plan->b_offset_bytes + panels * plan->panel_bytes;
-  plan->worker_bytes =
-      plan->sums_offset_bytes + (finishes && plan->depth.parts == 1 ? rows * plan->sums_stride_bytes : 0);
+  plan->worker_bytes = plan->sums_offset_bytes + (finishes && plan->k.parts == 1 ? rows * plan->sums_stride_bytes : 0);
   plan->partials_offset_bytes = plan->worker_bytes * worker_count;
   plan->workspace_bytes = plan->partials_offset_bytes;
-  if (plan->depth.parts > 1) {
-    plan->workspace_bytes += tn_round_up(plan->depth.parts * tn_gemm_plan_result_bytes(plan), TN_CACHE_LINE_BYTES);
+  if (plan->k.parts > 1) {
+    plan->workspace_bytes += tn_round_up(plan->k.parts * tn_gemm_plan_result_bytes(plan), TN_CACHE_LINE_BYTES);
   }
 }
 
-tn_gemm_plan tn_gemm_plan_make(const tn_product *product, bool finishes, tn_isa isa, int worker_count) {
+tn_gemm_plan tn_gemm_plan_make(const tn_gemm_problem *problem, bool finishes, tn_isa isa, int worker_count) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
   tn_gemm_plan plan = {
       .kernels = kernels,
-      .format = tn_gemm_format_for(product->dtype, isa),
-      .element_bytes = tn_dtype_bytes(product->dtype),
-      .sum_bytes = tn_dtype_bytes(product->sum_dtype),
-      .batches = {tn_product_batches(product), 1, 1},
-      .depth = {product->k, DEPTH_GRAIN, 1},
+      .format = tn_gemm_format_for(problem->dtype, isa),
+      .element_bytes = tn_dtype_bytes(problem->dtype),
+      .sum_bytes = tn_dtype_bytes(problem->sum_dtype),
+      .batches = {tn_gemm_batches(problem), 1, 1},
+      .k = {problem->k, K_GRAIN, 1},
   };
   plan.panel_cols = (int64_t)kernels->tile_vectors * kernels->vector_bytes / plan.sum_bytes;
   /* For so many sums, a task packs least when it is square. */
   int64_t max_sums = MAX_SUMS_BYTES / plan.sum_bytes;
-  plan.rows = cut_to_fit(product->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
-  plan.cols = cut_to_fit(product->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
+  plan.rows = cut_to_fit(problem->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
+  plan.cols = cut_to_fit(problem->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
   share_out(&plan, worker_count);
-  if (!finishes && plan.depth.parts == 1) enlarge_tasks(&plan, worker_count);
+  if (!finishes && plan.k.parts == 1) enlarge_tasks(&plan, worker_count);
   int64_t max_block_rows =
-      kernels->block_bytes / (tn_min(usual_steps(&plan), tn_max(product->k, kernels->block_steps)) * plan.sum_bytes);
-  tn_gemm_cut row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
+      kernels->block_bytes / (tn_min(usual_steps(&plan), tn_max(problem->k, kernels->block_steps)) * plan.sum_bytes);
+  tn_gemm_split row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
   plan.block_rows = longest_part(&row_blocks);
-  plan.block_depth = even_block_depth(product, &plan, longest_part(&plan.depth));
-  choose_packing(product, &plan);
-  lay_out_workspace(product, &plan, finishes, worker_count);
+  plan.block_k = even_block_k(problem, &plan, longest_part(&plan.k));
+  choose_packing(problem, &plan);
+  lay_out_workspace(problem, &plan, finishes, worker_count);
   return plan;
 }

@@ -1,4 +1,4 @@
-/* How a product is cut into tasks and blocks, and where its workspace goes. It depends only on the product, the
+/* How a matmul is cut into tasks and blocks, and where its workspace goes. It depends only on the matmul, the
  * instruction set and the number of workers, and is cheap enough to work out at every run. */
 #ifndef TN_CPU_GEMM_GEMM_PLAN_H
 #define TN_CPU_GEMM_GEMM_PLAN_H
@@ -10,13 +10,13 @@
 /* An extent cut, at multiples of `grain`, into parts that differ by a grain at most. */
 typedef struct {
   int64_t extent, grain, parts;
-} tn_gemm_cut;
+} tn_gemm_split;
 
 typedef struct {
   int64_t first, count;
 } tn_gemm_range;
 
-static inline tn_gemm_range tn_gemm_part(const tn_gemm_cut *cut, int64_t part) {
+static inline tn_gemm_range tn_gemm_part(const tn_gemm_split *cut, int64_t part) {
   if (cut->parts == 1) return (tn_gemm_range){0, cut->extent};
   int64_t grains = tn_ceil_div(cut->extent, cut->grain), each = grains / cut->parts, longer = grains % cut->parts;
   int64_t first = (part * each + tn_min(part, longer)) * cut->grain;
@@ -28,10 +28,10 @@ typedef struct {
   const tn_gemm_format *format;
   int64_t element_bytes, sum_bytes;
 
-  /* A task is one part of each. When the depth has several, each writes partial sums, which are then added up. */
-  tn_gemm_cut batches, rows, cols, depth;
+  /* A task is one part of each. When K has several, each writes partial sums, which are then added up. */
+  tn_gemm_split batches, rows, cols, k;
 
-  int64_t block_depth; /* how much of its depth a task takes at once */
+  int64_t block_k;     /* how much of K a task takes at once */
   int64_t block_rows;  /* and how many of its rows */
   int64_t panel_cols;  /* the width of a tile, and so of a packed panel of b */
   int64_t finish_cols; /* the width of a block passed to `finish`: whole panels */
@@ -45,7 +45,7 @@ typedef struct {
   int64_t partials_offset_bytes, workspace_bytes;
 } tn_gemm_plan;
 
-tn_gemm_plan tn_gemm_plan_make(const tn_product *product, bool finishes, tn_isa isa, int worker_count);
+tn_gemm_plan tn_gemm_plan_make(const tn_gemm_problem *problem, bool finishes, tn_isa isa, int worker_count);
 
 /* The fastest that this processor runs. */
 const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa);
@@ -54,7 +54,7 @@ const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa);
 int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes);
 
 static inline int64_t tn_gemm_plan_tasks(const tn_gemm_plan *plan) {
-  return plan->batches.parts * plan->rows.parts * plan->cols.parts * plan->depth.parts;
+  return plan->batches.parts * plan->rows.parts * plan->cols.parts * plan->k.parts;
 }
 
 static inline int64_t tn_gemm_plan_result_bytes(const tn_gemm_plan *plan) {

@@ -1,4 +1,4 @@
-/* The vector operations that the product's kernels are written in, for the instruction set being compiled.
+/* The vector operations that the matmul's kernels are written in, for the instruction set being compiled.
  *
  * A vector is untyped bits. Functions take a format, which is always a constant, so that one source specialises to
  * each element type. Memory need not be aligned, and a partial access touches nothing past its end. */

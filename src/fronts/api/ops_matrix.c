@@ -174,7 +174,7 @@ tn_status tn_matmul_grouped(const tn_stream *stream, const tn_matmul_args *const
       tn_request request;
       describe_matmul(&request, stream, group[i], err);
       if ((runs ? tn_request_run : tn_request_prepare)(&request) == TN_OK) continue;
-      tn_error_prefix(err, "product %zu of the group: ", i);
+      tn_error_prefix(err, "matmul %zu of the group: ", i);
       return err->status;
     }
   }

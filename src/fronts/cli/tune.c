@@ -66,9 +66,9 @@ static int64_t region_bytes(const tn_kernel_buffer *buffer) {
 
 /* A kernel holds f8 as its bits. */
 static tn_dtype element_type(const tn_job *job, uint32_t buffer) {
-  if (job->kind != TN_JOB_PRODUCT) return job->kernel->buffers.at[buffer].dtype;
-  if (buffer == job->product.a.buffer) return job->product.dtype;
-  return buffer == job->product.b.buffer ? job->product.b_dtype : job->kernel->buffers.at[buffer].dtype;
+  if (job->kind != TN_JOB_GEMM) return job->kernel->buffers.at[buffer].dtype;
+  if (buffer == job->gemm.a.buffer) return job->gemm.dtype;
+  return buffer == job->gemm.b.buffer ? job->gemm.b_dtype : job->kernel->buffers.at[buffer].dtype;
 }
 
 static tn_status upload_inputs(const search *s, tn_filling filling, tn_error *err) {

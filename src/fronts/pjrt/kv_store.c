@@ -5,9 +5,9 @@
 #include "fronts/pjrt/objects.h"
 
 typedef struct {
-  tn_board base;
+  tn_kv_store base;
   const tn_pjrt_client_create_args *host;
-} hosted_board;
+} hosted_kv_store;
 
 static tn_pjrt_error *make_error(int code, const char *message, size_t message_size) {
   (void)code; /* it may be one that tn_status lacks */
@@ -18,15 +18,16 @@ static tn_pjrt_error *make_error(int code, const char *message, size_t message_s
 
 static tn_pjrt_error_maker *error_maker = make_error; /* constant, but PJRT's pointer to it is not */
 
-static tn_status put(const tn_board *board, const char *key, const void *value, size_t size_bytes, tn_error *err) {
-  const tn_pjrt_client_create_args *host = ((const hosted_board *)board)->host;
+static tn_status put(const tn_kv_store *kv_store, const char *key, const void *value, size_t size_bytes,
+                     tn_error *err) {
+  const tn_pjrt_client_create_args *host = ((const hosted_kv_store *)kv_store)->host;
   tn_pjrt_put args = {sizeof args, NULL, key, strlen(key), value, size_bytes, &error_maker, host->kv_put_user_arg};
   return tn_pjrt_error_take(host->kv_put_callback(&args), err);
 }
 
-static tn_status get(const tn_board *board, const char *key, int timeout_s, void *out_value, size_t size_bytes,
+static tn_status get(const tn_kv_store *kv_store, const char *key, int timeout_s, void *out_value, size_t size_bytes,
                      tn_error *err) {
-  const tn_pjrt_client_create_args *host = ((const hosted_board *)board)->host;
+  const tn_pjrt_client_create_args *host = ((const hosted_kv_store *)kv_store)->host;
   tn_pjrt_get args = {.struct_size = sizeof args,
                       .key = key,
                       .key_size = strlen(key),
@@ -51,8 +52,8 @@ static int find_number(const tn_pjrt_client_create_args *args, const char *name,
 }
 
 tn_status tn_pjrt_join_cluster(const tn_pjrt_client_create_args *args, tn_client *client, tn_error *err) {
-  hosted_board board = {{put, get}, args};
-  tn_membership membership = {&board.base, find_number(args, "node_id", 0), find_number(args, "num_nodes", 1)};
+  hosted_kv_store kv_store = {{put, get}, args};
+  tn_membership membership = {&kv_store.base, find_number(args, "node_id", 0), find_number(args, "num_nodes", 1)};
   if (membership.process_count == 1) return TN_OK;
   if (!args->kv_get_callback || !args->kv_put_callback) {
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "num_nodes is %d, but there is no key-value store in which to meet",

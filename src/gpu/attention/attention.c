@@ -1,6 +1,6 @@
 /* Takes an attention, describes its operands and its tiles as the templates see them, and hands it to the target's
  * template. Lengths, strides, the band and the scale reach a kernel at run time, so attentions that agree in type,
- * depths, hooks and tile share one. */
+ * head dimensions, hooks and tile share one. */
 #include "gpu/attention/attention.h"
 
 #include <assert.h>
@@ -25,19 +25,19 @@ static void add_problem(const tn_flash *flash) {
   tn_gpu_define(writer, "TN_F16", attention->dtype == TN_F16);
   tn_gpu_define(writer, "TN_F32", attention->dtype == TN_F32);
   tn_gpu_define(writer, "TN_F64", false);
-  tn_gpu_define(writer, "TN_DEPTH", flash->depth);
-  tn_gpu_define(writer, "TN_VALUE_DEPTH", flash->value_depth);
+  tn_gpu_define(writer, "TN_HEAD_DIM", flash->head_dim);
+  tn_gpu_define(writer, "TN_VALUE_DIM", flash->value_dim);
   tn_gpu_define(writer, "TN_COLS", flash->cols);
   tn_gpu_define(writer, "TN_HAS_HOOK", attention->has_hook);
   tn_gpu_define(writer, "TN_HAS_STATISTICS", attention->has_statistics);
   tn_gpu_define(writer, "TN_IS_GRADIENT", flash->is_gradient);
   tn_gpu_define(writer, "TN_IS_EXCHANGED", flash->is_exchanged);
-  tn_gpu_define(writer, "TN_HAS_SLOPES", flash->has_slopes);
+  tn_gpu_define(writer, "TN_SUMS_DS", flash->sums_ds);
   tn_gpu_add_size(writer, "queries", attention->queries);
   tn_gpu_add_size(writer, "keys", attention->keys);
-  tn_gpu_add_size(writer, "depth", attention->depth);
-  tn_gpu_add_size(writer, "value_depth", attention->value_depth);
-  tn_gpu_add_size(writer, "cols", flash->has_slopes ? attention->depth : attention->value_depth);
+  tn_gpu_add_size(writer, "head_dim", attention->head_dim);
+  tn_gpu_add_size(writer, "value_dim", attention->value_dim);
+  tn_gpu_add_size(writer, "cols", flash->sums_ds ? attention->head_dim : attention->value_dim);
   tn_gpu_add_size(writer, "batches", flash->batches);
   tn_gpu_add_size(writer, "batch1", attention->batch[1]);
   tn_gpu_add_size(writer, "batch2", attention->batch[2]);
@@ -48,9 +48,9 @@ static void add_problem(const tn_flash *flash) {
   tn_gpu_add_operand(writer, "k", &flash->k);
   tn_gpu_add_operand(writer, "v", &flash->v);
   if (attention->has_statistics) tn_gpu_name_buffer(writer, "statistics", attention->statistics);
-  if (!flash->has_slopes) return;
+  if (!flash->sums_ds) return;
   tn_gpu_add_operand(writer, "u", &flash->u);
-  tn_gpu_add_size(writer, "slope_scale_bits", f32_bits(attention->slope_scale));
+  tn_gpu_add_size(writer, "ds_scale_bits", f32_bits(attention->ds_scale));
 }
 
 static int64_t count_visible_keys(const tn_attention *attention, int64_t query) {
@@ -116,10 +116,10 @@ tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *targ
                                     tn_arena *arena) {
   assert(tn_attention_is_supported(target, attention));
   bool is_exchanged = tn_attention_sums_over_queries(attention->result);
-  bool has_slopes = tn_attention_has_slopes(attention->result);
+  bool sums_ds = tn_attention_sums_ds(attention->result);
   const tn_attention seen = is_exchanged ? exchange_roles(attention) : *attention;
-  int depth = (int)tn_round_up(seen.depth, has_slopes ? TN_FLASH_STAGING_COLS : 16);
-  int value_depth = (int)tn_round_up(seen.value_depth, has_slopes ? 16 : TN_FLASH_STAGING_COLS);
+  int head_dim = (int)tn_round_up(seen.head_dim, sums_ds ? TN_FLASH_STAGING_COLS : 16);
+  int value_dim = (int)tn_round_up(seen.value_dim, sums_ds ? 16 : TN_FLASH_STAGING_COLS);
   const tn_flash flash = {
       .writer = writer,
       .arena = arena,
@@ -129,14 +129,14 @@ tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *targ
       .element_bytes = tn_dtype_bytes(seen.dtype),
       .is_gradient = seen.result != TN_ATTENTION_OUTPUT,
       .is_exchanged = is_exchanged,
-      .has_slopes = has_slopes,
-      .depth = depth,
-      .value_depth = value_depth,
-      .cols = has_slopes ? depth : value_depth,
-      .q = tn_gpu_describe_operand(&seen.q, seen.dtype, seen.batch, seen.queries, seen.depth, true),
-      .k = tn_gpu_describe_operand(&seen.k, seen.dtype, seen.batch, seen.keys, seen.depth, true),
-      .v = tn_gpu_describe_operand(&seen.v, seen.dtype, seen.batch, seen.value_depth, seen.keys, false),
-      .u = tn_gpu_describe_operand(&seen.u, seen.dtype, seen.batch, seen.value_depth, seen.queries, false),
+      .sums_ds = sums_ds,
+      .head_dim = head_dim,
+      .value_dim = value_dim,
+      .cols = sums_ds ? head_dim : value_dim,
+      .q = tn_gpu_describe_operand(&seen.q, seen.dtype, seen.batch, seen.queries, seen.head_dim, true),
+      .k = tn_gpu_describe_operand(&seen.k, seen.dtype, seen.batch, seen.keys, seen.head_dim, true),
+      .v = tn_gpu_describe_operand(&seen.v, seen.dtype, seen.batch, seen.value_dim, seen.keys, false),
+      .u = tn_gpu_describe_operand(&seen.u, seen.dtype, seen.batch, seen.value_dim, seen.queries, false),
   };
   if (tn_max(tn_max(seen.queries, seen.keys), tn_flash_count_tiles(&flash, 64)) > MAX_COUNT) {
     tn_arena_fail(arena, TN_UNIMPLEMENTED,
@@ -145,7 +145,7 @@ tn_gpu_code *tn_gpu_write_attention(tn_gpu_writer *writer, const tn_target *targ
   }
   if (!tn_attention_uses_matrix_unit(target, attention)) return tn_flash_write_portable(&flash);
   if (target->dialect == TN_DIALECT_HIP) return tn_flash_write_amd(&flash);
-  /* wgmma cannot transpose tf32, which the last product needs. */
+  /* wgmma cannot transpose tf32, which the last matmul needs. */
   bool uses_wgmma = target->matrix_unit == TN_MATRIX_UNIT_WGMMA && seen.dtype != TN_F32;
   return uses_wgmma ? tn_flash_write_wgmma(&flash) : tn_flash_write_mma(&flash);
 }

@@ -13,7 +13,7 @@ typedef struct {
   bool keeps_rows, fetches_ahead;
 } tiling;
 
-/* By how much they reuse what they read. The last whose keys span a patch fits every depth. */
+/* By how much they reuse what they read. The last whose keys span a patch fits every head dimension. */
 static const tiling tilings[] = {{2, 64, true, true},  {2, 32, true, true},   {1, 64, true, true},
                                  {1, 32, true, true},  {1, 16, true, true},   {1, 32, false, true},
                                  {1, 16, false, true}, {1, 32, false, false}, {1, 16, false, false}};
@@ -22,25 +22,25 @@ static int wave_threads(const tn_flash *flash) { return flash->target->subgroup_
 static int span(const tn_flash *flash) { return wave_threads(flash) / 2; }
 static int tile_rows(const tn_flash *flash, const tiling *t) { return THREADS / wave_threads(flash) * t->strips * 16; }
 
-/* Of q and k, and for slopes also of u and v. */
-static int product_depths(const tn_flash *flash) {
-  return (int)(tn_round_up(flash->depth, span(flash)) +
-               (flash->has_slopes ? tn_round_up(flash->value_depth, span(flash)) : 0));
+/* Of q and k, and for dS also of u and v. */
+static int matmul_dims(const tn_flash *flash) {
+  return (int)(tn_round_up(flash->head_dim, span(flash)) +
+               (flash->sums_ds ? tn_round_up(flash->value_dim, span(flash)) : 0));
 }
 
 /* A stage pads each line by 24 bytes. */
 static int shared_bytes(const tn_flash *flash, const tiling *t) {
-  return t->keys * (2 * product_depths(flash) + 2 * 24) + flash->cols * (2 * t->keys + 24);
+  return t->keys * (2 * matmul_dims(flash) + 2 * 24) + flash->cols * (2 * t->keys + 24);
 }
 
 /* A hook's operands, and the statistics that vary along a row, are loaded for all the scores at once. RDNA 3 holds each
  * fragment twice, and for both RDNAs the compiler works on many scores together. */
 static int count_registers(const tn_flash *flash, const tiling *t) {
-  int per_score = 1 + flash->has_slopes + 2 * flash->attention->has_hook + 3 * flash->is_exchanged;
+  int per_score = 1 + flash->sums_ds + 2 * flash->attention->has_hook + 3 * flash->is_exchanged;
   if (flash->target->matrix_unit == TN_MATRIX_UNIT_WMMA) per_score += 2;
   int copies = flash->target->gfx_version >> 8 == 0x11 ? 2 : 1;
-  int per_row = flash->cols + t->keys * per_score + (t->keeps_rows ? copies * product_depths(flash) / 2 : 0);
-  int ahead = t->fetches_ahead ? t->keys * (product_depths(flash) + flash->cols) : 0; /* with their addresses */
+  int per_row = flash->cols + t->keys * per_score + (t->keeps_rows ? copies * matmul_dims(flash) / 2 : 0);
+  int ahead = t->fetches_ahead ? t->keys * (matmul_dims(flash) + flash->cols) : 0; /* with their addresses */
   return (tile_rows(flash, t) * per_row + ahead) / THREADS;
 }
 

@@ -4,11 +4,11 @@
  * weights never leave its registers.
  *
  * Given: TN_STRIPS; TN_THREADS; TN_KEEPS_ROWS and TN_FETCHES_AHEAD (there are registers for the queries, and for the
- * next keys); TN_DEPTH, TN_VALUE_DEPTH and TN_COLS. */
+ * next keys); TN_HEAD_DIM, TN_VALUE_DIM and TN_COLS. */
 
 enum {
-  DEPTH = (TN_DEPTH + TN_STEP - 1) / TN_STEP * TN_STEP,
-  VALUE_DEPTH = (TN_VALUE_DEPTH + TN_STEP - 1) / TN_STEP * TN_STEP,
+  HEAD_DIM = (TN_HEAD_DIM + TN_STEP - 1) / TN_STEP * TN_STEP,
+  VALUE_DIM = (TN_VALUE_DIM + TN_STEP - 1) / TN_STEP * TN_STEP,
   KEY_PATCHES = TN_KEYS / TN_SPAN,
   COL_PATCHES = TN_COLS / TN_SPAN,
 };
@@ -29,14 +29,14 @@ struct operand {
   (operand{TN_ORIGIN(&args, name, batch), args.size.name##_stride, (int)args.size.lines, (int)args.size.cols})
 
 /* A wave's lines of q or u, which go from global memory straight into fragments. */
-template <int depth>
+template <int head_dim>
 struct row_operand {
   operand from;
   int row;
-  tn_fragment kept[TN_KEEPS_ROWS ? depth / TN_STEP : 1][TN_STRIPS];
+  tn_fragment kept[TN_KEEPS_ROWS ? head_dim / TN_STEP : 1][TN_STRIPS];
 
   TN_METHOD row_operand(operand from, int row) : from(from), row(row) {
-    TN_UNROLL for (int step = 0; TN_KEEPS_ROWS && step < depth / TN_STEP; step++) load(step, kept[step]);
+    TN_UNROLL for (int step = 0; TN_KEEPS_ROWS && step < head_dim / TN_STEP; step++) load(step, kept[step]);
   }
 
   /* The last query stands in for those that do not exist. */
@@ -52,29 +52,29 @@ struct row_operand {
   }
 
   template <typename stage>
-  TN_METHOD void multiply(strip_scores (&products)[TN_STRIPS], const typename stage::memory &keys) const {
+  TN_METHOD void multiply(strip_scores (&logits)[TN_STRIPS], const typename stage::memory &keys) const {
     if constexpr (TN_KEEPS_ROWS) {
-      TN_UNROLL for (int step = 0; step < depth / TN_STEP; step++) {
-        tn_multiply_step<stage>(products, kept[step], keys, 0, step * TN_STEP);
+      TN_UNROLL for (int step = 0; step < head_dim / TN_STEP; step++) {
+        tn_multiply_step<stage>(logits, kept[step], keys, 0, step * TN_STEP);
       }
     } else {
-      _Pragma("unroll 2") for (int step = 0; step < depth / TN_STEP; step++) {
+      _Pragma("unroll 2") for (int step = 0; step < head_dim / TN_STEP; step++) {
         tn_fragment rows[TN_STRIPS];
         load(step, rows);
-        tn_multiply_step<stage>(products, rows, keys, 0, step * TN_STEP);
+        tn_multiply_step<stage>(logits, rows, keys, 0, step * TN_STEP);
       }
     }
   }
 };
 
-typedef tn_stage<TN_KEYS, DEPTH, true> key_stage;
-typedef tn_stage<TN_KEYS, VALUE_DEPTH, true> value_stage; /* for the weights' gradients */
-typedef tn_stage<TN_COLS, TN_KEYS, false> term_stage;     /* what is summed: the values, or with slopes the keys */
+typedef tn_stage<TN_KEYS, HEAD_DIM, true> key_stage;
+typedef tn_stage<TN_KEYS, VALUE_DIM, true> value_stage; /* for the weights' gradients */
+typedef tn_stage<TN_COLS, TN_KEYS, false> term_stage;   /* what is summed: the values, or with dS the keys */
 
 struct shared_memory {
   key_stage::memory keys;
   term_stage::memory terms;
-#if TN_HAS_SLOPES
+#if TN_SUMS_DS
   value_stage::memory values;
 #endif
 };
@@ -88,16 +88,16 @@ struct key_operands {
   /* Past the tile's last key nothing is read. */
   TN_METHOD void fetch(int key, int end_key) {
     const int left = key < end_key ? k.line_count - key : 0;
-    const operand summed = TN_HAS_SLOPES ? k : v;
+    const operand summed = TN_SUMS_DS ? k : v;
     keys.fetch(k.origin + (tn_i64)key * k.stride, k.stride, left, k.col_count);
     terms.fetch(summed.origin + (tn_i64)key * summed.stride, summed.stride, summed.col_count, left);
-    if (TN_HAS_SLOPES) values.fetch(v.origin + (tn_i64)key * v.stride, v.stride, left, v.col_count);
+    if (TN_SUMS_DS) values.fetch(v.origin + (tn_i64)key * v.stride, v.stride, left, v.col_count);
   }
 
   TN_METHOD void stash(shared_memory &to) const {
     keys.stash(to.keys);
     terms.stash(to.terms);
-#if TN_HAS_SLOPES
+#if TN_SUMS_DS
     values.stash(to.values);
 #endif
   }
@@ -159,28 +159,28 @@ TN_DEVICE bool has_origins(const tn_args &args, place at) {
   return __builtin_amdgcn_uicmp(has_own, 0, NOT_EQUAL) != 0;
 }
 
-/* Turns products into weights or slopes. Slopes also need the weights' gradients. */
-TN_DEVICE void weigh_again(const tn_args &args, place at, strip_scores &products, const strip_scores &gradients) {
+/* Turns logits into weights or dS. dS also needs the weights' gradients. */
+TN_DEVICE void weigh_again(const tn_args &args, place at, strip_scores &logits, const strip_scores &gradients) {
   if (!TN_HAS_HOOK && has_origins(args, at)) {
-    FOR_SCORES(n) products[n / 8].set(n % 8, products[n / 8].at(n % 8) - statistics_of(args, at, n).origin);
+    FOR_SCORES(n) logits[n / 8].set(n % 8, logits[n / 8].at(n % 8) - statistics_of(args, at, n).origin);
   }
   FOR_SCORES(n) {
-    const tn_pairing pair = {at.batch, at.hook_row(args), at.hook_key(args, n), products[n / 8].at(n % 8),
+    const tn_pairing pair = {at.batch, at.hook_row(args), at.hook_key(args, n), logits[n / 8].at(n % 8),
                              statistics_of(args, at, n)};
     const tn_f32 weight = fast_exp2(tn_recall_exponent(&args, &pair));
-    products[n / 8].set(n % 8, tn_gradient_weight(&args, &pair, weight, gradients[n / 8].at(n % 8)));
+    logits[n / 8].set(n % 8, tn_gradient_weight(&args, &pair, weight, gradients[n / 8].at(n % 8)));
   }
-  mask(args, at, products, 0);
+  mask(args, at, logits, 0);
 }
 
 #else
 
 /* Weights are relative to their row's greatest score so far, and are divided by their total at the end. */
 struct softmax {
-  tn_f32 peak = TN_MINUS_INFINITY;
+  tn_f32 row_max = TN_MINUS_INFINITY;
   tn_f32 total = 0; /* of this lane's weights only */
 
-  /* Turns products into weights. Returns the factor that brings earlier weights into line with them. */
+  /* Turns logits into weights. Returns the factor that brings earlier weights into line with them. */
   TN_METHOD tn_f32 weigh(const tn_args &args, place at, strip_scores &scores) {
 #if TN_HAS_HOOK
     FOR_SCORES(n) {
@@ -189,11 +189,12 @@ struct softmax {
     }
 #endif
     mask(args, at, scores, TN_MINUS_INFINITY);
-    const tn_f32 scale = tn_f32_from_bits(args.size.exp2_scale_bits), earlier_peak = peak;
-    FOR_SCORES(n) peak = __builtin_fmaxf(peak, scores[n / 8].at(n % 8));
-    TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) peak =
-        __builtin_fmaxf(peak, tn_shuffle(peak, lanes));
-    const tn_f32 origin = peak == TN_MINUS_INFINITY ? 0 : peak, factor = fast_exp2((earlier_peak - origin) * scale);
+    const tn_f32 scale = tn_f32_from_bits(args.size.exp2_scale_bits), earlier_max = row_max;
+    FOR_SCORES(n) row_max = __builtin_fmaxf(row_max, scores[n / 8].at(n % 8));
+    TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) row_max =
+        __builtin_fmaxf(row_max, tn_shuffle(row_max, lanes));
+    const tn_f32 origin = row_max == TN_MINUS_INFINITY ? 0 : row_max,
+                 factor = fast_exp2((earlier_max - origin) * scale);
     total *= factor;
     FOR_SCORES(n) {
       const tn_f32 weight = fast_exp2((scores[n / 8].at(n % 8) - origin) * scale);
@@ -207,7 +208,7 @@ struct softmax {
   TN_METHOD tn_f32 close(const tn_args &args, place at) {
     TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) total += tn_shuffle(total, lanes);
 #if TN_HAS_STATISTICS
-    if (tn_team() == 0) tn_record_statistics(&args, at.batch, at.own_row(), peak, total);
+    if (tn_team() == 0) tn_record_statistics(&args, at.batch, at.own_row(), row_max, total);
 #endif
     return 1 / total;
   }
@@ -239,11 +240,11 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   const tn_tile tile = tn_tile_at(&args, TN_GROUP);
   const tn_batch batch = tn_tile_batch(&args, &tile);
   const int row = tile.row + tn_wave() * 16 * TN_STRIPS;
-  key_operands next = {OPERAND(k, keys, depth), OPERAND(v, keys, value_depth)};
+  key_operands next = {OPERAND(k, keys, head_dim), OPERAND(v, keys, value_dim)};
   if (TN_FETCHES_AHEAD) next.fetch(tile.first_key, tile.end_key);
-  const row_operand<DEPTH> q(OPERAND(q, queries, depth), row);
-#if TN_HAS_SLOPES
-  const row_operand<VALUE_DEPTH> u(OPERAND(u, queries, value_depth), row);
+  const row_operand<HEAD_DIM> q(OPERAND(q, queries, head_dim), row);
+#if TN_SUMS_DS
+  const row_operand<VALUE_DIM> u(OPERAND(u, queries, value_dim), row);
 #elif !TN_IS_GRADIENT
   softmax so_far[TN_STRIPS];
 #endif
@@ -257,7 +258,7 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
     if (TN_FETCHES_AHEAD) next.fetch(key + TN_KEYS, tile.end_key);
     strip_scores scores[TN_STRIPS] = {}, gradients[TN_STRIPS] = {};
     q.multiply<key_stage>(scores, shared.keys);
-#if TN_HAS_SLOPES
+#if TN_SUMS_DS
     u.multiply<value_stage>(gradients, shared.values);
 #endif
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {

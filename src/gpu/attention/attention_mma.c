@@ -9,7 +9,7 @@ typedef struct {
   int warps, strips, keys;
 } tiling;
 
-/* By how much they reuse what they read. The last two are for where no other fits, and only the deepest slopes need the
+/* By how much they reuse what they read. The last two are for where no other fits, and only the widest dS needs the
  * very last, in the 64 KiB of sm_75. */
 static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
 enum { LAST_RESORTS = 2 };
@@ -20,14 +20,14 @@ static int tile_rows(const tiling *t) { return 16 * t->warps * t->strips; }
 static int pitch_bytes(const tn_flash *flash, int cols) { return cols * flash->element_bytes + 16; }
 
 static int shared_bytes(const tn_flash *flash, const tiling *t) {
-  int operands = (tile_rows(t) + t->keys) * pitch_bytes(flash, flash->depth) +
-                 (flash->has_slopes * tile_rows(t) + t->keys) * pitch_bytes(flash, flash->value_depth) +
+  int operands = (tile_rows(t) + t->keys) * pitch_bytes(flash, flash->head_dim) +
+                 (flash->sums_ds * tile_rows(t) + t->keys) * pitch_bytes(flash, flash->value_dim) +
                  flash->is_exchanged * t->keys * TN_FLASH_STATISTICS_BYTES;
   return (int)tn_max(operands, (int64_t)t->warps * TN_FLASH_STAGING_BYTES);
 }
 
 static bool fits(const tn_flash *flash, const tiling *t, int resident_groups) {
-  int registers = t->strips * ((1 + flash->has_slopes) * t->keys + flash->cols) / 2;
+  int registers = t->strips * ((1 + flash->sums_ds) * t->keys + flash->cols) / 2;
   return registers + (flash->attention->has_hook ? 96 : 48) <= 255 &&
          resident_groups * shared_bytes(flash, t) <= flash->target->shared_bytes;
 }
@@ -62,8 +62,8 @@ static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t) {
   int threads = 32 * t->warps;
   tn_gpu_define(writer, "TN_STRIPS", t->strips);
   tn_gpu_define(writer, "TN_THREADS", threads);
-  tn_gpu_define(writer, "TN_KEY_PITCH", pitch_bytes(flash, flash->depth));
-  tn_gpu_define(writer, "TN_VALUE_PITCH", pitch_bytes(flash, flash->value_depth));
+  tn_gpu_define(writer, "TN_KEY_PITCH", pitch_bytes(flash, flash->head_dim));
+  tn_gpu_define(writer, "TN_VALUE_PITCH", pitch_bytes(flash, flash->value_dim));
   tn_flash_add_strips(flash, tile_rows(t), t->keys);
   tn_gpu_add_file(writer, "attention_mma.cu", tn_embedded_attention_mma_cu);
 

@@ -1,18 +1,18 @@
 /* Attention on the matrix units of sm_75 and later. A group computes one tile, and each of its warps TN_STRIPS strips
  * of it. Shared memory holds the tile's queries, TN_KEYS keys and as many values. The values arrive while the keys are
- * multiplied, and the next keys while the values are. Slopes, whose last product takes the keys again, start with the
+ * multiplied, and the next keys while the values are. dS, whose last matmul takes the keys again, start with the
  * values instead, and with the tile's lines of u.
  *
- * Given: TN_ROWS; TN_STRIPS; TN_THREADS; TN_KEYS; TN_DEPTH, TN_VALUE_DEPTH (rounded up to 16); TN_COLS; TN_KEY_PITCH,
+ * Given: TN_ROWS; TN_STRIPS; TN_THREADS; TN_KEYS; TN_HEAD_DIM, TN_VALUE_DIM (rounded up to 16); TN_COLS; TN_KEY_PITCH,
  * TN_VALUE_PITCH (bytes from line to line in shared memory, padded against bank conflicts); the buffers q, k, v and,
- * for slopes, u. */
+ * for dS, u. */
 
 typedef tn_f32 block_sums[4];
 
 /* One batch of an operand: a line for each query or key, which takes `cols` columns in shared memory. */
 template <int lines, int cols, int pitch>
 struct operand {
-  static constexpr int depth = cols, bytes = lines * pitch;
+  static constexpr int head_dim = cols, bytes = lines * pitch;
   static constexpr int chunk_cols = 16 / sizeof(tn_element), line_chunks = cols / chunk_cols;
   static constexpr int line_threads = line_chunks % 8 == 0 ? 8 : line_chunks % 4 == 0 ? 4 : 2;
   static constexpr int pass_lines = TN_THREADS / line_threads; /* that the group copies at once */
@@ -57,7 +57,7 @@ struct operand {
 #endif
   }
 
-  /* 16 lines, for a product whose depth runs along them. */
+  /* 16 lines, for a matmul whose K runs along them. */
   __device__ __forceinline__ tn_fragment along(int line, int col) const {
     const tn_u32 lane = threadIdx.x % 32, own = tn_shared_address(shared) + lane % 16 * pitch + lane / 16 * 16;
     tn_fragment result;
@@ -65,7 +65,8 @@ struct operand {
     return result;
   }
 
-  /* 16 columns, for a product whose depth runs across the lines, in the order that tn_strip_set_weights gives them. */
+  /* 16 columns, for a matmul whose K runs across the lines, in the order that tn_strip_set_weights gives
+   * them. */
   __device__ __forceinline__ tn_fragment across(int line, int col) const {
     const tn_u32 lane = threadIdx.x % 32;
     const char *corner = shared + (line * pitch + col * sizeof(tn_element));
@@ -82,10 +83,10 @@ struct operand {
 };
 
 struct operands {
-  operand<TN_ROWS, TN_DEPTH, TN_KEY_PITCH> q;
-  operand<TN_KEYS, TN_DEPTH, TN_KEY_PITCH> k;
-  operand<TN_KEYS, TN_VALUE_DEPTH, TN_VALUE_PITCH> v;
-  operand<TN_ROWS, TN_VALUE_DEPTH, TN_VALUE_PITCH> u;
+  operand<TN_ROWS, TN_HEAD_DIM, TN_KEY_PITCH> q;
+  operand<TN_KEYS, TN_HEAD_DIM, TN_KEY_PITCH> k;
+  operand<TN_KEYS, TN_VALUE_DIM, TN_VALUE_PITCH> v;
+  operand<TN_ROWS, TN_VALUE_DIM, TN_VALUE_PITCH> u;
   char *statistics; /* of the keys in shared memory, if they have any */
 };
 
@@ -97,13 +98,13 @@ TN_DEVICE void multiply(tn_f32 *sums, const tn_fragment &a, const tn_fragment &b
 }
 
 template <typename query_operand, typename key_operand>
-TN_DEVICE void add_products(tn_strip_scores (&products)[TN_STRIPS], const query_operand &q, const key_operand &k) {
-  TN_UNROLL for (int depth = 0; depth < key_operand::depth; depth += TN_FRAGMENT_DEPTH) {
+TN_DEVICE void add_logits(tn_strip_scores (&logits)[TN_STRIPS], const query_operand &q, const key_operand &k) {
+  TN_UNROLL for (int head_dim = 0; head_dim < key_operand::head_dim; head_dim += TN_FRAGMENT_DEPTH) {
     tn_fragment queries[TN_STRIPS];
-    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) queries[i] = q.along(strip_row(i), depth);
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) queries[i] = q.along(strip_row(i), head_dim);
     TN_UNROLL for (int key = 0; key < TN_KEYS; key += 16) {
-      const tn_fragment keys = k.along(key, depth);
-      TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) multiply(&products[i][key / 2], queries[i], keys);
+      const tn_fragment keys = k.along(key, head_dim);
+      TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) multiply(&logits[i][key / 2], queries[i], keys);
     }
   }
 }
@@ -130,7 +131,7 @@ TN_DEVICE void copy_statistics(const tn_args &args, char *to, int batch, int key
 #endif
 }
 
-/* Takes the tile's keys TN_KEYS at a time. `weigh` turns the products of `rows` and `early` into what multiplies
+/* Takes the tile's keys TN_KEYS at a time. `weigh` turns the logits of `rows` and `early` into what multiplies
  * `late`. */
 template <typename row_operand, typename early_operand, typename late_operand, typename weigher>
 TN_DEVICE void sum_over_keys(const tn_args &args, const tn_tile &tile, const row_operand &rows,
@@ -144,14 +145,14 @@ TN_DEVICE void sum_over_keys(const tn_args &args, const tn_tile &tile, const row
     TN_BARRIER();
     copy_statistics(args, statistics, tile.batch, key);
     late.copy(key);
-    tn_strip_scores products[TN_STRIPS] = {};
-    add_products(products, rows, early);
+    tn_strip_scores logits[TN_STRIPS] = {};
+    add_logits(logits, rows, early);
 
     late.receive();
     TN_BARRIER();
     if (key + TN_KEYS < tile.end_key) early.copy(key + TN_KEYS);
     tn_strip_weights weights[TN_STRIPS];
-    weigh(key, products, weights);
+    weigh(key, logits, weights);
     add_sums(sums, weights, late);
   }
 }
@@ -164,13 +165,13 @@ TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &
       tn_strip_find_statistics(args, tile.batch, tile.row + strip_row(i), in.statistics);
   const auto weigh = [&](int key, tn_strip_scores(&first)[TN_STRIPS], tn_strip_weights(&weights)[TN_STRIPS]) {
     tn_strip_scores second[TN_STRIPS] = {};
-    if (TN_HAS_SLOPES) add_products(second, in.q, in.k);
+    if (TN_SUMS_DS) add_logits(second, in.q, in.k);
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
-      tn_strip_weigh_again(args, TN_HAS_SLOPES ? second[i] : first[i], first[i], statistics[i], tile.batch,
+      tn_strip_weigh_again(args, TN_SUMS_DS ? second[i] : first[i], first[i], statistics[i], tile.batch,
                            tile.row + strip_row(i), key, weights[i]);
     }
   };
-#if TN_HAS_SLOPES
+#if TN_SUMS_DS
   in.q.copy(tile.row);
   in.q.receive();
   sum_over_keys(args, tile, in.u, in.v, in.k, in.statistics, sums, weigh);
@@ -204,15 +205,15 @@ TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &
 TN_DEVICE operands find_operands(const tn_args &args, const tn_tile &tile, char *shared) {
   const tn_batch batch = tn_tile_batch(&args, &tile);
   const int queries = args.size.queries, keys = args.size.keys;
-  const int depth = args.size.depth, value_depth = args.size.value_depth;
+  const int head_dim = args.size.head_dim, value_dim = args.size.value_dim;
   operands in = {};
-  in.q = {shared, TN_ORIGIN(&args, q, batch), args.size.q_stride, queries, depth};
-  in.k = {in.q.shared + in.q.bytes, TN_ORIGIN(&args, k, batch), args.size.k_stride, keys, depth};
-  in.v = {in.k.shared + in.k.bytes, TN_ORIGIN(&args, v, batch), args.size.v_stride, keys, value_depth};
-#if TN_HAS_SLOPES
-  in.u = {in.v.shared + in.v.bytes, TN_ORIGIN(&args, u, batch), args.size.u_stride, queries, value_depth};
+  in.q = {shared, TN_ORIGIN(&args, q, batch), args.size.q_stride, queries, head_dim};
+  in.k = {in.q.shared + in.q.bytes, TN_ORIGIN(&args, k, batch), args.size.k_stride, keys, head_dim};
+  in.v = {in.k.shared + in.k.bytes, TN_ORIGIN(&args, v, batch), args.size.v_stride, keys, value_dim};
+#if TN_SUMS_DS
+  in.u = {in.v.shared + in.v.bytes, TN_ORIGIN(&args, u, batch), args.size.u_stride, queries, value_dim};
 #endif
-  in.statistics = in.v.shared + in.v.bytes + TN_HAS_SLOPES * in.u.bytes;
+  in.statistics = in.v.shared + in.v.bytes + TN_SUMS_DS * in.u.bytes;
   return in;
 }
 

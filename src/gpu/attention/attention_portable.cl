@@ -1,20 +1,20 @@
 /* Attention and its gradients for any device, by fused multiply-adds in f32. A group computes one tile, TN_KEYS keys at
  * a time. A thread has four neighbouring rows of the scores and of the sums, and every GRID_COLSth quad of their
- * columns. Operands pass through one stage in shared memory, a few steps of depth at a time, and so do the weights,
- * whole. Both hold a line for each step in depth, so a thread's operands are vectors.
+ * columns. Operands pass through one stage in shared memory, a few steps of K at a time, and so do the
+ * weights, whole. Both hold a line for each step in K, so a thread's operands are vectors.
  *
  * Loops around barriers test at their end. A barrier that might be skipped takes PoCL many times as long to compile.
  * Such a loop must have no unrolling hint, on which Mesa's rusticl aborts.
  *
  * Given: TN_ROWS, TN_KEYS, TN_THREADS (2 for each row); TN_COLS (a multiple of 32); the buffers q, k, v and, for
- * slopes, u; tn_epilogue, at most 4 wide. */
+ * dS, u; tn_epilogue, at most 4 wide. */
 
 #define GRID_COLS 8 /* of threads */
 #define OWN_KEYS (TN_KEYS / GRID_COLS)
 #define OWN_COLS (TN_COLS / GRID_COLS)
 #define ROW_PITCH (TN_ROWS / 4 + 1) /* in quads, padded against bank conflicts */
 #define KEY_PITCH (TN_KEYS / 4 + 1)
-#define STAGE_DEPTH 16                       /* of the first products */
+#define STAGE_DEPTH 16                       /* of the first matmuls */
 #define STAGE_KEYS (TN_COLS <= 128 ? 16 : 8) /* of the last */
 
 typedef TN_VECTOR(tn_f32, 4) quad;
@@ -55,11 +55,11 @@ TN_DEVICE int thread_col() { return (tn_u32)TN_THREAD % GRID_COLS; }
 TN_DEVICE int own_row(int i) { return thread_row() * 4 + i; }
 TN_DEVICE int own_col(int j) { return (j / 4 * GRID_COLS + thread_col()) * 4 + j % 4; }
 
-/* Products. `cols` is a thread's, and like `depth` a constant wherever these functions are inlined. */
+/* Matmuls. `cols` is a thread's, and like `head_dim` a constant wherever these functions are inlined. */
 
 TN_DEVICE void multiply(tn_f32 *sums, int cols, const TN_LOCAL quad *a, const TN_LOCAL quad *b, int b_pitch,
-                        int depth) {
-  _Pragma("unroll 2") for (int p = 0; p < depth; p++) {
+                        int head_dim) {
+  _Pragma("unroll 2") for (int p = 0; p < head_dim; p++) {
     const quad left = a[p * ROW_PITCH + thread_row()];
     TN_UNROLL for (int j = 0; j < cols; j += 4) {
       const quad right = b[p * b_pitch + j / 4 * GRID_COLS + thread_col()];
@@ -71,27 +71,27 @@ TN_DEVICE void multiply(tn_f32 *sums, int cols, const TN_LOCAL quad *a, const TN
   }
 }
 
-TN_DEVICE void stage_transposed(TN_LOCAL quad *to, const lines *from, int count, int depth) {
+TN_DEVICE void stage_transposed(TN_LOCAL quad *to, const lines *from, int count, int head_dim) {
   const int p = (tn_u32)TN_THREAD % STAGE_DEPTH;
   TN_UNROLL for (int first = 0; first < count / 4; first += TN_THREADS / STAGE_DEPTH) {
     const int at = first + (tn_u32)TN_THREAD / STAGE_DEPTH;
     quad x;
-    TN_UNROLL for (int i = 0; i < 4; i++) x.at[i] = load(from, 4 * at + i, depth + p);
+    TN_UNROLL for (int i = 0; i < 4; i++) x.at[i] = load(from, 4 * at + i, head_dim + p);
     to[p * (count / 4 + 1) + at] = x;
   }
 }
 
-TN_DEVICE void find_products(tn_f32 *products, TN_LOCAL shared_memory *shared, const lines *rows, const lines *keys) {
+TN_DEVICE void find_logits(tn_f32 *logits, TN_LOCAL shared_memory *shared, const lines *rows, const lines *keys) {
   TN_LOCAL quad *key_stage = shared->stage + STAGE_DEPTH * ROW_PITCH;
-  TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) products[n] = 0;
-  int depth = 0;
+  TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) logits[n] = 0;
+  int head_dim = 0;
   do {
-    stage_transposed(shared->stage, rows, TN_ROWS, depth);
-    stage_transposed(key_stage, keys, TN_KEYS, depth);
+    stage_transposed(shared->stage, rows, TN_ROWS, head_dim);
+    stage_transposed(key_stage, keys, TN_KEYS, head_dim);
     TN_BARRIER();
-    multiply(products, OWN_KEYS, shared->stage, key_stage, KEY_PITCH, STAGE_DEPTH);
+    multiply(logits, OWN_KEYS, shared->stage, key_stage, KEY_PITCH, STAGE_DEPTH);
     TN_BARRIER();
-  } while ((depth += STAGE_DEPTH) < rows->cols);
+  } while ((head_dim += STAGE_DEPTH) < rows->cols);
 }
 
 TN_DEVICE void add_sums(tn_f32 *sums, TN_LOCAL shared_memory *shared, const tn_f32 *weights, const lines *values) {
@@ -133,15 +133,14 @@ TN_DEVICE bool is_visible(const tn_args *args, const tn_tile *tile, int key, int
 
 #if TN_IS_GRADIENT
 
-/* Turns products into weights or slopes. Slopes also need the weights' gradients. */
-TN_DEVICE void weigh_again(const tn_args *args, const tn_tile *tile, int key, tn_f32 *products,
-                           const tn_f32 *gradients) {
+/* Turns logits into weights or dS. dS also needs the weights' gradients. */
+TN_DEVICE void weigh_again(const tn_args *args, const tn_tile *tile, int key, tn_f32 *logits, const tn_f32 *gradients) {
   TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) {
-    tn_pairing at = {tile->batch, query_of(args, tile, n), key_of(args, key, n), products[n]};
+    tn_pairing at = {tile->batch, query_of(args, tile, n), key_of(args, key, n), logits[n]};
     at.statistics = *tn_statistics_of(args, at.batch, TN_IS_EXCHANGED ? at.col : at.row);
-    if (!TN_HAS_HOOK) at.product -= at.statistics.origin;
+    if (!TN_HAS_HOOK) at.logit -= at.statistics.origin;
     const tn_f32 weight = TN_LIBRARY_F32(exp2)(tn_recall_exponent(args, &at));
-    products[n] = is_visible(args, tile, key, n) ? tn_gradient_weight(args, &at, weight, gradients[n]) : 0;
+    logits[n] = is_visible(args, tile, key, n) ? tn_gradient_weight(args, &at, weight, gradients[n]) : 0;
   }
 }
 
@@ -149,7 +148,7 @@ TN_DEVICE void weigh_again(const tn_args *args, const tn_tile *tile, int key, tn
 
 /* Weights are relative to their row's greatest score so far, and are divided by their total at the end. */
 typedef struct {
-  quad peaks;
+  quad row_maxima;
   quad totals; /* of this thread's weights only */
 } softmax;
 
@@ -165,29 +164,29 @@ TN_DEVICE quad combine_shares(TN_LOCAL shared_memory *shared, quad share, bool a
   return whole;
 }
 
-/* Turns products into weights. Returns the factors that bring earlier weights into line with them. */
+/* Turns logits into weights. Returns the factors that bring earlier weights into line with them. */
 TN_DEVICE quad weigh(const tn_args *args, const tn_tile *tile, int key, TN_LOCAL shared_memory *shared, softmax *so_far,
                      tn_f32 *scores) {
   const tn_f32 scale = tn_f32_from_bits(args->size.exp2_scale_bits);
-  quad peaks = so_far->peaks, factors;
+  quad row_maxima = so_far->row_maxima, factors;
   TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) {
 #if TN_HAS_HOOK
     scores[n] = tn_score(args, tile->batch, query_of(args, tile, n), key_of(args, key, n), scores[n]);
 #endif
     if (!is_visible(args, tile, key, n)) scores[n] = TN_MINUS_INFINITY;
-    peaks.at[n / OWN_KEYS] = tn_max_f32(peaks.at[n / OWN_KEYS], scores[n]);
+    row_maxima.at[n / OWN_KEYS] = tn_max_f32(row_maxima.at[n / OWN_KEYS], scores[n]);
   }
-  peaks = combine_shares(shared, peaks, false);
+  row_maxima = combine_shares(shared, row_maxima, false);
   TN_UNROLL for (int i = 0; i < 4; i++) {
-    const tn_f32 origin = peaks.at[i] == TN_MINUS_INFINITY ? 0 : peaks.at[i];
-    factors.at[i] = TN_LIBRARY_F32(exp2)((so_far->peaks.at[i] - origin) * scale);
+    const tn_f32 origin = row_maxima.at[i] == TN_MINUS_INFINITY ? 0 : row_maxima.at[i];
+    factors.at[i] = TN_LIBRARY_F32(exp2)((so_far->row_maxima.at[i] - origin) * scale);
     so_far->totals.at[i] *= factors.at[i];
     TN_UNROLL for (int n = i * OWN_KEYS; n < (i + 1) * OWN_KEYS; n++) {
       scores[n] = TN_LIBRARY_F32(exp2)((scores[n] - origin) * scale);
       so_far->totals.at[i] += scores[n];
     }
   }
-  so_far->peaks = peaks;
+  so_far->row_maxima = row_maxima;
   return factors;
 }
 
@@ -198,7 +197,7 @@ TN_DEVICE quad close_softmax(const tn_args *args, const tn_tile *tile, TN_LOCAL 
   TN_UNROLL for (int i = 0; i < 4; i++) {
 #if TN_HAS_STATISTICS
     if (thread_col() == 0)
-      tn_record_statistics(args, tile->batch, tile->row + own_row(i), seen->peaks.at[i], totals.at[i]);
+      tn_record_statistics(args, tile->batch, tile->row + own_row(i), seen->row_maxima.at[i], totals.at[i]);
 #endif
     totals.at[i] = 1 / totals.at[i];
   }
@@ -222,28 +221,28 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   TN_SHARED shared_memory shared;
   const tn_tile tile = tn_tile_at(&args, TN_GROUP);
   const tn_batch batch = tn_tile_batch(&args, &tile);
-  const lines q = LINES(&args, q, batch, tile.row, args.size.queries, args.size.depth);
-  tn_f32 sums[4 * OWN_COLS] = {0}, products[4 * OWN_KEYS];
+  const lines q = LINES(&args, q, batch, tile.row, args.size.queries, args.size.head_dim);
+  tn_f32 sums[4 * OWN_COLS] = {0}, logits[4 * OWN_KEYS];
 #if !TN_IS_GRADIENT
   softmax so_far = {{{TN_MINUS_INFINITY, TN_MINUS_INFINITY, TN_MINUS_INFINITY, TN_MINUS_INFINITY}}, {{0}}};
 #endif
 
   int key = tile.first_key;
   do {
-    const lines k = LINES(&args, k, batch, key, args.size.keys, args.size.depth);
-    const lines v = LINES(&args, v, batch, key, args.size.keys, args.size.value_depth);
-    find_products(products, &shared, &q, &k);
-#if TN_HAS_SLOPES
-    const lines u = LINES(&args, u, batch, tile.row, args.size.queries, args.size.value_depth);
+    const lines k = LINES(&args, k, batch, key, args.size.keys, args.size.head_dim);
+    const lines v = LINES(&args, v, batch, key, args.size.keys, args.size.value_dim);
+    find_logits(logits, &shared, &q, &k);
+#if TN_SUMS_DS
+    const lines u = LINES(&args, u, batch, tile.row, args.size.queries, args.size.value_dim);
     tn_f32 gradients[4 * OWN_KEYS];
-    find_products(gradients, &shared, &u, &v);
-    weigh_again(&args, &tile, key, products, gradients);
+    find_logits(gradients, &shared, &u, &v);
+    weigh_again(&args, &tile, key, logits, gradients);
 #elif TN_IS_GRADIENT
-    weigh_again(&args, &tile, key, products, products);
+    weigh_again(&args, &tile, key, logits, logits);
 #else
-    scale_rows(sums, weigh(&args, &tile, key, &shared, &so_far, products));
+    scale_rows(sums, weigh(&args, &tile, key, &shared, &so_far, logits));
 #endif
-    add_sums(sums, &shared, products, TN_HAS_SLOPES ? &k : &v);
+    add_sums(sums, &shared, logits, TN_SUMS_DS ? &k : &v);
   } while ((key += TN_KEYS) < tile.end_key);
 
 #if TN_IS_GRADIENT

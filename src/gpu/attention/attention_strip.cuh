@@ -1,4 +1,4 @@
-/* What a warp does for a strip of 16 queries between and after attention's two products: a softmax that sees TN_KEYS
+/* What a warp does for a strip of 16 queries between and after attention's two matmuls: a softmax that sees TN_KEYS
  * keys at a time or a gradient's weights, and the way to the epilogue. Scores and sums are sequences of the blocks that
  * tn_mma describes, so a lane has parts of two rows, and four neighbouring lanes share them.
  *
@@ -22,7 +22,7 @@ TN_DEVICE constexpr int tn_col(int i) { return i / 4 * 8 + i % 2; }
 TN_DEVICE int tn_lane_row(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
 TN_DEVICE int tn_lane_col() { return threadIdx.x % 4 * 2; }
 
-/* Sets the weights in the places of scores `i`, which is even, and the next. Two neighbouring blocks of one product's
+/* Sets the weights in the places of scores `i`, which is even, and the next. Two neighbouring blocks of one matmul's
  * result make a fragment of the next one's operand. In tf32 one block does, with its even keys before its odd ones. */
 TN_DEVICE void tn_strip_set_weights(tn_strip_weights &weights, int i, tn_f32 first, tn_f32 second) {
 #if TN_F32
@@ -97,29 +97,29 @@ TN_DEVICE tn_strip_statistics tn_strip_find_statistics(const tn_args &args, int 
 }
 
 template <bool is_ragged>
-TN_DEVICE void tn_strip_recall(const tn_args &args, tn_strip_scores &products, const tn_strip_scores &gradients,
+TN_DEVICE void tn_strip_recall(const tn_args &args, tn_strip_scores &logits, const tn_strip_scores &gradients,
                                const tn_strip_statistics &statistics, int batch, int row, int key) {
   TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i++) {
     const tn_pairing pairing = {batch, tn_own_query(args, row, tn_half(i)), tn_own_key<is_ragged>(args, key, i),
-                                products[i], statistics.of(i)};
-    products[i] = tn_gradient_weight(&args, &pairing, tn_fast_exp2(tn_recall_exponent(&args, &pairing)), gradients[i]);
+                                logits[i], statistics.of(i)};
+    logits[i] = tn_gradient_weight(&args, &pairing, tn_fast_exp2(tn_recall_exponent(&args, &pairing)), gradients[i]);
   }
 }
 
-/* What the last product takes, weights or slopes, from the products. Slopes also need the weights' gradients. */
-TN_DEVICE void tn_strip_weigh_again(const tn_args &args, tn_strip_scores &products, const tn_strip_scores &gradients,
+/* What the last matmul takes, weights or dS, from the logits. dS also needs the weights' gradients. */
+TN_DEVICE void tn_strip_weigh_again(const tn_args &args, tn_strip_scores &logits, const tn_strip_scores &gradients,
                                     const tn_strip_statistics &statistics, int batch, int row, int key,
                                     tn_strip_weights &weights) {
   if (!TN_HAS_HOOK && statistics.has_origins()) {
-    TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i++) products[i] -= statistics.of(i).origin;
+    TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i++) logits[i] -= statistics.of(i).origin;
   }
   if (!TN_HAS_HOOK || key + TN_KEYS <= args.size.keys) {
-    tn_strip_recall<false>(args, products, gradients, statistics, batch, row, key);
+    tn_strip_recall<false>(args, logits, gradients, statistics, batch, row, key);
   } else {
-    tn_strip_recall<true>(args, products, gradients, statistics, batch, row, key);
+    tn_strip_recall<true>(args, logits, gradients, statistics, batch, row, key);
   }
-  tn_strip_mask(args, products, row, key, 0);
-  TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i += 2) tn_strip_set_weights(weights, i, products[i], products[i + 1]);
+  tn_strip_mask(args, logits, row, key, 0);
+  TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i += 2) tn_strip_set_weights(weights, i, logits[i], logits[i + 1]);
 }
 
 #else
@@ -134,7 +134,7 @@ TN_DEVICE void tn_strip_hook(const tn_args &args, tn_strip_scores &scores, int b
 }
 #endif
 
-/* Turns products into scores. */
+/* Turns logits into scores. */
 TN_DEVICE void tn_strip_score(const tn_args &args, tn_strip_scores &scores, int batch, int row, int key) {
 #if TN_HAS_HOOK
   if (key + TN_KEYS <= args.size.keys) {
@@ -149,20 +149,20 @@ TN_DEVICE void tn_strip_score(const tn_args &args, tn_strip_scores &scores, int 
 /* The softmax. Weights are relative to the row's greatest score so far, and are divided by their total at the end. */
 
 struct tn_softmax {
-  tn_row_pair peaks = {{TN_MINUS_INFINITY, TN_MINUS_INFINITY}};
+  tn_row_pair row_maxima = {{TN_MINUS_INFINITY, TN_MINUS_INFINITY}};
   tn_row_pair totals = {};  /* of this lane's weights only */
   tn_row_pair offsets = {}; /* a new weight is 2 to the power score * scale + offset */
 };
 
-TN_DEVICE tn_f32 tn_row_peak(const tn_strip_scores &scores, int half) {
+TN_DEVICE tn_f32 tn_row_max(const tn_strip_scores &scores, int half) {
   tn_f32 even = scores[2 * half], odd = scores[2 * half + 1];
   TN_UNROLL for (int i = 4 + 2 * half; i < TN_KEYS / 2; i += 4) {
     even = fmaxf(even, scores[i]);
     odd = fmaxf(odd, scores[i + 1]);
   }
-  tn_f32 peak = fmaxf(even, odd);
-  peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, 1));
-  return fmaxf(peak, __shfl_xor_sync(~0u, peak, 2));
+  tn_f32 row_max = fmaxf(even, odd);
+  row_max = fmaxf(row_max, __shfl_xor_sync(~0u, row_max, 1));
+  return fmaxf(row_max, __shfl_xor_sync(~0u, row_max, 2));
 }
 
 /* Readies new scores for tn_softmax_weigh. Returns the factors that bring earlier weights into line with theirs. */
@@ -170,15 +170,15 @@ TN_DEVICE tn_row_pair tn_softmax_observe(const tn_args &args, tn_softmax &softma
   const tn_f32 scale = tn_f32_from_bits(args.size.exp2_scale_bits);
   tn_row_pair origins, factors;
   TN_UNROLL for (int half = 0; half < 2; half++) {
-    tn_f32 peak = fmaxf(softmax.peaks.at[half], tn_row_peak(scores, half));
-    origins.at[half] = peak == TN_MINUS_INFINITY ? 0 : peak;
-    factors.at[half] = tn_fast_exp2((softmax.peaks.at[half] - origins.at[half]) * scale);
-    softmax.peaks.at[half] = peak;
+    tn_f32 row_max = fmaxf(softmax.row_maxima.at[half], tn_row_max(scores, half));
+    origins.at[half] = row_max == TN_MINUS_INFINITY ? 0 : row_max;
+    factors.at[half] = tn_fast_exp2((softmax.row_maxima.at[half] - origins.at[half]) * scale);
+    softmax.row_maxima.at[half] = row_max;
     softmax.totals.at[half] *= factors.at[half];
     softmax.offsets.at[half] = -origins.at[half] * scale;
   }
   /* One fused operation can both scale and shift a score, but the offset's rounding error then enters the exponent.
-   * So a large peak, such as a mask's, is subtracted first. */
+   * So a large maximum, such as a mask's, is subtracted first. */
   if (__any_sync(~0u, fmaxf(fabsf(softmax.offsets.at[0]), fabsf(softmax.offsets.at[1])) > 1024)) {
     TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i++) scores[i] -= origins.at[tn_half(i)];
     softmax.offsets = {};
@@ -214,7 +214,8 @@ TN_DEVICE void tn_softmax_record(const tn_args &args, const tn_softmax &softmax,
 #if TN_HAS_STATISTICS
   TN_UNROLL for (int half = 0; half < 2; half++) {
     const tn_f32 total = tn_row_total(softmax.totals.at[half]);
-    if (tn_lane_col() == 0) tn_record_statistics(&args, batch, row + tn_lane_row(half), softmax.peaks.at[half], total);
+    if (tn_lane_col() == 0)
+      tn_record_statistics(&args, batch, row + tn_lane_row(half), softmax.row_maxima.at[half], total);
   }
 #endif
 }
@@ -224,7 +225,7 @@ TN_DEVICE void tn_softmax_record(const tn_args &args, const tn_softmax &softmax,
 /* The epilogue. */
 
 TN_DEVICE void tn_strip_finish_staged(const tn_args &args, const char *staging, int batch, int row, int col) {
-  static_assert(TN_EPILOGUE_WIDTH == 8, "a depth is a multiple of 8");
+  static_assert(TN_EPILOGUE_WIDTH == 8, "a head dimension is a multiple of 8");
   const tn_u32 lane = threadIdx.x % 32, row_runs = TN_STAGING_COLS / 8;
   const int own_col = lane % row_runs * 8;
   TN_UNROLL for (int i = 0; i < 16; i += 32 / row_runs) {

@@ -22,9 +22,9 @@ typedef struct {
   const tn_attention *attention;
   int64_t batches;
   int element_bytes;
-  bool is_gradient, is_exchanged, has_slopes;
-  int depth, value_depth, cols; /* of q and k, of u and v, and of the sums; all padded with zeros */
-  tn_gpu_operand q, k, v, u;    /* with a line for each query or key; only slopes need u */
+  bool is_gradient, is_exchanged, sums_ds;
+  int head_dim, value_dim, cols; /* of q and k, of u and v, and of the sums; all padded with zeros */
+  tn_gpu_operand q, k, v, u;     /* with a line for each query or key; only dS needs u */
 } tn_flash;
 
 /* The tiles of `rows` queries that cover all batches. */

@@ -1,5 +1,5 @@
 /* The host's side of gpu/attention/attention_wgmma.cu: picks the fastest tile that fits the registers and shared
- * memory, and describes the operands to the copy engine. */
+ * memory, and describes the operands to TMA. */
 #include "base/numbers.h"
 #include "gpu/attention/attention_template.h"
 
@@ -13,7 +13,7 @@ typedef struct {
   double efficiency;                      /* its speed against the best tile's, where both fill the device */
 } tiling;
 
-/* Measured on an H200. The last one fits every depth. */
+/* Measured on an H200. The last one fits every head dimension. */
 static const tiling tilings[] = {
     {3, 128, 160, 32, 1.0}, {2, 192, 240, 24, 0.95}, {2, 128, 240, 24, 0.87}, {3, 64, 160, 32, 0.78},
     {2, 64, 240, 24, 0.66}, {1, 128, 0, 0, 0.55},    {1, 64, 0, 0, 0.43},
@@ -27,9 +27,9 @@ static int tile_rows(const tiling *t) { return t->workers * WORKER_ROWS; }
 static int line_bytes(int cols) { return (int)tn_ceil_div(cols, PANEL_COLS) * TN_TMA_LINE_BYTES; }
 
 static int shared_bytes(const tn_flash *flash, const tiling *t, rings r) {
-  int depth_bytes = line_bytes(flash->depth), value_bytes = line_bytes(flash->value_depth);
-  return r.query_stages * tile_rows(t) * (depth_bytes + flash->has_slopes * value_bytes) +
-         r.stages * t->keys * (depth_bytes + value_bytes + flash->is_exchanged * TN_FLASH_STATISTICS_BYTES) +
+  int head_bytes = line_bytes(flash->head_dim), value_bytes = line_bytes(flash->value_dim);
+  return r.query_stages * tile_rows(t) * (head_bytes + flash->sums_ds * value_bytes) +
+         r.stages * t->keys * (head_bytes + value_bytes + flash->is_exchanged * TN_FLASH_STATISTICS_BYTES) +
          4 * t->workers * TN_FLASH_STAGING_BYTES + BOOKKEEPING_BYTES;
 }
 
@@ -47,7 +47,7 @@ static rings divide_shared_memory(const tn_flash *flash, const tiling *t) {
 /* A worker holds scores, sums and either weights or their gradients at once. A hook may load as much again as the
  * scores. */
 static bool fits(const tn_flash *flash, const tiling *t) {
-  int registers = t->keys / 2 + t->keys / (flash->has_slopes ? 2 : 4) + flash->cols / 2 + 32 +
+  int registers = t->keys / 2 + t->keys / (flash->sums_ds ? 2 : 4) + flash->cols / 2 + 32 +
                   (flash->attention->has_hook ? t->keys / 2 : 0);
   return (t->worker_registers == 0 ? 255 : t->worker_registers) >= registers &&
          has_room(flash, t, (rings){1, MIN_STAGES});
@@ -87,7 +87,7 @@ static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t, rings r
   tn_gpu_define(writer, "TN_FRAGMENT_WIDTHS", 1 << (flash->cols - last_cols) / 32 | (last_cols > 0) << 1);
   tn_gpu_add_size(writer, "tile_count", tiles);
   add_map(flash, "q_map", &flash->q, tile_rows(t));
-  if (flash->has_slopes) add_map(flash, "u_map", &flash->u, tile_rows(t));
+  if (flash->sums_ds) add_map(flash, "u_map", &flash->u, tile_rows(t));
   add_map(flash, "k_map", &flash->k, t->keys);
   add_map(flash, "v_map", &flash->v, t->keys);
   tn_flash_add_strips(flash, tile_rows(t), t->keys);

@@ -1,9 +1,9 @@
-/* Attention on Hopper. A group stays on its multiprocessor and takes tile after tile. One warp, the loader, has the
- * copy engine fill three rings in shared memory: of queries, keys and values. Each of the other warp groups, the
+/* Attention on Hopper. A group stays on its multiprocessor and takes tile after tile. One warp, the loader, has
+ * TMA fill three rings in shared memory: of queries, keys and values. Each of the other warp groups, the
  * workers, owns 64 queries of the tile.
  *
- * In a step, a worker starts two products, the scores of TN_KEYS new keys and the sums for the keys before them, and
- * finds the new scores' peaks while the second runs. Workers take turns to start theirs, so the matrix units serve one
+ * In a step, a worker starts two matmuls, the scores of TN_KEYS new keys and the sums for the keys before them, and
+ * finds the new scores' maxima while the second runs. Workers take turns to start theirs, so the matrix units serve one
  * while the others are busy with exponentials:
  *
  *     worker 0   | Q K1 | P0 V0 | weights P1   | Q K2 | P1 V1 | weights P2   |
@@ -12,28 +12,28 @@
  * Steps run on from one tile into the next, so the pipeline fills and drains only once.
  *
  * A gradient's worker has no registers to overlap its own steps, so only the turns keep the matrix units busy. If it
- * needs slopes, a slot of queries also holds their lines of u. Statistics that belong to the keys come with those.
+ * needs dS, a slot of queries also holds their lines of u. Statistics that belong to the keys come with those.
  *
- * Given: TN_ROWS (64 for each worker); TN_KEYS; TN_DEPTH, TN_VALUE_DEPTH (rounded up to 16); TN_COLS; TN_QUERY_STAGES,
+ * Given: TN_ROWS (64 for each worker); TN_KEYS; TN_HEAD_DIM, TN_VALUE_DIM (rounded up to 16); TN_COLS; TN_QUERY_STAGES,
  * TN_STAGES; TN_WORKER_REGISTERS and TN_LOADER_REGISTERS (a thread's, or 0 to leave them even); q_map, k_map, v_map
- * and, for slopes, u_map. */
+ * and, for dS, u_map. */
 
 /* An operand lies in shared memory as panels of 64 columns, each a line for every query or key. */
 enum {
   LINE_BYTES = 128,
   PANEL_COLS = 64,
-  DEPTH_PANELS = (TN_DEPTH + PANEL_COLS - 1) / PANEL_COLS,
-  VALUE_PANELS = (TN_VALUE_DEPTH + PANEL_COLS - 1) / PANEL_COLS,
+  HEAD_PANELS = (TN_HEAD_DIM + PANEL_COLS - 1) / PANEL_COLS,
+  VALUE_PANELS = (TN_VALUE_DIM + PANEL_COLS - 1) / PANEL_COLS,
   QUERY_PANEL_BYTES = TN_ROWS * LINE_BYTES,
   KEY_PANEL_BYTES = TN_KEYS * LINE_BYTES,
-  QUERY_BYTES = DEPTH_PANELS * QUERY_PANEL_BYTES,
+  QUERY_BYTES = HEAD_PANELS * QUERY_PANEL_BYTES,
   WORKERS = TN_ROWS / 64,
   WORKER_WARPS = 4 * WORKERS,
   STAGING_BYTES = 16 * TN_STAGING_PITCH,
 };
 
-typedef tn_ring<TN_QUERY_STAGES, QUERY_BYTES + TN_HAS_SLOPES * VALUE_PANELS * QUERY_PANEL_BYTES> query_ring;
-typedef tn_ring<TN_STAGES, DEPTH_PANELS * KEY_PANEL_BYTES> key_ring;
+typedef tn_ring<TN_QUERY_STAGES, QUERY_BYTES + TN_SUMS_DS * VALUE_PANELS * QUERY_PANEL_BYTES> query_ring;
+typedef tn_ring<TN_STAGES, HEAD_PANELS * KEY_PANEL_BYTES> key_ring;
 typedef tn_ring<TN_STAGES, VALUE_PANELS * KEY_PANEL_BYTES> value_ring;
 
 struct shared_memory {
@@ -79,8 +79,8 @@ TN_DEVICE void load_queries(const tn_args &args, const maps &from, shared_memory
   to.wait_until_emptied();
   shared.tiles[to.slot] = tile;
   tn_barrier_expect(to.filled(), query_ring::data_bytes / TN_QUERY_STAGES);
-  copy_panels<DEPTH_PANELS, QUERY_PANEL_BYTES>(to.address(), from.q, MAP_BATCH(q), tile.row, to.filled());
-#if TN_HAS_SLOPES
+  copy_panels<HEAD_PANELS, QUERY_PANEL_BYTES>(to.address(), from.q, MAP_BATCH(q), tile.row, to.filled());
+#if TN_SUMS_DS
   copy_panels<VALUE_PANELS, QUERY_PANEL_BYTES>(to.address() + QUERY_BYTES, from.u, MAP_BATCH(u), tile.row, to.filled());
 #endif
   to.advance();
@@ -91,13 +91,13 @@ TN_DEVICE void load_keys(const tn_args &args, const maps &from, shared_memory &s
   to.wait_until_emptied();
 #if TN_IS_EXCHANGED
   const int bytes = min(TN_KEYS, (int)args.size.keys - key) * sizeof(tn_statistics);
-  tn_barrier_expect(to.filled(), DEPTH_PANELS * KEY_PANEL_BYTES + bytes);
+  tn_barrier_expect(to.filled(), HEAD_PANELS * KEY_PANEL_BYTES + bytes);
   tn_copy_run(tn_shared_address(shared.statistics[to.slot]), tn_statistics_of(&args, tile.batch, key), bytes,
               to.filled());
 #else
-  tn_barrier_expect(to.filled(), DEPTH_PANELS * KEY_PANEL_BYTES);
+  tn_barrier_expect(to.filled(), HEAD_PANELS * KEY_PANEL_BYTES);
 #endif
-  copy_panels<DEPTH_PANELS, KEY_PANEL_BYTES>(to.address(), from.k, MAP_BATCH(k), key, to.filled());
+  copy_panels<HEAD_PANELS, KEY_PANEL_BYTES>(to.address(), from.k, MAP_BATCH(k), key, to.filled());
   to.advance();
 }
 
@@ -150,14 +150,14 @@ TN_DEVICE tn_tile receive_tile(const shared_memory &shared, const query_ring &qu
   return shared.tiles[queries.slot];
 }
 
-template <int whole_depth>
+template <int whole_dim>
 TN_DEVICE void start_scores(tn_strip_scores &scores, tn_u32 queries, tn_u32 keys) {
   const tn_u64 q = tn_wgmma_operand(queries, QUERY_PANEL_BYTES), k = tn_wgmma_operand(keys, KEY_PANEL_BYTES);
   tn_wgmma_begin();
-  TN_UNROLL for (int depth = 0; depth < whole_depth; depth += 16) {
-    const int panel = depth / PANEL_COLS, bytes = depth % PANEL_COLS * 2;
+  TN_UNROLL for (int head_dim = 0; head_dim < whole_dim; head_dim += 16) {
+    const int panel = head_dim / PANEL_COLS, bytes = head_dim % PANEL_COLS * 2;
     tn_wgmma<true, true>(scores, tn_wgmma_skip(q, panel * QUERY_PANEL_BYTES + bytes),
-                         tn_wgmma_skip(k, panel * KEY_PANEL_BYTES + bytes), depth > 0);
+                         tn_wgmma_skip(k, panel * KEY_PANEL_BYTES + bytes), head_dim > 0);
   }
   tn_wgmma_commit();
 }
@@ -185,30 +185,30 @@ TN_DEVICE void work_on_tile(const tn_args &args, int warp, shared_memory &shared
   tn_strip_statistics statistics = tn_strip_find_statistics(args, tile.batch, row, nullptr);
   tn_strip_sums sums;
   TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
-    tn_strip_scores products, gradients;
+    tn_strip_scores logits, gradients;
     from.keys.wait_until_filled();
     from.values.wait_until_filled();
     wait_for_turn(worker);
-    start_scores<TN_DEPTH>(products, queries, from.keys.address());
-    if (TN_HAS_SLOPES) start_scores<TN_VALUE_DEPTH>(gradients, queries + QUERY_BYTES, from.values.address());
+    start_scores<TN_HEAD_DIM>(logits, queries, from.keys.address());
+    if (TN_SUMS_DS) start_scores<TN_VALUE_DIM>(gradients, queries + QUERY_BYTES, from.values.address());
     pass_turn(worker);
 
     tn_wgmma_wait<0>();
-    tn_wgmma_acquire(products);
-    if (TN_HAS_SLOPES) tn_wgmma_acquire(gradients);
-    if (TN_HAS_SLOPES) release_slot(from.values);
+    tn_wgmma_acquire(logits);
+    if (TN_SUMS_DS) tn_wgmma_acquire(gradients);
+    if (TN_SUMS_DS) release_slot(from.values);
     if (key + TN_KEYS >= tile.end_key) release_slot(from.queries);
 #if TN_IS_EXCHANGED
     statistics.cols = shared.statistics[from.keys.slot];
 #endif
     tn_strip_weights weights;
-    tn_strip_weigh_again(args, products, gradients, statistics, tile.batch, row, key, weights);
+    tn_strip_weigh_again(args, logits, gradients, statistics, tile.batch, row, key, weights);
 
-    start_sums(sums, weights, TN_HAS_SLOPES ? from.keys.address() : from.values.address(), key > tile.first_key);
+    start_sums(sums, weights, TN_SUMS_DS ? from.keys.address() : from.values.address(), key > tile.first_key);
     tn_wgmma_wait<0>();
     tn_wgmma_acquire(sums);
     release_slot(from.keys);
-    if (!TN_HAS_SLOPES) release_slot(from.values);
+    if (!TN_SUMS_DS) release_slot(from.values);
   }
   tn_strip_scale(sums, {{tn_gradient_scale(&args), tn_gradient_scale(&args)}});
   tn_strip_finish(args, sums, shared.staging[warp], tile.batch, row);
@@ -225,7 +225,7 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
 
 #else
 
-/* Every step starts both products, so that one copy of the code serves them all. The first step, which has no weights
+/* Every step starts both matmuls, so that one copy of the code serves them all. The first step, which has no weights
  * yet, and the last, which has no keys, multiply whatever the slot holds and ignore the result. */
 TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings from) {
   const int worker = warp / 4;
@@ -243,7 +243,7 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
     const bool closes_tile = key + TN_KEYS >= tile.end_key;
     if (has_keys) from.keys.wait_until_filled();
     wait_for_turn(worker);
-    start_scores<TN_DEPTH>(scores, from.queries.address() + worker * 64 * LINE_BYTES, from.keys.address());
+    start_scores<TN_HEAD_DIM>(scores, from.queries.address() + worker * 64 * LINE_BYTES, from.keys.address());
     if (has_weights) from.values.wait_until_filled();
     start_sums(sums, weights, from.values.address(), has_sums);
     pass_turn(worker);
@@ -294,7 +294,7 @@ TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
   const rings all = {{tn_shared_address(shared.queries), tn_shared_address(shared.query_barriers)},
                      {tn_shared_address(shared.keys), tn_shared_address(shared.key_barriers)},
                      {tn_shared_address(shared.values), tn_shared_address(shared.value_barriers)}};
-#if TN_HAS_SLOPES
+#if TN_SUMS_DS
   const maps operands = {&q_map, &k_map, &v_map, &u_map};
 #else
   const maps operands = {&q_map, &k_map, &v_map};
@@ -305,7 +305,7 @@ TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
     tn_prefetch_map(&q_map);
     tn_prefetch_map(&k_map);
     tn_prefetch_map(&v_map);
-    if (TN_HAS_SLOPES) tn_prefetch_map(operands.u);
+    if (TN_SUMS_DS) tn_prefetch_map(operands.u);
     all.queries.init(1, WORKER_WARPS);
     all.keys.init(1, WORKER_WARPS);
     all.values.init(1, WORKER_WARPS);

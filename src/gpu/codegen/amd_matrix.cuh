@@ -8,8 +8,8 @@
  *     ...
  *     row 15            lane 15  lane 31  lane 47  lane 63
  *
- * An operand is a line along the depth for each row or column. Its fragment is 16 lines by TN_STEP elements, of which
- * a lane has one chunk of 16 bytes, laid out as above. So a patch of 16-bit numbers is a fragment for the next product.
+ * An operand is a line along K for each row or column. Its fragment is 16 lines by TN_STEP elements, of which
+ * a lane has one chunk of 16 bytes, laid out as above. So a patch of 16-bit numbers is a fragment for the next matmul.
  *
  * The instructions make blocks of 16 by 16 in which a lane has part of a column, so they are given the columns' operand
  * first. How they share out the rest is undone by the order in which lanes read the columns' lines.
@@ -83,38 +83,38 @@ TN_DEVICE tn_fragment tn_fragment_from_chunk(tn_chunk own) { return own; }
 /* The instruction, and what it takes of a fragment. */
 #if TN_RDNA3 && TN_F16
 #define TN_MULTIPLY __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
-typedef tn_lanes<_Float16, 16> tn_factor;
+typedef tn_lanes<_Float16, 16> tn_operand_lanes;
 #elif TN_RDNA3
 #define TN_MULTIPLY __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32
-typedef tn_lanes<short, 16> tn_factor;
+typedef tn_lanes<short, 16> tn_operand_lanes;
 #elif TN_RDNA4 && TN_F16
 #define TN_MULTIPLY __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12
-typedef tn_lanes<_Float16, 8> tn_factor;
+typedef tn_lanes<_Float16, 8> tn_operand_lanes;
 #elif TN_RDNA4
 #define TN_MULTIPLY __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12
-typedef tn_lanes<short, 8> tn_factor;
+typedef tn_lanes<short, 8> tn_operand_lanes;
 #elif TN_F16
 #define TN_MULTIPLY(...) __builtin_amdgcn_mfma_f32_16x16x16f16(__VA_ARGS__, 0, 0, 0)
-typedef tn_lanes<_Float16, 4> tn_factor;
+typedef tn_lanes<_Float16, 4> tn_operand_lanes;
 #elif TN_BF16 && TN_HIP == 0x908
 #define TN_MULTIPLY(...) __builtin_amdgcn_mfma_f32_16x16x8bf16(__VA_ARGS__, 0, 0, 0)
-typedef tn_lanes<short, 2> tn_factor;
+typedef tn_lanes<short, 2> tn_operand_lanes;
 #elif TN_BF16
 #define TN_MULTIPLY(...) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(__VA_ARGS__, 0, 0, 0)
-typedef tn_lanes<short, 4> tn_factor;
+typedef tn_lanes<short, 4> tn_operand_lanes;
 #elif TN_F32
 #define TN_MULTIPLY(...) __builtin_amdgcn_mfma_f32_16x16x4f32(__VA_ARGS__, 0, 0, 0)
-typedef tn_f32 tn_factor;
+typedef tn_f32 tn_operand_lanes;
 #else
 #define TN_MULTIPLY(...) __builtin_amdgcn_mfma_f64_16x16x4f64(__VA_ARGS__, 0, 0, 0)
-typedef tn_f64 tn_factor;
+typedef tn_f64 tn_operand_lanes;
 #endif
 
-/* Where that takes several instructions they visit the depth out of order, but alike in both operands. */
+/* Where that takes several instructions they visit K out of order, but alike in both operands. */
 TN_DEVICE void tn_multiply(tn_block &sums, tn_fragment rows, tn_fragment cols) {
-  constexpr int count = sizeof(tn_fragment) / sizeof(tn_factor);
+  constexpr int count = sizeof(tn_fragment) / sizeof(tn_operand_lanes);
   struct factors {
-    tn_factor at[count];
+    tn_operand_lanes at[count];
   };
   const auto row_factors = __builtin_bit_cast(factors, rows), col_factors = __builtin_bit_cast(factors, cols);
   TN_UNROLL for (int i = 0; i < count; i++) sums = TN_MULTIPLY(col_factors.at[i], row_factors.at[i], sums);

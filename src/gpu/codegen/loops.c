@@ -376,7 +376,7 @@ static void print_loads_here(emitter *e, tn_gpu_writer *writer, tn_ids loads, tn
 /* Weights are loaded while the kernel before this one still runs. What a row's own stores need, a residual say, is
  * loaded beside the row, and not after its reduction. */
 static void await_previous(emitter *e, tn_gpu_writer *writer) {
-  bool hides_latency = tn_gpu_may_start_early(writer) && !e->schedule.loops;
+  bool hides_latency = tn_gpu_allows_dependent_launch(writer) && !e->schedule.loops;
   if (hides_latency) print_loads_here(e, writer, find_ready_loads(e, true), 0);
   tn_print_line(&e->printer, "TN_AWAIT_PREVIOUS();");
   tn_print_line(&e->printer, "TN_ADMIT_NEXT();");

@@ -3,15 +3,14 @@
 #include "base/numbers.h"
 
 tn_gpu_operand tn_gpu_describe_operand(const tn_matrix *matrix, tn_dtype dtype, const int64_t *batch, int64_t rows,
-                                       int64_t depth, bool depth_major) {
+                                       int64_t k, bool k_major) {
   tn_gpu_operand operand = {.buffer = matrix->buffer,
                             .element_bytes = tn_dtype_bytes(dtype),
-                            .depth_major = depth_major,
-                            .lines = depth_major ? rows : depth,
-                            .line_elems = depth_major ? depth : rows,
+                            .k_major = k_major,
+                            .lines = k_major ? rows : k,
+                            .line_elems = k_major ? k : rows,
                             .offset_elems = matrix->offset_elems};
-  if (operand.lines > 1)
-    operand.line_stride_elems = depth_major ? matrix->row_stride_elems : matrix->depth_stride_elems;
+  if (operand.lines > 1) operand.line_stride_elems = k_major ? matrix->row_stride_elems : matrix->k_stride_elems;
   int64_t grain_elems = tn_gcd(operand.offset_elems, operand.line_stride_elems);
   for (int i = 0; i < TN_MAX_BATCH_DIMS; i++) {
     operand.batch[i] = batch[i];

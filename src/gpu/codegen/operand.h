@@ -10,16 +10,16 @@ enum { TN_TMA_LINE_BYTES = 128 }; /* of a box with the widest swizzle */
 typedef struct {
   uint32_t buffer;
   int element_bytes;
-  bool depth_major; /* lines run along the depth */
+  bool k_major; /* lines run along K */
   int64_t lines, line_elems;
   int64_t offset_elems, line_stride_elems;
   int64_t batch[TN_MAX_BATCH_DIMS], batch_strides_elems[TN_MAX_BATCH_DIMS];
   int alignment_bytes; /* of every line, up to 16 */
 } tn_gpu_operand;
 
-/* `matrix` is `rows` by `depth` in each of the `batch`. */
+/* `matrix` is `rows` by `k` in each of the `batch`. */
 tn_gpu_operand tn_gpu_describe_operand(const tn_matrix *matrix, tn_dtype dtype, const int64_t *batch, int64_t rows,
-                                       int64_t depth, bool depth_major);
+                                       int64_t k, bool k_major);
 
 /* Gives the kernel `args.NAME`, and the sizes NAME_offset, NAME_stride and NAME_batch0 to NAME_batch2. */
 void tn_gpu_add_operand(tn_gpu_writer *writer, const char *name, const tn_gpu_operand *operand);

@@ -5,15 +5,15 @@
 
 #if TN_BF16
 #define TN_PTX_TYPE "bf16"
-#define TN_PTX_DEPTH "k16"
+#define TN_PTX_K "k16"
 #elif TN_F16
 #define TN_PTX_TYPE "f16"
-#define TN_PTX_DEPTH "k16"
+#define TN_PTX_K "k16"
 #elif TN_F32
 #define TN_PTX_TYPE "tf32"
-#define TN_PTX_DEPTH "k8"
+#define TN_PTX_K "k8"
 #else
-#define TN_PTX_DEPTH "k32"
+#define TN_PTX_K "k32"
 #endif
 
 #ifdef TN_PTX_TYPE
@@ -105,8 +105,8 @@ TN_DEVICE tn_u32 tn_round_to_tf32(tn_u32 bits) {
 }
 #endif
 
-/* A warp's share of 16 rows by 32 bytes of depth. With g = lane / 4, the even parts lie in row g and the odd ones in
- * row g + 8. In depth, lane % 4 picks the part's place among four, and parts 2 and 3 lie 16 bytes on. */
+/* A warp's share of 16 rows by 32 bytes of K. With g = lane / 4, the even parts lie in row g and the odd ones in
+ * row g + 8. In K, lane % 4 picks the part's place among four, and parts 2 and 3 lie 16 bytes on. */
 struct tn_fragment {
 #if TN_F64
   tn_f64 parts[2];
@@ -132,7 +132,7 @@ TN_DEVICE void tn_mma(tn_f64 (&sums)[4], const tn_fragment &a, const tn_fragment
 #endif
 }
 #elif TN_CUDA < 80
-/* An instruction takes 16 bytes of depth, and of int8 only 8 rows. */
+/* An instruction takes 16 bytes of K, and of int8 only 8 rows. */
 TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
   TN_UNROLL for (int part = 0; part < 4; part += 2) {
 #if TN_INT8
@@ -160,7 +160,7 @@ TN_DEVICE tn_u32 tn_widen_pair(tn_u32 four, bool is_high, const char *type) {
   return pair;
 }
 
-/* This compiler has no mma of f8, so each half of the depth is one of f16. Both operands are reordered alike. */
+/* This compiler has no mma of f8, so each half of K is one of f16. Both operands are reordered alike. */
 TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
   TN_UNROLL for (int part = 0; part < 4; part += 2) {
     tn_u32 upper = a.parts[part], lower = a.parts[part + 1], column = b.parts[part + half];
@@ -180,7 +180,7 @@ TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment
 #else
   tn_sum(&out)[4] = sums;
 #endif
-  asm("mma.sync.aligned.m16n8" TN_PTX_DEPTH ".row.col." TN_SUM_TYPE "." TN_A_TYPE "." TN_B_TYPE "." TN_SUM_TYPE
+  asm("mma.sync.aligned.m16n8" TN_PTX_K ".row.col." TN_SUM_TYPE "." TN_A_TYPE "." TN_B_TYPE "." TN_SUM_TYPE
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : TN_SUM_REGISTER(out[0]), TN_SUM_REGISTER(out[1]), TN_SUM_REGISTER(out[2]), TN_SUM_REGISTER(out[3])
       : "r"(a.parts[0]), "r"(a.parts[1]), "r"(a.parts[2]), "r"(a.parts[3]), "r"(b.parts[half]), "r"(b.parts[half + 2]));

@@ -1,5 +1,5 @@
-/* The PTX instructions of sm_90a that matrix kernels need: barriers in shared memory, the copy engine and warp-group
- * products. It follows ptx_sm80.cuh. Given: TN_WGMMA_WIDTHS and TN_FRAGMENT_WIDTHS, in which bit i asks for the product
+/* The PTX instructions of sm_90a that matrix kernels need: barriers in shared memory, TMA and warp-group
+ * matmuls. It follows ptx_sm80.cuh. Given: TN_WGMMA_WIDTHS and TN_FRAGMENT_WIDTHS, in which bit i asks for the matmul
  * of 32 i columns. */
 
 /* Barriers. */
@@ -32,7 +32,7 @@ TN_DEVICE void tn_barrier_arrive_at(tn_u32 barrier, int rank) {
       : "memory");
 }
 
-/* Arrives, and makes the phase last until the copy engine has delivered `bytes`. */
+/* Arrives, and makes the phase last until TMA has delivered `bytes`. */
 TN_DEVICE void tn_barrier_expect(tn_u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -80,7 +80,7 @@ struct tn_ring {
   }
 };
 
-/* The copy engine. */
+/* TMA. */
 
 TN_DEVICE void tn_prefetch_map(const tn_tensor_map *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
@@ -111,12 +111,12 @@ TN_DEVICE void tn_copy_run(tn_u32 to, const void *from, int bytes, tn_u32 barrie
                : "memory");
 }
 
-/* The 16 bytes numbered `chunk` of one of the 128-byte lines that the copy engine has swizzled. */
+/* The 16 bytes numbered `chunk` of one of the 128-byte lines that TMA has swizzled. */
 TN_DEVICE uint4 &tn_swizzled_chunk(tn_u32 lines, tn_u32 line, tn_u32 chunk) {
   return *(uint4 *)__cvta_shared_to_generic(lines + line * 128 + (chunk ^ line % 8) * 16);
 }
 
-/* Lets the copy engine and the matrix units see this thread's earlier stores to shared memory. */
+/* Lets TMA and the matrix units see this thread's earlier stores to shared memory. */
 TN_DEVICE void tn_publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /* Warps and warp groups. */
@@ -149,9 +149,9 @@ TN_DEVICE void tn_store_matrices(tn_u32 line, const tn_u32 (&from)[4]) {
                : "memory");
 }
 
-/* Warp-group products. */
+/* Warp-group matmuls. */
 
-/* Describes an operand made of 128-byte lines, swizzled by the copy engine. If its lines do not run along the depth,
+/* Describes an operand made of 128-byte lines, swizzled by TMA. If its lines do not run along K,
  * each 64 rows make a panel, and panels lie `panel_bytes` apart. */
 TN_DEVICE tn_u64 tn_wgmma_operand(tn_u32 address, int panel_bytes) {
   const tn_u32 swizzle_128 = 1u << 30, eight_lines = 1024 >> 4;
@@ -210,16 +210,16 @@ TN_DEVICE void tn_wgmma_acquire(tn_sum (&sums)[count]) {
 #define TN_WGMMA_OPTIONS(layouts) ", 1, 1, " layouts
 #endif
 
-#define TN_WGMMA(shape, names, operands, flag, layouts, ...)                                                  \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned." shape TN_PTX_DEPTH \
-               "." TN_SUM_TYPE "." TN_A_TYPE "." TN_B_TYPE " {" names "}, " operands                          \
-               ", p" TN_WGMMA_OPTIONS(layouts) "; }"                                                          \
-               : __VA_ARGS__                                                                                  \
-               : "l"(a), "l"(b), "r"((int)accumulates), "n"((int)!a_depth_major), "n"((int)!b_depth_major))
+#define TN_WGMMA(shape, names, operands, flag, layouts, ...)                                              \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned." shape TN_PTX_K \
+               "." TN_SUM_TYPE "." TN_A_TYPE "." TN_B_TYPE " {" names "}, " operands                      \
+               ", p" TN_WGMMA_OPTIONS(layouts) "; }"                                                      \
+               : __VA_ARGS__                                                                              \
+               : "l"(a), "l"(b), "r"((int)accumulates), "n"((int)!a_k_major), "n"((int)!b_k_major))
 
-/* Starts the product of 64 rows of `a` and 2 * count rows of `b`, over 32 bytes of depth. Each warp gets 16 rows of it,
- * as a sequence of the blocks that tn_mma describes. Only 16-bit operands need not be depth-major. */
-template <bool a_depth_major, bool b_depth_major, int count>
+/* Starts the product of 64 rows of `a` and 2 * count rows of `b`, over 32 bytes of K. Each warp gets 16 rows of it,
+ * as a sequence of the blocks that tn_mma describes. Only 16-bit operands need not be K-major. */
+template <bool a_k_major, bool b_k_major, int count>
 TN_DEVICE void tn_wgmma(tn_sum (&sums)[count], tn_u64 a, tn_u64 b, bool accumulates) {
   static_assert(TN_ASKS(TN_WGMMA_WIDTHS, count), "no such width");
 #if TN_ASKS(TN_WGMMA_WIDTHS, 32)
@@ -243,7 +243,7 @@ TN_DEVICE void tn_wgmma(tn_sum (&sums)[count], tn_u64 a, tn_u64 b, bool accumula
                : __VA_ARGS__                                                                      \
                : "r"(a.parts[0]), "r"(a.parts[1]), "r"(a.parts[2]), "r"(a.parts[3]), "l"(b), "r"((int)accumulates))
 
-/* The same for `count` sums, with each warp's rows of `a` in its registers and a `b` that is not depth-major. */
+/* The same for `count` sums, with each warp's rows of `a` in its registers and a `b` that is not K-major. */
 template <int count>
 TN_DEVICE void tn_wgmma_fragment(tn_f32 *sums, const tn_fragment &a, tn_u64 b, bool accumulates) {
   static_assert(TN_ASKS(TN_FRAGMENT_WIDTHS, count), "no such width");

@@ -49,7 +49,7 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
 tn_arena *tn_gpu_writer_scratch(const tn_gpu_writer *writer) { return writer->scratch; }
 
 /* A kernel that reads only stable buffers loses nothing by being ready to, and then has one source wherever it is. */
-bool tn_gpu_may_start_early(const tn_gpu_writer *writer) {
+bool tn_gpu_allows_dependent_launch(const tn_gpu_writer *writer) {
   const tn_kernel *kernel = writer->job->kernel;
   bool reads_unstable = false;
   for (uint32_t i = 0; i < kernel->buffers.count; i++)
@@ -128,7 +128,7 @@ static void replace_sum(tn_substitution *substitution, tn_dtype dtype, int numbe
   if (sum != TN_NO_ID) substitution->copies[sum] = value;
 }
 
-static tn_dtype sum_dtype(const tn_job *job) { return job->kind == TN_JOB_PRODUCT ? job->product.sum_dtype : TN_F32; }
+static tn_dtype sum_dtype(const tn_job *job) { return job->kind == TN_JOB_GEMM ? job->gemm.sum_dtype : TN_F32; }
 
 /* One of an epilogue's functions, with the kernel copied for each column of a run. */
 typedef struct {
@@ -248,14 +248,14 @@ static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_p
   tn_printer printer = start_printer(writer, &writer->hooks);
   tn_print_open(
       &printer,
-      "TN_DEVICE tn_f32 %s(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 product%s)", name,
+      "TN_DEVICE tn_f32 %s(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 logit%s)", name,
       more_parameters);
   const char *const names[] = {"batch", "query", "key"};
   tn_id positions[3];
   for (int axis = 0; axis < 3; axis++)
     positions[axis] = add_parameter_axis(&printer, hook->axes.at[axis].extent, names[axis]);
   tn_substitution substitution = tn_substitution_make(printer.kernel, hook, positions);
-  replace_sum(&substitution, TN_F32, 0, tn_print_variable(&printer, TN_F32, "product"));
+  replace_sum(&substitution, TN_F32, 0, tn_print_variable(&printer, TN_F32, "logit"));
   replace_sum(&substitution, TN_F32, 1, tn_print_variable(&printer, TN_F32, "gradient"));
   tn_print_line(&printer, "return %s;", tn_print_value(&printer, tn_substitute(&substitution, value)));
   tn_print_close(&printer);
@@ -264,7 +264,7 @@ static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_p
 void tn_gpu_add_score_hook(tn_gpu_writer *writer) {
   const tn_kernel *hook = writer->job->score_hook;
   add_hook(writer, "tn_score", "", hook->stores.at[0].value);
-  if (hook->stores.count > 1) add_hook(writer, "tn_slope", ", tn_f32 gradient", hook->stores.at[1].value);
+  if (hook->stores.count > 1) add_hook(writer, "tn_ds", ", tn_f32 gradient", hook->stores.at[1].value);
 }
 
 static const char *pointer_type(const tn_gpu_writer *writer, uint32_t buffer) {
@@ -295,8 +295,8 @@ static void print_parameters(const tn_gpu_writer *writer, tn_text *source) {
   for (uint32_t i = 0; i < kernel->buffers.count; i++) {
     /* A restricted pointer lets the compiler move loads ahead of the wait for the kernel that writes them. */
     const tn_kernel_buffer *buffer = &kernel->buffers.at[i];
-    bool is_restricted =
-        !writer->is_unrestricted[i] && !buffer->is_aliased && (buffer->is_stable || !tn_gpu_may_start_early(writer));
+    bool is_restricted = !writer->is_unrestricted[i] && !buffer->is_aliased &&
+                         (buffer->is_stable || !tn_gpu_allows_dependent_launch(writer));
     tn_text_print(source, "TN_BUFFER_PARAMETER(%s, tn_buffer%u), ", is_restricted ? "TN_RESTRICT" : "", i);
   }
   tn_text_print(source, "const tn_sizes tn_given_sizes");
@@ -348,11 +348,11 @@ tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   tn_gpu_code *code = TN_NEW(arena, tn_gpu_code, 1);
   code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), .buffer_count = (int)kernel->buffers.count};
   code->base.source = TN_COPY(arena, char, source.chars, source.length + 1);
-  /* For a source of its length, attention takes NVRTC half as long again as a product. */
+  /* For a source of its length, attention takes NVRTC half as long again as a matmul. */
   code->base.compile_cost = (int64_t)source.length * (writer->job->kind == TN_JOB_ATTENTION ? 3 : 2);
   code->tensor_maps = TN_COPY(arena, tn_tensor_map, writer->maps.at, writer->maps.count);
   code->tensor_map_count = (int)writer->maps.count;
-  code->starts_early = tn_gpu_may_start_early(writer) && writer->job->follows_launch;
+  code->is_dependent_launch = tn_gpu_allows_dependent_launch(writer) && writer->job->follows_launch;
   pack_sizes(&writer->sizes, arena, code);
   keep_variants(writer, arena, code);
   return code;

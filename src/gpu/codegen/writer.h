@@ -22,8 +22,8 @@ tn_gpu_writer *tn_gpu_writer_create(tn_arena *scratch, const tn_target *target, 
 
 tn_arena *tn_gpu_writer_scratch(const tn_gpu_writer *writer);
 
-/* Whether the source must allow for `starts_early` in tn_gpu_code. */
-bool tn_gpu_may_start_early(const tn_gpu_writer *writer);
+/* Whether the source must allow for `is_dependent_launch` in tn_gpu_code. */
+bool tn_gpu_allows_dependent_launch(const tn_gpu_writer *writer);
 
 /* Lists a legal variant, whose name has no spaces. Returns whether it is the choice so far: the one that the job asks
  * for, or failing that the cheapest. */
@@ -48,7 +48,7 @@ void tn_gpu_unrestrict(tn_gpu_writer *writer, uint32_t buffer);
 /* The entry point's parameter `NAME`, a tn_tensor_map. */
 void tn_gpu_add_tensor_map(tn_gpu_writer *writer, const char *name, const tn_tensor_map *map);
 
-/* Prints the kernel as a product's epilogue:
+/* Prints the kernel as a matmul's epilogue:
  *
  *     TN_DEVICE void tn_epilogue(const tn_args *args, tn_index batch, tn_index row, tn_index col, const tn_sum *sums);
  *
@@ -63,9 +63,9 @@ int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width);
 
 /* Prints the kernel's hook on an attention's scores, whose query and key must both exist:
  *
- *     TN_DEVICE tn_f32 tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 product);
+ *     TN_DEVICE tn_f32 tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 logit);
  *
- * If it has a hook on slopes, that is tn_slope, which takes the score's gradient as well. */
+ * If it has a hook on dS, that is tn_ds, which takes the score's gradient as well. */
 void tn_gpu_add_score_hook(tn_gpu_writer *writer);
 
 /* Appends an embedded kernel file, which will follow everything above. */

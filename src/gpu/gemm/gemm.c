@@ -1,5 +1,5 @@
-/* Takes a product, describes its operands as the templates see them, and offers it to each template in turn. Sizes,
- * strides and offsets reach a kernel at run time, so products that agree in type, layout and tile share one. */
+/* Takes a matmul, describes its operands as the templates see them, and offers it to each template in turn. Sizes,
+ * strides and offsets reach a kernel at run time, so matmuls that agree in type, layout and tile share one. */
 #include "gpu/gemm/gemm.h"
 
 #include <math.h>
@@ -10,18 +10,18 @@
 
 extern const char tn_embedded_gemm_tiles_cuh[], tn_embedded_gemm_patches_cuh[], tn_embedded_ptx_sm80_cuh[];
 
-static tn_gpu_operand describe_operand(const tn_product *product, const tn_matrix *matrix, int64_t rows) {
+static tn_gpu_operand describe_operand(const tn_gemm_problem *problem, const tn_matrix *matrix, int64_t rows) {
   /* If both strides are 1, the choice that makes a single line is the aligned one. */
-  bool depth_major = matrix->depth_stride_elems == 1 && (matrix->row_stride_elems != 1 || product->k > 1);
-  return tn_gpu_describe_operand(matrix, product->dtype, product->batch, rows, product->k, depth_major);
+  bool k_major = matrix->k_stride_elems == 1 && (matrix->row_stride_elems != 1 || problem->k > 1);
+  return tn_gpu_describe_operand(matrix, problem->dtype, problem->batch, rows, problem->k, k_major);
 }
 
-static tn_gpu_operand describe_a(const tn_product *product) {
-  int64_t channels = product->patches.channels;
-  if (channels == 0) return describe_operand(product, &product->a, product->m);
+static tn_gpu_operand describe_a(const tn_gemm_problem *problem) {
+  int64_t channels = problem->patches.channels;
+  if (channels == 0) return describe_operand(problem, &problem->a, problem->m);
   tn_gpu_operand image =
-      tn_gpu_describe_operand(&(tn_matrix){.buffer = product->a.buffer}, product->dtype, product->batch, product->m,
-                              product->k, !product->patches.is_transposed);
+      tn_gpu_describe_operand(&(tn_matrix){.buffer = problem->a.buffer}, problem->dtype, problem->batch, problem->m,
+                              problem->k, !problem->patches.is_transposed);
   image.line_stride_elems = channels;
   image.alignment_bytes = (int)tn_gcd(channels * image.element_bytes, 16);
   return image;
@@ -30,7 +30,7 @@ static tn_gpu_operand describe_a(const tn_product *product) {
 /* Where the lines of an operand or of the result end within a vector, matmuls come in thousands of shapes, and every
  * tile is another compile for each way of being unaligned. */
 static tn_sharing choose_sharing(const tn_gemm *gemm, tn_sharing least) {
-  int64_t grain_elems = tn_gcd(tn_gcd(gemm->a.line_elems, gemm->b.line_elems), gemm->product->n);
+  int64_t grain_elems = tn_gcd(tn_gcd(gemm->a.line_elems, gemm->b.line_elems), gemm->problem->n);
   return grain_elems * gemm->element_bytes % 16 != 0 ? tn_sharing_at_least(least, TN_SHARE_ANY_SHAPE) : least;
 }
 
@@ -60,38 +60,38 @@ static void add_patches(tn_gpu_writer *writer, const tn_patches *patches) {
 }
 
 int64_t tn_gemm_count_tiles(const tn_gemm *gemm, int rows, int cols) {
-  const tn_product *product = gemm->product;
-  return tn_product_batches(product) * tn_ceil_div(product->m, rows) * tn_ceil_div(product->n, cols);
+  const tn_gemm_problem *problem = gemm->problem;
+  return tn_gemm_batches(problem) * tn_ceil_div(problem->m, rows) * tn_ceil_div(problem->n, cols);
 }
 
 void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurrent) {
   tn_gpu_writer *writer = gemm->writer;
-  const tn_product *product = gemm->product;
-  tn_gpu_define(writer, "TN_BF16", product->dtype == TN_BF16);
-  tn_gpu_define(writer, "TN_F16", product->dtype == TN_F16);
-  tn_gpu_define(writer, "TN_F32", product->dtype == TN_F32);
-  tn_gpu_define(writer, "TN_F64", product->dtype == TN_F64);
-  tn_gpu_define(writer, "TN_F8", tn_product_is_f8(product));
-  tn_gpu_define(writer, "TN_INT8", tn_dtype_is(product->dtype, TN_CLASS_INTEGER));
+  const tn_gemm_problem *problem = gemm->problem;
+  tn_gpu_define(writer, "TN_BF16", problem->dtype == TN_BF16);
+  tn_gpu_define(writer, "TN_F16", problem->dtype == TN_F16);
+  tn_gpu_define(writer, "TN_F32", problem->dtype == TN_F32);
+  tn_gpu_define(writer, "TN_F64", problem->dtype == TN_F64);
+  tn_gpu_define(writer, "TN_F8", tn_gemm_is_f8(problem));
+  tn_gpu_define(writer, "TN_INT8", tn_dtype_is(problem->dtype, TN_CLASS_INTEGER));
   tn_gpu_define(writer, "TN_PATCHES", tn_gemm_has_patches(gemm));
-  tn_gpu_add_size(writer, "m", product->m);
-  tn_gpu_add_size(writer, "n", product->n);
-  tn_gpu_add_size(writer, "k", product->k);
-  tn_gpu_add_size(writer, "batch1", product->batch[1]);
-  tn_gpu_add_size(writer, "batch2", product->batch[2]);
-  tn_gpu_define(writer, "TN_A_DEPTH_MAJOR", gemm->a.depth_major);
-  tn_gpu_define(writer, "TN_B_DEPTH_MAJOR", gemm->b.depth_major);
+  tn_gpu_add_size(writer, "m", problem->m);
+  tn_gpu_add_size(writer, "n", problem->n);
+  tn_gpu_add_size(writer, "k", problem->k);
+  tn_gpu_add_size(writer, "batch1", problem->batch[1]);
+  tn_gpu_add_size(writer, "batch2", problem->batch[2]);
+  tn_gpu_define(writer, "TN_A_K_MAJOR", gemm->a.k_major);
+  tn_gpu_define(writer, "TN_B_K_MAJOR", gemm->b.k_major);
   tn_gpu_add_operand(writer, "a", &gemm->a);
   tn_gpu_add_operand(writer, "b", &gemm->b);
 
   /* Tiles that run together read the least when they cover a square. */
-  int64_t row_tiles = tn_ceil_div(product->m, rows);
+  int64_t row_tiles = tn_ceil_div(problem->m, rows);
   int64_t square_tiles = llround(sqrt((double)concurrent * cols / rows));
   tn_gpu_add_size(writer, "row_tiles", row_tiles);
-  tn_gpu_add_size(writer, "col_tiles", tn_ceil_div(product->n, cols));
+  tn_gpu_add_size(writer, "col_tiles", tn_ceil_div(problem->n, cols));
   tn_gpu_add_size(writer, "band_tiles", tn_clamp(square_tiles, 1, row_tiles));
   tn_gpu_add_file(writer, "gemm_tiles.cuh", tn_embedded_gemm_tiles_cuh);
-  if (tn_gemm_has_patches(gemm)) add_patches(writer, &product->patches);
+  if (tn_gemm_has_patches(gemm)) add_patches(writer, &problem->patches);
 }
 
 static const char *ptx_byte_type(tn_dtype dtype) {
@@ -100,24 +100,24 @@ static const char *ptx_byte_type(tn_dtype dtype) {
 
 void tn_gemm_add_ptx(const tn_gemm *gemm) {
   if (gemm->element_bytes == 1) {
-    tn_gpu_define_string(gemm->writer, "TN_A_TYPE", ptx_byte_type(gemm->product->dtype));
-    tn_gpu_define_string(gemm->writer, "TN_B_TYPE", ptx_byte_type(gemm->product->b_dtype));
+    tn_gpu_define_string(gemm->writer, "TN_A_TYPE", ptx_byte_type(gemm->problem->dtype));
+    tn_gpu_define_string(gemm->writer, "TN_B_TYPE", ptx_byte_type(gemm->problem->b_dtype));
   }
   tn_gpu_add_file(gemm->writer, "ptx_sm80.cuh", tn_embedded_ptx_sm80_cuh);
 }
 
-tn_gpu_code *tn_gpu_write_product(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
-  const tn_product *product = &job->product;
+tn_gpu_code *tn_gpu_write_gemm(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
+  const tn_gemm_problem *problem = &job->gemm;
   tn_gemm gemm = {.writer = writer,
                   .arena = arena,
                   .target = target,
-                  .product = product,
-                  .element_bytes = tn_dtype_bytes(product->dtype),
-                  .a = describe_a(product),
-                  .b = describe_operand(product, &product->b, product->n)};
+                  .problem = problem,
+                  .element_bytes = tn_dtype_bytes(problem->dtype),
+                  .a = describe_a(problem),
+                  .b = describe_operand(problem, &problem->b, problem->n)};
   gemm.sharing = choose_sharing(&gemm, job->sharing);
   tn_gpu_code *code = tn_gemm_write_amd(&gemm);
-  if (tn_has_tensor_cores(target, product->dtype, product->dtype != TN_F32 || product->may_use_tf32)) {
+  if (tn_has_tensor_cores(target, problem->dtype, problem->dtype != TN_F32 || problem->may_use_tf32)) {
     code = tn_gemm_write_wgmma(&gemm);
     if (!code) code = tn_gemm_write_mma(&gemm);
   }

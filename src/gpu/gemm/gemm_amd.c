@@ -8,7 +8,7 @@ extern const char tn_embedded_amd_matrix_cuh[], tn_embedded_amd_stage_cuh[], tn_
 enum { THREADS = 256 };
 
 typedef struct {
-  int rows, cols, depth_bytes;
+  int rows, cols, k_bytes;
   double efficiency; /* its speed against the best tile's, where both fill the device */
 } tiling;
 
@@ -18,7 +18,7 @@ static const tiling tilings[] = {{128, 256, 64, 1.0}, {128, 128, 64, 0.9}, {64, 
 static bool has_instructions(const tn_gemm *gemm) {
   if (gemm->target->matrix_unit == TN_MATRIX_UNIT_WMMA) return gemm->element_bytes == 2;
   return gemm->target->matrix_unit == TN_MATRIX_UNIT_MFMA &&
-         (gemm->product->dtype != TN_F64 || gemm->target->gfx_version > 0x908);
+         (gemm->problem->dtype != TN_F64 || gemm->target->gfx_version > 0x908);
 }
 
 static double estimate_time(const tn_gemm *gemm, const tiling *t) {
@@ -35,7 +35,7 @@ static int most_sum_registers(const tn_gemm *gemm) {
 static const tiling *choose_tiling(const tn_gemm *gemm) {
   const tiling *best = &tilings[TN_COUNT_OF(tilings) - 1];
   for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
-    bool fits = t->rows * t->cols / THREADS * tn_dtype_bytes(gemm->product->sum_dtype) / 4 <= most_sum_registers(gemm);
+    bool fits = t->rows * t->cols / THREADS * tn_dtype_bytes(gemm->problem->sum_dtype) / 4 <= most_sum_registers(gemm);
     if (fits && tn_gpu_offer_variant(gemm->writer, estimate_time(gemm, t), "amd:%dx%d", t->rows, t->cols)) best = t;
   }
   return best;
@@ -55,7 +55,7 @@ tn_gpu_code *tn_gemm_write_amd(const tn_gemm *gemm) {
   const tiling *t = choose_tiling(gemm);
   tn_gpu_define(writer, "TN_ROWS", t->rows);
   tn_gpu_define(writer, "TN_COLS", t->cols);
-  tn_gpu_define(writer, "TN_DEPTH", t->depth_bytes / gemm->element_bytes);
+  tn_gpu_define(writer, "TN_TILE_K", t->k_bytes / gemm->element_bytes);
   tn_gpu_define(writer, "TN_THREADS", THREADS);
   define_waves(gemm, t);
   tn_gpu_add_epilogue(writer, 16 / gemm->element_bytes);

@@ -1,13 +1,13 @@
-/* A matrix product on AMD's matrix units. A group computes one tile, and each of its waves a rectangle of patches.
+/* A matmul on AMD's matrix units. A group computes one tile, and each of its waves a rectangle of patches.
  * While the stage in shared memory is multiplied, the next is on its way through registers.
  *
- * Given: TN_ROWS, TN_COLS, TN_DEPTH (a stage); TN_WAVE_ROWS, TN_WAVE_COLS (a wave's rectangle); TN_THREADS. */
+ * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WAVE_ROWS, TN_WAVE_COLS (a wave's rectangle); TN_THREADS. */
 
 enum { DOWN = TN_WAVE_ROWS / 16, ACROSS = TN_WAVE_COLS / TN_SPAN };
 
 /* Each call of `advance` fetches the next stage. */
-template <int lines, bool depth_major>
-struct matrix : tn_stage<lines, TN_DEPTH, depth_major> {
+template <int lines, bool k_major>
+struct matrix : tn_stage<lines, TN_TILE_K, k_major> {
   const tn_element *next;
   tn_index stride;
   int lines_left;
@@ -15,15 +15,15 @@ struct matrix : tn_stage<lines, TN_DEPTH, depth_major> {
   TN_METHOD matrix(const tn_element *origin, tn_index line_stride, tn_index lines_in_result)
       : next(origin), stride(line_stride), lines_left((int)tn_lesser(lines_in_result, lines)) {}
 
-  TN_METHOD void advance(tn_index depth_left) {
-    this->fetch(next, stride, lines_left, (int)tn_lesser(depth_left, TN_DEPTH));
-    next += depth_major ? TN_DEPTH : (tn_i64)TN_DEPTH * stride;
+  TN_METHOD void advance(tn_index k_left) {
+    this->fetch(next, stride, lines_left, (int)tn_lesser(k_left, TN_TILE_K));
+    next += k_major ? TN_TILE_K : (tn_i64)TN_TILE_K * stride;
   }
 };
 
 #if TN_PATCHES
-/* A chunk lies within one pixel, as the channels are a multiple of its elements. A thread's are all at one depth. */
-struct operand_a : tn_stage<TN_ROWS, TN_DEPTH, true> {
+/* A chunk lies within one pixel, as the channels are a multiple of its elements. A thread's are all at one K. */
+struct operand_a : tn_stage<TN_ROWS, TN_TILE_K, true> {
   const tn_args &args;
   tn_window windows[turns];
   tn_tap tap;
@@ -40,17 +40,17 @@ struct operand_a : tn_stage<TN_ROWS, TN_DEPTH, true> {
       chunks[turn][0] = 0;
       if (at >= 0) chunks[turn][0] = *(const tn_chunk *)(args.a + at);
     }
-    tn_tap_advance(&args, &tap, TN_DEPTH);
+    tn_tap_advance(&args, &tap, TN_TILE_K);
   }
 };
 #else
-struct operand_a : matrix<TN_ROWS, TN_A_DEPTH_MAJOR> {
+struct operand_a : matrix<TN_ROWS, TN_A_K_MAJOR> {
   TN_METHOD operand_a(const tn_args &args, const tn_tile &tile)
       : matrix(tn_tile_a(&args, &tile), args.size.a_stride, args.size.m - tile.row) {}
 };
 #endif
 
-typedef matrix<TN_COLS, TN_B_DEPTH_MAJOR> operand_b;
+typedef matrix<TN_COLS, TN_B_K_MAJOR> operand_b;
 
 TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
@@ -65,18 +65,18 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
 
   a.advance(args.size.k);
   b.advance(args.size.k);
-  TN_NO_UNROLL for (tn_index depth_left = args.size.k; depth_left > 0; depth_left -= TN_DEPTH) {
+  TN_NO_UNROLL for (tn_index k_left = args.size.k; k_left > 0; k_left -= TN_TILE_K) {
     a.stash(a_stage);
     b.stash(b_stage);
-    if (depth_left < TN_DEPTH && depth_left % TN_CHUNK != 0) {
+    if (k_left < TN_TILE_K && k_left % TN_CHUNK != 0) {
       TN_BARRIER();
-      a.trim(a_stage, (int)depth_left);
-      b.trim(b_stage, (int)depth_left);
+      a.trim(a_stage, (int)k_left);
+      b.trim(b_stage, (int)k_left);
     }
     TN_BARRIER();
-    a.advance(depth_left - TN_DEPTH);
-    b.advance(depth_left - TN_DEPTH);
-    TN_UNROLL for (int element = 0; element < TN_DEPTH; element += TN_STEP) {
+    a.advance(k_left - TN_TILE_K);
+    b.advance(k_left - TN_TILE_K);
+    TN_UNROLL for (int element = 0; element < TN_TILE_K; element += TN_STEP) {
       tn_fragment rows[DOWN];
       TN_UNROLL for (int i = 0; i < DOWN; i++) rows[i] = a.read_rows(a_stage, wave_row + 16 * i, element);
       tn_multiply_step<operand_b>(sums, rows, b_stage, wave_col, element);

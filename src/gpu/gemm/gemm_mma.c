@@ -7,7 +7,7 @@ extern const char tn_embedded_gemm_mma_cu[];
 
 typedef struct {
   int rows, cols, warp_rows, warp_cols;
-  int depth_bytes, stages;
+  int k_bytes, stages;
   double efficiency; /* its speed against the best tile's, where both fill the device */
 } tiling;
 
@@ -32,11 +32,11 @@ typedef struct {
 
 /* One access of a warp reads 16 bytes from each of 8 lines if it loads matrices, and else 32 bytes from each of 4.
  * Padding a line by as much puts them in different banks. */
-static layout lay_out(const tn_gemm *gemm, const tn_gpu_operand *operand, int rows, int depth_bytes) {
+static layout lay_out(const tn_gemm *gemm, const tn_gpu_operand *operand, int rows, int k_bytes) {
   int bytes = gemm->element_bytes;
-  int padding = bytes <= 2 || (bytes == 4 && operand->depth_major) ? 16 : 32;
-  if (operand->depth_major) return (layout){rows, depth_bytes + padding};
-  return (layout){depth_bytes / bytes, rows * bytes + padding};
+  int padding = bytes <= 2 || (bytes == 4 && operand->k_major) ? 16 : 32;
+  if (operand->k_major) return (layout){rows, k_bytes + padding};
+  return (layout){k_bytes / bytes, rows * bytes + padding};
 }
 
 static int thread_count(const tiling *t) { return 32 * (t->rows / t->warp_rows) * (t->cols / t->warp_cols); }
@@ -47,11 +47,11 @@ static int stage_count(const tn_gemm *gemm, const tiling *t) {
 }
 
 static int sum_pitch_bytes(const tn_gemm *gemm, const tiling *t) {
-  return (t->warp_cols + 8) * tn_dtype_bytes(gemm->product->sum_dtype);
+  return (t->warp_cols + 8) * tn_dtype_bytes(gemm->problem->sum_dtype);
 }
 
 static int shared_bytes(const tn_gemm *gemm, const tiling *t) {
-  layout a = lay_out(gemm, &gemm->a, t->rows, t->depth_bytes), b = lay_out(gemm, &gemm->b, t->cols, t->depth_bytes);
+  layout a = lay_out(gemm, &gemm->a, t->rows, t->k_bytes), b = lay_out(gemm, &gemm->b, t->cols, t->k_bytes);
   int ring = stage_count(gemm, t) * (a.lines * a.pitch_bytes + b.lines * b.pitch_bytes);
   int strips = thread_count(t) / 32 * 16 * sum_pitch_bytes(gemm, t);
   return (int)tn_max(ring, strips);
@@ -64,7 +64,7 @@ static double estimate_time(const tn_gemm *gemm, const tiling *t) {
 
 /* NULL if none fits. */
 static const tiling *choose_tiling(const tn_gemm *gemm) {
-  bool is_f64 = gemm->product->dtype == TN_F64;
+  bool is_f64 = gemm->problem->dtype == TN_F64;
   const tiling *tilings = is_f64 ? f64_tilings : narrow_tilings, *best = NULL;
   size_t count = is_f64 ? TN_COUNT_OF(f64_tilings) : TN_COUNT_OF(narrow_tilings);
   for (const tiling *t = tilings; t < tilings + count; t++) {
@@ -78,13 +78,13 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_writer *writer = gemm->writer;
   tn_gpu_define(writer, "TN_ROWS", t->rows);
   tn_gpu_define(writer, "TN_COLS", t->cols);
-  tn_gpu_define(writer, "TN_DEPTH", t->depth_bytes / gemm->element_bytes);
+  tn_gpu_define(writer, "TN_TILE_K", t->k_bytes / gemm->element_bytes);
   tn_gpu_define(writer, "TN_WARP_ROWS", t->warp_rows);
   tn_gpu_define(writer, "TN_WARP_COLS", t->warp_cols);
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
   tn_gpu_define(writer, "TN_STAGES", stage_count(gemm, t));
-  tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->depth_bytes).pitch_bytes);
-  tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->depth_bytes).pitch_bytes);
+  tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->k_bytes).pitch_bytes);
+  tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->k_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_SUM_PITCH", sum_pitch_bytes(gemm, t));
   if (gemm->target->cuda_version >= 80) { /* only asynchronous copies read these, so their stability makes no kernel */
     tn_gpu_unrestrict(writer, gemm->a.buffer);

@@ -1,37 +1,37 @@
-/* A matrix product on the matrix units of sm_75 and later. A group computes one tile. All its threads copy operands
+/* A matmul on the matrix units of sm_75 and later. A group computes one tile. All its threads copy operands
  * into a ring of stages, several steps ahead, and each warp multiplies a rectangle of the tile. The sums then go
  * through shared memory, 16 rows at a time, so that the epilogue is compiled once and sees whole runs of a row.
  *
- * Given: TN_ROWS, TN_COLS, TN_DEPTH (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS; TN_STAGES;
+ * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS; TN_STAGES;
  * TN_A_PITCH, TN_B_PITCH, TN_SUM_PITCH (bytes from line to line in shared memory, padded against bank conflicts);
  * tn_epilogue. */
 
 enum {
   ELEMENT_BYTES = sizeof(tn_element),
-  CHUNK_ELEMS = 16 / ELEMENT_BYTES,    /* one copy */
-  FRAGMENT_DEPTH = 32 / ELEMENT_BYTES, /* one multiplication */
-  SLICES = TN_DEPTH / FRAGMENT_DEPTH,
+  CHUNK_ELEMS = 16 / ELEMENT_BYTES, /* one copy */
+  FRAGMENT_K = 32 / ELEMENT_BYTES,  /* one multiplication */
+  SLICES = TN_TILE_K / FRAGMENT_K,
   A_FRAGMENTS = TN_WARP_ROWS / 16,
   B_FRAGMENTS = TN_WARP_COLS / 16,
 };
 
 /* How an operand lies in a stage, which keeps its layout, and how it is read into fragments. */
-template <int rows, bool depth_major, int pitch>
+template <int rows, bool k_major, int pitch>
 struct stage_layout {
-  static constexpr int lines = depth_major ? rows : TN_DEPTH;
-  static constexpr int line_chunks = (depth_major ? TN_DEPTH : rows) / CHUNK_ELEMS;
+  static constexpr int lines = k_major ? rows : TN_TILE_K;
+  static constexpr int line_chunks = (k_major ? TN_TILE_K : rows) / CHUNK_ELEMS;
   static constexpr int pass_lines = TN_THREADS / line_chunks; /* that the group copies at once */
   static constexpr int bytes = lines * pitch;
 
   static __device__ int first_line() { return threadIdx.x / line_chunks; }
   static __device__ int first_element() { return threadIdx.x % line_chunks * CHUNK_ELEMS; }
 
-  static __device__ tn_u32 offset(tn_u32 row, tn_u32 depth) {
-    return depth_major ? row * pitch + depth * ELEMENT_BYTES : depth * pitch + row * ELEMENT_BYTES;
+  static __device__ tn_u32 offset(tn_u32 row, tn_u32 k) {
+    return k_major ? row * pitch + k * ELEMENT_BYTES : k * pitch + row * ELEMENT_BYTES;
   }
 
-  static __device__ tn_fragment fragment(tn_u32 stage, int row, int depth) {
-    const tn_u32 lane = threadIdx.x % 32, origin = stage + offset(row, depth);
+  static __device__ tn_fragment fragment(tn_u32 stage, int row, int k) {
+    const tn_u32 lane = threadIdx.x % 32, origin = stage + offset(row, k);
     tn_fragment result;
 #if TN_F64
     TN_UNROLL for (int i = 0; i < 2; i++) {
@@ -39,7 +39,7 @@ struct stage_layout {
       result.parts[i] = *(const tn_f64 *)__cvta_shared_to_generic(from);
     }
 #else
-    if constexpr (depth_major) {
+    if constexpr (k_major) {
       tn_load_matrices<false>(result.parts, origin + offset(lane % 16, lane / 16 * CHUNK_ELEMS));
     } else if constexpr (ELEMENT_BYTES == 2) {
       tn_load_matrices<true>(result.parts, origin + offset(lane & 8, lane % 8 + lane / 16 * 8));
@@ -58,9 +58,9 @@ struct stage_layout {
 };
 
 /* The way from global memory into the stages. */
-template <int rows, bool depth_major, int pitch>
-struct matrix : stage_layout<rows, depth_major, pitch> {
-  typedef stage_layout<rows, depth_major, pitch> layout;
+template <int rows, bool k_major, int pitch>
+struct matrix : stage_layout<rows, k_major, pitch> {
+  typedef stage_layout<rows, k_major, pitch> layout;
   const tn_element *next; /* this thread's first chunk of the next stage */
   tn_index stride;
   int rows_left;
@@ -71,18 +71,18 @@ struct matrix : stage_layout<rows, depth_major, pitch> {
         rows_left((int)tn_lesser(rows_in_result, rows)) {}
 
   /* What lies outside the operand becomes zero, and is not read. */
-  __device__ void copy(tn_u32 stage, int depth_left) {
-    int lines_left = (depth_major ? rows_left : depth_left) - layout::first_line();
-    int elements = min(max((depth_major ? depth_left : rows_left) - layout::first_element(), 0), CHUNK_ELEMS);
+  __device__ void copy(tn_u32 stage, int k_left) {
+    int lines_left = (k_major ? rows_left : k_left) - layout::first_line();
+    int elements = min(max((k_major ? k_left : rows_left) - layout::first_element(), 0), CHUNK_ELEMS);
     tn_u32 to = stage + layout::first_line() * pitch + layout::first_element() * ELEMENT_BYTES;
     TN_UNROLL for (int line = 0; line < layout::lines; line += layout::pass_lines) {
       tn_copy_async(to + line * pitch, next + (tn_i64)line * stride, line < lines_left ? elements * ELEMENT_BYTES : 0);
     }
-    next += depth_major ? TN_DEPTH : (tn_i64)TN_DEPTH * stride;
+    next += k_major ? TN_TILE_K : (tn_i64)TN_TILE_K * stride;
   }
 };
 
-#if TN_PATCHES && TN_A_DEPTH_MAJOR
+#if TN_PATCHES && TN_A_K_MAJOR
 /* A chunk lies within one pixel, as the channels are a multiple of its elements. */
 struct operand_a : stage_layout<TN_ROWS, true, TN_A_PITCH> {
   const tn_args &args;
@@ -100,7 +100,7 @@ struct operand_a : stage_layout<TN_ROWS, true, TN_A_PITCH> {
       tn_index at = tn_patch_offset(&args, &windows[i], &tap);
       tn_copy_async(stage + offset(first_line() + i * pass_lines, first_element()), args.a + at, at < 0 ? 0 : 16);
     }
-    tn_tap_advance(&args, &tap, TN_DEPTH);
+    tn_tap_advance(&args, &tap, TN_TILE_K);
   }
 };
 #elif TN_PATCHES
@@ -112,24 +112,24 @@ struct operand_a : stage_layout<TN_ROWS, false, TN_A_PITCH> {
   __device__ operand_a(const tn_args &args, const tn_tile &tile)
       : args(args), tap(tn_tap_at(&args, (int)tile.row + first_element())), next_window(tile.batch * args.size.k) {}
 
-  __device__ void copy(tn_u32 stage, int depth_left) {
+  __device__ void copy(tn_u32 stage, int k_left) {
     TN_UNROLL for (int i = 0; i < lines / pass_lines; i++) {
       const int line = first_line() + i * pass_lines;
       const tn_window window = tn_window_at(&args, next_window, line);
-      const tn_index at = line < depth_left ? tn_patch_offset(&args, &window, &tap) : -1;
+      const tn_index at = line < k_left ? tn_patch_offset(&args, &window, &tap) : -1;
       tn_copy_async(stage + offset(first_element(), line), args.a + at, at < 0 ? 0 : 16);
     }
-    next_window += TN_DEPTH;
+    next_window += TN_TILE_K;
   }
 };
 #else
-struct operand_a : matrix<TN_ROWS, TN_A_DEPTH_MAJOR, TN_A_PITCH> {
+struct operand_a : matrix<TN_ROWS, TN_A_K_MAJOR, TN_A_PITCH> {
   __device__ operand_a(const tn_args &args, const tn_tile &tile)
       : matrix(tn_tile_a(&args, &tile), args.size.a_stride, args.size.m - tile.row) {}
 };
 #endif
 
-typedef matrix<TN_COLS, TN_B_DEPTH_MAJOR, TN_B_PITCH> operand_b;
+typedef matrix<TN_COLS, TN_B_K_MAJOR, TN_B_PITCH> operand_b;
 typedef tn_sum warp_sums[A_FRAGMENTS][2 * B_FRAGMENTS][4];
 
 enum { STAGE_BYTES = operand_a::bytes + operand_b::bytes };
@@ -137,14 +137,14 @@ enum { STAGE_BYTES = operand_a::bytes + operand_b::bytes };
 TN_DEVICE int warp_row() { return threadIdx.x / 32 / (TN_COLS / TN_WARP_COLS) * TN_WARP_ROWS; }
 TN_DEVICE int warp_col() { return threadIdx.x / 32 % (TN_COLS / TN_WARP_COLS) * TN_WARP_COLS; }
 
-/* A warp's operands for one fragment's depth. */
+/* A warp's operands for one fragment's K. */
 struct slice {
   tn_fragment a[A_FRAGMENTS], b[B_FRAGMENTS];
 
-  __device__ void read(tn_u32 stage, int depth) {
-    TN_UNROLL for (int i = 0; i < A_FRAGMENTS; i++) a[i] = operand_a::fragment(stage, warp_row() + 16 * i, depth);
+  __device__ void read(tn_u32 stage, int k) {
+    TN_UNROLL for (int i = 0; i < A_FRAGMENTS; i++) a[i] = operand_a::fragment(stage, warp_row() + 16 * i, k);
     TN_UNROLL for (int j = 0; j < B_FRAGMENTS; j++) {
-      b[j] = operand_b::fragment(stage + operand_a::bytes, warp_col() + 16 * j, depth);
+      b[j] = operand_b::fragment(stage + operand_a::bytes, warp_col() + 16 * j, k);
     }
   }
 
@@ -155,10 +155,10 @@ struct slice {
   }
 };
 
-TN_DEVICE void copy_stage(operand_a &a, operand_b &b, tn_u32 stage, tn_index depth_left) {
-  if (depth_left > 0) {
-    a.copy(stage, (int)tn_lesser(depth_left, TN_DEPTH));
-    b.copy(stage + operand_a::bytes, (int)tn_lesser(depth_left, TN_DEPTH));
+TN_DEVICE void copy_stage(operand_a &a, operand_b &b, tn_u32 stage, tn_index k_left) {
+  if (k_left > 0) {
+    a.copy(stage, (int)tn_lesser(k_left, TN_TILE_K));
+    b.copy(stage + operand_a::bytes, (int)tn_lesser(k_left, TN_TILE_K));
   }
   tn_copy_commit();
 }
@@ -168,7 +168,7 @@ TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ri
   operand_a a(args, tile);
   operand_b b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col);
   TN_NO_UNROLL for (int i = 0; i < TN_STAGES - 1; i++) {
-    copy_stage(a, b, ring + i * STAGE_BYTES, args.size.k - i * TN_DEPTH);
+    copy_stage(a, b, ring + i * STAGE_BYTES, args.size.k - i * TN_TILE_K);
   }
   tn_copy_wait<TN_STAGES - 2>();
   TN_BARRIER();
@@ -176,7 +176,7 @@ TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ri
   tn_u32 stage = ring, spare = ring + (TN_STAGES - 1) * STAGE_BYTES;
   slice slices[2];
   slices[0].read(stage, 0);
-  TN_NO_UNROLL for (tn_index depth_left = args.size.k; depth_left > 0; depth_left -= TN_DEPTH) {
+  TN_NO_UNROLL for (tn_index k_left = args.size.k; k_left > 0; k_left -= TN_TILE_K) {
     TN_UNROLL for (int i = 0; i < SLICES; i++) {
       if (i == SLICES - 1) {
         tn_copy_wait<TN_STAGES - 2>();
@@ -184,8 +184,8 @@ TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ri
         spare = stage;
         stage = stage == ring + (TN_STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES;
       }
-      slices[(i + 1) % 2].read(stage, (i + 1) % SLICES * FRAGMENT_DEPTH);
-      if (i == 0) copy_stage(a, b, spare, depth_left - (TN_STAGES - 1) * TN_DEPTH);
+      slices[(i + 1) % 2].read(stage, (i + 1) % SLICES * FRAGMENT_K);
+      if (i == 0) copy_stage(a, b, spare, k_left - (TN_STAGES - 1) * TN_TILE_K);
       slices[i % 2].multiply(sums);
     }
   }

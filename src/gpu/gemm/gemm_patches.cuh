@@ -1,6 +1,6 @@
-/* Where a convolution's operand `a` lies in its image. A row of `a` is a window, a place in the depth is a tap and a
- * channel, and each is an offset in the image, so an element's place is their sum. If `a` is not depth-major, its rows
- * and its depth trade these roles. It follows gemm_tiles.cuh.
+/* Where a convolution's operand `a` lies in its image. A row of `a` is a window, a place in K is a tap and a
+ * channel, and each is an offset in the image, so an element's place is their sum. If `a` is not K-major, its rows
+ * and K trade these roles. It follows gemm_tiles.cuh.
  *
  * Given: the sizes `windows`, `channels`, and `input`, `output`, `stride`, `dilation`, `padding` and `span` (the window
  * times the dilation), each with _y and with _x. */
@@ -31,17 +31,17 @@ TN_DEVICE void tn_tap_step(const tn_args *args, tn_tap *tap) {
   if (tap->x == args->size.span_x) tap->x = 0, tap->y += args->size.dilation_y;
 }
 
-TN_DEVICE void tn_tap_advance(const tn_args *args, tn_tap *tap, int depth) {
-  tap->channel += depth;
+TN_DEVICE void tn_tap_advance(const tn_args *args, tn_tap *tap, int k) {
+  tap->channel += k;
   TN_NO_UNROLL while (tap->channel >= args->size.channels && tap->y < args->size.span_y) {
     tap->channel -= args->size.channels;
     tn_tap_step(args, tap);
   }
 }
 
-TN_DEVICE tn_tap tn_tap_at(const tn_args *args, int depth) {
+TN_DEVICE tn_tap tn_tap_at(const tn_args *args, int k) {
   tn_tap tap = {0, 0, 0};
-  tn_tap_advance(args, &tap, depth);
+  tn_tap_advance(args, &tap, k);
   return tap;
 }
 

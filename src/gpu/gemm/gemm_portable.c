@@ -8,10 +8,10 @@ extern const char tn_embedded_gemm_portable_cl[];
 enum { MAX_STATIC_SHARED_BYTES = 48 << 10 };
 
 /* Under this many multiply-adds, a thread's larger tile saves less time than it takes to compile. */
-static const double small_product = 1 << 28;
+static const double small_matmul = 1 << 28;
 
 typedef struct {
-  int rows, cols, depth, thread_rows, thread_cols;
+  int rows, cols, k, thread_rows, thread_cols;
   int residents;     /* groups that should fit a multiprocessor's registers */
   double efficiency; /* its speed against the best tile's, where both fill the device */
 } tiling;
@@ -27,14 +27,14 @@ static int thread_count(const tiling *t) { return t->rows / t->thread_rows * (t-
 
 /* Only in CUDA is a thread known to have 255 registers. */
 static int max_thread_sums(const tn_gemm *gemm) {
-  const tn_product *product = gemm->product;
-  double work = (double)tn_product_batches(product) * (double)product->m * (double)product->n * (double)product->k;
-  if (work < small_product || product->sum_dtype == TN_F64) return 16;
+  const tn_gemm_problem *problem = gemm->problem;
+  double work = (double)tn_gemm_batches(problem) * (double)problem->m * (double)problem->n * (double)problem->k;
+  if (work < small_matmul || problem->sum_dtype == TN_F64) return 16;
   return gemm->target->dialect == TN_DIALECT_CUDA ? 128 : 64;
 }
 
 static bool fits(const tn_gemm *gemm, const tiling *t) {
-  int shared_bytes = 2 * t->depth * (t->rows + 4 + t->cols + 4) * tn_dtype_bytes(gemm->product->sum_dtype);
+  int shared_bytes = 2 * t->k * (t->rows + 4 + t->cols + 4) * tn_dtype_bytes(gemm->problem->sum_dtype);
   return thread_count(t) <= gemm->target->max_group_threads &&
          t->thread_rows * t->thread_cols <= max_thread_sums(gemm) &&
          shared_bytes <= tn_min(gemm->target->shared_bytes, MAX_STATIC_SHARED_BYTES);
@@ -50,12 +50,12 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
   const tiling *best = NULL;
   for (const tiling *t = tilings; t < tilings + TN_COUNT_OF(tilings); t++) {
     if (fits(gemm, t) && tn_gpu_offer_variant(gemm->writer, estimate_time(gemm, t), "portable:%dx%dx%d:%dx%d", t->rows,
-                                              t->cols, t->depth, t->thread_rows, t->thread_cols))
+                                              t->cols, t->k, t->thread_rows, t->thread_cols))
       best = t;
   }
   if (!best) {
     tn_arena_fail(gemm->arena, TN_UNIMPLEMENTED,
-                  "a matrix product needs groups of 32 threads with 7 KiB of shared memory, and %s allows %d with %lld "
+                  "a matmul needs groups of 32 threads with 7 KiB of shared memory, and %s allows %d with %lld "
                   "bytes; choose another device",
                   gemm->target->name, gemm->target->max_group_threads, (long long)gemm->target->shared_bytes);
   }
@@ -78,13 +78,13 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_writer *writer = gemm->writer;
   tn_gpu_define(writer, "TN_ROWS", t->rows);
   tn_gpu_define(writer, "TN_COLS", t->cols);
-  tn_gpu_define(writer, "TN_DEPTH", t->depth);
+  tn_gpu_define(writer, "TN_TILE_K", t->k);
   tn_gpu_define(writer, "TN_THREAD_ROWS", t->thread_rows);
   tn_gpu_define(writer, "TN_THREAD_COLS", t->thread_cols);
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
   tn_gpu_define(writer, "TN_RESIDENTS", t->residents);
   define_load_widths(gemm);
-  tn_gpu_add_epilogue(writer, gemm->product->n % 4 == 0 ? 4 : 1);
+  tn_gpu_add_epilogue(writer, gemm->problem->n % 4 == 0 ? 4 : 1);
   tn_gemm_add_tiles(gemm, t->rows, t->cols, t->residents * (int64_t)gemm->target->unit_count);
   tn_gpu_add_file(writer, "gemm_portable.cl", tn_embedded_gemm_portable_cl);
 

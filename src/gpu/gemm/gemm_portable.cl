@@ -1,9 +1,9 @@
-/* A matrix product for any device, by fused multiply-adds in the type of the sums. A group computes one tile, and a
+/* A matmul for any device, by fused multiply-adds in the type of the sums. A group computes one tile, and a
  * thread keeps a few patches of it, 4 by 4 each, in registers. While one stage in shared memory is multiplied, the
- * operands of the other are on their way through registers. A stage holds a line of rows for each step in depth,
+ * operands of the other are on their way through registers. A stage holds a line of rows for each step in K,
  * whatever the operand's layout, so a patch's operands are two vectors.
  *
- * Given: TN_ROWS, TN_COLS, TN_DEPTH (a stage); TN_THREAD_ROWS, TN_THREAD_COLS (a thread's sums, multiples of 4);
+ * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_THREAD_ROWS, TN_THREAD_COLS (a thread's sums, multiples of 4);
  * TN_THREADS; TN_RESIDENTS (groups that should fit a multiprocessor's registers); TN_A_WIDTH, TN_B_WIDTH (elements in
  * one load, at most 4); tn_epilogue, at most 4 wide. */
 
@@ -11,8 +11,8 @@
 #define GRID_COLS (TN_COLS / TN_THREAD_COLS)
 #define A_PITCH (TN_ROWS / 4 + 1) /* in quads, padded against bank conflicts */
 #define B_PITCH (TN_COLS / 4 + 1)
-#define A_QUADS (TN_ROWS * TN_DEPTH / 4 / TN_THREADS) /* that a thread moves for a stage */
-#define B_QUADS (TN_COLS * TN_DEPTH / 4 / TN_THREADS)
+#define A_QUADS (TN_ROWS * TN_TILE_K / 4 / TN_THREADS) /* that a thread moves for a stage */
+#define B_QUADS (TN_COLS * TN_TILE_K / 4 / TN_THREADS)
 
 #if TN_F64
 #define multiply_add tn_fma_f64
@@ -24,16 +24,16 @@ typedef TN_VECTOR(tn_element, 2) element_pair;
 typedef TN_VECTOR(tn_element, 4) element_quad;
 typedef TN_VECTOR(tn_sum, 4) sum_quad;
 
-/* Moving operands. A quad is four neighbours in a line of the operand. `rows`, `depth_major` and `width` are constants
+/* Moving operands. A quad is four neighbours in a line of the operand. `rows`, `k_major` and `width` are constants
  * wherever these functions are inlined. */
 
-TN_DEVICE int line_quads(int rows, bool depth_major) { return (depth_major ? TN_DEPTH : rows) / 4; }
+TN_DEVICE int line_quads(int rows, bool k_major) { return (k_major ? TN_TILE_K : rows) / 4; }
 
-TN_DEVICE int quad_line(int quad, int rows, bool depth_major) {
-  return (tn_u32)TN_THREAD / line_quads(rows, depth_major) + quad * (TN_THREADS / line_quads(rows, depth_major));
+TN_DEVICE int quad_line(int quad, int rows, bool k_major) {
+  return (tn_u32)TN_THREAD / line_quads(rows, k_major) + quad * (TN_THREADS / line_quads(rows, k_major));
 }
 
-TN_DEVICE int quad_element(int rows, bool depth_major) { return (tn_u32)TN_THREAD % line_quads(rows, depth_major) * 4; }
+TN_DEVICE int quad_element(int rows, bool k_major) { return (tn_u32)TN_THREAD % line_quads(rows, k_major) * 4; }
 
 TN_DEVICE element_quad load_quad(const TN_GLOBAL tn_element *from, int width) {
   if (width == 4) return *(const TN_GLOBAL element_quad *)from;
@@ -51,16 +51,16 @@ TN_DEVICE element_quad load_quad(const TN_GLOBAL tn_element *from, int width) {
 
 /* `from` is the thread's first quad. What lies outside the operand becomes zero, and is not read. */
 TN_DEVICE void fetch(element_quad *quads, const TN_GLOBAL tn_element *from, tn_index stride, int rows_left,
-                     tn_index depth_left, int rows, bool depth_major, int width) {
-  const int count = rows * TN_DEPTH / 4 / TN_THREADS;
-  const tn_i64 quad_stride = (tn_i64)(TN_THREADS / line_quads(rows, depth_major)) * stride;
-  if (rows_left == rows && depth_left >= TN_DEPTH) {
+                     tn_index k_left, int rows, bool k_major, int width) {
+  const int count = rows * TN_TILE_K / 4 / TN_THREADS;
+  const tn_i64 quad_stride = (tn_i64)(TN_THREADS / line_quads(rows, k_major)) * stride;
+  if (rows_left == rows && k_left >= TN_TILE_K) {
     TN_UNROLL for (int q = 0; q < count; q++) quads[q] = load_quad(from + q * quad_stride, width);
     return;
   }
-  tn_index elements_left = (depth_major ? depth_left : rows_left) - quad_element(rows, depth_major);
+  tn_index elements_left = (k_major ? k_left : rows_left) - quad_element(rows, k_major);
   TN_UNROLL for (int q = 0; q < count; q++) {
-    bool inside = quad_line(q, rows, depth_major) < (depth_major ? rows_left : depth_left);
+    bool inside = quad_line(q, rows, k_major) < (k_major ? rows_left : k_left);
     TN_UNROLL for (int i = 0; i < 4; i++) quads[q].at[i] = inside && i < elements_left ? from[q * quad_stride + i] : 0;
   }
 }
@@ -79,7 +79,7 @@ TN_DEVICE void start_a(a_source *a, const tn_args *args, const tn_tile *tile) {
 }
 
 /* A load lies within one pixel, as the channels are a multiple of its width. */
-TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn_index depth_left) {
+TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn_index k_left) {
   typedef TN_VECTOR(tn_element, TN_A_WIDTH) element_run;
   TN_UNROLL for (int first = 0; first < 4; first += TN_A_WIDTH) {
     TN_UNROLL for (int q = 0; q < A_QUADS; q++) {
@@ -88,7 +88,7 @@ TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn
       if (at >= 0) run = *(const TN_GLOBAL element_run *)(args->a + at);
       TN_UNROLL for (int i = 0; i < TN_A_WIDTH; i++) quads[q].at[first + i] = run.at[i];
     }
-    tn_tap_advance(args, &a->tap, first + TN_A_WIDTH < 4 ? TN_A_WIDTH : TN_DEPTH - first);
+    tn_tap_advance(args, &a->tap, first + TN_A_WIDTH < 4 ? TN_A_WIDTH : TN_TILE_K - first);
   }
 }
 #else
@@ -98,24 +98,24 @@ typedef struct {
 } a_source;
 
 TN_DEVICE void start_a(a_source *a, const tn_args *args, const tn_tile *tile) {
-  a->next = tn_tile_a(args, tile) + quad_element(TN_ROWS, TN_A_DEPTH_MAJOR) +
-            (tn_i64)quad_line(0, TN_ROWS, TN_A_DEPTH_MAJOR) * args->size.a_stride;
+  a->next = tn_tile_a(args, tile) + quad_element(TN_ROWS, TN_A_K_MAJOR) +
+            (tn_i64)quad_line(0, TN_ROWS, TN_A_K_MAJOR) * args->size.a_stride;
   a->rows = (int)tn_lesser(args->size.m - tile->row, TN_ROWS);
 }
 
-TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn_index depth_left) {
-  fetch(quads, a->next, args->size.a_stride, a->rows, depth_left, TN_ROWS, TN_A_DEPTH_MAJOR, TN_A_WIDTH);
-  a->next += TN_DEPTH * (TN_A_DEPTH_MAJOR ? 1 : (tn_i64)args->size.a_stride);
+TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn_index k_left) {
+  fetch(quads, a->next, args->size.a_stride, a->rows, k_left, TN_ROWS, TN_A_K_MAJOR, TN_A_WIDTH);
+  a->next += TN_TILE_K * (TN_A_K_MAJOR ? 1 : (tn_i64)args->size.a_stride);
 }
 #endif
 
-TN_DEVICE void stash(TN_LOCAL sum_quad *stage, const element_quad *quads, int rows, bool depth_major) {
-  const int count = rows * TN_DEPTH / 4 / TN_THREADS, pitch = rows / 4 + 1, element = quad_element(rows, depth_major);
+TN_DEVICE void stash(TN_LOCAL sum_quad *stage, const element_quad *quads, int rows, bool k_major) {
+  const int count = rows * TN_TILE_K / 4 / TN_THREADS, pitch = rows / 4 + 1, element = quad_element(rows, k_major);
   TN_UNROLL for (int q = 0; q < count; q++) {
-    const int line = quad_line(q, rows, depth_major);
+    const int line = quad_line(q, rows, k_major);
     sum_quad wide;
     TN_UNROLL for (int i = 0; i < 4; i++) wide.at[i] = tn_sum_from_element(quads[q].at[i]);
-    if (depth_major) {
+    if (k_major) {
       TN_UNROLL for (int i = 0; i < 4; i++) stage[(element + i) * pitch + line / 4].at[line % 4] = wide.at[i];
     } else {
       stage[line * pitch + element / 4] = wide;
@@ -130,7 +130,7 @@ TN_DEVICE int thread_col() { return (tn_u32)TN_THREAD / 32 % (GRID_COLS / 8) * 8
 
 TN_DEVICE void multiply_stage(tn_sum *sums, const TN_LOCAL sum_quad *a_stage, const TN_LOCAL sum_quad *b_stage) {
   const int row = thread_row(), col = thread_col();
-  TN_UNROLL for (int p = 0; p < TN_DEPTH; p++) {
+  TN_UNROLL for (int p = 0; p < TN_TILE_K; p++) {
     sum_quad a[TN_THREAD_ROWS / 4], b[TN_THREAD_COLS / 4];
     TN_UNROLL for (int i = 0; i < TN_THREAD_ROWS / 4; i++) a[i] = a_stage[p * A_PITCH + i * GRID_ROWS + row];
     TN_UNROLL for (int j = 0; j < TN_THREAD_COLS / 4; j++) b[j] = b_stage[p * B_PITCH + j * GRID_COLS + col];
@@ -160,28 +160,28 @@ TN_DEVICE void finish_tile(const tn_args *args, const tn_tile *tile, const tn_su
 
 TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS) tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
-  TN_SHARED sum_quad a_stages[2][TN_DEPTH * A_PITCH];
-  TN_SHARED sum_quad b_stages[2][TN_DEPTH * B_PITCH];
+  TN_SHARED sum_quad a_stages[2][TN_TILE_K * A_PITCH];
+  TN_SHARED sum_quad b_stages[2][TN_TILE_K * B_PITCH];
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
   const int cols = (int)tn_lesser(args.size.n - tile.col, TN_COLS);
   a_source a;
   start_a(&a, &args, &tile);
-  const TN_GLOBAL tn_element *b = tn_tile_b(&args, &tile) + quad_element(TN_COLS, TN_B_DEPTH_MAJOR) +
-                                  (tn_i64)quad_line(0, TN_COLS, TN_B_DEPTH_MAJOR) * args.size.b_stride;
+  const TN_GLOBAL tn_element *b = tn_tile_b(&args, &tile) + quad_element(TN_COLS, TN_B_K_MAJOR) +
+                                  (tn_i64)quad_line(0, TN_COLS, TN_B_K_MAJOR) * args.size.b_stride;
   tn_sum sums[TN_THREAD_ROWS * TN_THREAD_COLS];
   TN_UNROLL for (int i = 0; i < TN_THREAD_ROWS * TN_THREAD_COLS; i++) sums[i] = 0;
 
   /* A turn fills one stage and multiplies the other. The first has nothing to multiply, and the last fills in zeros. */
   int stage = 0;
-  TN_NO_UNROLL for (tn_index depth_left = args.size.k; depth_left > -TN_DEPTH; depth_left -= TN_DEPTH) {
+  TN_NO_UNROLL for (tn_index k_left = args.size.k; k_left > -TN_TILE_K; k_left -= TN_TILE_K) {
     element_quad a_quads[A_QUADS], b_quads[B_QUADS];
-    fetch_a(a_quads, &a, &args, depth_left);
-    fetch(b_quads, b, args.size.b_stride, cols, depth_left, TN_COLS, TN_B_DEPTH_MAJOR, TN_B_WIDTH);
-    b += TN_DEPTH * (TN_B_DEPTH_MAJOR ? 1 : (tn_i64)args.size.b_stride);
-    if (depth_left != args.size.k) multiply_stage(sums, a_stages[stage], b_stages[stage]);
+    fetch_a(a_quads, &a, &args, k_left);
+    fetch(b_quads, b, args.size.b_stride, cols, k_left, TN_COLS, TN_B_K_MAJOR, TN_B_WIDTH);
+    b += TN_TILE_K * (TN_B_K_MAJOR ? 1 : (tn_i64)args.size.b_stride);
+    if (k_left != args.size.k) multiply_stage(sums, a_stages[stage], b_stages[stage]);
     stage ^= 1;
-    stash(a_stages[stage], a_quads, TN_ROWS, TN_A_DEPTH_MAJOR);
-    stash(b_stages[stage], b_quads, TN_COLS, TN_B_DEPTH_MAJOR);
+    stash(a_stages[stage], a_quads, TN_ROWS, TN_A_K_MAJOR);
+    stash(b_stages[stage], b_quads, TN_COLS, TN_B_K_MAJOR);
     TN_BARRIER();
   }
   finish_tile(&args, &tile, sums);

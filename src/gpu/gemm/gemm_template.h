@@ -5,21 +5,21 @@
 #include "gpu/codegen/operand.h"
 #include "gpu/gemm/gemm.h"
 
-/* A product on its way to a kernel. */
+/* A matmul on its way to a kernel. */
 typedef struct {
   tn_gpu_writer *writer;
   tn_arena *arena;
   const tn_target *target;
-  const tn_product *product;
+  const tn_gemm_problem *problem;
   tn_sharing sharing;
   int element_bytes;
   tn_gpu_operand a, b; /* an image's lines are its pixels */
 } tn_gemm;
 
-static inline bool tn_gemm_has_patches(const tn_gemm *gemm) { return gemm->product->patches.channels > 0; }
+static inline bool tn_gemm_has_patches(const tn_gemm *gemm) { return gemm->problem->patches.channels > 0; }
 
 /* Whether `a` is the transpose of an image's patches. */
-static inline bool tn_gemm_sums_windows(const tn_gemm *gemm) { return gemm->product->patches.is_transposed; }
+static inline bool tn_gemm_sums_windows(const tn_gemm *gemm) { return gemm->problem->patches.is_transposed; }
 
 /* The tiles of `rows` by `cols` that cover the results of all batches. */
 int64_t tn_gemm_count_tiles(const tn_gemm *gemm, int rows, int cols);
@@ -28,10 +28,10 @@ int64_t tn_gemm_count_tiles(const tn_gemm *gemm, int rows, int cols);
  * `a` is an image, and all that they are given. */
 void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurrent);
 
-/* Adds gpu/codegen/ptx_sm80.cuh, for the product's types. */
+/* Adds gpu/codegen/ptx_sm80.cuh, for the matmul's types. */
 void tn_gemm_add_ptx(const tn_gemm *gemm);
 
-/* The templates, fastest first. Each but the last returns NULL, with nothing written, if it cannot take the product. */
+/* The templates, fastest first. Each but the last returns NULL, with nothing written, if it cannot take the matmul. */
 tn_gpu_code *tn_gemm_write_wgmma(const tn_gemm *gemm);
 tn_gpu_code *tn_gemm_write_mma(const tn_gemm *gemm);
 tn_gpu_code *tn_gemm_write_amd(const tn_gemm *gemm);

@@ -1,4 +1,4 @@
-/* How every product's template numbers its tiles and finds its operands.
+/* How every matmul's template numbers its tiles and finds its operands.
  *
  * A result is cut into `row_tiles` by `col_tiles` tiles. They are numbered down the columns of a band of `band_tiles`
  * rows, then band by band, then batch by batch, so tiles that run together share their operands in the L2 cache:
@@ -8,8 +8,8 @@
  *     8 10 12 14
  *     9 11 13 15
  *
- * An operand is a sequence of contiguous lines, `a_stride` or `b_stride` elements apart. They run along the depth if
- * TN_A_DEPTH_MAJOR or TN_B_DEPTH_MAJOR is set, and along the result's rows or columns otherwise.
+ * An operand is a sequence of contiguous lines, `a_stride` or `b_stride` elements apart. They run along K if
+ * TN_A_K_MAJOR or TN_B_K_MAJOR is set, and along the result's rows or columns otherwise.
  * Given: those two; TN_INT8, TN_F8, TN_BF16, TN_F16, TN_F32 and TN_F64, one of which is set; TN_PATCHES (`a` is an
  * image). */
 
@@ -51,13 +51,13 @@ TN_DEVICE tn_tile tn_tile_at(const tn_args *args, tn_index number, int rows, int
 TN_DEVICE const TN_GLOBAL tn_element *tn_tile_a(const tn_args *args, const tn_tile *tile) {
   return (const TN_GLOBAL tn_element *)args->a +
          (args->size.a_offset + tile->batch0 * args->size.a_batch0 + tile->batch1 * args->size.a_batch1 +
-          tile->batch2 * args->size.a_batch2 + tile->row * (TN_A_DEPTH_MAJOR ? args->size.a_stride : 1));
+          tile->batch2 * args->size.a_batch2 + tile->row * (TN_A_K_MAJOR ? args->size.a_stride : 1));
 }
 
 TN_DEVICE const TN_GLOBAL tn_element *tn_tile_b(const tn_args *args, const tn_tile *tile) {
   return (const TN_GLOBAL tn_element *)args->b +
          (args->size.b_offset + tile->batch0 * args->size.b_batch0 + tile->batch1 * args->size.b_batch1 +
-          tile->batch2 * args->size.b_batch2 + tile->col * (TN_B_DEPTH_MAJOR ? args->size.b_stride : 1));
+          tile->batch2 * args->size.b_batch2 + tile->col * (TN_B_K_MAJOR ? args->size.b_stride : 1));
 }
 
 TN_DEVICE tn_sum tn_sum_from_element(tn_element x) {

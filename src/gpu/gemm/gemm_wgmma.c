@@ -1,5 +1,5 @@
 /* The host's side of gpu/gemm/gemm_wgmma.cu: picks the tile that a model of Hopper finds fastest, divides shared memory
- * between the two rings, and describes the operands to the copy engine. */
+ * between the two rings, and describes the operands to TMA. */
 #include <math.h>
 
 #include "base/numbers.h"
@@ -44,21 +44,21 @@ typedef struct {
   int stages, slabs;
 } rings;
 
-static bool rounds_sums(const tn_gemm *gemm) { return gemm->product->may_round_sums && gemm->element_bytes == 2; }
+static bool rounds_sums(const tn_gemm *gemm) { return gemm->problem->may_round_sums && gemm->element_bytes == 2; }
 static int slab_element_bytes(const tn_gemm *gemm) { return rounds_sums(gemm) ? 2 : 4; }
 static bool is_unaligned(const tn_gpu_operand *operand) { return operand->alignment_bytes < CHUNK_BYTES; }
 static int slab_bytes(const tiling *t) { return t->rows * LINE_BYTES; }
 static int cluster_size(const tiling *t) { return t->cluster_rows * t->cluster_cols; }
 
-/* Of the operand's `lines` in a stage, those that menders realign or transpose. */
-static int mended_lines(const tn_gemm *gemm, const tn_gpu_operand *operand, int lines) {
-  return is_unaligned(operand) || (gemm->product->dtype == TN_F32 && !operand->depth_major) ? lines : 0;
+/* Of the operand's `lines` in a stage, those that converter warps realign or transpose. */
+static int converted_lines(const tn_gemm *gemm, const tn_gpu_operand *operand, int lines) {
+  return is_unaligned(operand) || (gemm->problem->dtype == TN_F32 && !operand->k_major) ? lines : 0;
 }
 
 /* Realigning takes a thread for each of an operand's lines. */
-static int mender_warps(const tn_gemm *gemm, const tiling *t) {
-  int lines = (int)tn_max(mended_lines(gemm, &gemm->a, t->rows), mended_lines(gemm, &gemm->b, t->cols));
-  return lines > 0 && gemm->product->dtype == TN_F32 ? TRANSPOSING_WARPS : lines / 32;
+static int converter_warps(const tn_gemm *gemm, const tiling *t) {
+  int lines = (int)tn_max(converted_lines(gemm, &gemm->a, t->rows), converted_lines(gemm, &gemm->b, t->cols));
+  return lines > 0 && gemm->problem->dtype == TN_F32 ? TRANSPOSING_WARPS : lines / 32;
 }
 
 static int stage_bytes(const tn_gemm *gemm, const tiling *t) {
@@ -67,14 +67,14 @@ static int stage_bytes(const tn_gemm *gemm, const tiling *t) {
 }
 
 static int finisher_warps(const tn_gemm *gemm, const tiling *t) {
-  return 4 * (t->warp_groups - t->multipliers) - 1 - mender_warps(gemm, t);
+  return 4 * (t->warp_groups - t->multipliers) - 1 - converter_warps(gemm, t);
 }
 
 /* No step spans two of a convolution's taps. */
 static int64_t step_count(const tn_gemm *gemm) {
   bool sums_taps = tn_gemm_has_patches(gemm) && !tn_gemm_sums_windows(gemm);
-  int64_t run_elems = sums_taps ? gemm->product->patches.channels : gemm->product->k;
-  return gemm->product->k / run_elems * tn_ceil_div(run_elems * gemm->element_bytes, LINE_BYTES);
+  int64_t run_elems = sums_taps ? gemm->problem->patches.channels : gemm->problem->k;
+  return gemm->problem->k / run_elems * tn_ceil_div(run_elems * gemm->element_bytes, LINE_BYTES);
 }
 
 static int64_t tile_slabs(const tn_gemm *gemm, const tiling *t) {
@@ -100,7 +100,7 @@ static rings divide_shared_memory(const tn_gemm *gemm, const tiling *t) {
   return (rings){(int)stages, (int)slabs};
 }
 
-/* The model. Its constants were fitted to bf16 products of random sizes and layouts on an H100 and an H200. */
+/* The model. Its constants were fitted to bf16 matmuls of random sizes and layouts on an H100 and an H200. */
 
 /* A line that straddles two cache lines costs more, and unaligned ones are not shared. */
 static double line_cost(const tn_gemm *gemm, const tn_gpu_operand *operand, int sharers) {
@@ -114,7 +114,7 @@ static double line_cost(const tn_gemm *gemm, const tn_gpu_operand *operand, int 
 static double step_cycles(const tn_gemm *gemm, const tiling *t, double busy) {
   double multiply = t->rows * t->cols / 32.0;
   double traffic = t->rows / 64.0 * (64 + t->cols) + 0.5 * (t->rows + t->cols) +
-                   3.5 * (mended_lines(gemm, &gemm->a, t->rows) + mended_lines(gemm, &gemm->b, t->cols));
+                   3.5 * (converted_lines(gemm, &gemm->a, t->rows) + converted_lines(gemm, &gemm->b, t->cols));
   double lines =
       line_cost(gemm, &gemm->a, t->cluster_cols) * t->rows + line_cost(gemm, &gemm->b, t->cluster_rows) * t->cols;
   return fmax(fmax(multiply, traffic), lines * (0.65 + 1.3 * busy)) + 0.45 * lines * busy + 0.2 * (t->rows + t->cols);
@@ -128,7 +128,7 @@ static double estimate_cycles(const tn_gemm *gemm, const tiling *t) {
   /* A finisher takes four rows of a slab in a pass, whose time allows for an epilogue that reads memory. Only the last
    * tile's epilogue cannot overlap a main loop. */
   double finish = 250.0 * (double)(tile_slabs(gemm, t) *
-                                   tn_ceil_div(tn_min(t->rows, gemm->product->m), 4L * finisher_warps(gemm, t)));
+                                   tn_ceil_div(tn_min(t->rows, gemm->problem->m), 4L * finisher_warps(gemm, t)));
   double launch = cluster_size(t) > 1 ? 1000 : 0;
   return launch + waves * fmax(multiply + unload, finish) + finish;
 }
@@ -141,11 +141,11 @@ static int widest_run(const tn_gemm *gemm) {
 }
 
 static const tiling *choose_tiling(const tn_gemm *gemm) {
-  bool is_f8 = tn_product_is_f8(gemm->product);
+  bool is_f8 = tn_gemm_is_f8(gemm->problem);
   const tiling *first = is_f8 ? f8_tilings : tilings, *best = NULL;
   for (const tiling *t = first; t < first + (is_f8 ? TN_COUNT_OF(f8_tilings) : TN_COUNT_OF(tilings)); t++) {
     if (finisher_warps(gemm, t) < 1 || (tn_gemm_sums_windows(gemm) && t->cluster_cols > 1) ||
-        (mender_warps(gemm, t) > 0 && t->cols > 256))
+        (converter_warps(gemm, t) > 0 && t->cols > 256))
       continue;
     double cycles = estimate_cycles(gemm, t) + (gemm->sharing <= t->most_sharing ? 0 : UNCOMMON_CYCLES);
     if (tn_gpu_offer_variant(gemm->writer, cycles, "wgmma:%dx%d:%dx%d", t->rows, t->cols, t->cluster_rows,
@@ -155,13 +155,13 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
   return best;
 }
 
-/* One cluster for each place on the device, unless the product is bound by reading memory. Multiprocessors then get
+/* One cluster for each place on the device, unless the matmul is bound by reading memory. Multiprocessors then get
  * unequal shares of the bandwidth, and several rounds of shorter-lived groups let the fast ones take more tiles. A
  * group needs about five tiles of 128 by 128 to repay its start (measured on an H100). */
 static int64_t count_clusters(const tn_gemm *gemm, const tiling *t) {
   int64_t tiles = cluster_tiles(gemm, t), residents = resident_clusters(gemm, t);
-  double m = (double)gemm->product->m, n = (double)gemm->product->n, k = (double)gemm->product->k;
-  const tn_patches *p = &gemm->product->patches;
+  double m = (double)gemm->problem->m, n = (double)gemm->problem->n, k = (double)gemm->problem->k;
+  const tn_patches *p = &gemm->problem->patches;
   double a_elems = tn_gemm_has_patches(gemm) ? (double)(p->images * p->input[0] * p->input[1] * p->channels) : m * k;
   double read_elems = a_elems + n * k, written_elems = m * n;
   bool is_bound_by_reads = m * n * k < 128 * (read_elems + written_elems) && 4 * read_elems >= written_elems;
@@ -172,8 +172,8 @@ static int64_t count_clusters(const tn_gemm *gemm, const tiling *t) {
 /* `sharers` groups each copy a part of the tile's `rows`. */
 static tn_tensor_map matrix_map(const tn_gemm *gemm, const tn_gpu_operand *operand, int rows, int sharers) {
   tn_tensor_map map =
-      tn_gpu_operand_map(operand, (operand->depth_major ? rows : LINE_BYTES / gemm->element_bytes) / sharers);
-  map.rounds_to_tf32 = gemm->product->dtype == TN_F32;
+      tn_gpu_operand_map(operand, (operand->k_major ? rows : LINE_BYTES / gemm->element_bytes) / sharers);
+  map.rounds_to_tf32 = gemm->problem->dtype == TN_F32;
   return map;
 }
 
@@ -184,8 +184,8 @@ static tn_tensor_map class_map(tn_tensor_map map, const tn_gpu_operand *operand,
   int64_t lead_bytes = map.offset_bytes % CHUNK_BYTES;
   map.extents[0] = tn_ceil_div(lead_bytes + last_class * map.strides_bytes[1] + map.extents[0] * map.element_bytes, 4);
   map.extents[1] = groups;
-  map.box[0] = ((operand->depth_major ? LINE_BYTES : rows * map.element_bytes) + CHUNK_BYTES) / 4;
-  map.box[1] = (operand->depth_major ? rows : LINE_BYTES / map.element_bytes) / CLASSES;
+  map.box[0] = ((operand->k_major ? LINE_BYTES : rows * map.element_bytes) + CHUNK_BYTES) / 4;
+  map.box[1] = (operand->k_major ? rows : LINE_BYTES / map.element_bytes) / CLASSES;
   map.offset_bytes -= lead_bytes;
   map.strides_bytes[0] = map.element_bytes = 4;
   map.strides_bytes[1] *= CLASSES;
@@ -211,7 +211,7 @@ static int64_t last_corner(const tn_patches *p, int d) {
 
 /* Turns the maps of two matrices into those of an image and of its filters, tap by tap. */
 static void map_patches(const tn_gemm *gemm, tn_tensor_map *a, tn_tensor_map *b) {
-  const tn_patches *p = &gemm->product->patches;
+  const tn_patches *p = &gemm->problem->patches;
   const int64_t extents[] = {p->channels, p->input[1], p->input[0], p->images};
   a->rank = TN_COUNT_OF(extents);
   for (int d = 0; d < a->rank; d++) {
@@ -224,10 +224,10 @@ static void map_patches(const tn_gemm *gemm, tn_tensor_map *a, tn_tensor_map *b)
     a->walk.high[1 - d] = (int)last_corner(p, d);
   }
   if (tn_gemm_sums_windows(gemm)) return;
-  int depth_dim = gemm->b.depth_major ? 0 : 1;
-  b->extents[depth_dim] = p->channels;
+  int k_dim = gemm->b.k_major ? 0 : 1;
+  b->extents[k_dim] = p->channels;
   b->extents[2] = p->window[0] * p->window[1];
-  b->strides_bytes[2] = p->channels * b->strides_bytes[depth_dim];
+  b->strides_bytes[2] = p->channels * b->strides_bytes[k_dim];
 }
 
 static void add_maps(const tn_gemm *gemm, const tiling *t) {
@@ -243,7 +243,7 @@ static void add_maps(const tn_gemm *gemm, const tiling *t) {
 static void define_registers(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_writer *writer = gemm->writer;
   int share = 512 / t->warp_groups / 8 * 8;
-  int needed = t->rows * t->cols / (128 * t->multipliers) + (tn_product_is_f8(gemm->product) ? t->cols / 2 : 0) + 32;
+  int needed = t->rows * t->cols / (128 * t->multipliers) + (tn_gemm_is_f8(gemm->problem) ? t->cols / 2 : 0) + 32;
   int left = (share * t->warp_groups - needed * t->multipliers) / (t->warp_groups - t->multipliers) / 8 * 8;
   tn_gpu_define(writer, "TN_MULTIPLIER_REGISTERS", needed > share ? needed : 0);
   tn_gpu_define(writer, "TN_OTHER_REGISTERS", needed > share ? left : 0);
@@ -263,7 +263,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t, rings r) 
   tn_gpu_define(writer, "TN_CLUSTER_COLS", t->cluster_cols);
   tn_gpu_define(writer, "TN_THREADS", threads);
   tn_gpu_define(writer, "TN_MULTIPLIERS", t->multipliers);
-  tn_gpu_define(writer, "TN_MENDERS", mender_warps(gemm, t));
+  tn_gpu_define(writer, "TN_CONVERTERS", converter_warps(gemm, t));
   tn_gpu_define(writer, "TN_A_UNALIGNED", is_unaligned(&gemm->a));
   tn_gpu_define(writer, "TN_B_UNALIGNED", is_unaligned(&gemm->b));
   tn_gpu_define(writer, "TN_STAGES", r.stages);
@@ -273,7 +273,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t, rings r) 
   tn_gpu_add_size(writer, "tile_count", cluster_tiles(gemm, t));
   tn_gpu_add_size(writer, "step_count", step_count(gemm));
   add_maps(gemm, t);
-  tn_gpu_unrestrict(writer, gemm->a.buffer); /* only the copy engine reads these, so their stability makes no kernel */
+  tn_gpu_unrestrict(writer, gemm->a.buffer); /* only TMA reads these, so their stability makes no kernel */
   tn_gpu_unrestrict(writer, gemm->b.buffer);
   tn_gpu_add_epilogue(writer, widest_run(gemm));
   tn_gemm_add_tiles(gemm, t->rows * t->cluster_rows, t->cols * t->cluster_cols, resident_clusters(gemm, t));
@@ -290,9 +290,9 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t, rings r) 
 
 static bool fits_signed_byte(int64_t x) { return x >= INT8_MIN && x <= INT8_MAX; }
 
-/* The limits of the copy engine's windows. With channels for under half a line, mma.sync wastes less. */
+/* The limits of TMA's windows. With channels for under half a line, mma.sync wastes less. */
 static bool suits_patches(const tn_gemm *gemm) {
-  const tn_patches *p = &gemm->product->patches;
+  const tn_patches *p = &gemm->problem->patches;
   for (int d = 0; d < 2; d++) {
     if (p->input[d] == 0 || p->input[d] > INT32_MAX - 1024 || p->stride[d] > 8) return false;
     if (!fits_signed_byte(-p->padding[d]) || !fits_signed_byte(last_corner(p, d))) return false;
@@ -301,8 +301,7 @@ static bool suits_patches(const tn_gemm *gemm) {
   int line_elems = LINE_BYTES / gemm->element_bytes;
   if (!p->is_transposed) return p->channels >= line_elems / 2;
   /* A box may run on neither into the next tap nor into the next part's windows. */
-  return p->channels % line_elems == 0 &&
-         (tn_product_batches(gemm->product) == 1 || gemm->product->k % line_elems == 0);
+  return p->channels % line_elems == 0 && (tn_gemm_batches(gemm->problem) == 1 || gemm->problem->k % line_elems == 0);
 }
 
 static bool suits_operand(const tn_gemm *gemm, const tn_gpu_operand *operand) {
@@ -311,18 +310,18 @@ static bool suits_operand(const tn_gemm *gemm, const tn_gpu_operand *operand) {
     if (operand->batch_strides_elems[i] * gemm->element_bytes % CHUNK_BYTES != 0) return false;
   }
   return !tn_gemm_has_patches(gemm) &&
-         tn_reads_unaligned(gemm->target, gemm->product->dtype, operand->lines, operand->line_stride_elems);
+         tn_reads_unaligned(gemm->target, gemm->problem->dtype, operand->lines, operand->line_stride_elems);
 }
 
 static bool is_supported(const tn_gemm *gemm) {
-  const tn_product *product = gemm->product;
-  if (gemm->target->matrix_unit != TN_MATRIX_UNIT_WGMMA || product->dtype == TN_F64) return false;
-  bool mixes_signs = tn_dtype_is(product->dtype, TN_CLASS_INTEGER) && product->b_dtype != product->dtype;
+  const tn_gemm_problem *problem = gemm->problem;
+  if (gemm->target->matrix_unit != TN_MATRIX_UNIT_WGMMA || problem->dtype == TN_F64) return false;
+  bool mixes_signs = tn_dtype_is(problem->dtype, TN_CLASS_INTEGER) && problem->b_dtype != problem->dtype;
   if (mixes_signs && gemm->target->nvrtc_version > 0 && gemm->target->nvrtc_version < 1204) return false;
   if (!suits_operand(gemm, &gemm->a) || !suits_operand(gemm, &gemm->b)) return false;
   if (tn_gemm_has_patches(gemm) && !suits_patches(gemm)) return false;
-  /* The copy engine's coordinates have 32 bits, and a tile may overhang. */
-  return tn_max(tn_max(product->m, product->n), tn_max(product->k, tn_product_batches(product))) < INT32_MAX - 1024;
+  /* TMA's coordinates have 32 bits, and a tile may overhang. */
+  return tn_max(tn_max(problem->m, problem->n), tn_max(problem->k, tn_gemm_batches(problem))) < INT32_MAX - 1024;
 }
 
 tn_gpu_code *tn_gemm_write_wgmma(const tn_gemm *gemm) {

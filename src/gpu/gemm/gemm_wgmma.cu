@@ -1,19 +1,19 @@
-/* A matrix product on Hopper. A group's warps pass tile after tile along two rings in shared memory:
+/* A matmul on Hopper. A group's warps pass tile after tile along two rings in shared memory:
  *
  *     loader --stages--> multipliers --slabs--> finishers
  *
- * The loader, one warp, has the copy engine fill each stage with 128 bytes of depth of both operands. The multipliers,
+ * The loader, one warp, has TMA fill each stage with 128 bytes of K of both operands. The multipliers,
  * whole warp groups, keep the tile's sums in registers and then unload them as slabs, 128 bytes of every row each.
  * The finishers, all other warps, give the slabs to the epilogue while the next tile is multiplied. So the matrix
  * units do not wait for the epilogue, which is compiled once and sees whole runs of a row.
  *
- * Where the copy engine cannot lay an operand out as the matrix units want it, some warps are menders instead, and put
+ * Where TMA cannot lay an operand out as the matrix units want it, some warps are converter warps instead, and put
  * each stage right between the loader and the multipliers.
  *
  * The groups of a cluster take neighbouring tiles, and each fetches a share of their common operand for all.
  *
  * Given: TN_ROWS, TN_COLS (a tile); TN_CLUSTER_ROWS, TN_CLUSTER_COLS (a cluster, in tiles; one of them is 1);
- * TN_THREADS; TN_MULTIPLIERS (warp groups); TN_MENDERS (warps); TN_MULTIPLIER_REGISTERS and TN_OTHER_REGISTERS (a
+ * TN_THREADS; TN_MULTIPLIERS (warp groups); TN_CONVERTERS (warps); TN_MULTIPLIER_REGISTERS and TN_OTHER_REGISTERS (a
  * thread's, or 0 to leave them even); TN_SPARE_REGISTERS (a finisher's, for the epilogue's inputs); TN_STAGES,
  * TN_SLABS; TN_ROUNDS_SUMS (slabs hold the operands' 16-bit type); a_map, b_map; TN_A_UNALIGNED and TN_B_UNALIGNED,
  * with longer_a_map and longer_b_map; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
@@ -35,18 +35,18 @@ enum {
   CLUSTER_SIZE = TN_CLUSTER_ROWS * TN_CLUSTER_COLS,
   BLOCKS = TN_ROWS / 64 / TN_MULTIPLIERS, /* of one multiplier */
   MULTIPLIER_WARPS = 4 * TN_MULTIPLIERS,
-  FINISHER_WARPS = TN_THREADS / 32 - MULTIPLIER_WARPS - 1 - TN_MENDERS,
+  FINISHER_WARPS = TN_THREADS / 32 - MULTIPLIER_WARPS - 1 - TN_CONVERTERS,
   /* Only 16-bit elements can be transposed on their way into the units. */
-  READS_A_DEPTH_MAJOR = TN_A_DEPTH_MAJOR || sizeof(tn_element) != 2,
-  READS_B_DEPTH_MAJOR = TN_B_DEPTH_MAJOR || sizeof(tn_element) != 2,
+  READS_A_K_MAJOR = TN_A_K_MAJOR || sizeof(tn_element) != 2,
+  READS_B_K_MAJOR = TN_B_K_MAJOR || sizeof(tn_element) != 2,
 };
 
 typedef tn_ring<TN_STAGES, STAGE_BYTES> stage_ring;
 typedef tn_ring<TN_SLABS, TN_ROWS * LINE_BYTES> slab_ring;
 
-/* With menders, a second set of barriers follows the stages' own, and says that a stage is mended. */
-TN_DEVICE tn_u32 mended(const stage_ring &stages) {
-  return stages.filled() + (TN_MENDERS ? stage_ring::barrier_bytes : 0);
+/* With converter warps, a second set of barriers follows the stages' own, and says that a stage is converted. */
+TN_DEVICE tn_u32 converted(const stage_ring &stages) {
+  return stages.filled() + (TN_CONVERTERS ? stage_ring::barrier_bytes : 0);
 }
 
 /* Tiles. The numbered ones are a cluster's. */
@@ -67,40 +67,39 @@ TN_DEVICE tn_tile own_tile(const tn_args &args, tn_index number) {
 
 TN_DEVICE int step_count(const tn_args &args) { return (int)args.size.step_count; }
 
-/* An operand of 16-bit elements whose lines start anywhere. The copy engine moves only aligned chunks of 16 bytes, at
+/* An operand of 16-bit elements whose lines start anywhere. TMA moves only aligned chunks of 16 bytes, at
  * aligned strides. Every eighth line is at such a stride, so it fetches each of those eight classes as a box, with one
- * chunk more in each line, and the menders shift each line into its place:
+ * chunk more in each line, and the converter warps shift each line into its place:
  *
  *     class 0: lines 0, 8, 16...  |01234567|89......|        line 0  |01234567|
  *     class 1: lines 1, 9, 17...  |...01234|56789...|   ->   line 1  |01234567|
  */
-template <int rows, bool depth_major>
+template <int rows, bool k_major>
 struct unaligned {
-  static constexpr int pitch = (depth_major ? LINE_BYTES : 2 * rows) + 16;
-  static constexpr int class_bytes = (depth_major ? rows : LINE_ELEMS) / 8 * pitch;
+  static constexpr int pitch = (k_major ? LINE_BYTES : 2 * rows) + 16;
+  static constexpr int class_bytes = (k_major ? rows : LINE_ELEMS) / 8 * pitch;
   tn_index offset, stride, row_count;
 
   /* Of a class's lines, in the elements of its map. */
   __device__ tn_u32 start(tn_u32 line_class) const { return (tn_u32)offset % 8 + line_class * (tn_u32)stride; }
 
   __device__ void load(const tn_args &args, tn_u32 to, const tn_tensor_map *map, const tn_tensor_map *longer_map,
-                       int3 batch, int row, int depth, tn_u32 barrier) const {
-    const tn_u32 longer_classes = (tn_u32)(depth_major ? row_count : args.size.k) % 8;
+                       int3 batch, int row, int k, tn_u32 barrier) const {
+    const tn_u32 longer_classes = (tn_u32)(k_major ? row_count : args.size.k) % 8;
     TN_UNROLL for (tn_u32 c = 0; c < 8; c++) {
-      const int word = (start(c) + (depth_major ? depth : row)) / 8 * 4,
-                group = (tn_u32)(depth_major ? row : depth) / 8;
+      const int word = (start(c) + (k_major ? k : row)) / 8 * 4, group = (tn_u32)(k_major ? row : k) / 8;
       tn_copy_box<1>(to + c * class_bytes, c < longer_classes ? longer_map : map,
                      {word, group, batch.x, batch.y, batch.z}, barrier);
     }
   }
 
-  /* Called by every mender. Each takes 128 bytes; eight neighbours take a diagonal of classes and lines, which lies in
-   * different banks both before and after. */
-  __device__ __forceinline__ void mend(tn_u32 lines, tn_u32 thread, tn_index depth_left) const {
+  /* Called by every converter warp. Each takes 128 bytes; eight neighbours take a diagonal of classes and lines, which
+   * lies in different banks both before and after. */
+  __device__ __forceinline__ void convert(tn_u32 lines, tn_u32 thread, tn_index k_left) const {
     /* Or its addresses would be kept from step to step, and spill. */
     asm volatile("" : "+r"(thread));
     const tn_u32 c = thread % 8, group = (thread + thread / 8) % 8, block = thread / 64, shift = start(c) % 8;
-    const tn_u32 from = lines + c * class_bytes + group * pitch + block * (depth_major ? 8 * pitch : LINE_BYTES);
+    const tn_u32 from = lines + c * class_bytes + group * pitch + block * (k_major ? 8 * pitch : LINE_BYTES);
     tn_u32 words[36];
     if (thread < rows) {
       TN_UNROLL for (int i = 0; i < 9; i++) {
@@ -111,14 +110,14 @@ struct unaligned {
       TN_UNROLL for (int i = 0; i < 33; i++) words[i] = shift & 2 ? words[i + 1] : words[i];
       TN_UNROLL for (int i = 0; i < 32; i++) words[i] = __funnelshift_r(words[i], words[i + 1], shift % 2 * 16);
     }
-    tn_named_barrier_meet<32 * TN_MENDERS>(1);
+    tn_named_barrier_meet<32 * TN_CONVERTERS>(1);
     if (thread >= rows) return;
     const tn_u32 line = 64 * block + 8 * group + c;
     TN_UNROLL for (int i = 0; i < 8; i++) {
       tn_swizzled_chunk(lines, line, i) = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
     }
     /* What follows a line's end is the next line. */
-    TN_NO_UNROLL for (tn_index i = depth_left; depth_major && i < LINE_ELEMS; i++) {
+    TN_NO_UNROLL for (tn_index i = k_left; k_major && i < LINE_ELEMS; i++) {
       asm volatile(
           "st.shared.u16 [%0], 0;" ::"r"(tn_shared_address(&tn_swizzled_chunk(lines, line, i / 8)) + (tn_u32)i % 8 * 2)
           : "memory");
@@ -126,8 +125,8 @@ struct unaligned {
   }
 };
 
-typedef unaligned<TN_ROWS, TN_A_DEPTH_MAJOR> unaligned_a;
-typedef unaligned<TN_COLS, TN_B_DEPTH_MAJOR> unaligned_b;
+typedef unaligned<TN_ROWS, TN_A_K_MAJOR> unaligned_a;
+typedef unaligned<TN_COLS, TN_B_K_MAJOR> unaligned_b;
 
 TN_DEVICE unaligned_a lines_of_a(const tn_args &args) { return {args.size.a_offset, args.size.a_stride, args.size.m}; }
 TN_DEVICE unaligned_b lines_of_b(const tn_args &args) { return {args.size.b_offset, args.size.b_stride, args.size.n}; }
@@ -143,13 +142,12 @@ struct operand_maps {
   const tn_tensor_map *a, *b, *longer_a, *longer_b;
 };
 
-/* A depth-major operand is one box of `rows` lines. Any other is a square box for each LINE_ELEMS rows. */
-template <int rows, bool depth_major, int sharers>
-TN_DEVICE void load_operand(tn_u32 to, const tn_tensor_map *map, int3 batch, int row, int depth, tn_u32 barrier) {
-  const int lines = (depth_major ? rows : LINE_ELEMS) / sharers, line = cluster_rank() % sharers * lines;
-  TN_UNROLL for (int box = 0; box < (depth_major ? 1 : rows / LINE_ELEMS); box++) {
-    int at[5] = {depth_major ? depth : row + LINE_ELEMS * box, (depth_major ? row : depth) + line, batch.x, batch.y,
-                 batch.z};
+/* A K-major operand is one box of `rows` lines. Any other is a square box for each LINE_ELEMS rows. */
+template <int rows, bool k_major, int sharers>
+TN_DEVICE void load_operand(tn_u32 to, const tn_tensor_map *map, int3 batch, int row, int k, tn_u32 barrier) {
+  const int lines = (k_major ? rows : LINE_ELEMS) / sharers, line = cluster_rank() % sharers * lines;
+  TN_UNROLL for (int box = 0; box < (k_major ? 1 : rows / LINE_ELEMS); box++) {
+    int at[5] = {k_major ? k : row + LINE_ELEMS * box, (k_major ? row : k) + line, batch.x, batch.y, batch.z};
     tn_copy_box<sharers>(to + box * SQUARE_BYTES + line * LINE_BYTES, map, at, barrier);
   }
 }
@@ -173,25 +171,25 @@ TN_DEVICE void copy_taps(tn_u32 to, const tn_tensor_map *map, const tn_window &w
 }
 #endif
 
-#if TN_PATCHES && !TN_A_DEPTH_MAJOR
+#if TN_PATCHES && !TN_A_K_MAJOR
 /* A step takes LINE_ELEMS windows. A square lies within one tap, and no other group shares it. */
 struct source {
   const tn_tap first_tap;
   const int part, col;
-  int depth = 0;
+  int k = 0;
 
   __device__ source(const tn_args &args, const tn_tile &tile)
       : first_tap(tn_tap_at(&args, (int)tile.row)), part((int)tile.batch), col((int)tile.col) {}
 
   __device__ void load(const tn_args &args, const operand_maps &maps, tn_u32 stage, tn_u32 barrier) {
-    const tn_window window = tn_window_at(&args, part * args.size.k, depth);
+    const tn_window window = tn_window_at(&args, part * args.size.k, k);
     tn_tap tap = first_tap;
     TN_UNROLL for (int box = 0; box < TN_ROWS / LINE_ELEMS; box++, tn_tap_advance(&args, &tap, LINE_ELEMS)) {
       copy_taps<1>(stage + box * SQUARE_BYTES, maps.a, window, tap, barrier);
     }
-    load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(
-        stage + A_BYTES, maps.b, {args.size.b_batch2 ? part : 0, 0, 0}, col, depth, barrier);
-    depth += LINE_ELEMS;
+    load_operand<TN_COLS, TN_B_K_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, {args.size.b_batch2 ? part : 0, 0, 0},
+                                                         col, k, barrier);
+    k += LINE_ELEMS;
   }
 };
 #elif TN_PATCHES
@@ -211,8 +209,8 @@ struct source {
 
   __device__ void load(const tn_args &args, const operand_maps &maps, tn_u32 stage, tn_u32 barrier) {
     copy_taps<TN_CLUSTER_COLS>(stage + first_line() * LINE_BYTES, maps.a, window, tap, barrier);
-    load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, {tap_number, 0, 0}, col,
-                                                             (int)tap.channel, barrier);
+    load_operand<TN_COLS, TN_B_K_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, {tap_number, 0, 0}, col,
+                                                         (int)tap.channel, barrier);
     tap.channel += LINE_ELEMS;
     if (tap.channel < args.size.channels) return;
     tap.channel = 0;
@@ -224,7 +222,7 @@ struct source {
 struct source {
   const int3 a_batch, b_batch;
   const int row, col;
-  int depth = 0;
+  int k = 0;
 
   /* A map has one coordinate, 0, along a batch dimension that its operand is broadcast along. */
   static __device__ int3 map_batch(const tn_tile &tile, tn_index stride0, tn_index stride1, tn_index stride2) {
@@ -239,16 +237,16 @@ struct source {
 
   __device__ void load(const tn_args &args, const operand_maps &maps, tn_u32 stage, tn_u32 barrier) {
     if constexpr (TN_A_UNALIGNED) {
-      lines_of_a(args).load(args, stage, maps.a, maps.longer_a, a_batch, row, depth, barrier);
+      lines_of_a(args).load(args, stage, maps.a, maps.longer_a, a_batch, row, k, barrier);
     } else {
-      load_operand<TN_ROWS, TN_A_DEPTH_MAJOR, TN_CLUSTER_COLS>(stage, maps.a, a_batch, row, depth, barrier);
+      load_operand<TN_ROWS, TN_A_K_MAJOR, TN_CLUSTER_COLS>(stage, maps.a, a_batch, row, k, barrier);
     }
     if constexpr (TN_B_UNALIGNED) {
-      lines_of_b(args).load(args, stage + A_BYTES, maps.b, maps.longer_b, b_batch, col, depth, barrier);
+      lines_of_b(args).load(args, stage + A_BYTES, maps.b, maps.longer_b, b_batch, col, k, barrier);
     } else {
-      load_operand<TN_COLS, TN_B_DEPTH_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, b_batch, col, depth, barrier);
+      load_operand<TN_COLS, TN_B_K_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, b_batch, col, k, barrier);
     }
-    depth += LINE_ELEMS;
+    k += LINE_ELEMS;
   }
 };
 #endif
@@ -267,14 +265,14 @@ TN_DEVICE void load(const tn_args &args, const operand_maps &maps, stage_ring st
   TN_NO_UNROLL for (int i = 0; i < TN_STAGES; i++, stages.advance()) stages.wait_until_emptied();
 }
 
-/* The menders. */
+/* The converter warps. */
 
 /* Transposes squares of f32 in place. A square is 8 by 8 patches of 4 by 4 elements, and a thread moves one patch.
  * Eight neighbours take those at (i, i ^ d), which are each other's mirror images and lie in different banks. */
 template <int squares>
 TN_DEVICE void transpose_squares(tn_u32 first, tn_u32 thread) {
   const tn_u32 j = thread % 8, i = j ^ thread / 8 % 8;
-  TN_NO_UNROLL for (tn_u32 square = thread / 64; square < squares; square += TN_MENDERS / 2) {
+  TN_NO_UNROLL for (tn_u32 square = thread / 64; square < squares; square += TN_CONVERTERS / 2) {
     const tn_u32 lines = first + square * SQUARE_BYTES;
     uint4 v[4];
     TN_UNROLL for (int r = 0; r < 4; r++) v[r] = tn_swizzled_chunk(lines, 4 * i + r, j);
@@ -286,18 +284,18 @@ TN_DEVICE void transpose_squares(tn_u32 first, tn_u32 thread) {
   }
 }
 
-TN_DEVICE void mend(const tn_args &args, tn_u32 thread, stage_ring stages) {
-  constexpr int first = TN_A_DEPTH_MAJOR ? A_BYTES : 0, end = TN_B_DEPTH_MAJOR ? A_BYTES : STAGE_BYTES;
+TN_DEVICE void convert(const tn_args &args, tn_u32 thread, stage_ring stages) {
+  constexpr int first = TN_A_K_MAJOR ? A_BYTES : 0, end = TN_B_K_MAJOR ? A_BYTES : STAGE_BYTES;
   FOR_EACH_TILE(number) {
     TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
       stages.wait_until_filled();
-      const tn_index depth_left = args.size.k - (tn_index)step * LINE_ELEMS;
+      const tn_index k_left = args.size.k - (tn_index)step * LINE_ELEMS;
       if constexpr (TN_F32) transpose_squares<(end - first) / SQUARE_BYTES>(stages.address() + first, thread);
-      if constexpr (TN_A_UNALIGNED) lines_of_a(args).mend(stages.address(), thread, depth_left);
-      if constexpr (TN_B_UNALIGNED) lines_of_b(args).mend(stages.address() + A_BYTES, thread, depth_left);
+      if constexpr (TN_A_UNALIGNED) lines_of_a(args).convert(stages.address(), thread, k_left);
+      if constexpr (TN_B_UNALIGNED) lines_of_b(args).convert(stages.address() + A_BYTES, thread, k_left);
       tn_publish_stores();
       __syncwarp();
-      if (thread % 32 == 0) tn_barrier_arrive(mended(stages));
+      if (thread % 32 == 0) tn_barrier_arrive(converted(stages));
     }
   }
 }
@@ -346,14 +344,14 @@ template <int first>
 TN_DEVICE void multiply_block(tn_sum (&sums)[TN_COLS / 2], tn_u64 a, tn_u64 b, bool accumulates) {
   constexpr int cols = TN_COLS - first > 256 ? 192 : TN_COLS - first;
   typedef tn_sum part[cols / 2];
-  tn_wgmma<READS_A_DEPTH_MAJOR, READS_B_DEPTH_MAJOR>(*(part *)&sums[first / 2], a,
-                                                     tn_wgmma_skip(b, first / 64 * BLOCK_BYTES), accumulates);
+  tn_wgmma<READS_A_K_MAJOR, READS_B_K_MAJOR>(*(part *)&sums[first / 2], a, tn_wgmma_skip(b, first / 64 * BLOCK_BYTES),
+                                             accumulates);
   if constexpr (first + cols < TN_COLS) multiply_block<first + cols>(sums, a, b, accumulates);
 }
 
 template <int blocks>
 TN_DEVICE void multiply_stage(tn_sum (&sums)[blocks][TN_COLS / 2], tn_u32 stage, int first_block, bool accumulates) {
-  const int a_skip = READS_A_DEPTH_MAJOR ? 32 : 16 * LINE_BYTES, b_skip = READS_B_DEPTH_MAJOR ? 32 : 16 * LINE_BYTES;
+  const int a_skip = READS_A_K_MAJOR ? 32 : 16 * LINE_BYTES, b_skip = READS_B_K_MAJOR ? 32 : 16 * LINE_BYTES;
   tn_u64 a = tn_wgmma_operand(stage + first_block * BLOCK_BYTES, BLOCK_BYTES);
   tn_u64 b = tn_wgmma_operand(stage + A_BYTES, BLOCK_BYTES);
   tn_wgmma_begin();
@@ -376,7 +374,7 @@ TN_DEVICE void multiply_tile(const tn_args &args, tn_sum (&sums)[BLOCKS][TN_COLS
     TN_UNROLL for (int i = 0; i < TN_COLS / 2; i++) sums[block][i] = 0;
   }
   TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
-    tn_barrier_wait(mended(stages), stages.parity);
+    tn_barrier_wait(converted(stages), stages.parity);
     TN_UNROLL for (int block = 0; block < BLOCKS; block++) {
       tn_wgmma_acquire(fresh[0]);
       multiply_stage(fresh, stages.address(), first_block + block, false);
@@ -392,10 +390,10 @@ TN_DEVICE void multiply_tile(const tn_args &args, tn_sum (&sums)[BLOCKS][TN_COLS
                              int first_block) {
   tn_u32 in_use = 0; /* the barrier of the stage that is being multiplied */
   TN_NO_UNROLL for (int step = 0; step < step_count(args); step++, stages.advance()) {
-    tn_barrier_wait(mended(stages), stages.parity);
+    tn_barrier_wait(converted(stages), stages.parity);
     multiply_stage(sums, stages.address(), first_block, step > 0);
     if constexpr (TN_A_UNALIGNED || TN_B_UNALIGNED) {
-      /* The menders set the pace, so the loader needs the stage sooner than the units need the next. */
+      /* The converter warps set the pace, so the loader needs the stage sooner than the units need the next. */
       tn_wgmma_wait<0>();
       release_stage(stages.emptied());
       continue;
@@ -521,7 +519,7 @@ TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
     tn_prefetch_map(maps.a);
     tn_prefetch_map(maps.b);
     stages.init(1, MULTIPLIER_WARPS * CLUSTER_SIZE);
-    if (TN_MENDERS) stage_ring{base, mended(stages)}.init(TN_MENDERS, 1);
+    if (TN_CONVERTERS) stage_ring{base, converted(stages)}.init(TN_CONVERTERS, 1);
     slabs.init(MULTIPLIER_WARPS, FINISHER_WARPS);
   }
   tn_barriers_publish<CLUSTER_SIZE>();
@@ -531,10 +529,10 @@ TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
     multiply(args, warp, stages, slabs);
   } else {
     if constexpr (TN_OTHER_REGISTERS != 0) tn_registers_shrink<TN_OTHER_REGISTERS>();
-    if (warp > MULTIPLIER_WARPS + TN_MENDERS) {
-      finish(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1 + TN_MENDERS), slabs);
+    if (warp > MULTIPLIER_WARPS + TN_CONVERTERS) {
+      finish(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1 + TN_CONVERTERS), slabs);
     } else if (warp > MULTIPLIER_WARPS) {
-      mend(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1), stages);
+      convert(args, threadIdx.x - 32 * (MULTIPLIER_WARPS + 1), stages);
     } else if (tn_elect()) {
       load(args, maps, stages);
     }

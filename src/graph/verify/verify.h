@@ -52,7 +52,7 @@ void tn_check_combiner(const tn_check *c, int region, int count);
 /* The region of an op that orders its first `count` operands: a pair of scalars of each in, and a bool out. */
 void tn_check_comparator(const tn_check *c, int region, int count);
 
-/* verify_indexing.c */
+/* indexing.c */
 void tn_verify_broadcast(const tn_check *c);
 void tn_verify_reshape(const tn_check *c);
 void tn_verify_transpose(const tn_check *c);
@@ -68,7 +68,7 @@ void tn_verify_scatter(const tn_check *c);
 /* The length of `extent` elements that lie `step` apart. */
 int64_t tn_check_dilated(const tn_check *c, int64_t extent, int64_t step);
 
-/* verify_numeric.c */
+/* numeric.c */
 void tn_verify_reduce(const tn_check *c);
 void tn_verify_windows(const tn_check *c);
 void tn_verify_reduce_window(const tn_check *c);
@@ -89,7 +89,7 @@ void tn_verify_reflector_product(const tn_check *c);
 void tn_verify_eigh(const tn_check *c);
 void tn_verify_rng_bits(const tn_check *c);
 
-/* verify_routines.c */
+/* routines.c */
 void tn_verify_scan(const tn_check *c);
 void tn_verify_sort_rows(const tn_check *c);
 void tn_verify_count_digits(const tn_check *c);

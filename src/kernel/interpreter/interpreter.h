@@ -23,7 +23,7 @@ typedef struct {
   bool is_transposed;  /* some of its loads run along the rows */
   bool shares_gathers; /* some load is strided along the columns, and the same for every row */
   bool is_serial;      /* tiles must run in order, on one thread */
-  bool is_epilogue;    /* it is run on a product's blocks, and not on its own tiles */
+  bool is_epilogue;    /* it is run on a matmul's blocks, and not on its own tiles */
 } tn_tile_grid;
 
 typedef struct {
@@ -41,7 +41,7 @@ typedef struct {
   tn_tile_grid tiling;
 } tn_tiled;
 
-/* The second is for a product's epilogue, whose rows are the batch and m, and whose columns are n. */
+/* The second is for a matmul's epilogue, whose rows are the batch and m, and whose columns are n. */
 tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena);
 tn_tiled tn_tile_epilogue(const tn_kernel *kernel, tn_arena *arena);
 
@@ -54,7 +54,7 @@ void tn_tile_run(const tn_tile_program *program, void *const *buffers, void *scr
 /* Compiles and runs a small kernel at once, in its own arena. */
 void tn_tile_evaluate(const tn_kernel *kernel, void *const *buffers);
 
-/* Some rows and columns, with a product's sums for them if the kernel is its epilogue. */
+/* Some rows and columns, with a matmul's sums for them if the kernel is its epilogue. */
 typedef struct {
   int64_t first_row, first_col, rows, cols;
   const void *sums;

@@ -8,7 +8,7 @@
 
 typedef void any_function(void);
 
-/* glibc's is up to 4 ULP out, which a step of Newton's method mends. */
+/* glibc's is up to 4 ULP out, which a step of Newton's method fixes. */
 static double refined_cbrt(double x) {
   double root = cbrt(x);
   return isnormal(root) ? root - (root - x / (root * root)) / 3 : root;

@@ -99,17 +99,17 @@ static void lower_stack(tn_lowering *lowering, tn_id id, tn_id position, tn_id g
   }
 }
 
-static void lower_members(tn_lowering *lowering, const tn_partition *partition, const tn_group *group, place own,
+static void lower_members(tn_lowering *lowering, const tn_root_set *root_set, const tn_group *group, place own,
                           place prologue) {
   tn_kernel *kernel = lowering->kernel;
   for (uint32_t i = 0; i < group->members.count; i++) {
     tn_id member = group->members.at[i];
     const tn_node *node = tn_graph_node(lowering->graph, member);
     place at = tn_ids_find(&group->prologue, member) == TN_NO_ID ? own : prologue;
-    bool is_per_row = tn_member_points(partition, member) != at.point_count;
+    bool is_per_row = tn_member_points(root_set, member) != at.point_count;
     tn_id position = is_per_row ? at.row : at.point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
     int result_count = node->result_count;
-    if (partition->is_stack[member]) {
+    if (root_set->is_stack[member]) {
       result_count = 0;
       lower_stack(lowering, member, position, at.stores, is_per_row);
     } else if (node->op == TN_OP_REDUCE) {
@@ -124,14 +124,14 @@ static void lower_members(tn_lowering *lowering, const tn_partition *partition, 
     }
     for (tn_id result = member; result < member + (tn_id)result_count; result++) {
       tn_lower_bind(lowering, result, values[result - member]);
-      if (!partition->is_stored[result]) continue;
+      if (!root_set->is_stored[result]) continue;
       TN_PUSH(kernel->arena, kernel->stores,
               {output_buffer(lowering, result), position, values[result - member], at.stores, is_per_row});
     }
   }
 }
 
-static void lower_loop(tn_lowering *lowering, const tn_partition *partition, const tn_group *group) {
+static void lower_loop(tn_lowering *lowering, const tn_root_set *root_set, const tn_group *group) {
   tn_kernel *kernel = lowering->kernel;
   tn_domain domain = group->domain;
   tn_id outer = tn_index_add_axis(kernel, domain.outer, false), along = tn_index_add_axis(kernel, domain.reduced, true);
@@ -139,11 +139,11 @@ static void lower_loop(tn_lowering *lowering, const tn_partition *partition, con
   tn_id point =
       tn_index_flatten(kernel, (tn_id[]){outer, along, inner}, TN_INTS(domain.outer, domain.reduced, domain.inner));
   place own = own_place(kernel, group, point, tn_index_scale_add(kernel, domain.inner, outer, inner));
-  lower_members(lowering, partition, group, own,
+  lower_members(lowering, root_set, group, own,
                 group->prologue.count > 0 ? prologue_place(kernel, group, own.row, along) : own);
 }
 
-/* The member that says most about a group: its first product or reduction, or else its last member. */
+/* The member that says most about a group: its first matmul or reduction, or else its last member. */
 static tn_id namesake_of(const tn_graph *graph, const tn_group *group) {
   const tn_id *member = group->members.at;
   for (; member < &group->members.at[group->members.count - 1]; member++) {
@@ -175,10 +175,10 @@ static void lower_score_hook(const tn_lowering *outer, const tn_node *attention,
 static void describe_template(tn_lowering *lowering, tn_id id, tn_job *job, int64_t *out_extents) {
   const tn_node *node = tn_graph_node(lowering->graph, id);
   if (node->op == TN_OP_MATMUL) {
-    job->kind = TN_JOB_PRODUCT;
-    job->product = tn_describe_product(job->kernel, lowering->target, lowering->graph, node);
-    out_extents[1] = job->product.m;
-    out_extents[2] = job->product.n;
+    job->kind = TN_JOB_GEMM;
+    job->gemm = tn_describe_gemm(job->kernel, lowering->target, lowering->graph, node);
+    out_extents[1] = job->gemm.m;
+    out_extents[2] = job->gemm.n;
   } else {
     job->kind = TN_JOB_ATTENTION;
     tn_attention *attention = &job->attention;
@@ -188,18 +188,18 @@ static void describe_template(tn_lowering *lowering, tn_id id, tn_job *job, int6
       attention->statistics = output_buffer(lowering, id + 1);
     }
     out_extents[1] = tn_attention_sums_over_queries(attention->result) ? attention->keys : attention->queries;
-    out_extents[2] = tn_attention_has_slopes(attention->result) ? attention->depth : attention->value_depth;
+    out_extents[2] = tn_attention_sums_ds(attention->result) ? attention->head_dim : attention->value_dim;
     if (attention->has_hook) lower_score_hook(lowering, node, job);
   }
   out_extents[0] = tn_type_elements(node->type) / out_extents[1] / out_extents[2];
 }
 
-static void lower_product(tn_lowering *lowering, const tn_partition *partition, const tn_group *group, tn_job *job) {
+static void lower_template(tn_lowering *lowering, const tn_root_set *root_set, const tn_group *group, tn_job *job) {
   tn_kernel *kernel = lowering->kernel;
-  tn_id product = namesake_of(lowering->graph, group);
-  const tn_node *matmul = tn_graph_node(lowering->graph, product);
+  tn_id namesake = namesake_of(lowering->graph, group);
+  const tn_node *matmul = tn_graph_node(lowering->graph, namesake);
   int64_t sides[3];
-  describe_template(lowering, product, job, sides);
+  describe_template(lowering, namesake, job, sides);
   tn_ints extents = {sides, 3};
   tn_id axes[3];
   for (int i = 0; i < 3; i++) axes[i] = tn_index_add_axis(kernel, extents.at[i], false);
@@ -210,7 +210,7 @@ static void lower_product(tn_lowering *lowering, const tn_partition *partition, 
   for (int i = 0; i < shape.count; i++) coords[i] = sum_coords[permutation.at[i]];
   tn_id point = tn_index_flatten(kernel, coords, shape);
   place own = own_place(kernel, group, point, point);
-  lower_members(lowering, partition, group, own, own);
+  lower_members(lowering, root_set, group, own, own);
 }
 
 static void lower_dynamic_update(tn_lowering *lowering, tn_id id, tn_id point) {
@@ -283,43 +283,43 @@ static tn_routine describe_routine(tn_lowering *lowering, tn_id id) {
   return (tn_routine){node, types, operands, results};
 }
 
-static tn_lowering start_lowering(const tn_partition *partition, const tn_node *namesake, tn_arena *arena) {
+static tn_lowering start_lowering(const tn_root_set *root_set, const tn_node *namesake, tn_arena *arena) {
   const char *name = tn_ops[namesake->op].name;
   if (namesake->location) name = tn_arena_format(arena, "%s at %s", name, namesake->location);
   return (tn_lowering){.kernel = tn_kernel_create(arena, name),
-                       .target = partition->target,
-                       .graph = partition->graph,
-                       .is_root = partition->is_root};
+                       .target = root_set->target,
+                       .graph = root_set->graph,
+                       .is_root = root_set->is_root};
 }
 
-tn_job tn_lower_group(const tn_partition *partition, const tn_group *group, tn_arena *arena) {
+tn_job tn_lower_group(const tn_root_set *root_set, const tn_group *group, tn_arena *arena) {
   tn_lowering lowering =
-      start_lowering(partition, tn_graph_node(partition->graph, namesake_of(partition->graph, group)), arena);
+      start_lowering(root_set, tn_graph_node(root_set->graph, namesake_of(root_set->graph, group)), arena);
   tn_job job = {.kind = TN_JOB_LOOP, .kernel = lowering.kernel};
-  if (group->kind == TN_GROUP_PRODUCT) {
-    lower_product(&lowering, partition, group, &job);
+  if (group->kind == TN_GROUP_TEMPLATE) {
+    lower_template(&lowering, root_set, group, &job);
   } else if (group->kind == TN_GROUP_ROUTINE) {
     job.kind = TN_JOB_ROUTINE;
     job.routine = describe_routine(&lowering, group->members.at[0]);
   } else if (group->kind == TN_GROUP_UPDATE) {
     lower_updates(&lowering, group);
   } else {
-    lower_loop(&lowering, partition, group);
+    lower_loop(&lowering, root_set, group);
   }
   tn_kernel_verify(job.kernel);
   return job;
 }
 
-tn_kernel *tn_lower_probe(const tn_partition *partition, tn_id root, tn_arena *arena) {
-  const tn_node *node = tn_graph_node(partition->graph, root);
-  tn_lowering lowering = start_lowering(partition, node, arena);
+tn_kernel *tn_lower_probe(const tn_root_set *root_set, tn_id root, tn_arena *arena) {
+  const tn_node *node = tn_graph_node(root_set->graph, root);
+  tn_lowering lowering = start_lowering(root_set, node, arena);
   tn_kernel *kernel = lowering.kernel;
   if (node->op == TN_OP_REDUCE) {
-    tn_id point = tn_index_add_axis(kernel, tn_elements_of(partition->graph, node->operands[0]), false);
+    tn_id point = tn_index_add_axis(kernel, tn_elements_of(root_set->graph, node->operands[0]), false);
     for (int i = 0; i < node->operand_count; i++)
       add_store(&lowering, root, point, value_at(&lowering, node->operands[i], point));
-  } else if (partition->is_stack[root]) {
-    tn_id point = tn_index_add_axis(kernel, tn_member_points(partition, root), false);
+  } else if (root_set->is_stack[root]) {
+    tn_id point = tn_index_add_axis(kernel, tn_member_points(root_set, root), false);
     lower_stack(&lowering, root, point, tn_expr_bits(kernel, TN_BOOL, 1), false);
   } else {
     tn_id point = tn_index_add_axis(kernel, tn_type_elements(node->type), false);

@@ -18,11 +18,11 @@ static inline int64_t tn_domain_points(tn_domain domain) { return domain.outer *
 tn_domain tn_domain_of_reduce(const tn_graph *graph, const tn_node *reduce);
 
 typedef enum {
-  TN_GROUP_LOOP,    /* elementwise ops, views and reductions */
-  TN_GROUP_PRODUCT, /* a matmul or an attention, and its epilogue */
-  TN_GROUP_UPDATE,  /* scatters or dynamic updates of equally many points, made in the memory of their operands */
-  TN_GROUP_ROUTINE, /* one op marked TN_ROUTINE */
-  TN_GROUP_OTHER,   /* one op that is no kernel, such as a while */
+  TN_GROUP_LOOP,     /* elementwise ops, views and reductions */
+  TN_GROUP_TEMPLATE, /* a matmul or an attention, and its epilogue */
+  TN_GROUP_UPDATE,   /* scatters or dynamic updates of equally many points, made in the memory of their operands */
+  TN_GROUP_ROUTINE,  /* one op marked TN_ROUTINE */
+  TN_GROUP_OTHER,    /* one op that is no kernel, such as a while */
 } tn_group_kind;
 
 /* Each member has an element for every point of the domain or for every row, and needs only that element of the
@@ -44,18 +44,18 @@ typedef struct {
   /* For each root: it concatenates equal parts, and has a point for each element of one part, which stores that
    * element of them all. So the parts share their work and none is selected, but no other member can read it. */
   const bool *is_stack;
-} tn_partition;
+} tn_root_set;
 
 /* The points of a root that is not a reduction or an update. */
-static inline int64_t tn_member_points(const tn_partition *partition, tn_id root) {
-  const tn_graph *graph = partition->graph;
-  return tn_elements_of(graph, partition->is_stack[root] ? tn_graph_node(graph, root)->operands[0] : root);
+static inline int64_t tn_member_points(const tn_root_set *root_set, tn_id root) {
+  const tn_graph *graph = root_set->graph;
+  return tn_elements_of(graph, root_set->is_stack[root] ? tn_graph_node(graph, root)->operands[0] : root);
 }
 
-tn_job tn_lower_group(const tn_partition *partition, const tn_group *group, tn_arena *arena);
+tn_job tn_lower_group(const tn_root_set *root_set, const tn_group *group, tn_arena *arena);
 
 /* Lowers one root of a loop alone, to see what it reads. The only axis is the flat position in its domain, and for a
  * reduce the stores stand for the elements that it reduces. */
-tn_kernel *tn_lower_probe(const tn_partition *partition, tn_id root, tn_arena *arena);
+tn_kernel *tn_lower_probe(const tn_root_set *root_set, tn_id root, tn_arena *arena);
 
 #endif

@@ -77,7 +77,7 @@ static void align_batch(tn_ints per_dim, int64_t unused, int64_t *out_batch) {
 }
 
 static int64_t rows_of(tn_ints shape) { return shape.at[shape.count - 2]; }
-static int64_t depth_of(tn_ints shape) { return shape.at[shape.count - 1]; }
+static int64_t cols_of(tn_ints shape) { return shape.at[shape.count - 1]; }
 
 static tn_matrix describe_matrix(tn_kernel *kernel, const tn_graph *graph, const tn_node *node, int operand) {
   tn_layout layout;
@@ -87,10 +87,10 @@ static tn_matrix describe_matrix(tn_kernel *kernel, const tn_graph *graph, const
   tn_matrix matrix = {.buffer = use_storage(kernel, graph, layout.base),
                       .offset_elems = layout.offset_elems,
                       .row_stride_elems = rows_of(layout.strides_elems),
-                      .depth_stride_elems = depth_of(layout.strides_elems)};
+                      .k_stride_elems = cols_of(layout.strides_elems)};
   align_batch(layout.strides_elems, 0, matrix.batch_strides_elems);
   tn_ints shape = tn_shape_of(graph, node->operands[operand]);
-  if (rows_of(shape) == 1) matrix.row_stride_elems = depth_of(shape);
+  if (rows_of(shape) == 1) matrix.row_stride_elems = cols_of(shape);
   return matrix;
 }
 
@@ -99,29 +99,29 @@ static bool may_use_tf32(const tn_target *target, const tn_graph *graph, const t
          tn_precision_allows_rounding(tn_node_int(node, TN_ATTR_PRECISION), TN_F32);
 }
 
-tn_product tn_describe_product(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
-                               const tn_node *matmul) {
+tn_gemm_problem tn_describe_gemm(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
+                                 const tn_node *matmul) {
   tn_type left = tn_type_of(graph, matmul->operands[0]);
-  tn_product product = {.dtype = left.dtype,
-                        .b_dtype = tn_dtype_of(graph, matmul->operands[1]),
-                        .sum_dtype = tn_compute_dtype(left.dtype),
-                        .may_use_tf32 = may_use_tf32(target, graph, matmul),
-                        .may_round_sums = matmul->type.dtype == left.dtype,
-                        .m = rows_of(left.shape),
-                        .n = rows_of(tn_shape_of(graph, matmul->operands[1])),
-                        .k = depth_of(left.shape),
-                        .b = describe_matrix(kernel, graph, matmul, 1)};
-  align_batch(left.shape, 1, product.batch);
+  tn_gemm_problem problem = {.dtype = left.dtype,
+                             .b_dtype = tn_dtype_of(graph, matmul->operands[1]),
+                             .sum_dtype = tn_compute_dtype(left.dtype),
+                             .may_use_tf32 = may_use_tf32(target, graph, matmul),
+                             .may_round_sums = matmul->type.dtype == left.dtype,
+                             .m = rows_of(left.shape),
+                             .n = rows_of(tn_shape_of(graph, matmul->operands[1])),
+                             .k = cols_of(left.shape),
+                             .b = describe_matrix(kernel, graph, matmul, 1)};
+  align_batch(left.shape, 1, problem.batch);
   tn_patches patches;
   tn_id image = tn_find_patches(graph, matmul->operands[0], &patches);
   if (image == TN_NO_ID) {
-    product.a = describe_matrix(kernel, graph, matmul, 0);
+    problem.a = describe_matrix(kernel, graph, matmul, 0);
   } else {
-    product.a = (tn_matrix){
-        .buffer = use_storage(kernel, graph, image), .row_stride_elems = patches.channels, .depth_stride_elems = 1};
-    product.patches = patches;
+    problem.a = (tn_matrix){
+        .buffer = use_storage(kernel, graph, image), .row_stride_elems = patches.channels, .k_stride_elems = 1};
+    problem.patches = patches;
   }
-  return product;
+  return problem;
 }
 
 tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
@@ -133,9 +133,9 @@ tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, c
                             .dtype = queries.dtype,
                             .may_use_tf32 = may_use_tf32(target, graph, attention),
                             .queries = rows_of(queries.shape),
-                            .keys = depth_of(values),
-                            .depth = depth_of(queries.shape),
-                            .value_depth = rows_of(values),
+                            .keys = cols_of(values),
+                            .head_dim = cols_of(queries.shape),
+                            .value_dim = rows_of(values),
                             .has_hook = attention->operand_count > tn_matrix_operand_count(attention->op),
                             .scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[0]),
                             .band_first = band.at[0],
@@ -148,6 +148,6 @@ tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, c
   described.u = describe_matrix(kernel, graph, attention, 3);
   described.has_statistics = true;
   described.statistics = describe_matrix(kernel, graph, attention, 4).buffer;
-  described.slope_scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[1]);
+  described.ds_scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[1]);
   return described;
 }

@@ -17,8 +17,8 @@ tn_id tn_find_patches(const tn_graph *graph, tn_id matrix, tn_patches *out_patch
 tn_id tn_matrix_operand_base(const tn_graph *graph, const tn_node *node, int i);
 
 /* These add the operands' buffers to `kernel`. */
-tn_product tn_describe_product(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
-                               const tn_node *matmul);
+tn_gemm_problem tn_describe_gemm(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
+                                 const tn_node *matmul);
 tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
                                    const tn_node *attention);
 

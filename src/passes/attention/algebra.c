@@ -1,5 +1,5 @@
 /* Differentiation spells a softmax's gradient in many ways: through the quotient rule or a rule of its own, with or
- * without the gradient of the peak. As polynomials they are all the same, given that a row's weights add up to 1. */
+ * without the gradient of the maximum. As polynomials they are all the same, given that a row's weights add up to 1. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,7 +72,7 @@ bool tn_polynomial_is_weight(const tn_polynomial *x) {
          has_powers(&x->terms[0], (tn_monomial){.powers[TN_WEIGHT] = 1});
 }
 
-bool tn_polynomial_is_slope(const tn_polynomial *x, double *out_multiple) {
+bool tn_polynomial_is_ds(const tn_polynomial *x, double *out_multiple) {
   if (x->count != 2) return false;
   int first = x->terms[0].powers[TN_DELTA] != 0;
   const tn_monomial *gain = &x->terms[first], *loss = &x->terms[1 - first];

@@ -33,7 +33,7 @@ typedef struct {
 
   /* These are set once any ending has been reached. */
   tn_id output; /* the op */
-  tn_id factors[3], products, scores;
+  tn_id factors[3], logits, scores;
   bool has_hook;
   double scale;
   tn_band band;
@@ -41,14 +41,14 @@ typedef struct {
 
 static bool has_ending(const builder *b, tn_attention_result result) { return b->match.endings[result].id != TN_NO_ID; }
 
-static bool has_slopes(const builder *b) { return has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT); }
-static bool has_gradient(const builder *b) { return has_slopes(b) || has_ending(b, TN_VALUE_GRADIENT); }
+static bool sums_ds(const builder *b) { return has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT); }
+static bool has_gradient(const builder *b) { return sums_ds(b) || has_ending(b, TN_VALUE_GRADIENT); }
 
 static tn_ints extents_of(const builder *b, tn_ints axes) { return tn_ints_pick(b->arena, b->match.extents, axes); }
 
 /* Whether the kernels should take it. */
 
-static tn_dtype own_dtype(const builder *b, const tn_factor *factor) {
+static tn_dtype own_dtype(const builder *b, const tn_dot_operand *factor) {
   return tn_dtype_of(b->rewriter->old, tn_before_widening(b->rewriter->old, factor->value));
 }
 
@@ -57,9 +57,9 @@ static tn_dtype own_dtype(const builder *b, const tn_factor *factor) {
 static tn_dtype choose_dtype(const builder *b) {
   const tn_attention_match *match = &b->match;
   tn_dtype narrow = own_dtype(b, &match->q);
-  const tn_factor *factors[5] = {&match->q, &match->k, &match->v};
+  const tn_dot_operand *factors[5] = {&match->q, &match->k, &match->v};
   int count = 3;
-  if (has_slopes(b)) factors[count++] = &match->u;
+  if (sums_ds(b)) factors[count++] = &match->u;
   if (has_ending(b, TN_VALUE_GRADIENT)) factors[count++] = &match->endings[TN_VALUE_GRADIENT].other;
   bool is_narrow = false;
   for (uint32_t i = 0; i < match->members.count; i++) {
@@ -87,8 +87,8 @@ static bool suits_kernels(const builder *b, const tn_target *target) {
                                             tn_precision_allows_rounding(match->precision, TN_F32),
                             .queries = match->extents.at[match->query_axis],
                             .keys = match->extents.at[match->key_axis],
-                            .depth = tn_ints_product(match->q.depth),
-                            .value_depth = tn_ints_product(match->v.depth),
+                            .head_dim = tn_ints_product(match->q.head_dims),
+                            .value_dim = tn_ints_product(match->v.head_dims),
                             .has_statistics = has_gradient(b)};
   bool affords_padding = b->dtype != TN_F32 && tn_attention_uses_matrix_unit(target, &attention) && !has_gradient(b);
   return tn_attention_is_supported(target, &attention) &&
@@ -110,18 +110,18 @@ static tn_id spread(const builder *b, tn_id x, tn_ints layout, tn_ints axes, tn_
   return tn_limit_batch_dims(b->graph, x, TN_MAX_BATCH_DIMS);
 }
 
-/* As [batch..., rows, depth]. */
-static tn_id add_factor(const builder *b, const tn_factor *factor, int64_t row_axis) {
+/* As [batch..., rows, head dimension]. */
+static tn_id add_factor(const builder *b, const tn_dot_operand *factor, int64_t row_axis) {
   tn_id x = b->rewriter->new_ids[factor->value];
   if (b->dtype != TN_F32) x = tn_before_widening(b->graph, x);
   x = tn_transpose(b->graph, tn_convert(b->graph, x, b->dtype), factor->dims);
   return spread(b, x, factor->layout, tn_ints_join(b->arena, b->batch_axes, TN_INTS(row_axis)),
-                TN_INTS(tn_ints_product(factor->depth)));
+                TN_INTS(tn_ints_product(factor->head_dims)));
 }
 
 /* Hooks. */
 
-/* What a hook is given: 0 is the products, and 1 the scores' gradient. */
+/* What a hook is given: 0 is the logits, and 1 the scores' gradient. */
 static tn_id add_hook_input(const builder *b, int index) {
   tn_ints queries = tn_shape_of(b->graph, b->factors[0]);
   tn_type type = {TN_F32, tn_ints_with(b->arena, queries, queries.count - 1, b->match.extents.at[b->match.key_axis])};
@@ -135,15 +135,14 @@ static tn_id rebuild_member(const builder *b, tn_id id, const tn_meaning *meanin
   tn_graph *graph = b->graph;
   tn_node node = *tn_graph_node(b->rewriter->old, id);
   double multiple;
-  if (node.op == TN_OP_DOT) return tn_convert(graph, b->products, node.type.dtype);
-  if (meaning->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_slope(&meaning->polynomial, &multiple))
-    return tn_convert(graph, tn_mul(graph, add_hook_input(b, 1), tn_like(graph, b->products, multiple)),
-                      node.type.dtype);
+  if (node.op == TN_OP_DOT) return tn_convert(graph, b->logits, node.type.dtype);
+  if (meaning->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_ds(&meaning->polynomial, &multiple))
+    return tn_convert(graph, tn_mul(graph, add_hook_input(b, 1), tn_like(graph, b->logits, multiple)), node.type.dtype);
   if (!tn_op_is(node.op, TN_ELEMENTWISE)) return rebuild(b, node.operands[0], meaning->layout);
   tn_id operands[3];
   for (int i = 0; i < node.operand_count; i++) operands[i] = rebuild(b, node.operands[i], meaning->layout);
   node.operands = operands;
-  node.type.shape = tn_shape_of(graph, b->products);
+  node.type.shape = tn_shape_of(graph, b->logits);
   node.types = NULL;
   return tn_graph_add(graph, &node);
 }
@@ -159,7 +158,7 @@ static tn_id rebuild(const builder *b, tn_id id, tn_ints layout) {
   }
   const tn_node *node = tn_graph_node(b->rewriter->old, id);
   if (node->is_splat)
-    return tn_splat_bits(b->graph, (tn_type){node->type.dtype, tn_shape_of(b->graph, b->products)},
+    return tn_splat_bits(b->graph, (tn_type){node->type.dtype, tn_shape_of(b->graph, b->logits)},
                          tn_constant_bits(node, 0));
   return spread(b, b->rewriter->new_ids[id], layout,
                 tn_ints_join(b->arena, b->batch_axes, TN_INTS(match->query_axis, match->key_axis)), TN_NO_INTS);
@@ -198,7 +197,7 @@ static tn_id peel_band(const tn_graph *graph, const tn_node *node, tn_band *out_
   return TN_NO_ID;
 }
 
-/* The slopes outside the attention's band are 0 anyway. */
+/* dS outside the attention's band is 0 anyway. */
 static tn_id peel_zeros(const builder *b, const tn_node *node) {
   for (int i = 0; i < 2 && node->op == TN_OP_SELECT; i++) {
     tn_band kept;
@@ -219,7 +218,7 @@ static tn_band whole_band(const builder *b) {
 static bool peel_scores(builder *b) {
   bool has_band = false;
   b->scale = 1;
-  for (tn_id rest = b->scores; rest != b->products;) {
+  for (tn_id rest = b->scores; rest != b->logits;) {
     const tn_node *node = tn_graph_node(b->graph, rest);
     rest = peel_scale(b->graph, node, &b->scale);
     if (rest != TN_NO_ID) continue;
@@ -232,9 +231,9 @@ static bool peel_scores(builder *b) {
   return isnormal((float)b->scale);
 }
 
-/* Whether the slopes are only the scores' gradient times `scale`. */
-static bool peel_slopes(const builder *b, tn_id slopes, double *scale) {
-  for (tn_id rest = slopes, gradient = add_hook_input(b, 1); rest != gradient;) {
+/* Whether dS is only the scores' gradient times `scale`. */
+static bool peel_ds(const builder *b, tn_id ds, double *scale) {
+  for (tn_id rest = ds, gradient = add_hook_input(b, 1); rest != gradient;) {
     const tn_node *node = tn_graph_node(b->graph, rest);
     rest = node->op == TN_OP_SELECT ? peel_zeros(b, node) : peel_scale(b->graph, node, scale);
     if (rest == TN_NO_ID) return false;
@@ -256,29 +255,28 @@ static placement place_sums(const builder *b, tn_attention_result result) {
   const tn_ending *ending = &match->endings[result];
   int64_t row_axis = tn_attention_sums_over_queries(result) ? match->key_axis : match->query_axis;
   tn_ints axes = tn_ints_join(b->arena, b->batch_axes, TN_INTS(row_axis));
-  tn_ints depth = has_ending(b, result) ? ending->other.depth : match->v.depth;
-  tn_ints shape = tn_ints_join(b->arena, extents_of(b, axes), depth);
+  tn_ints head_dim = has_ending(b, result) ? ending->other.head_dims : match->v.head_dims;
+  tn_ints shape = tn_ints_join(b->arena, extents_of(b, axes), head_dim);
   if (!has_ending(b, result)) return (placement){{b->dtype, shape}, tn_ints_range(b->arena, 0, shape.count), 0};
 
-  axes = tn_ints_join(b->arena, axes, tn_ints_range(b->arena, match->extents.count, depth.count));
+  axes = tn_ints_join(b->arena, axes, tn_ints_range(b->arena, match->extents.count, head_dim.count));
   int64_t *places = TN_NEW(b->arena, int64_t, ending->layout.count);
   for (int i = 0; i < ending->layout.count; i++) places[i] = tn_ints_find(axes, ending->layout.at[i]);
   tn_ints kept = {places, ending->layout.count}, summed = tn_ints_others(b->arena, kept, axes.count);
   tn_ints permutation = tn_ints_join(b->arena, summed, kept);
   int summed_count = tn_ints_product(tn_ints_pick(b->arena, shape, summed)) > 1 ? summed.count : 0;
-  bool gives_deltas_in_f32 = result == TN_ATTENTION_OUTPUT && has_slopes(b) && b->dtype == TN_F32;
+  bool gives_deltas_in_f32 = result == TN_ATTENTION_OUTPUT && sums_ds(b) && b->dtype == TN_F32;
   tn_dtype dtype = summed_count > 0 || gives_deltas_in_f32 ? TN_F32 : tn_dtype_of(b->rewriter->old, ending->id);
   return (placement){{dtype, tn_ints_pick(b->arena, shape, permutation)}, permutation, summed_count};
 }
 
 /* `node` has its op, its operands and its types. All ops of an attention share the scores' scale, which is the unit of
  * its statistics. */
-static tn_id add_op(const builder *b, tn_node node, tn_attention_result result, tn_ints permutation,
-                    double slope_scale) {
+static tn_id add_op(const builder *b, tn_node node, tn_attention_result result, tn_ints permutation, double ds_scale) {
   bool has_hook = node.operand_count > tn_matrix_operand_count(node.op), is_gradient = result != TN_ATTENTION_OUTPUT;
   tn_band band = has_hook ? whole_band(b) : b->band;
   int64_t scale_bits[] = {(int64_t)tn_dtype_encode(TN_F32, b->has_hook ? 1 : b->scale),
-                          (int64_t)tn_dtype_encode(TN_F32, has_hook ? 1 : slope_scale)};
+                          (int64_t)tn_dtype_encode(TN_F32, has_hook ? 1 : ds_scale)};
   tn_attr attrs[] = {{TN_ATTR_PERMUTATION, permutation},
                      {TN_ATTR_PRECISION, TN_INTS(b->match.precision)},
                      {TN_ATTR_SCALE_BITS, {scale_bits, 1 + is_gradient}},
@@ -294,12 +292,12 @@ static void add_output(builder *b) {
   b->factors[0] = add_factor(b, &match->q, match->query_axis);
   b->factors[1] = add_factor(b, &match->k, match->key_axis);
   b->factors[2] = tn_transpose_matrices(b->graph, add_factor(b, &match->v, match->key_axis));
-  b->products = add_hook_input(b, 0);
+  b->logits = add_hook_input(b, 0);
   b->scores = add_hook(b, match->scores);
   b->has_hook = !peel_scores(b);
 
   placement placed = place_sums(b, TN_ATTENTION_OUTPUT);
-  tn_ints shape = tn_shape_of(b->graph, b->products);
+  tn_ints shape = tn_shape_of(b->graph, b->logits);
   tn_node node = {
       .op = TN_OP_ATTENTION,
       .types = (tn_type[]){placed.type, {TN_F32, tn_ints_with(b->arena, shape, shape.count - 1, TN_STATISTICS)}},
@@ -309,7 +307,7 @@ static void add_output(builder *b) {
   b->output = add_op(b, node, TN_ATTENTION_OUTPUT, placed.permutation, 1);
 }
 
-/* The statistics with each query's delta, given the output's gradient as [batch..., queries, depth]. */
+/* The statistics with each query's delta, given the output's gradient as [batch..., queries, head dimension]. */
 static tn_id add_deltas(const builder *b, tn_id u) {
   tn_graph *graph = b->graph;
   tn_ints shape = tn_shape_of(graph, u),
@@ -323,36 +321,36 @@ static tn_id add_deltas(const builder *b, tn_id u) {
   return tn_concatenate(graph, parts, 2, last);
 }
 
-/* The band as a hook, for a gradient that needs one only for its slopes. */
-static tn_id add_banded_products(const builder *b) {
+/* The band as a hook, for a gradient that needs one only for its dS. */
+static tn_id add_banded_logits(const builder *b) {
   tn_graph *graph = b->graph;
-  tn_type places = {TN_I32, tn_shape_of(graph, b->products)};
+  tn_type places = {TN_I32, tn_shape_of(graph, b->logits)};
   int last = places.shape.count - 1;
   tn_id distance = tn_sub(graph, tn_iota(graph, places, last), tn_iota(graph, places, last - 1));
   tn_id is_visible =
       tn_binary(graph, TN_OP_AND, tn_compare(graph, TN_GE, distance, tn_like(graph, distance, (double)b->band.first)),
                 tn_compare(graph, TN_LE, distance, tn_like(graph, distance, (double)b->band.last)));
-  return tn_select(graph, is_visible, b->products, tn_like(graph, b->products, -INFINITY));
+  return tn_select(graph, is_visible, b->logits, tn_like(graph, b->logits, -INFINITY));
 }
 
 static tn_id add_gradient(const builder *b, tn_attention_result result) {
   tn_graph *graph = b->graph;
   const tn_ending *ending = &b->match.endings[result];
-  bool sums_slopes = tn_attention_has_slopes(result);
-  tn_id u = add_factor(b, sums_slopes ? &b->match.u : &ending->other, b->match.query_axis);
-  tn_id statistics = sums_slopes ? add_deltas(b, u) : b->output + 1;
-  tn_id slopes = sums_slopes ? add_hook(b, ending->weights) : TN_NO_ID;
-  double slope_scale = 1;
-  bool has_hook = b->has_hook || (sums_slopes && !peel_slopes(b, slopes, &slope_scale));
-  tn_id scores = has_hook && !b->has_hook ? add_banded_products(b) : b->scores;
+  bool sums_ds = tn_attention_sums_ds(result);
+  tn_id u = add_factor(b, sums_ds ? &b->match.u : &ending->other, b->match.query_axis);
+  tn_id statistics = sums_ds ? add_deltas(b, u) : b->output + 1;
+  tn_id ds = sums_ds ? add_hook(b, ending->weights) : TN_NO_ID;
+  double ds_scale = 1;
+  bool has_hook = b->has_hook || (sums_ds && !peel_ds(b, ds, &ds_scale));
+  tn_id scores = has_hook && !b->has_hook ? add_banded_logits(b) : b->scores;
 
   placement placed = place_sums(b, result);
   tn_node node = {.op = TN_OP_ATTENTION_GRADIENT,
                   .type = placed.type,
                   .operands = (tn_id[]){b->factors[0], b->factors[1], b->factors[2], tn_transpose_matrices(graph, u),
-                                        statistics, scores, slopes},
-                  .operand_count = has_hook ? 6 + sums_slopes : 5};
-  tn_id sums = add_op(b, node, result, placed.permutation, slope_scale);
+                                        statistics, scores, ds},
+                  .operand_count = has_hook ? 6 + sums_ds : 5};
+  tn_id sums = add_op(b, node, result, placed.permutation, ds_scale);
   return placed.summed_count > 0 ? tn_reduce(graph, TN_OP_ADD, sums, tn_ints_range(b->arena, 0, placed.summed_count))
                                  : sums;
 }

@@ -5,7 +5,7 @@
 #include "graph/rewrite.h"
 #include "kernel/target.h"
 
-/* attention_algebra.c: what a softmax and its gradient compute, as sums of products of four unknowns. */
+/* algebra.c: what a softmax and its gradient compute, as sums of products of four unknowns. */
 
 typedef enum {
   TN_WEIGHT,          /* the softmax */
@@ -35,17 +35,17 @@ bool tn_polynomial_sum_row(const tn_polynomial *x, tn_polynomial *out_sum);
 bool tn_polynomial_is_weight(const tn_polynomial *x);
 
 /* Whether it is a multiple of the scores' gradient, weight * (weight gradient - delta), and which. */
-bool tn_polynomial_is_slope(const tn_polynomial *x, double *out_multiple);
+bool tn_polynomial_is_ds(const tn_polynomial *x, double *out_multiple);
 
-/* attention_match.c. The scores have axes, and a layout lists those longer than 1 as a node's elements run through
+/* match.c. The scores have axes, and a layout lists those longer than 1 as a node's elements run through
  * them, the outermost first. */
 
 typedef enum {
   TN_MEANS_SCORE,   /* an elementwise function of the first dot and of values from outside */
-  TN_MEANS_PEAK,    /* a row's greatest score */
-  TN_MEANS_SHIFTED, /* a score less its peak */
+  TN_MEANS_ROW_MAX, /* a row's greatest score */
+  TN_MEANS_SHIFTED, /* a score less its maximum */
   TN_MEANS_POLYNOMIAL,
-  TN_MEANS_SLOPE, /* like a score, but of the scores' gradient too */
+  TN_MEANS_DS, /* like a score, but of the scores' gradient too */
   TN_MEANS_OTHER,
 } tn_meaning_kind;
 
@@ -56,19 +56,19 @@ typedef struct {
   tn_polynomial polynomial;
 } tn_meaning;
 
-/* An operand of a dot. Transposed by `dims`, it runs through `layout` and then through its depth. */
+/* An operand of a dot. Transposed by `dims`, it runs through `layout` and then through its head dimension. */
 typedef struct {
   tn_id value;
   tn_ints dims, layout;
-  tn_ints depth; /* extents, none of them 1 */
-} tn_factor;
+  tn_ints head_dims; /* extents, none of them 1 */
+} tn_dot_operand;
 
-/* A dot that sums weights or slopes, with the transposes and roundings that are all that is done to it. */
+/* A dot that sums weights or dS, with the transposes and roundings that are all that is done to it. */
 typedef struct {
   tn_id id;      /* of the last of those, or TN_NO_ID if the attention has no such ending */
   tn_id weights; /* one operand of the dot */
-  tn_factor other;
-  tn_ints layout; /* of the result, where the dimensions of the depth are numbered after the axes */
+  tn_dot_operand other;
+  tn_ints layout; /* of the result, where the dimensions of the head dimension are numbered after the axes */
 } tn_ending;
 
 /* The nodes between a dot and its endings, which nothing else uses. */
@@ -78,7 +78,7 @@ typedef struct {
   tn_id scores;    /* the member that the softmax is of */
   tn_ints extents; /* of the axes. The last is 1, and is the queries' if there is just one. */
   int64_t query_axis, key_axis;
-  tn_factor q, k, v, u; /* there is a u only if there are slopes */
+  tn_dot_operand q, k, v, u; /* there is a u only if there is a dS */
   tn_ending endings[TN_VALUE_GRADIENT + 1];
   int precision; /* the highest of its dots' */
 } tn_attention_match;

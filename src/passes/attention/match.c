@@ -23,7 +23,7 @@ typedef struct {
   tn_attention_match *match;
   tn_ids dots;           /* that use members */
   tn_ints finer_extents; /* to try next, once a view has cut through an axis */
-  tn_id peaked;          /* the source of the scores whose peak has been taken */
+  tn_id maximised;       /* the source of the scores whose maximum has been taken */
   tn_id gradient_dot;    /* that gives the weights' gradient */
   tn_ints gradient_layout;
 } matcher;
@@ -183,7 +183,8 @@ static bool find_polynomial(matcher *m, tn_id id, tn_ints layout, tn_polynomial 
   return isfinite(number) || is_weight_gradient(m, id, layout);
 }
 
-/* The peak's gradient is 0, which is shared out among the scores that reach the peak, so anything may multiply a 0. */
+/* The maximum's gradient is 0, which is shared out among the scores that reach the maximum, so anything may multiply a
+ * 0. */
 static bool interpret_arithmetic(matcher *m, const tn_node *node, tn_meaning *own) {
   if (node->operand_count > 2) return false;
   tn_polynomial operands[2] = {{0}};
@@ -197,21 +198,21 @@ static bool interpret_arithmetic(matcher *m, const tn_node *node, tn_meaning *ow
   return is_zero || (are_known && tn_polynomial_apply(node->op, &operands[0], &operands[1], &own->polynomial));
 }
 
-static bool is_slope(const tn_meaning *meaning) {
-  return meaning->kind == TN_MEANS_SLOPE ||
-         (meaning->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_slope(&meaning->polynomial, &(double){0}));
+static bool is_ds(const tn_meaning *meaning) {
+  return meaning->kind == TN_MEANS_DS ||
+         (meaning->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_ds(&meaning->polynomial, &(double){0}));
 }
 
 static bool is_shift(const matcher *m, const tn_node *node) {
   if (node->op != TN_OP_SUBTRACT) return false;
   const tn_meaning *score = tn_meaning_of(m->match, node->operands[0]),
-                   *peak = tn_meaning_of(m->match, node->operands[1]);
-  return score && score->source == m->peaked && peak && peak->kind == TN_MEANS_PEAK;
+                   *row_max = tn_meaning_of(m->match, node->operands[1]);
+  return score && score->source == m->maximised && row_max && row_max->kind == TN_MEANS_ROW_MAX;
 }
 
 static bool interpret_elementwise(matcher *m, const tn_node *node, tn_meaning *own) {
   const tn_meaning *member = NULL;
-  bool are_scores = true, are_scores_or_slopes = true, has_polynomial = false;
+  bool are_scores = true, are_scores_or_ds = true, has_polynomial = false;
   for (int i = 0; i < node->operand_count; i++) {
     const tn_meaning *operand = tn_meaning_of(m->match, node->operands[i]);
     if (!operand) continue;
@@ -219,7 +220,7 @@ static bool interpret_elementwise(matcher *m, const tn_node *node, tn_meaning *o
     member = operand;
     own->layout = operand->layout;
     are_scores &= operand->kind == TN_MEANS_SCORE;
-    are_scores_or_slopes &= operand->kind == TN_MEANS_SCORE || is_slope(operand);
+    are_scores_or_ds &= operand->kind == TN_MEANS_SCORE || is_ds(operand);
     has_polynomial |= operand->kind == TN_MEANS_POLYNOMIAL;
   }
   if (are_scores) {
@@ -232,8 +233,8 @@ static bool interpret_elementwise(matcher *m, const tn_node *node, tn_meaning *o
     own->polynomial = (tn_polynomial){1, {{1, {[TN_WEIGHT] = 1, [TN_TOTAL] = 1}}}};
   } else if (has_polynomial && interpret_arithmetic(m, node, own)) {
     own->kind = TN_MEANS_POLYNOMIAL;
-  } else if (are_scores_or_slopes) {
-    own->kind = TN_MEANS_SLOPE;
+  } else if (are_scores_or_ds) {
+    own->kind = TN_MEANS_DS;
   }
   return true;
 }
@@ -250,12 +251,13 @@ static bool interpret_reduce(matcher *m, const tn_node *node, tn_meaning *own) {
 
   tn_op op = tn_region_binary_op(node->regions[0]);
   double init = tn_splat_number(m->graph, node->operands[1]);
-  bool is_sum = op == TN_OP_ADD && init == 0, is_peak = op == TN_OP_MAXIMUM && init == -INFINITY;
+  bool is_sum = op == TN_OP_ADD && init == 0, is_row_max = op == TN_OP_MAXIMUM && init == -INFINITY;
   if (reduced.count == 0) {
     if (is_sum) *own = *operand;
-  } else if (is_peak && operand->kind == TN_MEANS_SCORE && (m->peaked == TN_NO_ID || m->peaked == operand->source)) {
-    own->kind = TN_MEANS_PEAK;
-    m->peaked = operand->source;
+  } else if (is_row_max && operand->kind == TN_MEANS_SCORE &&
+             (m->maximised == TN_NO_ID || m->maximised == operand->source)) {
+    own->kind = TN_MEANS_ROW_MAX;
+    m->maximised = operand->source;
   } else if (is_sum && operand->kind == TN_MEANS_POLYNOMIAL) {
     if (tn_polynomial_sum_row(&operand->polynomial, &own->polynomial)) own->kind = TN_MEANS_POLYNOMIAL;
   }
@@ -301,20 +303,22 @@ static dot_side take_side(const matcher *m, tn_id id, int side) {
 }
 
 /* `layout` is that of the side's batch dimensions and then its `kept` ones. */
-static tn_factor make_factor(const matcher *m, const dot_side *side, tn_ints kept, tn_ints depth, tn_ints layout) {
-  return (tn_factor){side->value, tn_ints_join(m->arena, tn_ints_join(m->arena, side->batch, kept), depth), layout,
-                     longer_than_1(m->arena, tn_ints_pick(m->arena, side->shape, depth))};
+static tn_dot_operand make_factor(const matcher *m, const dot_side *side, tn_ints kept, tn_ints head_dims,
+                                  tn_ints layout) {
+  return (tn_dot_operand){side->value, tn_ints_join(m->arena, tn_ints_join(m->arena, side->batch, kept), head_dims),
+                          layout, longer_than_1(m->arena, tn_ints_pick(m->arena, side->shape, head_dims))};
 }
 
 /* The operands of a dot that gives an element for each score. Just one may vary along the keys. */
-static bool take_factors(matcher *m, tn_id dot, tn_ints layout, tn_factor *out_of_queries, tn_factor *out_of_keys) {
+static bool take_factors(matcher *m, tn_id dot, tn_ints layout, tn_dot_operand *out_of_queries,
+                         tn_dot_operand *out_of_keys) {
   const tn_ints *parts = divide_layout(m, layout, tn_shape_of(m->graph, dot));
   int keyed_count = 0;
   for (int i = 0, skipped = 0; parts && i < 2; i++) {
     dot_side side = take_side(m, dot, i);
     tn_ints dims = tn_ints_join(m->arena, tn_ints_range(m->arena, 0, side.batch.count),
                                 tn_ints_range(m->arena, side.batch.count + skipped, side.free.count));
-    tn_factor factor = make_factor(m, &side, side.free, side.contracted, join_parts(m, parts, dims));
+    tn_dot_operand factor = make_factor(m, &side, side.free, side.contracted, join_parts(m, parts, dims));
     bool is_keyed = tn_ints_contain(factor.layout, m->match->key_axis);
     *(is_keyed ? out_of_keys : out_of_queries) = factor;
     keyed_count += is_keyed;
@@ -343,7 +347,7 @@ static bool take_ending(matcher *m, tn_id dot) {
   const tn_meaning *weights = tn_meaning_of(match, own.value);
   const tn_ints *own_parts = divide_layout(m, weights->layout, own.shape);
   bool has_weights = weights->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_weight(&weights->polynomial);
-  if (!own_parts || tn_meaning_of(match, other.value) || !(has_weights || is_slope(weights))) return false;
+  if (!own_parts || tn_meaning_of(match, other.value) || !(has_weights || is_ds(weights))) return false;
 
   tn_ints shared = join_parts(m, own_parts, tn_ints_join(m->arena, own.batch, own.contracted));
   tn_ending ending = {dot, own.value, .other = make_factor(m, &other, other.contracted, other.free, shared)};
@@ -369,8 +373,9 @@ static bool take_ending(matcher *m, tn_id dot) {
 
 /* The whole. */
 
-/* Where a factor's element comes from, under any views and roundings. The kernel has the axes, and then the depth. */
-static tn_id locate(const matcher *m, tn_kernel *kernel, const tn_factor *factor, tn_id *out_base) {
+/* Where a factor's element comes from, under any views and roundings. The kernel has the axes, and then the head
+ * dimension. */
+static tn_id locate(const matcher *m, tn_kernel *kernel, const tn_dot_operand *factor, tn_id *out_base) {
   tn_id position = tn_index_constant(kernel, 0);
   for (int i = 0; i <= factor->layout.count; i++) {
     uint32_t axis = i < factor->layout.count ? (uint32_t)factor->layout.at[i] : kernel->axes.count - 1;
@@ -389,13 +394,13 @@ static tn_id locate(const matcher *m, tn_kernel *kernel, const tn_factor *factor
 }
 
 /* Whether the ending, if there is one, multiplies by this factor. */
-static bool ends_with(const matcher *m, tn_attention_result result, const tn_factor *factor) {
+static bool ends_with(const matcher *m, tn_attention_result result, const tn_dot_operand *factor) {
   const tn_ending *ending = &m->match->endings[result];
   if (ending->id == TN_NO_ID) return true;
-  if (tn_ints_product(factor->depth) != tn_ints_product(ending->other.depth)) return false;
+  if (tn_ints_product(factor->head_dims) != tn_ints_product(ending->other.head_dims)) return false;
   tn_kernel *kernel = tn_kernel_create(m->arena, "attention");
   for (int i = 0; i < m->match->extents.count; i++) tn_index_add_axis(kernel, m->match->extents.at[i], false);
-  tn_index_add_axis(kernel, tn_ints_product(factor->depth), false);
+  tn_index_add_axis(kernel, tn_ints_product(factor->head_dims), false);
   tn_id bases[2];
   return locate(m, kernel, factor, &bases[0]) == locate(m, kernel, &ending->other, &bases[1]) && bases[0] == bases[1];
 }
@@ -418,11 +423,11 @@ static bool ending_fits(const tn_attention_match *match, tn_attention_result res
   if (ending->id == TN_NO_ID) return true;
   if (ending->id < match->v.value) return false;
   if (result == TN_ATTENTION_OUTPUT)
-    return ending->layout.count - ending->other.depth.count == match->extents.count - 2;
+    return ending->layout.count - ending->other.head_dims.count == match->extents.count - 2;
   if (result == TN_QUERY_GRADIENT) return tn_ints_contain(ending->layout, match->query_axis);
   return !tn_ints_contain(ending->layout, match->query_axis) &&
          !tn_ints_contain(ending->other.layout, match->key_axis) &&
-         (result == TN_KEY_GRADIENT || tn_ints_product(ending->other.depth) == tn_ints_product(match->v.depth));
+         (result == TN_KEY_GRADIENT || tn_ints_product(ending->other.head_dims) == tn_ints_product(match->v.head_dims));
 }
 
 static bool take_dots(matcher *m) {
@@ -456,7 +461,7 @@ bool tn_match_attention(const tn_graph *graph, const uint32_t *uses, const tn_id
   while (m.finer_extents.count > out_match->extents.count) {
     out_match->extents = m.finer_extents;
     out_match->key_axis = NO_AXIS;
-    out_match->scores = m.peaked = m.gradient_dot = TN_NO_ID;
+    out_match->scores = m.maximised = m.gradient_dot = TN_NO_ID;
     for (int result = 0; result <= TN_VALUE_GRADIENT; result++) out_match->endings[result].id = TN_NO_ID;
     if (interpret_members(&m) && take_dots(&m)) return true;
   }

@@ -1,4 +1,4 @@
-/* A convolution becomes a dot of its filters and the patches of its image, which products read with no copy.
+/* A convolution becomes a dot of its filters and the patches of its image, which matmuls read with no copy.
  *
  * Both gradients of a convolution arrive as convolutions too, but of shapes that would waste that dot. The filters'
  * has huge windows at a few places, and is turned round. The input's, after a stride, has an image that is mostly
@@ -82,14 +82,14 @@ static tn_id sum_over_taps(convolution c) {
   int64_t inputs = extent_of(&c, c.filters, rank);
   bool copies_patches = align_channels(&c, inputs) > inputs && !has_overlapping_windows(&c);
   if (!copies_patches) inputs = align_channels(&c, inputs);
-  int64_t depth = tn_ints_product(window_of(&c)) * inputs;
+  int64_t k = tn_ints_product(window_of(&c)) * inputs;
   c.image = pad_with_zeros(graph, c.image, rank + 1, inputs);
   c.filters = pad_with_zeros(graph, c.filters, rank, inputs);
   tn_id patches =
-      tn_reshape(graph, take_patches(&c, window_of(&c)), TN_INTS(batch_of(&c) * tn_ints_product(c.places), depth));
+      tn_reshape(graph, take_patches(&c, window_of(&c)), TN_INTS(batch_of(&c) * tn_ints_product(c.places), k));
   if (copies_patches) patches = tn_copy(graph, patches);
   tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(1), TN_INTS(0), c.precision};
-  tn_id sums = tn_dot(graph, patches, tn_reshape(graph, c.filters, TN_INTS(depth, outputs_of(&c))), &form, c.dtype);
+  tn_id sums = tn_dot(graph, patches, tn_reshape(graph, c.filters, TN_INTS(k, outputs_of(&c))), &form, c.dtype);
   return tn_reshape(graph, sums, between(graph->arena, batch_of(&c), c.places, outputs_of(&c)));
 }
 
@@ -100,7 +100,7 @@ static tn_id sum_over_windows(const convolution *c) {
   tn_arena *arena = graph->arena;
   int rank = c->places.count;
   int64_t batch = batch_of(c), channels = align_channels(c, batch), outputs = outputs_of(c);
-  int64_t depth = tn_elements_of(graph, c->filters) / outputs;
+  int64_t k = tn_elements_of(graph, c->filters) / outputs;
   tn_ints spatial_dims = tn_ints_range(arena, 0, rank);
   convolution turned = *c;
   turned.image = tn_transpose(graph, c->image, between(arena, rank + 1, tn_ints_range(arena, 1, rank), 0));
@@ -109,10 +109,10 @@ static tn_id sum_over_windows(const convolution *c) {
   turned.strides = c->window_dilations;
   turned.window_dilations = c->strides;
   tn_id patches =
-      tn_reshape(graph, take_patches(&turned, c->places), TN_INTS(depth, tn_ints_product(c->places) * channels));
+      tn_reshape(graph, take_patches(&turned, c->places), TN_INTS(k, tn_ints_product(c->places) * channels));
   tn_id filters = tn_transpose(graph, c->filters, between(arena, rank, spatial_dims, rank + 1));
   tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(0), TN_INTS(0), c->precision};
-  tn_id sums = tn_dot(graph, patches, tn_reshape(graph, filters, TN_INTS(depth, outputs)), &form, c->dtype);
+  tn_id sums = tn_dot(graph, patches, tn_reshape(graph, filters, TN_INTS(k, outputs)), &form, c->dtype);
   sums = tn_reshape(graph, sums, tn_ints_join(arena, c->places, TN_INTS(channels, outputs)));
   return tn_transpose(graph, tn_slice_dim(graph, sums, rank, 0, batch), between(arena, rank, spatial_dims, rank + 1));
 }
@@ -214,7 +214,7 @@ static tn_id convolve_slabs(const convolution *c) {
   return tn_reshape(graph, convolve(&rest), between(arena, batch_of(c), c->places, outputs_of(c)));
 }
 
-/* A few outputs would leave a product's tiles nearly empty. So each tap becomes outputs of its own, in one product of
+/* A few outputs would leave a matmul's tiles nearly empty. So each tap becomes outputs of its own, in one matmul of
  * the bare pixels that is no larger than the image, and those are shifted and added. */
 static bool has_few_outputs(const convolution *c) {
   enum { MOST_OUTPUTS = 4, MOST_TAPS = 32 };

@@ -1,4 +1,4 @@
-/* Fourier transforms as products and elementwise ops on complex numbers. */
+/* Fourier transforms as matmuls and elementwise ops on complex numbers. */
 #ifndef TN_PASSES_EXPAND_FFT_H
 #define TN_PASSES_EXPAND_FFT_H
 

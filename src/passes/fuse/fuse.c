@@ -44,7 +44,7 @@ typedef struct {
 
 typedef struct {
   const tn_graph *graph;
-  tn_partition partition;
+  tn_root_set root_set;
   tn_arena *arena;
   tn_text *refusals;
   root *roots;      /* by node */
@@ -75,7 +75,7 @@ static void find_inputs(fuser *f, tn_id id) {
           i < tn_matrix_operand_count(node->op) ? tn_matrix_operand_base(f->graph, node, i) : node->operands[i];
       if (f->walked_by[operand] == id) continue;
       f->walked_by[operand] = id;
-      if (f->partition.is_root[operand]) {
+      if (f->root_set.is_root[operand]) {
         TN_PUSH(f->arena, f->roots[id].inputs, {.value = operand});
       } else {
         TN_PUSH(f->arena, stack, operand);
@@ -106,7 +106,7 @@ static void classify_load(const fuser *f, root *reader, tn_kernel *probe, const 
   while (read->value != buffer->value) read++;
   bool is_first = read->access == UNREAD;
   read->access = ELSEWHERE;
-  if (!is_first || f->partition.is_stack[read->value]) return;
+  if (!is_first || f->root_set.is_stack[read->value]) return;
   if (buffer->elements == probe->axes.at[0].extent && load->operands[0] == tn_index_of_axis(probe, 0)) {
     read->access = AT_POSITION;
   } else if (find_rows(probe, load->operands[0], buffer->elements, &read->rows)) {
@@ -117,7 +117,7 @@ static void classify_load(const fuser *f, root *reader, tn_kernel *probe, const 
 /* Returns the size of the root's own kernel. */
 static int probe_root(fuser *f, tn_id id) {
   tn_arena *scratch = tn_arena_create_scratch(f->arena);
-  tn_kernel *probe = tn_lower_probe(&f->partition, id, scratch);
+  tn_kernel *probe = tn_lower_probe(&f->root_set, id, scratch);
   uint32_t count = probe->exprs.count;
   const bool *live = tn_kernel_find_live(probe, scratch);
   int live_count = 0;
@@ -136,7 +136,7 @@ static void add_root(fuser *f, tn_id id) {
   own->vertex = tn_dag_add(&f->dag);
   find_inputs(f, id);
   cluster alone = {
-      .group = {.kind = tn_root_kind(f->graph, node), .domain = {tn_member_points(&f->partition, id), 1, 1}}};
+      .group = {.kind = tn_root_kind(f->graph, node), .domain = {tn_member_points(&f->root_set, id), 1, 1}}};
   if (node->op == TN_OP_REDUCE) alone.group.domain = tn_domain_of_reduce(f->graph, node);
   if (alone.group.kind == TN_GROUP_UPDATE) alone.group.domain.outer = tn_root_points(f->graph, node);
   if (alone.group.kind == TN_GROUP_LOOP) alone.expr_count = probe_root(f, id);
@@ -181,7 +181,7 @@ static const char *find_limit(fuser *f, tn_id a, tn_id b) {
   int buffer_count = (int)first->buffers.count;
   for (uint32_t i = 0; i < second->buffers.count; i++)
     buffer_count += tn_ids_find(&first->buffers, second->buffers.at[i]) == TN_NO_ID;
-  if (buffer_count > tn_most_buffers(f->partition.target)) return "the kernel would take too many buffers";
+  if (buffer_count > tn_most_buffers(f->root_set.target)) return "the kernel would take too many buffers";
   if (tn_dag_reaches(&f->dag, a, b, true) || tn_dag_reaches(&f->dag, b, a, true))
     return "another kernel must run between them";
   return NULL;
@@ -191,8 +191,8 @@ static const char *find_limit(fuser *f, tn_id a, tn_id b) {
 static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_domain) {
   const cluster *first = &f->clusters.at[a], *second = &f->clusters.at[b];
   tn_group_kind kinds[] = {first->group.kind, second->group.kind};
-  if (kinds[0] > TN_GROUP_PRODUCT || kinds[1] > TN_GROUP_PRODUCT) return "one of them is not a loop or a product";
-  if (kinds[0] == TN_GROUP_PRODUCT && kinds[1] == TN_GROUP_PRODUCT) return "both are products";
+  if (kinds[0] > TN_GROUP_TEMPLATE || kinds[1] > TN_GROUP_TEMPLATE) return "one of them is not a loop or a template";
+  if (kinds[0] == TN_GROUP_TEMPLATE && kinds[1] == TN_GROUP_TEMPLATE) return "both are templates";
   if (!join_domains(first->group.domain, second->group.domain, out_domain)) return "their domains differ";
   if (kinds[0] != kinds[1] && out_domain->reduced > 1) return "an epilogue cannot reduce";
   if (!reads_are_local(f, &first->group, b, *out_domain) || !reads_are_local(f, &second->group, a, *out_domain)) {
@@ -205,7 +205,7 @@ static void merge(fuser *f, tn_id kept, tn_id absorbed, tn_domain domain) {
   cluster *whole = &f->clusters.at[kept];
   const cluster *part = &f->clusters.at[absorbed];
   whole->group.domain = domain;
-  if (part->group.kind == TN_GROUP_PRODUCT) whole->group.kind = TN_GROUP_PRODUCT;
+  if (part->group.kind == TN_GROUP_TEMPLATE) whole->group.kind = TN_GROUP_TEMPLATE;
   whole->expr_count += part->expr_count;
   for (uint32_t i = 0; i < part->buffers.count; i++) tn_ids_include(f->arena, &whole->buffers, part->buffers.at[i]);
   for (uint32_t i = 0; i < part->group.members.count; i++)
@@ -214,7 +214,7 @@ static void merge(fuser *f, tn_id kept, tn_id absorbed, tn_domain domain) {
   tn_dag_merge(&f->dag, kept, absorbed);
 }
 
-/* An epilogue runs on few threads and short of registers, so it takes in only what uses the product. */
+/* An epilogue runs on few threads and short of registers, so it takes in only what uses the matmul. */
 static bool is_worthwhile(const fuser *f, tn_id earlier, tn_id own, bool is_producer) {
   return f->clusters.at[own].group.kind == TN_GROUP_LOOP &&
          (is_producer || f->clusters.at[earlier].group.kind == TN_GROUP_LOOP);
@@ -367,7 +367,7 @@ static tn_ids copy_ids(tn_arena *arena, tn_ids ids) {
 tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn_text *refusals, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   fuser f = {.graph = graph,
-             .partition = tn_choose_roots(graph, target, fuses, arena),
+             .root_set = tn_choose_roots(graph, target, fuses, arena),
              .arena = scratch,
              .refusals = refusals,
              .roots = TN_NEW(scratch, root, graph->nodes.count),
@@ -378,7 +378,7 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
   bool saves_launches = fuses && target->dialect != TN_DIALECT_CPU;
   tn_ids ids = {0}, wishes = {0};
   for (tn_id id = 0; id < graph->nodes.count; id++) {
-    if (!f.partition.is_root[id] || tn_graph_node(graph, id)->op == TN_OP_RESULT) continue;
+    if (!f.root_set.is_root[id] || tn_graph_node(graph, id)->op == TN_OP_RESULT) continue;
     TN_PUSH(scratch, ids, id);
     add_root(&f, id);
     tn_group_kind kind = f.clusters.at[f.roots[id].vertex].group.kind;
@@ -392,8 +392,8 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
     if (members->at[members->count - 1] == ids.at[i]) TN_PUSH(scratch, wishes, vertex_of(&f, ids.at[i]));
   }
 
-  tn_fusion fusion = {.partition = f.partition};
-  fusion.partition.is_stored = find_stored(&f, arena);
+  tn_fusion fusion = {.root_set = f.root_set};
+  fusion.root_set.is_stored = find_stored(&f, arena);
   tn_ids order = tn_dag_sort(&f.dag, &wishes);
   for (uint32_t i = 0; i < order.count; i++) {
     tn_group group = f.clusters.at[order.at[i]].group;

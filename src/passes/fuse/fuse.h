@@ -8,7 +8,7 @@
 #include "kernel/lower/lower.h"
 
 typedef struct {
-  tn_partition partition;
+  tn_root_set root_set;
   TN_VEC(tn_group) groups;      /* in the order to run them */
   const uint32_t *last_readers; /* for each root: the last group that reads it, or TN_NO_ID if it is a result */
 } tn_fusion;
@@ -23,7 +23,7 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
 enum { TN_MOST_SELECTED_PARTS = 8, TN_MOST_STACKED_PARTS = 16 };
 
 /* Gives all but `is_stored`. */
-tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena);
+tn_root_set tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena);
 tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root);
 
 /* How many elements of its operands a node's own kernel would ask for. */

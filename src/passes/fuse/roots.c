@@ -51,7 +51,7 @@ int tn_most_buffers(const tn_target *target) {
 }
 
 tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {
-  if (tn_matrix_operand_count(root->op) > 0) return TN_GROUP_PRODUCT;
+  if (tn_matrix_operand_count(root->op) > 0) return TN_GROUP_TEMPLATE;
   if (tn_op_is(root->op, TN_ROUTINE)) return TN_GROUP_ROUTINE;
   if (root->op == TN_OP_SCATTER) return TN_GROUP_UPDATE;
   /* An update of most of an array is as cheap to make anew, and then it fuses. */
@@ -128,7 +128,7 @@ static void weigh_operand(const chooser *c, const tn_node *user, tn_id operand, 
     own->cost += c->demands[base].cost;
     own->read_bytes += c->demands[base].read_bytes;
   } else if (c->is_root[base] || c->uses[base] > 1) {
-    /* What follows a product runs free in its epilogue, so there a tie goes to storing it. */
+    /* What follows a matmul runs free in its epilogue, so there a tie goes to storing it. */
     own->read_bytes += tn_dtype_bytes(source->type.dtype) + (tn_matrix_operand_count(source->op) > 0);
   } else {
     own->cost += LIGHT_COST;
@@ -247,7 +247,7 @@ static void pass_on(chooser *c, tn_id id) {
   }
 }
 
-tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena) {
+tn_root_set tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   chooser c = {graph,
                tn_graph_count_uses(graph, scratch),
@@ -267,5 +267,5 @@ tn_partition tn_choose_roots(const tn_graph *graph, const tn_target *target, boo
     pass_on(&c, id);
   }
   tn_arena_destroy(scratch);
-  return (tn_partition){graph, target, c.is_root, .is_stack = c.is_stack};
+  return (tn_root_set){graph, target, c.is_root, .is_stack = c.is_stack};
 }

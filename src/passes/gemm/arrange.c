@@ -8,10 +8,10 @@
 enum {
   ALIGN_BYTES = 16, /* what matrix units need */
   LINE_BYTES = 128, /* what they read fastest */
-  /* A copy that only makes a product faster may take this much, or else this share of what the product itself does. */
+  /* A copy that only makes a matmul faster may take this much, or else this share of what the matmul itself does. */
   WORKSPACE_BYTES = 32 << 20,
   WORKSPACE_DIVISOR = 8,
-  /* From so many uses of each element on, a copy beats mending the operand in every tile; see gemm_wgmma.cu. Shared
+  /* From so many uses of each element on, a copy beats converting the operand in every tile; see gemm_wgmma.cu. Shared
    * memory has the bandwidth to spare for transposing `b` alone. Measured on an H100. */
   COPYING_REUSE = 1024,
   COPYING_REUSE_OF_LONE_B = 8192,
@@ -32,7 +32,7 @@ static int64_t alignment_elems(const tn_graph *graph, const tn_target *target, t
   return target->matrix_unit == TN_MATRIX_UNIT_NONE ? 1 : ALIGN_BYTES / tn_dtype_bytes(tn_dtype_of(graph, x));
 }
 
-/* The rows if only they are contiguous, and else the depth. */
+/* The rows if only they are contiguous, and else K. */
 static int contiguous_dim(const tn_layout *layout) {
   const int64_t *strides = layout->strides_elems.at;
   int rank = layout->strides_elems.count;
@@ -49,19 +49,19 @@ static tn_id copy_aligned(tn_graph *graph, tn_id x, int64_t align_elems) {
   return tn_slice_dim(graph, tn_copy(graph, padded), last, 0, length);
 }
 
-static tn_id arrange(tn_graph *graph, tn_id x, int64_t align_elems, bool needs_depth_major) {
+static tn_id arrange(tn_graph *graph, tn_id x, int64_t align_elems, bool needs_k_major) {
   tn_type type = tn_type_of(graph, x);
   int rank = type.shape.count;
   tn_layout layout;
   bool is_strided = tn_view_find_layout(graph, x, graph->arena, &layout);
-  bool is_row_major = is_strided && !needs_depth_major && contiguous_dim(&layout) == rank - 2;
+  bool is_row_major = is_strided && !needs_k_major && contiguous_dim(&layout) == rank - 2;
   if (is_strided && is_readable(&layout, type.shape, is_row_major ? rank - 2 : rank - 1, align_elems)) return x;
   if (!is_row_major) return copy_aligned(graph, x, align_elems);
   return tn_transpose_matrices(graph, copy_aligned(graph, tn_transpose_matrices(graph, x), align_elems));
 }
 
 /* Whether Hopper's template can read `x` where it lies only by transposing or realigning it in shared memory. */
-static bool needs_mending(const tn_graph *graph, const tn_target *target, tn_id x, bool may_be_unaligned) {
+static bool needs_conversion(const tn_graph *graph, const tn_target *target, tn_id x, bool may_be_unaligned) {
   tn_type type = tn_type_of(graph, x);
   tn_layout layout;
   if (target->matrix_unit != TN_MATRIX_UNIT_WGMMA || !tn_view_find_layout(graph, x, graph->arena, &layout))
@@ -82,13 +82,13 @@ static int64_t rows_of(const tn_graph *graph, tn_id x) {
   return shape.at[shape.count - 2];
 }
 
-static void arrange_product(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
+static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
   tn_dtype dtype = tn_dtype_of(graph, operands[0]);
   bool may_round = tn_precision_allows_rounding(tn_node_int(matmul, TN_ATTR_PRECISION), dtype);
   bool on_tensor_cores = tn_has_tensor_cores(target, dtype, may_round), are_bytes = tn_dtype_bytes(dtype) == 1;
   tn_patches patches = {0};
   bool reads_patches = tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
-       mends[2] = {patches.is_transposed && dtype == TN_F32};
+       converts[2] = {patches.is_transposed && dtype == TN_F32};
   bool is_portable = target->dialect == TN_DIALECT_CUDA && !on_tensor_cores && !reads_patches;
   int64_t align_elems = is_portable ? 1 : alignment_elems(graph, target, operands[0]);
   if (reads_patches) {
@@ -97,19 +97,19 @@ static void arrange_product(tn_graph *graph, const tn_target *target, const tn_n
       operands[0] = copy_aligned(graph, operands[0], align_elems);
   }
   for (int i = reads_patches; i < 2; i++)
-    mends[i] = on_tensor_cores && needs_mending(graph, target, operands[i], !reads_patches);
+    converts[i] = on_tensor_cores && needs_conversion(graph, target, operands[i], !reads_patches);
 
   int64_t room_bytes = tn_max(
       WORKSPACE_BYTES,
       (bytes_of(graph, operands[0]) + bytes_of(graph, operands[1]) + tn_type_bytes(matmul->type)) / WORKSPACE_DIVISOR);
   for (int i = reads_patches; i < 2; i++) {
-    bool transposes = mends[i] && dtype == TN_F32, is_lone_b = transposes && i == 1 && !mends[0];
+    bool transposes = converts[i] && dtype == TN_F32, is_lone_b = transposes && i == 1 && !converts[0];
     bool has_room = bytes_of(graph, operands[i]) <= room_bytes || (transposes && !is_lone_b);
     bool is_reused = rows_of(graph, operands[1 - i]) >= (is_lone_b ? COPYING_REUSE_OF_LONE_B : COPYING_REUSE);
-    if (mends[i] && !(has_room && is_reused)) continue;
-    if (mends[i]) room_bytes -= bytes_of(graph, operands[i]);
+    if (converts[i] && !(has_room && is_reused)) continue;
+    if (converts[i]) room_bytes -= bytes_of(graph, operands[i]);
     operands[i] = arrange(graph, operands[i], align_elems, are_bytes || transposes);
-    mends[i] = false;
+    converts[i] = false;
   }
 }
 
@@ -126,7 +126,7 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
                                 graph, arrange(graph, tn_transpose_matrices(graph, operands[i]), align_elems, true));
     }
   } else {
-    arrange_product(graph, target, node, operands);
+    arrange_matmul(graph, target, node, operands);
   }
   tn_node arranged = *node;
   arranged.operands = operands;

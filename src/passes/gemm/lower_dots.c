@@ -9,29 +9,29 @@
 #include "passes/passes.h"
 
 enum {
-  LEAST_DEPTH = 5,
+  LEAST_K = 5,
   GPU_LEAST_WORK = 32768, /* multiplications for each batch; below this, tiles are mostly padding */
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
-  GPU_STEP_DEPTH = 64,
+  GPU_STEP_K = 64,
   FEW_TILES = 16,
-  LEAST_SPLIT_DEPTH = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
-  LEAST_UNEVEN_DEPTH = 8192, /* repays a further launch, for what is left over */
+  LEAST_SPLIT_K = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
+  LEAST_UNEVEN_K = 8192, /* repays a further launch, for what is left over */
 };
 
-/* One operand as [batch..., rows, depth]. */
+/* One operand as [batch..., rows, K]. */
 typedef struct {
   tn_id value;
   tn_ints free_extents;
   int64_t rows;
-  bool is_depth_last; /* in the dot's own operand */
+  bool is_k_last; /* in the dot's own operand */
 } side;
 
 typedef struct {
   tn_graph *graph;
   const tn_target *target;
   tn_ints batch;
-  int64_t depth;
+  int64_t k;
   side left, right;
   int precision;
   tn_dtype dtype; /* of the result */
@@ -69,11 +69,11 @@ static side make_side(contraction *c, tn_id x, tn_ints batch_dims, tn_ints contr
   made.rows = tn_ints_product(made.free_extents);
   int last = shape.count - 1;
   while (last > 0 && shape.at[last] == 1) last--;
-  made.is_depth_last = tn_ints_contain(contracted_dims, last);
+  made.is_k_last = tn_ints_contain(contracted_dims, last);
   c->batch = tn_ints_pick(arena, shape, batch_dims);
-  c->depth = tn_ints_product(tn_ints_pick(arena, shape, contracted_dims));
+  c->k = tn_ints_product(tn_ints_pick(arena, shape, contracted_dims));
   x = tn_transpose(c->graph, x, tn_ints_join(arena, batch_dims, tn_ints_join(arena, free_dims, contracted_dims)));
-  made.value = tn_reshape(c->graph, x, tn_ints_join(arena, c->batch, TN_INTS(made.rows, c->depth)));
+  made.value = tn_reshape(c->graph, x, tn_ints_join(arena, c->batch, TN_INTS(made.rows, c->k)));
   return made;
 }
 
@@ -82,26 +82,26 @@ static tn_ints sums_shape(const contraction *c) {
   return tn_ints_join(arena, c->batch, tn_ints_join(arena, c->left.free_extents, c->right.free_extents));
 }
 
-/* The products are laid out as the larger operand is, so that the reduction is shaped for how that one is read. */
+/* The matmuls are laid out as the larger operand is, so that the reduction is shaped for how that one is read. */
 static tn_id multiply_and_sum(const contraction *c) {
   tn_graph *graph = c->graph;
   int64_t batches = tn_ints_product(c->batch);
   bool right_is_larger = c->right.rows >= c->left.rows;
-  int depth_dim = (right_is_larger ? c->right : c->left).is_depth_last ? 3 : right_is_larger ? 2 : 1;
-  int row_dims[] = {depth_dim == 1 ? 2 : 1, depth_dim == 3 ? 2 : 3};
+  int k_dim = (right_is_larger ? c->right : c->left).is_k_last ? 3 : right_is_larger ? 2 : 1;
+  int row_dims[] = {k_dim == 1 ? 2 : 1, k_dim == 3 ? 2 : 3};
   int64_t shape[4] = {batches};
   shape[row_dims[0]] = c->left.rows;
   shape[row_dims[1]] = c->right.rows;
-  shape[depth_dim] = c->depth;
+  shape[k_dim] = c->k;
 
   tn_dtype dtype = tn_dtype_of(graph, c->left.value), wide = dtype == TN_BOOL ? dtype : tn_compute_dtype(dtype);
   tn_id factors[2];
   for (int i = 0; i < 2; i++) {
     const side *own = i == 0 ? &c->left : &c->right;
-    tn_id x = tn_reshape(graph, tn_convert(graph, own->value, wide), TN_INTS(batches, own->rows, c->depth));
-    factors[i] = tn_broadcast(graph, x, (tn_ints){shape, 4}, TN_INTS(0, row_dims[i], depth_dim));
+    tn_id x = tn_reshape(graph, tn_convert(graph, own->value, wide), TN_INTS(batches, own->rows, c->k));
+    factors[i] = tn_broadcast(graph, x, (tn_ints){shape, 4}, TN_INTS(0, row_dims[i], k_dim));
   }
-  tn_id sums = tn_reduce(graph, TN_OP_ADD, tn_mul(graph, factors[0], factors[1]), TN_INTS(depth_dim));
+  tn_id sums = tn_reduce(graph, TN_OP_ADD, tn_mul(graph, factors[0], factors[1]), TN_INTS(k_dim));
   return tn_reshape(graph, tn_convert(graph, sums, c->dtype), sums_shape(c));
 }
 
@@ -116,51 +116,51 @@ static tn_id add_matmul(const contraction *c, tn_id a, tn_id b, tn_type sums, tn
                                            .attr_count = 2});
 }
 
-/* `count` parts of equal depth, which may leave a little of the whole over. */
+/* `count` parts of equal K, which may leave a little of the whole over. */
 typedef struct {
-  int64_t count, depth;
-} cut;
+  int64_t count, k;
+} k_split;
 
-/* Of the cuts into `least` to `most` parts of whole grains, the one that leaves the least, and then the finest. */
-static cut find_cut(int64_t depth, int64_t grain, int64_t least, int64_t most) {
-  cut best = {1, 0};
+/* Of the splits into `least` to `most` parts of whole grains, the one that leaves the least, and then the finest. */
+static k_split find_split(int64_t k, int64_t grain, int64_t least, int64_t most) {
+  k_split best = {1, 0};
   for (int64_t count = most; count >= tn_max(least, 3); count--) {
-    cut own = {count, depth / (count * grain) * grain};
-    if (own.count * own.depth > best.count * best.depth) best = own;
+    k_split own = {count, k / (count * grain) * grain};
+    if (own.count * own.k > best.count * best.k) best = own;
   }
   return best;
 }
 
-/* A GPU product with too few tiles to fill the device is cut along its depth, into parts that keep their alignment,
+/* Split-K: a GPU matmul with too few tiles to fill the device is split along K, into parts that keep their alignment,
  * and are whole steps of a template where that costs few of them. */
-static cut choose_cut(const contraction *c) {
-  if (c->target->dialect == TN_DIALECT_CPU) return (cut){1, c->depth};
+static k_split choose_split(const contraction *c) {
+  if (c->target->dialect == TN_DIALECT_CPU) return (k_split){1, c->k};
   int64_t tiles =
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
   int element_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value));
-  int64_t least_depth = element_bytes >= 4 && tiles <= FEW_TILES ? LEAST_SPLIT_DEPTH / 2 : LEAST_SPLIT_DEPTH;
-  int64_t most = tn_min(c->target->unit_count / tiles, c->depth / least_depth);
-  cut steps = find_cut(c->depth, GPU_STEP_DEPTH, most - most / 4, most),
-      aligned = find_cut(c->depth, element_bytes == 1 ? 16 : 8, 0, most);
-  if (steps.count * steps.depth == c->depth) return steps;
-  if (aligned.count * aligned.depth != c->depth) aligned = (cut){1, c->depth};
-  return aligned.depth >= LEAST_UNEVEN_DEPTH && steps.count >= 4 * aligned.count ? steps : aligned;
+  int64_t least_k = element_bytes >= 4 && tiles <= FEW_TILES ? LEAST_SPLIT_K / 2 : LEAST_SPLIT_K;
+  int64_t most = tn_min(c->target->unit_count / tiles, c->k / least_k);
+  k_split steps = find_split(c->k, GPU_STEP_K, most - most / 4, most),
+          aligned = find_split(c->k, element_bytes == 1 ? 16 : 8, 0, most);
+  if (steps.count * steps.k == c->k) return steps;
+  if (aligned.count * aligned.k != c->k) aligned = (k_split){1, c->k};
+  return aligned.k >= LEAST_UNEVEN_K && steps.count >= 4 * aligned.count ? steps : aligned;
 }
 
-/* The product over the depths from `first` to `end`. */
-static contraction slice_depth(contraction c, int64_t first, int64_t end) {
+/* The matmul over the depths from `first` to `end`. */
+static contraction slice_k(contraction c, int64_t first, int64_t end) {
   c.left.value = tn_slice_dim(c.graph, c.left.value, c.batch.count + 1, first, end);
   c.right.value = tn_slice_dim(c.graph, c.right.value, c.batch.count + 1, first, end);
-  c.depth = end - first;
+  c.k = end - first;
   return c;
 }
 
-static tn_id split_depth(const contraction *c, const side *own, int64_t parts) {
+static tn_id split_k(const contraction *c, const side *own, int64_t parts) {
   tn_arena *arena = c->graph->arena;
   tn_id x = tn_limit_batch_dims(c->graph, own->value, TN_MAX_BATCH_DIMS - 1);
   tn_ints shape = tn_shape_of(c->graph, x);
   int rank = shape.count;
-  x = tn_reshape(c->graph, x, tn_ints_join(arena, tn_ints_slice(shape, 0, rank - 1), TN_INTS(parts, c->depth / parts)));
+  x = tn_reshape(c->graph, x, tn_ints_join(arena, tn_ints_slice(shape, 0, rank - 1), TN_INTS(parts, c->k / parts)));
   return tn_transpose(c->graph, x,
                       tn_ints_join(arena, TN_INTS(rank - 1), tn_ints_others(arena, TN_INTS(rank - 1), rank + 1)));
 }
@@ -169,25 +169,25 @@ static tn_id multiply_in_parts(const contraction *c, int64_t parts, tn_dtype tot
   tn_arena *arena = c->graph->arena;
   tn_type sums = {tn_compute_dtype(tn_dtype_of(c->graph, c->left.value)),
                   tn_ints_join(arena, TN_INTS(parts), sums_shape(c))};
-  tn_id partial = add_matmul(c, split_depth(c, &c->left, parts), split_depth(c, &c->right, parts), sums,
+  tn_id partial = add_matmul(c, split_k(c, &c->left, parts), split_k(c, &c->right, parts), sums,
                              tn_ints_range(arena, 0, sums.shape.count));
   return tn_convert(c->graph, tn_reduce(c->graph, TN_OP_ADD, tn_convert(c->graph, partial, total_dtype), TN_INTS(0)),
                     c->dtype);
 }
 
 /* Without tensor cores for them, bytes are exact in bf16, and sums of their products are exact in f32 up to 2^24. So
- * the depth is cut into parts that cannot pass that, and the parts are added as integers. */
+ * K is split into parts that cannot pass that, and the parts are added as integers. */
 static tn_id multiply_bytes(contraction c, tn_dtype left, tn_dtype right) {
   tn_graph *graph = c.graph;
   int value_bits = tn_dtypes[left].bits - tn_dtype_is(left, TN_CLASS_SIGNED) + tn_dtypes[right].bits -
                    tn_dtype_is(right, TN_CLASS_SIGNED);
-  int64_t parts = tn_ceil_div(c.depth, (int64_t)1 << (24 - value_bits)),
-          depth = parts * tn_round_up(tn_ceil_div(c.depth, parts), 8);
+  int64_t parts = tn_ceil_div(c.k, (int64_t)1 << (24 - value_bits)),
+          k = parts * tn_round_up(tn_ceil_div(c.k, parts), 8);
   for (side *own = &c.left; own; own = own == &c.left ? &c.right : NULL) {
     tn_id zero = tn_scalar(graph, TN_BF16, 0);
-    own->value = tn_pad_dim(graph, tn_convert(graph, own->value, TN_BF16), zero, c.batch.count + 1, 0, depth - c.depth);
+    own->value = tn_pad_dim(graph, tn_convert(graph, own->value, TN_BF16), zero, c.batch.count + 1, 0, k - c.k);
   }
-  c.depth = depth;
+  c.k = k;
   return multiply_in_parts(&c, parts, tn_dtype_bytes(c.dtype) == 8 ? TN_I64 : TN_I32);
 }
 
@@ -210,14 +210,14 @@ static tn_id multiply(contraction *c, tn_ints permutation) {
 }
 
 static tn_id multiply_tiles(contraction *c, tn_ints permutation) {
-  cut parts = choose_cut(c);
+  k_split parts = choose_split(c);
   if (parts.count == 1) return multiply(c, permutation);
   tn_dtype dtype = c->dtype, wide = tn_compute_dtype(tn_dtype_of(c->graph, c->left.value));
   c->dtype = wide;
-  contraction head = slice_depth(*c, 0, parts.count * parts.depth);
+  contraction head = slice_k(*c, 0, parts.count * parts.k);
   tn_id totals = multiply_in_parts(&head, parts.count, wide);
-  if (head.depth < c->depth) {
-    contraction rest = slice_depth(*c, head.depth, c->depth);
+  if (head.k < c->k) {
+    contraction rest = slice_k(*c, head.k, c->k);
     totals = tn_add(c->graph, totals, multiply_tiles(&rest, tn_ints_range(c->graph->arena, 0, permutation.count)));
   }
   return tn_transpose(c->graph, tn_convert(c->graph, totals, dtype), permutation);
@@ -256,8 +256,8 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   c.left = make_side(&c, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
   c.right = make_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
 
-  double work = (double)c.left.rows * (double)c.right.rows * (double)c.depth;
-  bool fills_tiles = c.left.rows > 1 && c.right.rows > 1 && c.depth >= LEAST_DEPTH &&
+  double work = (double)c.left.rows * (double)c.right.rows * (double)c.k;
+  bool fills_tiles = c.left.rows > 1 && c.right.rows > 1 && c.k >= LEAST_K &&
                      work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
   if (c.precision == TN_PRECISION_TF32 && dtype == TN_F32 &&
       !(fills_tiles && tn_has_tensor_cores(c.target, dtype, true))) {
@@ -278,7 +278,7 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
 }
 
 /* The old dot that the node in hand is, or is the only use of and a transpose of; else TN_NO_ID. Such a transpose goes
- * into the product's stores. */
+ * into the matmul's stores. */
 static tn_id find_dot(const tn_rewriter *rewriter, tn_ints *out_permutation) {
   const tn_node *node = tn_graph_node(rewriter->old, rewriter->old_id);
   if (node->op == TN_OP_DOT) {

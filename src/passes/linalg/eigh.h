@@ -1,4 +1,4 @@
-/* Hermitian eigenproblems as loops of ordinary ops, and products. */
+/* Hermitian eigenproblems as loops of ordinary ops, and matmuls. */
 #ifndef TN_PASSES_LINALG_EIGH_H
 #define TN_PASSES_LINALG_EIGH_H
 

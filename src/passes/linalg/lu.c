@@ -1,4 +1,4 @@
-/* Toledo's recursion: factor the left half of the columns, bring the right half up to date with a solve and a product,
+/* Toledo's recursion: factor the left half of the columns, bring the right half up to date with a solve and a matmul,
  * and factor what lies below its top. Rows are never exchanged in place. Each half gives the order of its rows, and
  * the other half is read in that order. */
 #include "passes/linalg/lu.h"
@@ -73,7 +73,7 @@ static factors factor(tn_rewriter *rewriter, value a, int64_t panel_cols) {
   if (half == rows) return (factors){{top, left.at[PIVOTS], left.at[ORDER]}};
 
   value below = span_from(left.at[PACKED], ROWS, half), low_order = span_from(left.at[ORDER], ROWS, half);
-  value rest = sub(tn_matrices_reorder(right, low_order), tn_matrices_product(below, upper));
+  value rest = sub(tn_matrices_reorder(right, low_order), tn_matrices_matmul(below, upper));
   factors low = factor(rewriter, rest, panel_cols);
   value bottom = join(tn_matrices_reorder(below, low.at[ORDER]), COLS, low.at[PACKED]);
   return (factors){{[PACKED] = stored(join(top, ROWS, bottom)),

@@ -1,4 +1,4 @@
-/* LU factorisation with partial pivoting, as panels, triangular solves and products. */
+/* LU factorisation with partial pivoting, as panels, triangular solves and matmuls. */
 #ifndef TN_PASSES_LINALG_LU_H
 #define TN_PASSES_LINALG_LU_H
 

@@ -101,7 +101,7 @@ static value contract(value x, value y, int y_dim) {
   return (value){x.graph, tn_dot(x.graph, x.id, y.id, &form, dtype_of(x))};
 }
 
-value tn_matrices_product(value x, value y) { return contract(x, y, ROWS); }
+value tn_matrices_matmul(value x, value y) { return contract(x, y, ROWS); }
 value tn_matrices_inner_products(value x, value y) { return contract(x, conjugate_of(y), COLS); }
 
 value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, value b) {

@@ -58,7 +58,7 @@ value tn_matrices_squares(value x);
 value tn_matrices_scale(value x);
 
 /* x y and x y*, at full precision. */
-value tn_matrices_product(value x, value y);
+value tn_matrices_matmul(value x, value y);
 value tn_matrices_inner_products(value x, value y);
 
 /* The x for which t x = b, where t has ones on its diagonal and one triangle of `a`. It comes already expanded. */

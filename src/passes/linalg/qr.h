@@ -1,4 +1,4 @@
-/* Householder's QR factorisation as panels, triangular solves and products. */
+/* Householder's QR factorisation as panels, triangular solves and matmuls. */
 #ifndef TN_PASSES_LINALG_QR_H
 #define TN_PASSES_LINALG_QR_H
 

@@ -34,5 +34,5 @@ value tn_reflectors_apply(tn_rewriter *rewriter, value rows, value packed, value
   value vectors = tn_reflectors_unpack(packed, tn_matrices_indices(packed, ROWS));
   value overlaps = mul(taus, tn_matrices_inner_products(vectors, vectors));
   value weights = tn_matrices_solve_unit(rewriter, overlaps, is_backward, mul(taus, vectors));
-  return sub(rows, tn_matrices_product(tn_matrices_inner_products(rows, vectors), weights));
+  return sub(rows, tn_matrices_matmul(tn_matrices_inner_products(rows, vectors), weights));
 }

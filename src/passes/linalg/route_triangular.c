@@ -1,8 +1,8 @@
-/* Both ops find their result's rows in order. For each block of rows, a product takes from the source what earlier rows
+/* Both ops find their result's rows in order. For each block of rows, a matmul takes from the source what earlier rows
  * contribute, and a routine finishes them and writes them into the result in place: two launches, and no copy.
  *
- * Blocks are grouped in bands. A band is brought up to date with all rows before it in one deep product, which wastes
- * no work. Within it, each block is taken from all rows after it, in products that are shallow, and so short. */
+ * Blocks are grouped in bands. A band is brought up to date with all rows before it in one deep matmul, which wastes
+ * no work. Within it, each block is taken from all rows after it, in matmuls that are shallow, and so short. */
 #include "passes/linalg/route_triangular.h"
 
 #include "base/numbers.h"
@@ -39,7 +39,7 @@ static value eliminate(const sweep *s, value rest, value found, int64_t used, in
     weights =
         part(s, part(s, s->transposes ? transpose(s->matrices) : s->matrices, ROWS, first, end), COLS, used, first);
   }
-  return sub(rows, tn_matrices_product(weights, found));
+  return sub(rows, tn_matrices_matmul(weights, found));
 }
 
 static value find_rows(const sweep *s, value rest, value found, int64_t first, int64_t count) {

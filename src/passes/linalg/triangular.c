@@ -1,6 +1,6 @@
 /* Both ops are turned into one form, in which a result's rows are found from the top: take from a row what the rows
  * above contribute, and divide it by a pivot. One loop does that for blocks of rows, so that most of the work is
- * matrix products, and a loop inside it for the rows of a block.
+ * matmuls, and a loop inside it for the rows of a block.
  *
  * Shapes are static, so each product runs over all rows of the result; those not yet found are 0. All matrices here
  * are [batch, rows, cols], and only the triangle that the op names is ever used. */

@@ -145,8 +145,8 @@ static tn_eigenpairs solve(value diagonal, value beside, double beyond) {
   value first = span(stacked, ROWS, 0, half), second = span_from(stacked, ROWS, half);
   value z = join(span_from(first, COLS, half - 1), ROWS, flip_sign(span(second, COLS, 0, 1), b));
   tn_eigenpairs whole = solve_update(reshape(halves.numbers, TN_INTS(batch, n, 1)), transpose(z), absolute(b));
-  whole.vectors = join(tn_matrices_product(span(whole.vectors, COLS, 0, half), first), COLS,
-                       tn_matrices_product(span_from(whole.vectors, COLS, half), second));
+  whole.vectors = join(tn_matrices_matmul(span(whole.vectors, COLS, 0, half), first), COLS,
+                       tn_matrices_matmul(span_from(whole.vectors, COLS, half), second));
   return whole;
 }
 

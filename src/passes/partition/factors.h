@@ -32,7 +32,7 @@ tn_split *tn_factors_choose(const tn_factors *factors, const tn_tiling *tilings,
 /* Which factors the tensors from `first_result` on lack. */
 bool *tn_factors_find_reduced(const tn_factors *factors, const tn_tiling *tilings, int first_result, tn_arena *arena);
 
-/* Mends the attributes of a node whose operands and types have become tiles. */
+/* Fixes the attributes of a node whose operands and types have become tiles. */
 void tn_shrink_attributes(const tn_graph *old, const tn_node *old_node, tn_graph *graph, tn_node *node);
 
 #endif

@@ -16,7 +16,7 @@ static const void *evaluate(const tn_graph *graph) {
   for (tn_id id = 0; id <= last; id++) is_root[id] = !tn_graph_node(graph, id)->is_splat;
   tn_target target = {.dialect = TN_DIALECT_CPU};
   tn_group group = {.kind = TN_GROUP_LOOP, .domain = {tn_elements_of(graph, last), 1, 1}, .members = {&last, 1, 1}};
-  tn_partition partition = {graph, &target, is_root, is_root, .is_stack = TN_NEW(arena, bool, graph->nodes.count)};
+  tn_root_set partition = {graph, &target, is_root, is_root, .is_stack = TN_NEW(arena, bool, graph->nodes.count)};
   const tn_kernel *kernel = tn_lower_group(&partition, &group, arena).kernel;
 
   void *result = tn_arena_alloc(arena, (size_t)tn_type_bytes(tn_type_of(graph, last)), 1);

@@ -255,7 +255,7 @@ static bool has_transposed_dot(const tn_graph *graph, const tn_node *node) {
 }
 
 /* Below a broadcast, an op computes each element once. A transpose that sinks may meet its inverse, as between two
- * convolutions with their channels first; one that follows a dot stays, since the product's stores can do it. */
+ * convolutions with their channels first; one that follows a dot stays, since the matmul's stores can do it. */
 static const tn_node *find_view_to_sink(const tn_graph *graph, const tn_node *node) {
   const tn_node *view = find_shared_view(graph, node, TN_OP_BROADCAST);
   return view || has_transposed_dot(graph, node) ? view : find_shared_view(graph, node, TN_OP_TRANSPOSE);

@@ -45,7 +45,7 @@ static inline int64_t tn_cursor_signed(tn_cursor *in) {
 /* Returns `index`, which was read from `in`, if there are more than that many `things`. */
 uint32_t tn_cursor_check_index(const tn_cursor *in, uint64_t index, uint32_t count, const char *things);
 
-/* bytecode_attrs.c: entries by their index, which was read from `in`. */
+/* attrs.c: entries by their index, which was read from `in`. */
 const tn_mlir_attr *tn_bytecode_attr(const tn_cursor *in, uint64_t index);
 const tn_mlir_type *tn_bytecode_type(const tn_cursor *in, uint64_t index);
 const char *tn_bytecode_location(const tn_cursor *in, uint64_t index); /* "file:line:column", or NULL */
@@ -56,7 +56,7 @@ static inline const tn_mlir_type *tn_cursor_type(tn_cursor *in) { return tn_byte
 /* A count, and that many types. */
 tn_mlir_types tn_cursor_types(tn_cursor *in);
 
-/* bytecode_meshes.c: NULL for one that the importer has no use for. The second has had its code read. */
+/* meshes.c: NULL for one that the importer has no use for. The second has had its code read. */
 const char *tn_read_shardy_attr(tn_cursor *in);
 const char *tn_read_vhlo_mesh_attr(tn_cursor *in, uint64_t code);
 

@@ -68,7 +68,7 @@ const char *tn_site_find_mesh(const tn_site *site, const char *name);
 /* Adds to the program's `mesh_axes`. */
 void tn_site_note_axis(const tn_site *site, tn_split axis);
 
-/* import_ops.c. Whether the op only says where values lie. Its own types may then be ones that the readers do not
+/* ops.c. Whether the op only says where values lie. Its own types may then be ones that the readers do not
  * decode. */
 bool tn_import_is_annotation(const tn_mlir_op *op);
 
@@ -80,13 +80,13 @@ tn_id tn_site_constant(const tn_site *site); /* from the attribute `value` */
 /* Copies the op as one of the op table, with the attributes that the table lists. */
 void tn_site_import_as(tn_site *site, tn_op op);
 
-/* import_effects.c */
+/* effects.c */
 tn_import_rule tn_import_send, tn_import_receive;
 
 /* Adds a loop or a branch that has no results, if it has an effect. */
 void tn_site_keep_effects(const tn_site *site, tn_node node);
 
-/* import_spread.c */
+/* spread.c */
 tn_import_rule tn_import_replica_id, tn_import_partition_id;
 tn_import_rule tn_import_all_gather, tn_import_all_to_all, tn_import_all_reduce, tn_import_reduce_scatter;
 tn_import_rule tn_import_permute, tn_import_collective_broadcast;
@@ -103,29 +103,29 @@ tn_sharding tn_read_entry_sharding(const tn_site *entry, tn_mlir_fields attrs, i
 /* Adds a send or a receive. If the op's sharding gives it to one partition, that one makes it for all. */
 tn_id tn_site_add_transfer(tn_site *site, tn_node transfer);
 
-/* import_numeric.c */
+/* numeric.c */
 tn_import_rule tn_import_lu, tn_import_qr, tn_import_reflector_product, tn_import_eigh, tn_import_approximate_top_k;
 tn_import_rule tn_import_batch_norm_inference, tn_import_batch_norm_training, tn_import_batch_norm_grad;
 
-/* import_precision.c */
+/* precision.c */
 tn_import_rule tn_import_dot_general;
 
 /* Applies the rule in a type that is wide enough for the op's `result_accuracy`, if it has one. */
 void tn_site_apply_accurately(tn_site *site, tn_import_rule *rule);
 
-/* import_layouts.c */
+/* layouts.c */
 tn_import_rule tn_import_layout_constraint;
 
 /* Refuses a parameter or a result of the program unless its attributes, which the site has, allow row-major order. */
 void tn_site_check_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position);
 
-/* import_chlo.c: NULL unless this is the name of an elementwise op of CHLO. */
+/* chlo.c: NULL unless this is the name of an elementwise op of CHLO. */
 tn_import_rule *tn_find_chlo_rule(const char *name);
 
 /* False unless this is the name of one of CHLO's special functions. */
 bool tn_import_special(tn_site *site, const char *name);
 
-/* import_checks.c: false unless this is the name of a check. */
+/* checks.c: false unless this is the name of a check. */
 bool tn_import_check(tn_site *site, const char *name);
 
 #endif

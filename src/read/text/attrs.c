@@ -28,7 +28,7 @@ static const tn_mlir_attr *list_attr(tn_parser *p, int_list list) {
 }
 
 /* What `name`, just read, was defined as; NULL if it belongs to a dialect. */
-static const tn_mlir_attr *find_alias(tn_parser *p, tn_place place, tn_word name) {
+static const tn_mlir_attr *find_alias(tn_parser *p, tn_text_position place, tn_word name) {
   if (memchr(name.chars, '.', name.length) || tn_peek(p) == '<') return NULL;
   tn_id alias = tn_names_get(&p->alias_names, name.chars, name.length);
   if (alias == TN_NO_ID) tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "%.*s is not defined", TN_WORD_ARGS(name));
@@ -71,7 +71,7 @@ static const tn_mlir_type *unknown_type(tn_parser *p, tn_word name) {
 }
 
 static const tn_mlir_type *parse_dialect_type(tn_parser *p) {
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_word name = tn_parse_name(p, '!');
   if (tn_word_is(name, "!stablehlo.token")) return tn_mlir_element_type(p->module, TN_TOKEN);
   const tn_mlir_attr *alias = find_alias(p, place, name);
@@ -189,7 +189,7 @@ static void parse_conv_layout(tn_parser *p, tn_mlir_fields *fields, const char *
       tn_add_field(p, fields, tn_attr_names[keys[letter]], tn_mlir_ints_attr(p->module, TN_INTS(position)));
       continue;
     }
-    tn_place place = p->here;
+    tn_text_position place = p->here;
     int64_t number = tn_is_digit(tn_peek(p)) ? tn_parse_int(p) : -1;
     if (number < 0 || number >= TN_MAX_INPUT_RANK || spatial[number] >= 0) {
       tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "expected %s, %s or the number of a new spatial dimension",
@@ -276,7 +276,7 @@ static const tn_mlir_attr *parse_stablehlo_struct(tn_parser *p, bool is_conv) {
 }
 
 static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_word name = tn_parse_name(p, '#');
   const tn_mlir_attr *alias = find_alias(p, place, name);
   if (alias) return alias;

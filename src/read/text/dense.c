@@ -10,7 +10,7 @@ static uint64_t parse_bits(tn_parser *p, tn_dtype dtype) {
   const tn_dtype_info *info = &tn_dtypes[dtype];
   if (dtype == TN_BOOL && tn_accept(p, "true")) return 1;
   if (dtype == TN_BOOL && tn_accept(p, "false")) return 0;
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_literal literal = tn_parse_literal(p);
   bool is_float = info->classes == TN_CLASS_FLOAT;
   if (is_float && !literal.is_hex) return tn_dtype_encode(dtype, literal.value);
@@ -44,7 +44,7 @@ static void parse_lists(tn_parser *p, tn_type type, int dim, tn_text *bytes) {
     parse_element(p, type.dtype, bytes);
     return;
   }
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   int64_t count = 0;
   for (bool more = tn_list_open(p, "[", "]"); more; more = tn_list_next(p, "]"), count++) {
     parse_lists(p, type, dim + 1, bytes);
@@ -56,7 +56,7 @@ static void parse_lists(tn_parser *p, tn_type type, int dim, tn_text *bytes) {
 }
 
 static void parse_hex(tn_parser *p, tn_text *bytes) {
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_word word = tn_parse_quoted(p);
   bool is_valid = word.length % 2 == 0 && strncmp(word.chars, "0x", 2) == 0;
   for (size_t i = 2; is_valid && i < word.length; i += 2) {
@@ -82,13 +82,13 @@ static void parse_elements(tn_parser *p, tn_type type, tn_text *bytes) {
 }
 
 const tn_mlir_attr *tn_parse_dense(tn_parser *p) {
-  tn_place start = p->here;
+  tn_text_position start = p->here;
   tn_skip_brackets(p);
   tn_expect(p, ":");
   const tn_mlir_type *type = tn_parse_type(p);
   tn_text bytes = {.arena = p->arena};
   if (tn_mlir_is_tensor(type)) {
-    tn_place end = p->here;
+    tn_text_position end = p->here;
     p->here = start;
     parse_elements(p, type->leaves[0], &bytes);
     p->here = end;

@@ -95,7 +95,7 @@ static void parse_items(tn_parser *p, tn_mlir_op *op) {
 static tn_mlir_types parse_ending(tn_parser *p, tn_mlir_op *op) {
   tn_parse_dictionary(p, &op->attrs);
   tn_expect(p, ":");
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   bool is_signature = tn_peek(p) == '(';
   tn_mlir_types types = is_signature ? tn_parse_type_group(p) : tn_parse_types(p);
   if (is_signature || tn_at(p, "->") || tn_at(p, "to")) {
@@ -117,7 +117,7 @@ static tn_mlir_types parse_plain(tn_parser *p, tn_mlir_op *op) {
 static tn_mlir_types parse_constant(tn_parser *p, tn_mlir_op *op) {
   if (tn_peek(p) == '(') return tn_parse_generic_op(p, op);
   tn_parse_dictionary(p, &op->attrs);
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   const tn_mlir_attr *value = tn_parse_attr(p);
   if (value->kind != TN_MLIR_TENSOR) tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "expected dense<...> : tensor<...>");
   tn_add_field(p, &op->attrs, "value", value);
@@ -231,7 +231,7 @@ static tn_mlir_types parse_reduce(tn_parser *p, tn_mlir_op *op) {
   for (uint32_t i = 0; i < inits.operands.count; i++) TN_PUSH(p->arena, op->operands, inits.operands.at[i]);
 
   if (tn_accept(p, "applies")) {
-    tn_place place = p->here;
+    tn_text_position place = p->here;
     const char *name = tn_op_name_of(tn_word_string(p, tn_parse_word(p)));
     if (!name) tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "expected an op, such as stablehlo.add");
     add_binary_region(p, op, name);
@@ -247,12 +247,12 @@ static tn_mlir_types parse_reduce(tn_parser *p, tn_mlir_op *op) {
 static tn_mlir_types parse_while(tn_parser *p, tn_mlir_op *op) {
   tn_arguments state = {0};
   for (bool more = tn_list_open(p, "(", ")"); more; more = tn_list_next(p, ")")) {
-    tn_place place = p->here;
+    tn_text_position place = p->here;
     TN_PUSH(p->arena, state, (tn_argument){.name = tn_parse_name(p, '%'), .place = place});
     tn_expect(p, "=");
     tn_parse_operand(p, op);
   }
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_mlir_types types = tn_accept(p, ":") ? tn_parse_types(p) : no_results;
   tn_check_operand_types(p, place, op, types);
   for (uint32_t i = 0; i < state.count && i < types.count; i++) state.at[i].type = types.at[i];
@@ -320,7 +320,7 @@ static tn_mlir_types parse_return(tn_parser *p, tn_mlir_op *op) {
   parse_items(p, op);
   tn_parse_dictionary(p, &op->attrs);
   tn_expect(p, ":");
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_check_operand_types(p, place, op, tn_parse_types(p));
   return no_results;
 }
@@ -363,7 +363,7 @@ static tn_mlir_types parse_function(tn_parser *p, tn_mlir_op *op) {
   if (tn_at(p, "public") || tn_at(p, "private") || tn_at(p, "nested")) tn_parse_word(p);
   tn_add_string(p, &op->attrs, "sym_name", tn_parse_symbol(p));
   tn_arguments arguments = parse_parameters(p, op);
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_mlir_types results = parse_function_results(p);
   if (tn_accept(p, "attributes")) tn_parse_dictionary(p, &op->attrs);
   if (tn_peek(p) != '{') return no_results;

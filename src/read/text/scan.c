@@ -6,11 +6,11 @@
 
 #include "read/text/text.h"
 
-const char *tn_parse_location(const tn_parser *p, tn_place place) {
+const char *tn_parse_location(const tn_parser *p, tn_text_position place) {
   return tn_arena_format(p->module->lasting, "%s:%zu:%td", p->source_name, place.line, place.at - place.line_start + 1);
 }
 
-void tn_parse_fail(const tn_parser *p, tn_place place, tn_status status, const char *format, ...) {
+void tn_parse_fail(const tn_parser *p, tn_text_position place, tn_status status, const char *format, ...) {
   tn_error cause;
   va_list arguments;
   va_start(arguments, format);
@@ -211,7 +211,7 @@ tn_literal tn_parse_literal(tn_parser *p) {
 }
 
 int64_t tn_parse_int(tn_parser *p) {
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_literal literal = tn_parse_literal(p);
   if (!literal.is_integer || literal.magnitude > (uint64_t)INT64_MAX + literal.is_negative) {
     tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "expected an integer that fits i64");
@@ -220,7 +220,7 @@ int64_t tn_parse_int(tn_parser *p) {
 }
 
 void tn_skip_brackets(tn_parser *p) {
-  tn_place start = p->here;
+  tn_text_position start = p->here;
   if (tn_peek(p) == 0 || !strchr("<([{", tn_peek(p))) tn_parse_expected(p, "an opening bracket");
   size_t depth = 0;
   do {

@@ -12,7 +12,7 @@
 
 /* Values. */
 
-static void define(tn_parser *p, tn_place place, tn_word name, tn_id first, uint32_t count) {
+static void define(tn_parser *p, tn_text_position place, tn_word name, tn_id first, uint32_t count) {
   tn_id hidden = tn_names_get(&p->value_names, name.chars, name.length);
   if (hidden != TN_NO_ID && hidden >= p->first_local) {
     tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "%.*s is defined twice", TN_WORD_ARGS(name));
@@ -29,7 +29,7 @@ static void forget_locals(tn_parser *p) {
 }
 
 void tn_parse_operand(tn_parser *p, tn_mlir_op *op) {
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_word name = tn_parse_name(p, '%');
   tn_id found = tn_names_get(&p->value_names, name.chars, name.length);
   if (found == TN_NO_ID) tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "%.*s is not defined", TN_WORD_ARGS(name));
@@ -45,7 +45,7 @@ void tn_parse_operands(tn_parser *p, tn_mlir_op *op) {
   for (bool more = tn_list_open(p, "(", ")"); more; more = tn_list_next(p, ")")) tn_parse_operand(p, op);
 }
 
-void tn_check_operand_types(const tn_parser *p, tn_place place, const tn_mlir_op *op, tn_mlir_types types) {
+void tn_check_operand_types(const tn_parser *p, tn_text_position place, const tn_mlir_op *op, tn_mlir_types types) {
   if (types.count != op->operands.count) {
     tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "expected a type for each of %u values, found %u", op->operands.count,
                   types.count);
@@ -61,7 +61,7 @@ void tn_check_operand_types(const tn_parser *p, tn_place place, const tn_mlir_op
 
 static tn_mlir_types parse_signature(tn_parser *p, const tn_mlir_op *op) {
   tn_expect(p, ":");
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   tn_check_operand_types(p, place, op, tn_parse_type_group(p));
   tn_expect(p, "->");
   return tn_parse_type_group(p);
@@ -143,7 +143,7 @@ static result_names parse_result_names(tn_parser *p, tn_mlir_op *op) {
   result_names names = {0};
   for (bool more = tn_peek(p) == '%'; more; more = tn_list_next(p, "=")) {
     tn_word name = tn_parse_name(p, '%');
-    tn_place place = p->here;
+    tn_text_position place = p->here;
     int64_t count = tn_accept(p, ":") ? tn_parse_int(p) : 1;
     if (count < 1 || count > TN_MAX_NODES - (int64_t)op->result_count) {
       tn_parse_fail(p, place, TN_INVALID_ARGUMENT, "an op cannot have %" PRId64 " results", count);
@@ -156,9 +156,9 @@ static result_names parse_result_names(tn_parser *p, tn_mlir_op *op) {
 
 static const tn_mlir_op *parse_op(tn_parser *p) {
   tn_mlir_op *op = TN_NEW(p->arena, tn_mlir_op, 1);
-  tn_place start = p->here;
+  tn_text_position start = p->here;
   result_names names = parse_result_names(p, op);
-  tn_place place = p->here;
+  tn_text_position place = p->here;
   bool is_generic = tn_peek(p) == '"';
   if (is_generic || tn_at_word(p)) {
     op->name = tn_op_name_of(is_generic ? tn_parse_string(p) : tn_word_string(p, tn_parse_word(p)));

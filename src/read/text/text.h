@@ -8,7 +8,7 @@
 typedef struct {
   const char *at, *line_start;
   size_t line;
-} tn_place;
+} tn_text_position;
 
 /* A stretch of the source. */
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
   tn_mlir_module *module;
   tn_arena *arena;
   const char *source_name;
-  tn_place here; /* in a copy of the source that ends with a zero */
+  tn_text_position here; /* in a copy of the source that ends with a zero */
   int depth, max_depth;
 
   TN_VEC(tn_definition) definitions; /* of the open regions */
@@ -40,9 +40,9 @@ typedef struct {
   TN_VEC(const tn_mlir_attr *) aliases;
 } tn_parser;
 
-/* text_scan.c. Failing unwinds with "NAME:LINE:COLUMN: MESSAGE". */
-const char *tn_parse_location(const tn_parser *p, tn_place place);
-_Noreturn void tn_parse_fail(const tn_parser *p, tn_place place, tn_status status, const char *format, ...)
+/* scan.c. Failing unwinds with "NAME:LINE:COLUMN: MESSAGE". */
+const char *tn_parse_location(const tn_parser *p, tn_text_position place);
+_Noreturn void tn_parse_fail(const tn_parser *p, tn_text_position place, tn_status status, const char *format, ...)
     TN_PRINTF(4);
 _Noreturn void tn_parse_expected(const tn_parser *p, const char *what);
 
@@ -90,7 +90,7 @@ int64_t tn_parse_int(tn_parser *p);
 void tn_skip_brackets(tn_parser *p);
 void tn_skip_location(tn_parser *p); /* if there is one */
 
-/* text_attrs.c */
+/* attrs.c */
 const tn_mlir_type *tn_parse_type(tn_parser *p);
 tn_mlir_types tn_parse_types(tn_parser *p);      /* one or more */
 tn_mlir_types tn_parse_type_group(tn_parser *p); /* any number in parentheses, or one without */
@@ -113,13 +113,13 @@ void tn_parse_dictionary(tn_parser *p, tn_mlir_fields *fields);
 void tn_parse_struct(tn_parser *p, tn_mlir_fields *fields); /* <name = value, ...> */
 void tn_parse_conv_dims(tn_parser *p, tn_mlir_fields *fields);
 
-/* text_dense.c: what follows `dense`. */
+/* dense.c: what follows `dense`. */
 const tn_mlir_attr *tn_parse_dense(tn_parser *p);
 
 /* text.c */
 typedef struct {
   tn_word name;
-  tn_place place;
+  tn_text_position place;
   const tn_mlir_type *type;
 } tn_argument;
 
@@ -135,12 +135,12 @@ tn_arguments tn_parse_arguments(tn_parser *p);                          /* in pa
 void tn_parse_region(tn_parser *p, tn_mlir_op *op, tn_arguments arguments);
 
 /* Fails at `place` unless the op's operands have these types. */
-void tn_check_operand_types(const tn_parser *p, tn_place place, const tn_mlir_op *op, tn_mlir_types types);
+void tn_check_operand_types(const tn_parser *p, tn_text_position place, const tn_mlir_op *op, tn_mlir_types types);
 
 /* All that follows the op's name. Returns the types of the results. */
 tn_mlir_types tn_parse_generic_op(tn_parser *p, tn_mlir_op *op);
 
-/* text_pretty.c: the same for the pretty form, where the op's `result_count` must be set. */
+/* pretty.c: the same for the pretty form, where the op's `result_count` must be set. */
 tn_mlir_types tn_parse_pretty_op(tn_parser *p, tn_mlir_op *op);
 
 #endif

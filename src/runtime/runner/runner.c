@@ -206,7 +206,7 @@ static tn_status exchange_held(tn_runner *runner, const tn_step *step, tn_error 
   tn_place wanted = {device, spans[step->slots.at[0]]}, held = {device, spans[step->slots.at[1]]};
   if (device->ops->finish) TN_TRY(device->ops->finish(device, err));
   int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
-  TN_TRY(tn_meeting_exchange(runner->run->meeting, runner->run->participant, step->exchange, wanted, held, err));
+  TN_TRY(tn_rendezvous_exchange(runner->run->rendezvous, runner->run->participant, step->exchange, wanted, held, err));
   if (runner->timeline) tn_timeline_add(runner->timeline, tn_collective_name(step->collective), -1, began_ns);
   return TN_OK;
 }

@@ -32,9 +32,9 @@ typedef struct {
   tn_allocation *const *results;
   const tn_host *host; /* needed if the plan has callbacks */
   int participant;
-  tn_meeting *meeting; /* needed if the plan has exchanges */
-  bool is_rehearsal;   /* it only finds the memory that it would start with */
-  bool has_started;    /* set once the donated arguments may have changed */
+  tn_rendezvous *rendezvous; /* needed if the plan has exchanges */
+  bool is_rehearsal;         /* it only finds the memory that it would start with */
+  bool has_started;          /* set once the donated arguments may have changed */
 } tn_run;
 
 /* Puts one run on the device's stream, so the caller must hold the stream. */

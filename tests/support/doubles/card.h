@@ -45,7 +45,7 @@ typedef struct {
     char *buffers[2];
     int64_t size;
     card_double_map map;
-    int starts_early;
+    int is_dependent_launch;
   } last_launch;
 } card_double_state;
 

@@ -102,9 +102,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   int shared_bytes = (int)config->sharedMemBytes;
   if (shared_bytes > 48 << 10 && shared_bytes > ((double_object *)function)->shared_bytes)
     return CUDA_ERROR_INVALID_VALUE;
-  card_double.last_launch.starts_early = config->numAttrs == 1 &&
-                                         config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
-                                         config->attrs->value.programmaticStreamSerializationAllowed == 1;
+  card_double.last_launch.is_dependent_launch =
+      config->numAttrs == 1 && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+      config->attrs->value.programmaticStreamSerializationAllowed == 1;
   if (double_is_sample(config->gridDimX, config->blockDimX))
     memcpy(&card_double.last_launch.map, parameters[3], sizeof(card_double_map));
   return double_launch(config->gridDimX * config->gridDimY * config->gridDimZ,

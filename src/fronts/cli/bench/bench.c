@@ -56,13 +56,13 @@ static void parse(tn_arena *arena, void *context) {
                     tn_arena_format(arena, "for a program, which \"%.200s\" is taken to be", flags->files.at[0]));
   } else {
     r->problem = tn_problem_take(flags, &r->bench);
-    tn_flags_finish(flags, "for a product");
+    tn_flags_finish(flags, "for a matmul");
   }
 }
 
 static tn_status measure(request *r, tn_error *err) {
   TN_TRY(tn_client_open(NULL, 0, err, &r->bench.client));
-  if (r->flags.files.count == 0) return tn_bench_product(&r->bench, &r->problem, err);
+  if (r->flags.files.count == 0) return tn_bench_gemm(&r->bench, &r->problem, err);
   return tn_bench_program(&r->bench, r->flags.files.at, (int)r->flags.files.count, err);
 }
 
@@ -81,7 +81,7 @@ static tn_exit_code bench(int count, char **arguments, tn_error *err) {
 const tn_command tn_bench_command = {
     .name = "bench",
     .usage = "[PROGRAM.mlir [INPUT.npy...]] [OPTION...]",
-    .summary = "Time a matrix product, or each kernel of a StableHLO program.",
+    .summary = "Time a matmul, or each kernel of a StableHLO program.",
     .help =
         "  -i, --iters COUNT       Timed runs. The default is 10.\n"
         "  -j, --cold_iters COUNT  Runs before those. The default is 2.\n"

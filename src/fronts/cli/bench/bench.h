@@ -64,9 +64,9 @@ typedef struct {
 
 tn_problem tn_problem_take(tn_flags *flags, const tn_bench *bench);
 
-/* ---- product.c ---- */
+/* ---- gemm.c ---- */
 
-TN_MUST_USE tn_status tn_bench_product(const tn_bench *bench, const tn_problem *problem, tn_error *err);
+TN_MUST_USE tn_status tn_bench_gemm(const tn_bench *bench, const tn_problem *problem, tn_error *err);
 
 /* ---- reference.c ---- */
 

@@ -1,4 +1,4 @@
-/* Times a product through ops.h, as a user of the library would call it, and prints the vendors' columns. */
+/* Times a matmul through ops.h, as a user of the library would call it, and prints the vendors' columns. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -149,7 +149,7 @@ static tn_status measure(const tn_bench *bench, job *j, tn_error *err) {
                  verdict.wrong_count, verdict.first_wrong);
 }
 
-tn_status tn_bench_product(const tn_bench *bench, const tn_problem *problem, tn_error *err) {
+tn_status tn_bench_gemm(const tn_bench *bench, const tn_problem *problem, tn_error *err) {
   job j = {.problem = problem,
            .stream = {.size = sizeof(tn_stream), .client = bench->client, .device = bench->device},
            .copies = calloc((size_t)problem->copy_count, sizeof *j.copies)};

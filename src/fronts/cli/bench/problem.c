@@ -13,7 +13,7 @@ static const char moot_flags[] =
     "--activation_arg1|--activation_arg2|--kl|--ku|--incx|--incy|--stride_x|--stride_y|--side|--uplo|--diag";
 
 static const char has_no_solutions[] =
-    "Tenon writes its own kernel for each product; `tenon tune` searches for a faster one";
+    "Tenon writes its own kernel for each matmul; `tenon tune` searches for a faster one";
 
 static const struct {
   const char *names, *harmless, *reason;
@@ -22,7 +22,7 @@ static const struct {
     {"--requested_solution", "1", has_no_solutions},
     {"--solution_index", "0|-1", has_no_solutions},
     {"--algo|--splitk|--wgm|--flags|--print_kernel_info|--skip_slow_solution_ratio", "0", has_no_solutions},
-    {"--grouped_gemm|--use_user_args", "0", "a group's products launch one by one, so time each alone"},
+    {"--grouped_gemm|--use_user_args", "0", "a group's matmuls launch one by one, so time each alone"},
     {"--gradient|--use_e|--amaxD|--amaxScaleA|--amaxScaleB|--scaleC|--scaleE|--scaleAlpha_vector", "0",
      "only a bias, an activation, and scales of A, B and D can be added"},
     {"--bias_source", "d", "a bias is only ever added to D"},

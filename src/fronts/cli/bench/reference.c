@@ -1,8 +1,8 @@
-/* The product as plain loops in f64, which share nothing with the compiler, and the judgement of a result against it.
+/* The matmul as plain loops in f64, which share nothing with the compiler, and the judgement of a result against it.
  *
  * An element may be off by one step of its own type, and by a share of the size of its terms. That share is a few
- * roundings times the root of the depth, since errors walk at random, plus the rounding of operands to tf32 where that
- * is allowed. The product of the row's and the column's norms bounds the size of the terms. Integers must be exact. */
+ * roundings times the root of K, since errors walk at random, plus the rounding of operands to tf32 where that
+ * is allowed. The matmul of the row's and the column's norms bounds the size of the terms. Integers must be exact. */
 #include <complex.h>
 #include <inttypes.h>
 #include <math.h>
@@ -101,29 +101,28 @@ typedef struct {
   double parts[]; /* the real ones, then the imaginary ones */
 } line;
 
-static void decode(const judge *j, tn_bench_operand operand, position at, int64_t depth, line *out_line) {
+static void decode(const judge *j, tn_bench_operand operand, position at, int64_t k, line *out_line) {
   double squares = 0;
-  for (int64_t i = 0; i < depth; i++) {
+  for (int64_t i = 0; i < k; i++) {
     *(operand == TN_OPERAND_A ? &at.col : &at.row) = i;
     double complex x = input(j, operand, at, 0);
     out_line->parts[i] = creal(x);
-    out_line->parts[depth + i] = cimag(x);
+    out_line->parts[k + i] = cimag(x);
     squares += creal(x) * creal(x) + cimag(x) * cimag(x);
   }
   out_line->norm = sqrt(squares);
 }
 
-static double dot(const double *x, const double *y, int64_t depth) {
+static double dot(const double *x, const double *y, int64_t k) {
   double sum = 0;
-  for (int64_t i = 0; i < depth; i++) sum += x[i] * y[i];
+  for (int64_t i = 0; i < k; i++) sum += x[i] * y[i];
   return sum;
 }
 
-static double complex multiply(const line *row, const line *col, int64_t depth, bool is_complex) {
+static double complex multiply(const line *row, const line *col, int64_t k, bool is_complex) {
   const double *a = row->parts, *b = col->parts;
-  if (!is_complex) return dot(a, b, depth);
-  return dot(a, b, depth) - dot(a + depth, b + depth, depth) +
-         I * (dot(a, b + depth, depth) + dot(a + depth, b, depth));
+  if (!is_complex) return dot(a, b, k);
+  return dot(a, b, k) - dot(a + k, b + k, k) + I * (dot(a, b + k, k) + dot(a + k, b, k));
 }
 
 /* `lines` has room for a column, and then for every row. */

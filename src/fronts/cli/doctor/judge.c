@@ -261,7 +261,7 @@ static void judge_rusticl(tn_facts *facts) {
 
 static void judge_outcome(tn_facts *facts, const tn_outcome *outcome, const char *backend, const char *task) {
   const char *way_out =
-      SAY("Mend any other finding, and then update the driver. Meanwhile leave the device out of "
+      SAY("Fix any other finding, and then update the driver. Meanwhile leave the device out of "
           "TENON_VISIBLE_DEVICES, or set TENON_BACKEND to other than %s. If it stays so, report it with this output.",
           backend);
   switch (outcome->verdict) {
@@ -305,7 +305,7 @@ static const char *routes_of(tn_maker maker) {
 static void judge_choice(tn_facts *facts) {
   if (facts->choice.detail) {
     add(facts, PROBLEM, "no-backend", SAY("Tenon cannot start: %s", facts->choice.detail),
-        "Mend the other findings, or set TENON_BACKEND to a back end that passes.");
+        "Fix the other findings, or set TENON_BACKEND to a back end that passes.");
   }
   bool was_free = facts->backends.count > 1;
   if (!was_free || has_working_gpu(facts, NULL)) return;

@@ -168,14 +168,14 @@ static tn_status launch(tn_native_device *device, const tn_gpu_code *code, tn_na
     TN_TRY(encode_tensor_map(map, device->addresses[map->buffer], err, &maps[i]));
     device->parameters[code->base.buffer_count + 1 + i] = &maps[i];
   }
-  bool starts_early = code->starts_early && (!device->recording || device->records_dependent_launches);
+  bool is_dependent_launch = code->is_dependent_launch && (!device->recording || device->records_dependent_launches);
   CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {true}};
   CUlaunchConfig config = {.grid = {(unsigned)code->group_count, 1, 1},
                            .block = {(unsigned)code->group_threads, 1, 1},
                            .shared_bytes = (unsigned)code->dynamic_shared_bytes,
                            .stream = stream,
                            .attributes = &early,
-                           .attribute_count = starts_early};
+                           .attribute_count = is_dependent_launch};
   return CALL(err, cuLaunchKernelEx, &config, function->kernel, device->parameters, NULL);
 }
 
