@@ -42,7 +42,7 @@ def tile_in_use(backend, folder, name):
     device = backends.open_device(backend, tuning_file=str(folder / "tuning"), dump=str(folder / name))
     assert_array_equal(backends.run_text(device, PROGRAM, [A, B])[0], A @ B)
     sources = "".join(path.read_text() for path in (folder / name).iterdir())
-    return "x".join(re.search(rf"#define TN_{side} (\d+)", sources)[1] for side in ("ROWS", "COLS", "DEPTH"))
+    return "x".join(re.search(rf"#define TN_{side} (\d+)", sources)[1] for side in ("ROWS", "COLS", "TILE_K"))
 
 
 def test_winners_are_stored_and_legal_entries_are_used(gpu, folder):
