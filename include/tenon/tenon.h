@@ -233,6 +233,14 @@ TN_API tn_status tn_execute(tn_executable *executable, const tn_stream *stream, 
                             size_t argument_count, tn_buffer **results, size_t result_count, tn_error *err,
                             tn_event **out_done);
 
+/* Runs on the caller's own memory, with no buffers. Each argument and result is the address of a dense, row-major
+ * array, aligned as for tn_buffer_wrap. When the call returns, the work is on the stream; on the CPU it is done.
+ *
+ * Arguments may overlap, but for donated ones, which the run may overwrite. A result overlaps nothing, unless it has
+ * the address of a donated argument: that is an update in place. The program may have no `send` or `recv`. */
+TN_API tn_status tn_execute_at(tn_executable *executable, const tn_stream *stream, void *const *arguments,
+                               size_t argument_count, void *const *results, size_t result_count, tn_error *err);
+
 /* The host's end of a program's `send` and `recv` ops, which name a channel. Either function may be NULL if the program
  * has no use for it. They are called in the program's order on one of Tenon's threads, and the device waits for them,
  * so they must not wait for it. `data` is row-major, and lasts for the call. To fail the run, return another status

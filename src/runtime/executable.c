@@ -78,7 +78,13 @@ static tn_status load_runner(void *context, tn_error *err) {
   return TN_OK;
 }
 
+static tn_status check_client(const tn_executable *executable, const tn_client_device *device, tn_error *err) {
+  if (device->client == executable->home->client) return TN_OK;
+  return TN_FAIL(err, TN_INVALID_ARGUMENT, "the device belongs to another client than the one that compiled it");
+}
+
 tn_status tn_executable_load(tn_executable *executable, tn_client_device *device, tn_error *err) {
+  TN_TRY(check_client(executable, device, err));
   if (executable->runners[device->id]) return TN_OK;
   load_request request = {executable, device};
   pthread_mutex_lock(&executable->load_lock);
@@ -156,6 +162,9 @@ tn_status tn_executable_span(tn_executable *executable, tn_ints devices, tn_erro
 
 const tn_plan_info *tn_executable_describe(const tn_executable *executable) { return executable->info; }
 tn_runner *tn_executable_runner(const tn_executable *executable) { return executable->runners[executable->home->id]; }
+tn_runner *tn_executable_runner_on(const tn_executable *executable, const tn_client_device *device) {
+  return executable->runners[device->id];
+}
 void tn_executable_set_front(tn_executable *executable, void *front) { executable->front = front; }
 const void *tn_executable_front(const tn_executable *executable) { return executable->front; }
 
@@ -302,9 +311,7 @@ static tn_status check_fit(const tn_executable *executable, const tn_call *call,
 
 static tn_status check_call(const tn_executable *executable, const tn_call *call, tn_error *err) {
   const tn_plan_info *info = executable->info;
-  if (call->device->client != executable->home->client) {
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the device belongs to another client than the one that compiled it");
-  }
+  TN_TRY(check_client(executable, call->device, err));
   if (info->has_exchanges && !tn_queue_can_wait()) {
     return TN_FAIL(err, TN_UNIMPLEMENTED, "a program with collectives cannot be started from a callback");
   }

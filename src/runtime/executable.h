@@ -52,5 +52,6 @@ TN_MUST_USE tn_status tn_executable_run_all(tn_executable *executable, const tn_
 
 /* Loads its kernels on another device ahead of its first run there. */
 TN_MUST_USE tn_status tn_executable_load(tn_executable *executable, tn_client_device *device, tn_error *err);
+tn_runner *tn_executable_runner_on(const tn_executable *executable, const tn_client_device *device); /* once loaded */
 
 #endif

@@ -350,6 +350,42 @@ static void memory_is_shared_both_ways(void **state) {
   tn_buffer_free(twin);
 }
 
+/* (x, y) = (y + y, x + x), with x + y beside them. So the plan leaves each update in the other's argument. */
+static void programs_run_on_the_callers_memory(void **state) {
+  (void)state;
+  tn_builder *b = new_builder();
+  tn_value x, y;
+  assert_ok(tn_builder_parameter(b, TYPE(TN_F32, 2), true, &err, &x));
+  assert_ok(tn_builder_parameter(b, TYPE(TN_F32, 2), true, &err, &y));
+  tn_value values[] = {op(b, ARGS("add", OPERANDS(y, y))), op(b, ARGS("add", OPERANDS(x, x))),
+                       op(b, ARGS("add", OPERANDS(x, y)))};
+  const char *text;
+  tn_executable *executable;
+  assert_ok(tn_builder_finish(b, values, 3, &err, &text));
+  assert_ok(tn_compile(client, 0, text, strlen(text), &err, &executable));
+  tn_builder_free(b);
+  tn_buffer *owner = upload(TYPE(TN_F32, 11), (float[]){1, 2, 0, 0, 10, 20, 0, 0, 0, 0, 0});
+  if (is_on("opencl")) {
+    void *any[] = {&err, &err, &err};
+    assert_fails(tn_execute_at(executable, &stream, any, 2, any, 3, &err), TN_UNIMPLEMENTED, "no addresses");
+  } else {
+    managed *tensor;
+    assert_ok(tn_buffer_to_dlpack(owner, false, &err, (void **)&tensor));
+    float *at = tensor->data;
+    void *straight[] = {at, at + 4, at + 8}, *crossed[] = {at + 4, at, at + 9}; /* the last is not aligned for a GPU */
+    assert_ok(tn_execute_at(executable, &stream, straight, 2, straight, 3, &err));
+    assert_floats(owner, 20, 40, 0, 0, 2, 4, 0, 0, 11, 22, 0);
+    assert_ok(tn_execute_at(executable, &stream, straight, 2, crossed, 3, &err));
+    assert_floats(owner, 40, 80, 0, 0, 4, 8, 0, 0, 11, 22, 44);
+    assert_fails(tn_execute_at(executable, &stream, straight, 2, straight, 2, &err), TN_INVALID_ARGUMENT, "3 results");
+    assert_fails(tn_execute_at(executable, &stream, (void *[]){at, NULL}, 2, straight, 3, &err), TN_INVALID_ARGUMENT,
+                 "argument 1: it is null");
+    tensor->deleter(tensor);
+  }
+  tn_buffer_free(owner);
+  tn_executable_free(executable);
+}
+
 /* Memory. */
 
 enum { PIECE_FLOATS = 1 << 18, PIECE_COUNT = 24 };
@@ -571,6 +607,7 @@ static int run_group(void) {
       cmocka_unit_test(ten_thousand_ops_take_under_50_ms),
       cmocka_unit_test(results_go_into_given_buffers),
       cmocka_unit_test(memory_is_shared_both_ways),
+      cmocka_unit_test(programs_run_on_the_callers_memory),
       cmocka_unit_test(a_collector_is_asked_before_anything_spills),
       cmocka_unit_test(a_clone_on_another_device_keeps_its_value),
       cmocka_unit_test(nulls_and_nonsense_are_errors),
