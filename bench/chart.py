@@ -3,7 +3,7 @@
 
     race.py --size gpu --peer cuda | chart.py docs/speed.svg
 
-A row's floor is the longer of two times, at the data sheet's rates: that of its products' arithmetic, and that of
+A row's floor is the longer of two times, at the data sheet's rates: that of its matmuls' arithmetic, and that of
 reading its arguments and writing its results once. A loop reads its inputs once a trip.
 """
 
@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 import workloads
 
 BYTES_PER_S = 3.35e12
@@ -31,11 +30,6 @@ class Row(NamedTuple):
     others: list[str]
     share: float
     bound: str
-
-
-class ShapeMaker(workloads.Maker):
-    def normal(self, *shape: int, dtype: Any = workloads.F32, scale: float = 1.0) -> Any:
-        return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def size_bytes(variables: Any) -> int:
@@ -55,18 +49,18 @@ def arithmetic_s(equation: Any) -> float:
     left, right = (variable.aval for variable in equation.invars)
     numbers = equation.params["dimension_numbers"]
     if equation.primitive.name == "dot_general":
-        depth = math.prod(left.shape[dim] for dim in numbers[0][0])
+        k = math.prod(left.shape[dim] for dim in numbers[0][0])
     else:
-        depth = right.size // right.shape[numbers.rhs_spec[0]]
+        k = right.size // right.shape[numbers.rhs_spec[0]]
     kind = min(left.dtype, right.dtype, key=lambda dtype: dtype.itemsize).name
     rate = FLOPS["tf32" if kind == "float32" and equation.params["precision"] is None else kind]
-    return float(2 * equation.outvars[0].aval.size * depth / rate)
+    return float(2 * equation.outvars[0].aval.size * k / rate)
 
 
 def find_floor(name: str) -> tuple[float, str]:
     """In seconds, and what sets it."""
     with jax.enable_x64("f64" in name):
-        function, arguments = workloads.WORKLOADS[name](ShapeMaker("gpu", seed=0))
+        function, arguments = workloads.WORKLOADS[name](workloads.ShapeMaker("gpu", seed=0))
         jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
     arithmetic, moved_bytes = 0.0, size_bytes([*jaxpr.invars, *jaxpr.outvars])
     for equation, trips in equations(jaxpr):
