@@ -35,7 +35,7 @@ MARKS = [
     "for (tn_index first_col",
     "is_done = tn_replace_u8",
     "#define TN_PATCHES 1",
-    "#define TN_HAS_SLOPES 1",
+    "#define TN_SUMS_DS 1",
 ]
 
 
@@ -72,9 +72,9 @@ def with_oldest_nvrtc(folder):
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
-def attention_in_f16(folder, depth=64):
+def attention_in_f16(folder, head_dim=64):
     path = folder / "attention.mlir"
-    path.write_text(PROGRAMS[0].with_stem("attention").read_text().replace("x64x", f"x{depth}x").replace("bf16", "f16"))
+    path.write_text(PROGRAMS[0].with_stem("attention").read_text().replace("x64x", f"x{head_dim}x").replace("bf16", "f16"))
     return path
 
 
@@ -110,14 +110,14 @@ def has_matrix_instructions(card, operand_type):
 
 
 @pytest.mark.parametrize("card", CARDS)
-def test_products_and_attention_spill_nothing_and_use_matrix_units(card, kernels_of):
+def test_matmuls_and_attention_spill_nothing_and_use_matrix_units(card, kernels_of):
     kernels = kernels_of(card)
     assert all(kernel["registers"] > 0 for kernel in kernels)
     assert [mark for mark in MARKS if not any(mark in kernel["source"] for kernel in kernels)] == []
 
-    products = [kernel for kernel in kernels if files_in(kernel)[-1].startswith(("gemm", "attention"))]
-    assert [kernel["name"] for kernel in products if kernel["spills"] > 0] == []
-    narrow = [(k, m[1]) for k in products if (m := re.search("#define TN_(B?F16|INT8|F8) 1", k["source"]))]
+    templates = [kernel for kernel in kernels if files_in(kernel)[-1].startswith(("gemm", "attention"))]
+    assert [kernel["name"] for kernel in templates if kernel["spills"] > 0] == []
+    narrow = [(k, m[1]) for k in templates if (m := re.search("#define TN_(B?F16|INT8|F8) 1", k["source"]))]
     assert len(narrow) >= 4
     assert [
         k["name"] for k, kind in narrow if (k["matrix_instructions"] > 0) != has_matrix_instructions(card, kind)
@@ -133,8 +133,8 @@ def test_the_programs_reach_what_old_cards_and_compilers_lack(card, kernels_of):
     assert [mark for mark in marks if not any(mark in source for source in sources)] == []
 
 
-def test_the_deepest_attention_fits_the_least_shared_memory(tmp_path):
-    [report] = compile_for("sm_75", tmp_path, attention_in_f16(tmp_path, depth=256))
+def test_the_widest_attention_fits_the_least_shared_memory(tmp_path):
+    [report] = compile_for("sm_75", tmp_path, attention_in_f16(tmp_path, head_dim=256))
     kernels = [kernel for kernel in report["kernels"] if "attention" in kernel["name"].split()[0]]
     assert [(k["matrix_instructions"] > 0, k["shared_bytes"] <= 64 << 10) for k in kernels] == [(True, True)] * 2
 
@@ -151,7 +151,7 @@ def test_all_is_every_card_that_the_compilers_know(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "mark", ["TN_INT8 1", "TN_F8 1", "TN_B_UNALIGNED 1", "TN_PATCHES 1\n#define TN_A_DEPTH_MAJOR 0"]
+    "mark", ["TN_INT8 1", "TN_F8 1", "TN_B_UNALIGNED 1", "TN_PATCHES 1\n#define TN_A_K_MAJOR 0"]
 )
 def test_the_programs_reach_hoppers_own_paths(mark, kernels_of):
     assert any(f"#define {mark}" in kernel["source"] for kernel in kernels_of("sm_90"))
