@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|targets|examples|julia|torch|packages|musl|aarch64|fuzz|lint
+# Usage: scripts/setup.sh demo|test|targets|examples|julia|torch|stablehlo|packages|musl|aarch64|fuzz|lint
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
 # The examples pin older libraries, so they get an environment of their own, .venv-examples. So does PyTorch.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|targets|examples|julia|torch|packages|musl|aarch64|fuzz|lint}
+target=${1:?usage: scripts/setup.sh demo|test|targets|examples|julia|torch|stablehlo|packages|musl|aarch64|fuzz|lint}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }

@@ -157,6 +157,12 @@ def test_polygamma_at_its_edges(tmp_path, dtype):
     assert_within_ulps(polygamma(2, x), special.polygamma(2, 1 - x), 8)
 
 
+def test_the_derivative_of_digamma_far_below_zero():
+    x = np.array([-12.5, -40.25, -1000.5])
+    expected = (np.pi / np.sin(np.pi * x)) ** 2 - special.polygamma(1, 1 - x)
+    assert_allclose(jax.vmap(jax.grad(jax.lax.digamma))(np.float32(x)), expected, rtol=1e-5)
+
+
 # Arguments at which jaxlib's own expansions are far off.
 HARD_ARGUMENTS = {
     "acos": (np.arccos, complex(2.5, -0.0)),

@@ -116,6 +116,18 @@ def test_eigh_of_clustered_spectra(dtype):
         assert_eigh(*each)
 
 
+def test_eigh_of_graded_rank_one_sparse_and_hollow_matrices():
+    n = 96
+    index, graded = np.arange(n), random((n,), np.float64) * np.logspace(0, -7, n)
+    hollow = random((n, n), np.float64) * 10 ** np.random.default_rng(2).uniform(-42, 0, (n, n)) * (1 - np.eye(n))
+    beside = np.where(index[1:] % 16, 1, 1e-5)
+    glued = np.diag(abs(index % 16 - 7.5)) + np.diag(beside, 1) + np.diag(beside, -1)
+    matrices = [np.outer(graded, graded), np.outer(graded, graded) * 1e-30, np.ones((n, n)), hollow + hollow.T]
+    matrices = np.float32([*matrices, np.diag((index % 17 == 0) * 0.3), glued, glued * 1e30])
+    for each in zip(matrices, *run(jnp.linalg.eigh, matrices), strict=True):
+        assert_eigh(*each)
+
+
 def test_eigh_of_a_diagonal_matrix_is_exact():
     diagonal = np.float32([3, -1e-20, 0, 7, 3, 0.1, 1e-30])
     w, v = run(jnp.linalg.eigh, np.diag(diagonal))
