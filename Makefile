@@ -8,6 +8,7 @@
 #   make test-julia    Tenon.jl against Julia's own arrays
 #   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
 #   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user
+#   make test-stablehlo STABLEHLO=PATH   the test programs in a checkout of openxla/stablehlo
 #   make test-full     those, the long Python tests, the examples against XLA, and the C tests under the sanitizers
 #   make fuzz          each of FUZZ_READERS under libFuzzer for FUZZ_SECONDS
 #   make lint          formatting, static analysis and Python's types
@@ -18,7 +19,7 @@ FUZZ_READERS ?= text bytecode options npy saved
 FUZZ_SECONDS ?= 600
 
 CONFIGURE = cmake -S . --log-level=WARNING -DTENON_WERROR=$(WERROR)
-CTEST = ctest --output-on-failure --no-tests=error --timeout 600
+CTEST = ctest --output-on-failure --no-tests=error --timeout 600 --parallel $(JOBS)
 PYTHON = PYTHONPATH=python .venv/bin/python
 C_SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cl' -o -name '*.hip')
 
@@ -33,7 +34,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0:intercept_tls_get_addr=0 \
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
 .PHONY: all demo test test-targets test-examples test-torch test-packages test-musl test-aarch64
-.PHONY: test-julia test-full fuzz lint clean
+.PHONY: test-julia test-stablehlo test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -51,7 +52,7 @@ test: setup-test
 	$(CONFIGURE) -B build -DTENON_TESTS=ON
 	cmake --build build --parallel $(JOBS)
 	cd build && $(CTEST)
-	$(PYTHON) -m pytest $(PYTEST_OPTIONS)
+	$(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_OPTIONS)
 
 test-targets: setup-targets
 	$(CONFIGURE) -B build -DTENON_TESTS=ON
@@ -78,9 +79,13 @@ test-musl test-aarch64: test-%: setup-%
 test-julia: setup-julia all
 	julia/test/run.sh
 
+test-stablehlo: setup-stablehlo all
+	.venv/bin/python scripts/stablehlo_tests.py "$(or $(STABLEHLO),$(error name a checkout with STABLEHLO=PATH))"
+
 test-full: PYTEST_OPTIONS += --full
 # Julia comes with the packages, and a long Python test needs it.
 test-full: setup-packages test test-targets test-examples test-torch test-julia test-packages test-musl test-aarch64
+	$(if $(STABLEHLO),$(MAKE) test-stablehlo)
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && $(SANITIZER_OPTIONS) $(CTEST) -C full
@@ -94,7 +99,8 @@ fuzz: setup-fuzz
 	JAX_PLATFORMS=cpu .venv/bin/python tests/fuzz/seeds.py build-fuzz/corpus
 	for reader in $(FUZZ_READERS); do tests/fuzz/run.sh build-fuzz $(FUZZ_SECONDS) $$reader || exit; done
 
-# clang-tidy reads what the build compiles, less the embedded texts.
+# clang-tidy reads what the build compiles, less the embedded texts. It reads a file once for each way that it is built,
+# so each is named once. Nearly all of its time is the static analyser's.
 lint: setup-lint
 	@echo clang-format && clang-format --dry-run --Werror $(C_SOURCES)
 	.venv/bin/ruff check .
@@ -102,7 +108,7 @@ lint: setup-lint
 	.venv/bin/mypy --exclude '^(tests|build[^/]*)/' .
 	$(CONFIGURE) -B build -DTENON_TESTS=ON
 	sed -n 's/^ *"file": "\(.*\)",\{0,1\}$$/\1/p' build/compile_commands.json | grep -v /build/embedded/ | \
-	  tr '\n' '\0' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+	  sort -u | tr '\n' '\0' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 clean:
 	rm -rf build build-sanitize build-threads build-fuzz build-musl build-aarch64
