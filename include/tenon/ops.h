@@ -73,7 +73,7 @@ typedef enum {
   TN_ACTIVATION_GELU_TANH = 3 /* the approximation, which is cuBLASLt's and hipBLASLt's */
 } tn_activation;
 
-/* ---- Products ---- */
+/* ---- Matmuls ---- */
 
 /* d = d_scale * activation(alpha * a_scale * b_scale * (a b) + beta * c + bias)
  *
@@ -93,7 +93,7 @@ typedef struct {
 
 TN_API tn_status tn_matmul(const tn_stream *stream, const tn_matmul_args *args, tn_error *err);
 
-/* Products of any shapes, in order. All are checked and compiled before any runs. */
+/* Matmuls of any shapes, in order. All are checked and compiled before any runs. */
 TN_API tn_status tn_matmul_grouped(const tn_stream *stream, const tn_matmul_args *const *group, size_t count,
                                    tn_error *err);
 

@@ -17,7 +17,7 @@ typedef struct tn_kv_store {
 } tn_kv_store;
 
 typedef struct {
-  const tn_kv_store *kv_store; /* used only while meeting */
+  const tn_kv_store *kv_store; /* used only while the processes join */
   int process, process_count;
 } tn_membership;
 

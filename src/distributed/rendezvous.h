@@ -12,8 +12,8 @@
 
 typedef struct tn_rendezvous tn_rendezvous;
 
-/* The rendezvous of one executable that some participant has yet to join. Starts with the lock initialised, the count
- * set, and no rendezvous. It outlives them. */
+/* One executable's list of rendezvous that a participant has yet to join. Starts with the lock initialised, the count
+ * set, and the list empty. It outlives its entries. */
 typedef struct {
   pthread_mutex_t lock;
   int participant_count;
@@ -27,7 +27,7 @@ TN_MUST_USE tn_status tn_rendezvous_list_join(tn_rendezvous_list *pending, int p
                                               tn_rendezvous **out_rendezvous);
 void tn_rendezvous_leave(tn_rendezvous *rendezvous, int participant, const tn_error *failure);
 
-/* Fails the rendezvous that are still waiting for someone to join, so that the next call of each starts a new one. */
+/* Fails every rendezvous that still waits for someone to join, so that each participant's next call starts anew. */
 void tn_rendezvous_list_cancel(tn_rendezvous_list *pending, const tn_error *failure);
 
 /* Both places must be at rest, and are again when it returns. All who take part pass the same `exchange`. */

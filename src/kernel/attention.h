@@ -30,8 +30,8 @@ typedef struct {
   int64_t batch[TN_MAX_BATCH_DIMS];
   int64_t queries, keys, head_dim, value_dim;
 
-  /* The rows of q are queries, and those of k keys; both have a K stride of 1. The rows of v are its
-   * columns c, with a stride of 1, and its K runs along the keys; u is alike, along the queries. Grouped
+  /* The rows of q are queries, and those of k keys; both are contiguous along the head. The rows of v are its
+   * columns c, with a stride of 1, and it is summed along the keys; u is alike, along the queries. Grouped
    * heads have a batch stride of 0 in k and v. */
   tn_matrix q, k, v, u;
 

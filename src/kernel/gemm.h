@@ -49,7 +49,7 @@ typedef struct {
   tn_patches patches;
 } tn_gemm_problem;
 
-/* Whether the target multiplies this type with mma.sync or wgmma. Those take bytes only with a K stride of 1, and
+/* Whether the target multiplies this type with mma.sync or wgmma. Those take bytes only if they are K-major, and
  * round f32 to tf32 and the sums of f8 to less than f32, which a matmul must allow by its precision. */
 static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, bool may_round) {
   if (target->matrix_unit != TN_MATRIX_UNIT_MMA_SYNC && target->matrix_unit != TN_MATRIX_UNIT_WGMMA) return false;

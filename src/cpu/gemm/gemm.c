@@ -1,4 +1,4 @@
-/* Runs a matmul as gemm_plan.h cuts it. Each task is Goto's loop nest over its own rows and columns:
+/* Runs a matmul as gemm_plan.h divides it. Each task is Goto's loop nest over its own rows and columns:
  *
  *     for each block of K:
  *       for each block of rows:       pack that block of a, which stays in the L2 cache

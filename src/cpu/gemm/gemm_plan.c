@@ -80,7 +80,7 @@ static bool can_cut(tn_gemm_plan *plan, int side, int worker_count) {
   return cut->parts * cut->grain < cut->extent;
 }
 
-/* Adds a part where it costs least, which is across a task's longest side. A split in K costs a trip through
+/* Adds a part where it costs least, which is across a task's longest side. Split-K costs a trip through
  * memory for all the sums, where the others cost one for an operand. Returns false if none can be added. */
 static bool cut_finer(tn_gemm_plan *plan, int worker_count) {
   tn_gemm_split *best = NULL;

@@ -28,7 +28,7 @@ typedef struct {
   const tn_gemm_format *format;
   int64_t element_bytes, sum_bytes;
 
-  /* A task is one part of each. When K has several, each writes partial sums, which are then added up. */
+  /* A task is one part of each. Under split-K, each writes partial sums, which are then added up. */
   tn_gemm_split batches, rows, cols, k;
 
   int64_t block_k;     /* how much of K a task takes at once */

@@ -1,10 +1,10 @@
-/* The ops of ops.h that multiply matrices: products, triangular solves, and convolutions with their gradients. */
+/* The ops of ops.h that multiply matrices: matmuls, triangular solves, and convolutions with their gradients. */
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "fronts/api/draft.h"
 
-/* Products and convolutions number their operands, factors and options alike, as far as they share them. */
+/* Matmuls and convolutions number their operands, factors and options alike, as far as they share them. */
 enum { LEFT, RIGHT, WRITTEN, ADDEND, BIAS, LEFT_SCALE, RIGHT_SCALE, RESULT_SCALE };
 enum { ALPHA, BETA };
 enum { ACTIVATION, ALLOWS_TF32, PASS, GROUPS, STRIDE, DILATION, BEFORE, AFTER };
@@ -63,7 +63,7 @@ static value finish(const tn_draft *draft, value sums) {
   return activate(draft, tn_draft_add(draft, total, tn_draft_read_as(draft, BIAS, shape)));
 }
 
-/* Products. */
+/* Matmuls. */
 
 static bool is_column_major(const tn_operand *operand) {
   if (operand->rank < 2) return false;

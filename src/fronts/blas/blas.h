@@ -82,7 +82,7 @@ void tn_blas_trmm(const tn_blas_call *call, TN_PARAMETERS(TN_TRMM));
 void tn_blas_trsm(const tn_blas_call *call, TN_PARAMETERS(TN_TRMM));
 void tn_blas_gemv(const tn_blas_call *call, TN_PARAMETERS(TN_GEMV));
 
-/* Runs a product, and sets its `size`. */
+/* Runs a matmul, and sets its `size`. */
 void tn_blas_multiply(const tn_blas_call *call, tn_matmul_args args);
 
 /* vectors.c */
@@ -122,7 +122,7 @@ void tn_blas_refuse(const tn_blas_call *call, int position);
 typedef struct {
   tn_status (*run)(const tn_stream *stream, const void *args, tn_error *err);
   const void *args;
-  int64_t least_side;       /* of a product's three; 1 for an op that uses each element once */
+  int64_t least_side;       /* of a matmul's three; 1 for an op that uses each element once */
   const tn_tensor *written; /* gets NaNs if no device can run it */
 } tn_blas_op;
 

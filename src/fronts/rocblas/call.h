@@ -37,7 +37,7 @@ typedef struct {
   bool is_on_host;
 } tn_rocblas_array;
 
-/* Roles. A product is d = alpha a b + beta c. Level 1 has x and y, and a result for each item. */
+/* Roles. A GEMM is d = alpha a b + beta c. Level 1 has x and y, and a result for each item. */
 enum { TN_AT_A, TN_AT_B, TN_AT_C, TN_AT_D, TN_ROLE_COUNT };
 enum { TN_AT_X = TN_AT_A, TN_AT_Y = TN_AT_B, TN_AT_RESULT = TN_AT_D };
 

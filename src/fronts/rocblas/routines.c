@@ -77,7 +77,7 @@ static void describe_vector(tn_rocblas_call *call, int role, int64_t length) {
   call->tensors[role] = tn_blas_vector(array->dtype, NULL, length, array->step_elems);
 }
 
-/* With a batch in front, a vector would be taken for a matrix. So in a product it is one, with a side of 1. */
+/* With a batch in front, a vector would be taken for a matrix. So in a matmul it is one, with a side of 1. */
 static void describe_line(tn_rocblas_call *call, int role, int64_t rows, int64_t cols) {
   describe_vector(call, role, rows * cols);
   tn_tensor *line = &call->tensors[role];
@@ -100,7 +100,7 @@ static bool describe_matrix(tn_rocblas_call *call, int role, int trans, int64_t 
   return ld >= (is_plain ? rows : cols);
 }
 
-/* ---- Products ---- */
+/* ---- Matmuls ---- */
 
 static bool is_operation(int trans) {
   return trans >= rocblas_operation_none && trans <= rocblas_operation_conjugate_transpose;

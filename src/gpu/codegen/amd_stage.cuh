@@ -69,7 +69,7 @@ struct tn_stage {
     }
   }
 
-  /* Clears what the last chunk of each line brought from past the operand's K. */
+  /* Clears what the last chunk of each line brought from past the end of K. */
   static TN_METHOD void trim(memory &stashed, int k_left) {
     TN_NO_UNROLL for (int line = TN_THREAD; k_major && line < lines; line += TN_THREADS) {
       TN_NO_UNROLL for (int i = k_left; i % TN_CHUNK != 0; i++) stashed.at[offset(line) + i] = 0;

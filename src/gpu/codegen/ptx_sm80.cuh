@@ -106,7 +106,7 @@ TN_DEVICE tn_u32 tn_round_to_tf32(tn_u32 bits) {
 #endif
 
 /* A warp's share of 16 rows by 32 bytes of K. With g = lane / 4, the even parts lie in row g and the odd ones in
- * row g + 8. In K, lane % 4 picks the part's place among four, and parts 2 and 3 lie 16 bytes on. */
+ * row g + 8. Along K, lane % 4 picks the part's place among four, and parts 2 and 3 lie 16 bytes on. */
 struct tn_fragment {
 #if TN_F64
   tn_f64 parts[2];
@@ -160,7 +160,7 @@ TN_DEVICE tn_u32 tn_widen_pair(tn_u32 four, bool is_high, const char *type) {
   return pair;
 }
 
-/* This compiler has no mma of f8, so each half of K is one of f16. Both operands are reordered alike. */
+/* This compiler has no mma of f8, so each half of K takes an mma of f16. Both operands are reordered alike. */
 TN_DEVICE void tn_mma(tn_sum (&sums)[4], const tn_fragment &a, const tn_fragment &b, int half) {
   TN_UNROLL for (int part = 0; part < 4; part += 2) {
     tn_u32 upper = a.parts[part], lower = a.parts[part + 1], column = b.parts[part + half];

@@ -80,7 +80,7 @@ struct tn_ring {
   }
 };
 
-/* TMA. */
+/* TMA, the tensor memory accelerator. */
 
 TN_DEVICE void tn_prefetch_map(const tn_tensor_map *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 

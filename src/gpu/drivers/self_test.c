@@ -1,5 +1,5 @@
 /* The kernel is written, compiled and launched like any other, and takes its memory straight from the driver. A pass is
- * an empty entry in the kernel cache. A failure is never recorded, so a mended driver works at once. */
+ * an empty entry in the kernel cache. A failure is never recorded, so a repaired driver works at once. */
 #include "gpu/drivers/self_test.h"
 
 #include <stdio.h>

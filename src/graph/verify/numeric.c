@@ -1,4 +1,4 @@
-/* The rules of ops that combine many elements: reductions, windows, products, sorts, transforms and solvers. */
+/* The rules of ops that combine many elements: reductions, windows, dots, sorts, transforms and solvers. */
 #include "base/numbers.h"
 #include "graph/verify/verify.h"
 
@@ -91,7 +91,7 @@ void tn_verify_select_and_scatter(const tn_check *c) {
   tn_check_combiner(c, 1, 1);
 }
 
-/* Products. */
+/* Dots, matmuls and convolutions. */
 
 /* At most one for each operand. */
 static void check_precision(const tn_check *c) {
@@ -193,7 +193,7 @@ void tn_verify_dot(const tn_check *c) {
   tn_check_result_type(c, 0, c->node->type.dtype, (tn_ints){extents, rank});
 }
 
-/* The shape of `lhs` times operand `i`, both [batch..., rows, depth]. */
+/* The shape of `lhs` times operand `i`, both [batch..., rows, k]. */
 static tn_ints check_factor(const tn_check *c, tn_ints lhs, int i, int64_t *extents) {
   tn_ints rhs = tn_check_operand(c, i).shape;
   check_equal_ranks(c, lhs, rhs);

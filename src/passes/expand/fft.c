@@ -2,10 +2,10 @@
  *
  *     X[k2 r + k1] = the sum over j2 of w^(r j2 k2) w^(k1 j2) (the sum over j1 of w^(m j1 k1) x[j1 m + j2])
  *
- * so a stage is a product with the DFT matrix of size r and a multiplication by twiddles, and leaves transforms of
+ * so a stage is a matmul with the DFT matrix of size r and a multiplication by twiddles, and leaves transforms of
  * length m. Radices are large, because matmuls are fast and each stage is a trip through memory. A length with no
  * small factor becomes a convolution of a better length (Bluestein). Where routines can transform r points, they take
- * the product's place. */
+ * the matmul's place. */
 #include "passes/expand/fft.h"
 
 #include <math.h>

@@ -191,7 +191,8 @@ static const char *find_limit(fuser *f, tn_id a, tn_id b) {
 static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_domain) {
   const cluster *first = &f->clusters.at[a], *second = &f->clusters.at[b];
   tn_group_kind kinds[] = {first->group.kind, second->group.kind};
-  if (kinds[0] > TN_GROUP_TEMPLATE || kinds[1] > TN_GROUP_TEMPLATE) return "one of them is not a loop or a template";
+  if (kinds[0] > TN_GROUP_TEMPLATE || kinds[1] > TN_GROUP_TEMPLATE)
+    return "one of them is neither a loop nor a template";
   if (kinds[0] == TN_GROUP_TEMPLATE && kinds[1] == TN_GROUP_TEMPLATE) return "both are templates";
   if (!join_domains(first->group.domain, second->group.domain, out_domain)) return "their domains differ";
   if (kinds[0] != kinds[1] && out_domain->reduced > 1) return "an epilogue cannot reduce";

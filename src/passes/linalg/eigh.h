@@ -1,4 +1,4 @@
-/* Hermitian eigenproblems as loops of ordinary ops, and matmuls. */
+/* Hermitian eigenproblems as matmuls and loops of ordinary ops. */
 #ifndef TN_PASSES_LINALG_EIGH_H
 #define TN_PASSES_LINALG_EIGH_H
 

@@ -64,7 +64,7 @@ bool tn_expand_qr(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results
 }
 
 /* The product: the reflectors are applied to the identity, from the last to the first. A block changes only what lies
- * below and right of its first element, so the matmul grows up and to the left. */
+ * below and right of its first element, so the product grows up and to the left. */
 bool tn_expand_reflector_product(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;
   value a = transpose(tn_matrices_of(graph, node->operands[0]));

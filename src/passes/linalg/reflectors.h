@@ -8,7 +8,7 @@
 #include "passes/linalg/matrices.h"
 
 enum {
-  TN_REFLECTOR_BLOCK_ROWS = 4 * TN_PANEL_COLS, /* which make matmuls deep enough to run well */
+  TN_REFLECTOR_BLOCK_ROWS = 4 * TN_PANEL_COLS, /* a K at which matmuls run well */
   TN_MOST_REFLECTOR_BLOCKS = 1 << 10,          /* the graph grows with them, and no device holds a matrix with more */
 };
 

@@ -1,8 +1,8 @@
 /* Both ops find their result's rows in order. For each block of rows, a matmul takes from the source what earlier rows
  * contribute, and a routine finishes them and writes them into the result in place: two launches, and no copy.
  *
- * Blocks are grouped in bands. A band is brought up to date with all rows before it in one deep matmul, which wastes
- * no work. Within it, each block is taken from all rows after it, in matmuls that are shallow, and so short. */
+ * Blocks are grouped in bands. A band is brought up to date with all rows before it in one long-K matmul, which wastes
+ * no work. Within it, each block is taken from all rows after it, in matmuls whose small K makes them short. */
 #include "passes/linalg/route_triangular.h"
 
 #include "base/numbers.h"
@@ -11,7 +11,7 @@
 
 enum {
   MOST_BAND_ROWS = 512,
-  CPU_LEAST_BANDS = 8, /* a band's product covers both triangles of its square on the diagonal */
+  CPU_LEAST_BANDS = 8, /* a band's matmul covers both triangles of its square on the diagonal */
   MOST_ROWS = 1 << 18, /* the graph grows with them, and no device holds a larger matrix */
 };
 

@@ -2,7 +2,7 @@
  * above contribute, and divide it by a pivot. One loop does that for blocks of rows, so that most of the work is
  * matmuls, and a loop inside it for the rows of a block.
  *
- * Shapes are static, so each product runs over all rows of the result; those not yet found are 0. All matrices here
+ * Shapes are static, so each matmul runs over all rows of the result; those not yet found are 0. All matrices here
  * are [batch, rows, cols], and only the triangle that the op names is ever used. */
 #include "passes/linalg/triangular.h"
 

@@ -1,4 +1,4 @@
-/* `tenon bench`: times one product, which flags describe, or each kernel of a program. */
+/* `tenon bench`: times one matmul, which flags describe, or each kernel of a program. */
 #include "fronts/cli/bench/bench.h"
 
 #include <inttypes.h>

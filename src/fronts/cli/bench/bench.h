@@ -56,7 +56,7 @@ typedef struct {
   tn_dtype arithmetic; /* i32, f32 or f64 */
   bool allows_tf32;
   tn_filling filling;
-  int64_t size_bytes; /* that one product touches */
+  int64_t size_bytes; /* that one matmul touches */
   int64_t copy_count; /* of the operands, which the runs take in turn so that caches stay cold */
   bool is_rocblas, verifies;
   TN_VEC(tn_cell) cells; /* that describe it */

@@ -1,4 +1,4 @@
-/* The flags of hipblaslt-bench and rocblas-bench in; a product, and the columns that describe it in that tool, out. */
+/* The flags of hipblaslt-bench and rocblas-bench in; a matmul, and the columns that describe it in that tool, out. */
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "fronts/cli/bench/bench.h"
 
-/* These choose among ways into the vendor's library, size its scratch memory, or concern other functions. Products
+/* These choose among ways into the vendor's library, size its scratch memory, or concern other functions. Matmuls
  * never use atomics. */
 static const char moot_flags[] =
     "--api_method|--api|--fortran|--workspace|--atomics_allowed|--atomics_not_allowed|--lde|--stride_e|--scale_type|"

@@ -2,7 +2,7 @@
  *
  * An element may be off by one step of its own type, and by a share of the size of its terms. That share is a few
  * roundings times the root of K, since errors walk at random, plus the rounding of operands to tf32 where that
- * is allowed. The matmul of the row's and the column's norms bounds the size of the terms. Integers must be exact. */
+ * is allowed. The product of the row's and the column's norms bounds the size of the terms. Integers must be exact. */
 #include <complex.h>
 #include <inttypes.h>
 #include <math.h>
