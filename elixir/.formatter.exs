@@ -1,0 +1,1 @@
+[inputs: ["{mix,.formatter}.exs", "{bench,lib,test}/**/*.{ex,exs}"]]
