@@ -95,6 +95,7 @@ static bool should_collect(device *owner, int64_t needed_bytes) {
 }
 
 bool asks_to_collect(ErlNifEnv *env, term may_ask, device *owner, int64_t needed_bytes, term *out_answer) {
+  free_garbage();
   if (!should_collect(owner, needed_bytes) || enif_is_identical(may_ask, enif_make_atom(env, "false"))) return false;
   *out_answer = enif_make_tuple2(env, enif_make_atom(env, "collect"), enif_make_int64(env, needed_bytes));
   return true;

@@ -1,7 +1,7 @@
 /* Buffers and executables as terms.
  *
  * Freeing one may wait for a device's lock, and a destructor runs on an ordinary scheduler. So the destructor only puts
- * the handle on a list, and wakes Tenon.Native.Sweeper, which frees it on a dirty one. */
+ * the handle on a list. The next call that needs memory frees it, or else Tenon.Native.Sweeper does. */
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -11,6 +11,7 @@ enum { LEAST_BLOCK_BYTES = 256 }; /* about what the smallest buffer takes of a d
 
 static ErlNifResourceType *handle_type;
 static handle *_Atomic garbage;
+static atomic_bool is_sweep_due;
 static pthread_mutex_t sweep_lock = PTHREAD_MUTEX_INITIALIZER;
 
 void let_go(handle *held) {
@@ -31,7 +32,8 @@ static void discard(ErlNifEnv *env, void *resource) {
   do own->next_garbage = first;
   while (!atomic_compare_exchange_weak(&garbage, &first, own));
   ErlNifPid sweeper;
-  if (!first && enif_whereis_pid(env, enif_make_atom(env, "Elixir.Tenon.Native.Sweeper"), &sweeper)) {
+  if (!atomic_exchange(&is_sweep_due, true) &&
+      enif_whereis_pid(env, enif_make_atom(env, "Elixir.Tenon.Native.Sweeper"), &sweeper)) {
     enif_send(env, &sweeper, NULL, enif_make_atom(env, "sweep"));
   }
 }
@@ -95,6 +97,7 @@ NIF(deallocate) {
 }
 
 NIF(sweep) {
+  is_sweep_due = false;
   free_garbage();
   return enif_make_atom(env, "ok");
 }

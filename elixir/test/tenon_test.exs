@@ -88,7 +88,13 @@ defmodule TenonTest do
 
   test "a runtime call that would wait for its own device raises" do
     fun = &{&1, &1 |> Nx.backend_copy(Tenon.Backend) |> Nx.negate()}
-    assert_raise Tenon.Error, ~r/waiting for its result/, fn -> ask(2, fun: fun) end
+    assert_raise Tenon.Error, ~r/cannot use the device/, fn -> ask(2, fun: fun) end
+  end
+
+  test "so does a hook in the same program" do
+    hook = &(&1 |> Nx.backend_copy(Tenon.Backend) |> Nx.to_number())
+    fun = Tenon.jit(&ask(Nx.Defn.Kernel.hook(&1, hook), fun: fn x -> {x, x} end))
+    assert_raise Tenon.Error, ~r/cannot use the device/, fn -> fun.(2) end
   end
 
   test "an argument that is not used is not read" do

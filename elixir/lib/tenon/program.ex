@@ -42,8 +42,7 @@ defmodule Tenon.Program do
       if program.callbacks == %{} do
         Executable.run(executable, arguments)
       else
-        handle = &Callback.handle(&1, &2, program.callbacks, hooks, device)
-        Executable.run(executable, arguments, [], handle)
+        Callback.run(executable, arguments, program.callbacks, hooks)
       end
 
     {output, []} =

@@ -113,8 +113,8 @@ defmodule Tenon.Native.Device do
       raise Tenon.Error,
         reason: :failed_precondition,
         message:
-          "the function of an Nx.runtime_call cannot use the device that is waiting for its " <>
-            "result; give it tensors on Nx.BinaryBackend, or on another device"
+          "in a program with an Nx.runtime_call, a callback cannot use the device that waits " <>
+            "for the answer; give it tensors on Nx.BinaryBackend, or on another device"
     end
 
     :ok
