@@ -34,7 +34,8 @@ defmodule Tenon.MixProject do
     case System.get_env("TENON_DEPS", "") do
       "" ->
         [
-          {:nx, "~> 0.13.1", override: Mix.env() == :test},
+          # Bumblebee asks for an older Nx, and works with this one.
+          {:nx, "~> 0.13.1", if(Mix.env() == :test, do: [override: true], else: [])},
           {:elixir_make, "~> 0.9", runtime: false},
           {:bumblebee, "~> 0.7.0", only: :test}
         ]
