@@ -18,7 +18,7 @@ NIF(upload) {
   term made;
   if (asks_to_collect(env, argv[3], owner, (int64_t)data.size, &made)) return made;
   tn_error err;
-  tn_buffer *buffer;
+  tn_buffer *buffer = NULL;
   tn_status status = upload(owner, &type.array, data, &err, &buffer);
   if (status == TN_OK) status = make_handle(env, owner, buffer, NULL, &err, &made);
   return status == TN_OK ? made : raise_error(env, &err);

@@ -72,7 +72,7 @@ NIF(describe) {
 
 /* Racing threads may leave `surviving_bytes` a little off, which only moves the next collection. */
 void count_bytes(device *owner, int64_t change_bytes) {
-  int64_t held_bytes = owner->held_bytes += change_bytes;
+  int64_t held_bytes = atomic_fetch_add(&owner->held_bytes, change_bytes) + change_bytes;
   if (held_bytes < owner->surviving_bytes) owner->surviving_bytes = held_bytes;
 }
 
@@ -106,6 +106,6 @@ NIF(settle) {
   ErlNifSInt64 needed_bytes;
   if (!get_device(env, argv[0], &own) || !enif_get_int64(env, argv[1], &needed_bytes)) return enif_make_badarg(env);
   free_garbage();
-  own->surviving_bytes = own->held_bytes;
+  own->surviving_bytes = atomic_load(&own->held_bytes);
   return enif_make_atom(env, is_tight(own, limit_of(own), needed_bytes) ? "tight" : "roomy");
 }
