@@ -74,7 +74,9 @@ def with_oldest_nvrtc(folder):
 
 def attention_in_f16(folder, head_dim=64):
     path = folder / "attention.mlir"
-    path.write_text(PROGRAMS[0].with_stem("attention").read_text().replace("x64x", f"x{head_dim}x").replace("bf16", "f16"))
+    path.write_text(
+        PROGRAMS[0].with_stem("attention").read_text().replace("x64x", f"x{head_dim}x").replace("bf16", "f16")
+    )
     return path
 
 
@@ -150,9 +152,7 @@ def test_all_is_every_card_that_the_compilers_know(tmp_path):
         assert {card.removesuffix("a") for card in family} <= built or not built & set(family)
 
 
-@pytest.mark.parametrize(
-    "mark", ["TN_INT8 1", "TN_F8 1", "TN_B_UNALIGNED 1", "TN_PATCHES 1\n#define TN_A_K_MAJOR 0"]
-)
+@pytest.mark.parametrize("mark", ["TN_INT8 1", "TN_F8 1", "TN_B_UNALIGNED 1", "TN_PATCHES 1\n#define TN_A_K_MAJOR 0"])
 def test_the_programs_reach_hoppers_own_paths(mark, kernels_of):
     assert any(f"#define {mark}" in kernel["source"] for kernel in kernels_of("sm_90"))
 
