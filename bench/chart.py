@@ -78,11 +78,12 @@ def read_row(line: str) -> Row:
 
 
 def print_table(rows: list[Row]) -> None:
-    print("| Workload | Ours, ms | XLA, ms | Speed | Share of the limit | Starts, s | Temporaries, MiB |")
+    print("| Workload | Tenon, ms | XLA, ms | Speed | Share of the limit | Starts, s | Temporaries, MiB |")
     print("| --- | --: | --: | --: | --- | --: | --: |")
     for row in rows:
         times = f"{row.ours_ms:.3f} | {row.peer_ms:.3f} | {row.speed:.2f}"
-        print(f"| `{row.name}` | {times} | {row.share:.0%} of {row.bound} | {' | '.join(row.others)} |")
+        mark = " †" if row.name.startswith("model/") and row.name != "model/conv_3x3" else ""  # it has attention
+        print(f"| `{row.name}`{mark} | {times} | {row.share:.0%} of {row.bound} | {' | '.join(row.others)} |")
 
 
 def draw(rows: list[Row]) -> str:
