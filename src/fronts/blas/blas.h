@@ -1,13 +1,16 @@
 /* BLAS's routines, each written once for every element type, layout and interface.
  *
- * symbols.c exports them under their standard names. Options arrive as Fortran's capital letters, sizes as int64_t and
+ * symbols.c exports them under their standard names, and leaves to the BLAS behind this one, its peer, the calls that
+ * would gain nothing here. Options arrive as Fortran's capital letters, sizes as int64_t and
  * scalars as factors. A routine checks its arguments, describes its arrays as tensors, and hands an op of ops.h to
  * place.c. A function returns its result as a factor too. Thread-safe. */
 #ifndef TN_FRONTS_BLAS_BLAS_H
 #define TN_FRONTS_BLAS_BLAS_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/numbers.h"
 #include "tenon/ops.h"
 
 enum { TN_ROW_MAJOR = 101, TN_COLUMN_MAJOR = 102 }; /* as CBLAS numbers them */
@@ -118,11 +121,40 @@ tn_tensor tn_blas_vector(tn_dtype dtype, void *data, int64_t n, int64_t incremen
 /* symbols.c: tells xerbla or cblas_xerbla which parameter is wrong, counting as the caller's interface does. */
 void tn_blas_refuse(const tn_blas_call *call, int position);
 
-/* place.c. An op, which changes the host's memory only if it succeeds. */
+/* direct.c */
+void tn_blas_matmul_directly(const tn_matmul_args *args);
+void tn_blas_solve_directly(const tn_tensor *a, tn_factor alpha, const tn_tensor *b);
+void tn_blas_axpby_directly(tn_factor alpha, const tn_tensor *x, tn_factor beta, const tn_tensor *y);
+void tn_blas_rotate_directly(const tn_factor *h, const tn_tensor *x, const tn_tensor *y);
+void tn_blas_measure_directly(tn_measure_kind kind, const tn_tensor *x, const tn_tensor *result);
+
+/* The sides of a call's matmul. An op that uses each element once is n by 1 by 1. */
+typedef struct {
+  int64_t m, n, k;
+} tn_blas_sides;
+
+static inline int64_t tn_blas_least_side(tn_blas_sides sides) { return tn_min(tn_min(sides.m, sides.n), sides.k); }
+
+/* What another library has under one of our names. Each symbol has one, which its first call fills in. */
+typedef struct {
+  const char *name;
+  void *_Atomic function;    /* NULL if there is none */
+  atomic_bool is_reference;  /* it is Netlib's, which is not tuned */
+  _Atomic int64_t our_least; /* a call with a shorter side is the peer's; 0 until the search is over */
+} tn_blas_peer;
+
+/* peer.c: sets `function` and `is_reference`. */
+void tn_blas_find_peer(tn_blas_peer *peer);
+
+/* place.c: whether the peer gets a call. */
+bool tn_blas_defers(tn_blas_peer *peer, tn_blas_sides sides);
+
+/* An op, which changes the host's memory only if it succeeds. */
 typedef struct {
   tn_status (*run)(const tn_stream *stream, const void *args, tn_error *err);
+  void (*run_directly)(const void *args);
   const void *args;
-  int64_t least_side;       /* of a matmul's three; 1 for an op that uses each element once */
+  tn_blas_sides sides;
   const tn_tensor *written; /* gets NaNs if no device can run it */
 } tn_blas_op;
 

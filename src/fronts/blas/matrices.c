@@ -58,11 +58,13 @@ static tn_status run_matmul(const tn_stream *stream, const void *args, tn_error 
   return tn_matmul(stream, args, err);
 }
 
+static void multiply_directly(const void *args) { tn_blas_matmul_directly(args); }
+
 void tn_blas_multiply(const tn_blas_call *call, tn_matmul_args args) {
   args.size = sizeof args;
-  bool has_matrices = args.a->rank == 2 && args.b->rank == 2;
-  int64_t least = has_matrices ? tn_min(tn_min(args.a->shape[0], args.a->shape[1]), args.b->shape[1]) : 1;
-  tn_blas_run(call, &(tn_blas_op){run_matmul, &args, least, args.d});
+  tn_blas_sides sides = {args.a->rank == 2 ? args.a->shape[0] : 1, args.b->rank == 2 ? args.b->shape[1] : 1,
+                         args.b->shape[0]};
+  tn_blas_run(call, &(tn_blas_op){run_matmul, multiply_directly, &args, sides, args.d});
 }
 
 /* c = alpha a b + beta c. With an alpha of 0, `a` and `b` need not even exist. */
@@ -170,6 +172,11 @@ static tn_status run_solve(const tn_stream *stream, const void *args, tn_error *
   return tn_triangular_solve(stream, &t->a, &t->alpha, &t->b, &t->b, err);
 }
 
+static void solve_directly(const void *args) {
+  const triangular *t = args;
+  tn_blas_solve_directly(&t->a, t->alpha, &t->b);
+}
+
 static void apply_triangle(const tn_blas_call *call, bool solves, TN_PARAMETERS(TN_TRMM)) {
   int64_t order = side == 'L' ? m : n;
   int flags = triangle(uplo) | (diag == 'U' ? TN_TENSOR_UNIT_DIAGONAL : 0);
@@ -181,7 +188,7 @@ static void apply_triangle(const tn_blas_call *call, bool solves, TN_PARAMETERS(
   triangular t = {square.tensor, other.tensor, alpha};
   if (side == 'R') t = (triangular){transposed(t.a, false), transposed(t.b, false), alpha};
   if (solves && !is_number(alpha, 0) && m > 0 && n > 0) {
-    tn_blas_run(call, &(tn_blas_op){run_solve, &t, tn_min(m, n), &t.b});
+    tn_blas_run(call, &(tn_blas_op){run_solve, solve_directly, &t, {m, n, order}, &t.b});
   } else {
     update(call, alpha, t.a, t.b, (tn_factor){0}, t.b);
   }

@@ -1,6 +1,7 @@
-/* The exported symbols. Each row of the table at the end becomes four: Fortran's and CBLAS's, with 32-bit integers and
- * with 64-bit ones, whose names end in `64_`. Fortran passes everything by address, and the lengths of its strings
- * after that, where they can be ignored. CBLAS passes integers, options and real scalars by value. */
+/* The exported symbols. Each row of the table at the end becomes eight: Fortran's and CBLAS's, with 32-bit integers and
+ * with 64-bit ones, whose names end in `64_`, and each again after the `scipy_` of pip's NumPy and SciPy. Fortran
+ * passes everything by address, and the lengths of its strings after that, where they can be ignored. CBLAS passes
+ * integers, options and real scalars by value. */
 #include <stdio.h>
 #include <string.h>
 
@@ -73,6 +74,11 @@ static char letter(int option, int first, const char *letters) {
 
 static tn_factor real_factor(double number) { return (tn_factor){.real = number}; }
 
+/* A small call costs two loads more than it would without this library. */
+static inline bool defers(tn_blas_peer *peer, tn_blas_sides sides) {
+  return tn_max(tn_blas_least_side(sides), 0) < peer->our_least || tn_blas_defers(peer, sides);
+}
+
 /* clang-format off */
 
 /* By precision: the element type, the C type of a part, and how CBLAS passes a scalar. */
@@ -122,31 +128,67 @@ typedef double _Complex complex_z;
 #define CBLAS_CALL(p, name, routine, list, I, layout) \
   tn_blas_##routine(&(tn_blas_call){#name, DTYPE_##p, true, sizeof(I) == 8, layout} list(CBLAS_ARGUMENT, (p, I)))
 
-/* The forms of a pair of symbols. */
-#define ON_MATRICES(p, name, routine, list, I, end) \
-  TN_API void name##_##end(FORTRAN_HEAD(p, list, I)) { FORTRAN_CALL(p, name, routine, list, I); } \
-  TN_API void cblas_##name##end(int layout, CBLAS_HEAD(p, list, I)) { CBLAS_CALL(p, name, routine, list, I, layout); }
-#define ON_VECTORS(p, name, routine, list, I, end) \
-  TN_API void name##_##end(FORTRAN_HEAD(p, list, I)) { FORTRAN_CALL(p, name, routine, list, I); } \
-  TN_API void cblas_##name##end(CBLAS_HEAD(p, list, I)) { CBLAS_CALL(p, name, routine, list, I, 0); }
-#define GIVES(T, U, p, name, routine, list, I, end) \
-  TN_API T name##_##end(FORTRAN_HEAD(p, list, I)) { return (T)FORTRAN_CALL(p, name, routine, list, I).real; } \
-  TN_API U cblas_##name##end(CBLAS_HEAD(p, list, I)) { return (U)CBLAS_CALL(p, name, routine, list, I, 0).real; }
-#define GIVES_REAL(p, ...) GIVES(part_##p, part_##p, p, __VA_ARGS__)
-#define GIVES_DOUBLE(p, ...) GIVES(double, double, p, __VA_ARGS__)
-#define GIVES_POSITION(p, name, routine, list, I, end) GIVES(I, size_t, p, name, routine, list, I, end)
-#define GIVES_COMPLEX(p, name, routine, list, I, end) \
-  TN_API complex_##p name##_##end(FORTRAN_HEAD(p, list, I)) { \
-    complex_##p result; \
-    tn_blas_store(DTYPE_##p, &result, 0, FORTRAN_CALL(p, name, routine, list, I)); \
-    return result; \
-  } \
-  TN_API void cblas_##name##_sub##end(CBLAS_HEAD(p, list, I), void *result) { \
-    tn_blas_store(DTYPE_##p, result, 0, CBLAS_CALL(p, name, routine, list, I, 0)); \
+/* The sides of a routine's matmul, from parameters that are read through `at`. */
+#define SIDES_TN_GEMM(at) at m, at n, at k
+#define SIDES_TN_SYMM(at) at m, at n, tn_min(at m, at n)
+#define SIDES_TN_TRMM     SIDES_TN_SYMM
+#define SIDES_TN_SYRK(at) at n, at n, at k
+#define SIDES_TN_HERK     SIDES_TN_SYRK
+#define SIDES_TN_SYR2K    SIDES_TN_SYRK
+#define SIDES_TN_HER2K    SIDES_TN_SYRK
+#define SIDES_TN_GEMV(at) at m, 1, at n
+#define NO_SIDES          1, 1, 1
+
+/* One symbol of each interface. `give` is `return` or nothing. A Fortran peer is owed the lengths of up to 4 strings. */
+#define FORTRAN(T, give, symbol, head, list, sides, ...) \
+  TN_API T symbol(SPREAD head) { \
+    static tn_blas_peer peer = {.name = #symbol}; \
+    if (defers(&peer, (tn_blas_sides){SPREAD sides})) { \
+      give ((T (*)(SPREAD head, size_t, size_t, size_t, size_t))peer.function)(TN_ARGUMENTS(list), 1, 1, 1, 1); \
+    } else { \
+      __VA_ARGS__; \
+    } \
+  }
+#define CBLAS(T, give, symbol, head, arguments, sides, ...) \
+  TN_API T symbol head { \
+    static tn_blas_peer peer = {.name = #symbol}; \
+    if (defers(&peer, (tn_blas_sides){SPREAD sides})) { \
+      give ((T (*) head)peer.function) arguments; \
+    } else { \
+      __VA_ARGS__; \
+    } \
   }
 
-#define SYMBOLS(form, p, name, routine, list) \
-  form(p, name, routine, list, int32_t, ) form(p, name, routine, list, int64_t, 64_)
+/* The forms of a pair of symbols, whose names lie between `start` and `end`. */
+#define ON_MATRICES(p, name, routine, list, I, start, end) \
+  FORTRAN(void, , start##name##_##end, (FORTRAN_HEAD(p, list, I)), list, (SIDES_##list(*)), \
+          FORTRAN_CALL(p, name, routine, list, I)) \
+  CBLAS(void, , start##cblas_##name##end, (int layout, CBLAS_HEAD(p, list, I)), (layout, TN_ARGUMENTS(list)), \
+        (SIDES_##list()), CBLAS_CALL(p, name, routine, list, I, layout))
+#define ON_VECTORS(p, name, routine, list, I, start, end) \
+  FORTRAN(void, , start##name##_##end, (FORTRAN_HEAD(p, list, I)), list, (NO_SIDES), \
+          FORTRAN_CALL(p, name, routine, list, I)) \
+  CBLAS(void, , start##cblas_##name##end, (CBLAS_HEAD(p, list, I)), (TN_ARGUMENTS(list)), (NO_SIDES), \
+        CBLAS_CALL(p, name, routine, list, I, 0))
+#define GIVES(T, U, p, name, routine, list, I, start, end) \
+  FORTRAN(T, return, start##name##_##end, (FORTRAN_HEAD(p, list, I)), list, (NO_SIDES), \
+          return (T)FORTRAN_CALL(p, name, routine, list, I).real) \
+  CBLAS(U, return, start##cblas_##name##end, (CBLAS_HEAD(p, list, I)), (TN_ARGUMENTS(list)), (NO_SIDES), \
+        return (U)CBLAS_CALL(p, name, routine, list, I, 0).real)
+#define GIVES_REAL(p, ...) GIVES(part_##p, part_##p, p, __VA_ARGS__)
+#define GIVES_DOUBLE(p, ...) GIVES(double, double, p, __VA_ARGS__)
+#define GIVES_POSITION(p, name, routine, list, I, ...) GIVES(I, size_t, p, name, routine, list, I, __VA_ARGS__)
+#define GIVES_COMPLEX(p, name, routine, list, I, start, end) \
+  FORTRAN(complex_##p, return, start##name##_##end, (FORTRAN_HEAD(p, list, I)), list, (NO_SIDES), \
+          complex_##p result; \
+          tn_blas_store(DTYPE_##p, &result, 0, FORTRAN_CALL(p, name, routine, list, I)); \
+          return result) \
+  CBLAS(void, , start##cblas_##name##_sub##end, (CBLAS_HEAD(p, list, I), void *result), (TN_ARGUMENTS(list), result), \
+        (NO_SIDES), tn_blas_store(DTYPE_##p, result, 0, CBLAS_CALL(p, name, routine, list, I, 0)))
+
+#define SYMBOLS(form, ...) \
+  form(__VA_ARGS__, int32_t, , ) form(__VA_ARGS__, int64_t, , 64_) \
+  form(__VA_ARGS__, int32_t, scipy_, ) form(__VA_ARGS__, int64_t, scipy_, 64_)
 #define IN_REALS(form, stem, routine, list) \
   SYMBOLS(form, s, s##stem, routine, list) SYMBOLS(form, d, d##stem, routine, list)
 #define IN_COMPLEX(form, stem, routine, list) \

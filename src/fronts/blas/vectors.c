@@ -20,13 +20,27 @@ static tn_status run_rotation(const tn_stream *stream, const void *args, tn_erro
   return tn_rotate(stream, c->factors, &c->x, &c->y, err);
 }
 
+static void axpby_directly(const void *args) {
+  const combination *c = args;
+  tn_blas_axpby_directly(c->factors[0], &c->x, c->factors[1], &c->y);
+}
+
+static void rotate_directly(const void *args) {
+  const combination *c = args;
+  tn_blas_rotate_directly(c->factors, &c->x, &c->y);
+}
+
 /* With an increment of 0, a vector that is written changes at every step, so the steps are taken one by one. */
 static void combine(const tn_blas_call *call, bool rotates, combination c, TN_PARAMETERS(TN_TWO)) {
   c.x = tn_blas_vector(call->dtype, x, n, incx);
   c.y = tn_blas_vector(call->dtype, y, n, incy);
   if (incy == 0 || (rotates && incx == 0)) c.x.shape[0] = c.y.shape[0] = 1;
   for (int64_t done = 0; done < n; done += c.y.shape[0], c.x.offset += incx, c.y.offset += incy) {
-    tn_blas_run(call, &(tn_blas_op){rotates ? run_rotation : run_axpby, &c, 1, &c.y});
+    tn_blas_run(call, &(tn_blas_op){rotates ? run_rotation : run_axpby,
+                                    rotates ? rotate_directly : axpby_directly,
+                                    &c,
+                                    {c.y.shape[0], 1, 1},
+                                    &c.y});
   }
 }
 
@@ -103,9 +117,14 @@ static tn_status run_measurement(const tn_stream *stream, const void *args, tn_e
   return tn_measure(stream, m->kind, &m->x, &m->result, err);
 }
 
+static void measure_directly(const void *args) {
+  const measurement *m = args;
+  tn_blas_measure_directly(m->kind, &m->x, &m->result);
+}
+
 static void measure(const tn_blas_call *call, tn_measure_kind kind, tn_tensor result, TN_PARAMETERS(TN_ONE)) {
   measurement m = {kind, tn_blas_vector(call->dtype, x, n, incx), result};
-  tn_blas_run(call, &(tn_blas_op){run_measurement, &m, 1, &m.result});
+  tn_blas_run(call, &(tn_blas_op){run_measurement, measure_directly, &m, {n, 1, 1}, &m.result});
 }
 
 static tn_factor measure_size(const tn_blas_call *call, tn_measure_kind kind, TN_PARAMETERS(TN_ONE)) {

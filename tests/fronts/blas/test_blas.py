@@ -15,6 +15,7 @@ from project import ROOT
 LIBRARY = ROOT / "build/libtenon_blas.so"
 NETLIB = next(Path("/usr/lib").glob("*/blas/xblat3d"), Path("/missing/xblat3d")).parent
 JULIA = shutil.which("julia", path=f"{ROOT / '.julia/bin'}:{os.environ['PATH']}")
+FAILURE = r"FAIL|FATAL|SUSPECT|ILLEGAL|\*\*\*\*"
 
 needs_netlib = pytest.mark.skipif(not NETLIB.exists(), reason="Netlib's test programs (libblas-test) are missing")
 each_precision = pytest.mark.parametrize("precision", "sdcz")
@@ -42,7 +43,7 @@ def run_netlib(program, backend, folder, text=None):
     report, log = run([NETLIB / program], backend, folder, text, LD_PRELOAD=str(LIBRARY), **driver)
     assert all(line.startswith(("tenon ", "Note: ")) for line in log.splitlines()), log[-2000:]
     report += "".join(path.read_text() for path in folder.glob("*.out"))
-    assert not re.search(r"FAIL|FATAL|SUSPECT|ILLEGAL|\*\*\*\*", report), report
+    assert not re.search(FAILURE, report), report
     assert {place for _, place in calls_in(log)} == {backend}
     return report, {routine for routine, _ in calls_in(log)}
 
@@ -57,7 +58,7 @@ def test_netlib_level_1(backend, program, precision, tmp_path):
     assert len(routines) >= 8
 
 
-def check_level(backend, level, is_cblas, precision, folder, sizes=None):
+def netlib_input(level, is_cblas, precision, sizes):
     """Level 3, or the GEMV of level 2, on Netlib's own sizes unless others are given."""
     text = (NETLIB / (f"{precision}in{level}" if is_cblas else f"{precision}blat{level}.in")).read_text()
     if sizes:
@@ -65,6 +66,11 @@ def check_level(backend, level, is_cblas, precision, folder, sizes=None):
         text = re.sub(r"\d+ +NUMBER OF VALUES OF N\n[\d ]+", lines, text)
     if level == 2:
         text = re.sub(r"(?im)^((?!\w*gemv)\w+ +)T PUT", r"\1F PUT", text)
+    return text
+
+
+def check_level(backend, level, is_cblas, precision, folder, sizes=None):
+    text = netlib_input(level, is_cblas, precision, sizes)
     wanted = {name.lower().removeprefix("cblas_") for name in re.findall(r"(?m)^(\w+) +T PUT", text)}
     program = f"x{precision}cblat{level}" if is_cblas else f"xblat{level}{precision}"
     report, routines = run_netlib(program, backend, folder, text)
@@ -89,6 +95,25 @@ def test_netlib_briefly(backend, level, is_cblas, sizes, precision, tmp_path):
 def test_netlib_in_full(level, is_cblas, precision, tmp_path):
     """A device compiles hundreds of kernels for each, so it gets these only if TENON_BACKEND names it."""
     check_level(os.environ.get("TENON_BACKEND", "cpu"), level, is_cblas, precision, tmp_path)
+
+
+@needs_netlib
+@each_precision
+@pytest.mark.parametrize("has_peer", [False, True])
+def test_small_calls_make_no_plan(has_peer, precision, tmp_path):
+    """They go to Netlib's own BLAS, or are plain loops if the one behind ours has none of our routines."""
+    if not has_peer:
+        others = exports(NETLIB / "libblas.so.3") - exports(LIBRARY) - {"lsame_"}
+        source = "int lsame_(char *a, char *b) { return (*a | 32) == (*b | 32); }"
+        source += "".join(f"void {name}(void) {{}}" for name in others if name.endswith("_"))
+        run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", "libblas.so.3"], "cpu", tmp_path, source)
+    settings = {"LD_PRELOAD": str(LIBRARY), "LD_LIBRARY_PATH": str(tmp_path), "TENON_BLAS_THRESHOLD": ""}
+    for level in 1, 2, 3:
+        text = netlib_input(level, False, precision, [0, 1, 2, 5]) if level > 1 else None
+        report, log = run([NETLIB / f"xblat{level}{precision}"], "cpu", tmp_path, text, **settings)
+        report += "".join(path.read_text() for path in tmp_path.glob(f"*{level}.out"))
+        assert "PASS" in report and not re.search(FAILURE, report), report
+        assert "tenon" not in log
 
 
 PRELUDE = f"""
@@ -118,6 +143,39 @@ def test_only_large_calls_go_to_the_device(backend, tmp_path):
     log = run_python("check(15), check(16)", tmp_path, backend, TENON_BLAS_THRESHOLD="16")
     assert re.findall(r"dgemm ran on (\w+)", log) == ["cpu", backend]
     assert backend == "cpu" or log.index("ran on cpu") < log.index(f"through {backend}")
+
+
+def test_pips_numpy_and_scipy_bring_only_large_gemms(tmp_path):
+    script = """
+        import scipy.linalg
+        for n in 3, 63, 64:
+            a = np.arange(n * n).reshape(n, n) % 7
+            x, z = a.astype(float), a * 1j
+            assert np.array_equal(x @ x, a @ a) and np.array_equal(scipy.linalg.blas.sgemm(1, x, x), a @ a)
+            assert np.array_equal(x @ x[0], a @ a[0]) and np.array_equal(x @ x.T, a @ a.T)
+            assert scipy.linalg.blas.zdotc(z[0], z[0]) == x[0] @ x[0] == a[0] @ a[0]
+    """
+    log = run_python(script, tmp_path, LD_PRELOAD=str(LIBRARY), TENON_BLAS_THRESHOLD="64")
+    assert re.findall(r"(\w+) ran on", log) == ["dgemm", "sgemm"]
+
+
+@needs_netlib
+def test_the_reference_blas_keeps_only_small_calls(tmp_path):
+    script = f"""
+        ctypes.CDLL("{NETLIB}/libblas.so.3")
+        for n in 100, 200:
+            a, c = np.ones((2, n, n))
+            blas.cblas_dsyrk(101, 121, 111, n, n, double(1), at(a), n, double(0), at(c), n)
+            assert c[0, -1] == n
+    """
+    assert run_python(script, tmp_path, TENON_BLAS_THRESHOLD="").count("dsyrk ran on") == 1
+
+
+@pytest.mark.parametrize(
+    "variables", [{"OMP_NUM_THREADS": "1,4"}, {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "2"}]
+)
+def test_the_usual_thread_variables_apply(variables, tmp_path):
+    assert "BLAS threads: 1" in run_python("check(4)", tmp_path, TENON_THREADS="", **variables)
 
 
 @pytest.mark.parametrize("failure", [{"TENON_MEMORY_LIMIT": "64K"}, {"TENON_VISIBLE_DEVICES": "63"}])
@@ -232,6 +290,8 @@ def test_julia_forwards_to_it(tmp_path):
     """
     log = run([JULIA, "--startup-file=no", "-e", script], "cpu", tmp_path)[1]
     assert {"dgemv", "dgemm", "dsyrk", "zdotc"} <= {routine for routine, _ in calls_in(log)}
+    log = run([JULIA, "--startup-file=no", "-e", script], "cpu", tmp_path, TENON_BLAS_THRESHOLD="100")[1]
+    assert calls_in(log) == {("dgemm", "cpu")}
 
 
 def exports(library):
@@ -242,5 +302,5 @@ def exports(library):
 def test_each_library_exports_only_its_own():
     headers = "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h"))
     assert exports(ROOT / "build/libtenon.so") == {"GetPjrtApi", *re.findall(r"(?m)^TN_API .*?(tn_\w+)\(", headers)}
-    names = exports(LIBRARY)
+    names = exports(LIBRARY) - {"tenon_blas_version"}
     assert {name + "64_" for name in names if not name.endswith("64_")} == {n for n in names if n.endswith("64_")}
