@@ -3,15 +3,13 @@
 import ctypes
 import functools
 import threading
-from ctypes import POINTER, Structure, byref, c_char, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
-
-from jax_plugins.tenon import library_path
+from ctypes import POINTER, Structure, byref, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
 
 RESOURCE_EXHAUSTED = 8
-ON_DEVICE = 1
-CONJUGATED = 1
-MAX_RANK = 8
-I8, I16, I32, I64, U8, BF16, F16, F32, F64, C64, C128 = 3, 4, 5, 6, 9, 22, 23, 24, 25, 26, 27
+UNIMPLEMENTED = 12
+INFERRED_RANK = -1
 
 
 class Error(Structure):
@@ -35,27 +33,42 @@ class Stream(Structure):
     )
 
 
-class Tensor(Structure):
+class ArrayType(Structure):
+    _fields_ = (("dtype", c_int), ("rank", c_int), ("shape", POINTER(c_int64)))
+
+
+class OpArgs(Structure):
     _fields_ = (
         ("size", c_size_t),
-        ("data", c_void_p),
-        *((name, c_int) for name in ("residence", "dtype", "flags", "rank")),
-        ("offset", c_int64),
-        *((name, c_int64 * MAX_RANK) for name in ("shape", "strides")),
+        ("name", c_char_p),
+        ("operands", POINTER(c_int)),
+        ("operand_count", c_size_t),
+        ("attributes", c_char_p),
+        ("regions", POINTER(c_void_p)),
+        ("region_count", c_size_t),
+        ("result_types", POINTER(ArrayType)),
+        ("result_count", c_size_t),
     )
 
 
-class Factor(Structure):
-    _fields_ = (("real", c_double), ("imag", c_double), ("tensor", POINTER(Tensor)))
-
-
-class MatmulArgs(Structure):
+class DeviceInfo(Structure):
     _fields_ = (
         ("size", c_size_t),
-        *((name, POINTER(Tensor)) for name in ("a", "b", "d")),
-        *((name, Factor) for name in ("alpha", "beta")),
-        *((name, POINTER(Tensor)) for name in ("c", "bias", "a_scale", "b_scale", "d_scale")),
-        *((name, c_int) for name in ("activation", "allows_tf32")),
+        *((name, c_char_p) for name in ("backend", "name", "target")),
+        ("ordinal", c_int),
+        *((f"{name}_bytes", c_int64) for name in ("used", "peak_used", "reserved", "limit", "spilled")),
+    )
+
+
+def library_path() -> Path:
+    """The library of the tenon-torch wheel, of the jax-tenon wheel, or of a checkout's build folder."""
+    package = Path(__file__).resolve().parent
+    folders = package, package.parent / "jax_plugins/tenon", package.parents[1] / "build"
+    for folder in folders:
+        if (folder / "libtenon.so").is_file():
+            return folder / "libtenon.so"
+    raise FileNotFoundError(
+        f"libtenon.so is in none of {', '.join(map(str, folders))}. Run `make` in the checkout, or reinstall Tenon."
     )
 
 
@@ -65,18 +78,18 @@ def load() -> ctypes.CDLL:
     return ctypes.CDLL(str(library_path()))
 
 
-_clients: dict[tuple[str, int], c_void_p] = {}
+_clients: dict[Any, c_void_p] = {}
 _clients_lock = threading.Lock()
 
 
-def client(backend: str, ordinal: int) -> c_void_p:
-    """A client whose only device is that one of the driver's. It is opened once, and lasts as long as the process."""
+def client(**settings: str) -> c_void_p:
+    """The client with these settings. It is opened once, and lasts as long as the process."""
+    key = tuple(settings.items())
     with _clients_lock:
-        if (backend, ordinal) not in _clients:
-            settings = {"backend": backend, "visible_devices": str(ordinal), "device_count": "1"}
-            options = (Option * len(settings))(*(Option(k.encode(), v.encode()) for k, v in settings.items()))
+        if key not in _clients:
+            options = (Option * len(key))(*(Option(name.encode(), value.encode()) for name, value in key))
             error, opened = Error(), c_void_p()
             if load().tn_client_open(options, c_size_t(len(options)), byref(error), byref(opened)):
                 raise RuntimeError(str(error))
-            _clients[backend, ordinal] = opened
-        return _clients[backend, ordinal]
+            _clients[key] = opened
+        return _clients[key]

@@ -181,13 +181,13 @@ def test_autocast(device):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda x: torch.mm(x(2, 3), x(4, 5)), "as many columns"),
-        (lambda x: torch.mm(x(3), x(3, 5)), "cannot be multiplied"),
-        (lambda x: torch.bmm(x(2, 2, 3), x(1, 3, 5)), "cannot be multiplied"),
+        (lambda x: torch.mm(x(2, 3), x(4, 5)), "same reduction dim"),
+        (lambda x: torch.mm(x(3), x(3, 5)), "must be 2D"),
+        (lambda x: torch.bmm(x(2, 2, 3), x(1, 3, 5)), "Expected size"),
         (lambda x: torch.mm(x(2, 3), x(3, 5).double()), "float64"),
         (lambda x: torch.mm(x(2, 3), x(3, 5), out=x(2, 5).half()), "float16"),
         (lambda x: torch.mm(x(2, 3).bool(), x(3, 5).bool()), "does not multiply"),
-        (lambda x: torch.mm(x(2, 3), x(3, 5), out=x(5).expand(2, 5)), "overlap"),
+        (lambda x: torch.mm(x(2, 3), x(3, 5), out=x(5).expand(2, 5)), "single memory location"),
         (lambda x: torch.addmm(x(4), x(2, 3), x(3, 5)), "broadcast"),
         (lambda x: torch.addmm(x(*[1] * 9), x(2, 3), x(3, 5)), "too many dimensions"),
         (lambda x: torch.addmm(x(5), x(2, 3), x(3, 5), alpha=1j), "must be real"),

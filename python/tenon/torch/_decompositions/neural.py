@@ -1,0 +1,137 @@
+"""Layers of neural networks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .table import decomposes, inlines
+
+aten = torch.ops.aten
+
+
+@inlines("native_batch_norm _native_batch_norm_legit")
+def _batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor | None, variance: Tensor | None, *rest: Any
+) -> tuple[Tensor, ...]:
+    if mean is None or variance is None:
+        return tuple(aten._native_batch_norm_legit.no_stats(x, weight, bias, *rest))
+    *results, new_mean, new_variance = aten._native_batch_norm_legit_functional(x, weight, bias, mean, variance, *rest)
+    if rest[0]:  # training
+        mean.copy_(new_mean)
+        variance.copy_(new_variance)
+    return tuple(results)
+
+
+@inlines("_batch_norm_with_update")
+def _batch_norm_in_training(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    return *_batch_norm(x, *rest[:4], True, *rest[4:]), x.new_empty(0, dtype=torch.uint8)
+
+
+@decomposes("hardshrink_backward softshrink_backward")
+def _shrink_backward(gradient: Tensor, x: Tensor, margin: float) -> Tensor:
+    return gradient.masked_fill(x.abs() <= margin, 0)
+
+
+@decomposes("native_dropout")
+def _dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+    if is_training is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    keeps = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - chance)
+    return x * keeps * (0 if chance == 1 else 1 / (1 - chance)), keeps
+
+
+@inlines("rrelu_with_noise")
+def _random_relu(x: Tensor, noise: Tensor, low: float, high: float, is_training: bool, generator: Any) -> Tensor:
+    if not is_training:
+        return aten.leaky_relu(x, (low + high) / 2)
+    return x * noise.copy_(torch.where(x <= 0, torch.empty_like(x).uniform_(low, high, generator=generator), 1))
+
+
+@inlines("rrelu_with_noise_")
+def _random_relu_in_place(x: Tensor, *args: Any) -> Tensor:
+    return x.copy_(_random_relu(x, *args))
+
+
+def _triangle(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def _cubic(distance: Tensor) -> Tensor:
+    """Keys's, with a = -1/2."""
+    near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+    return torch.where(distance < 1, near, torch.where(distance < 2, far, 0))
+
+
+def _antialiased(kernel: Callable[[Tensor], Tensor], radius: int) -> Callable[..., Tensor]:
+    """Resampling by a filter that is stretched to the pixels of a smaller result."""
+
+    def along(x: Tensor, dim: int, count: int, aligns_corners: bool, factor: float | None) -> Tensor:
+        n = x.shape[dim]
+        step = (n - 1) / max(count - 1, 1) * (count > 1) if aligns_corners else 1 / factor if factor else n / count
+        stretch = max(step, 1)
+        centres = (torch.arange(count, dtype=x.dtype, device=x.device)[:, None] + 0.5) * step
+        taps = torch.arange(2 * math.ceil(radius * stretch) + 1, device=x.device)
+        places = (centres - radius * stretch + 0.5).long().clamp(min=0) + taps
+        weights = kernel((places + 0.5 - centres).abs() / stretch) * (places < n)
+        windows = aten._unsafe_index(x.movedim(dim, -1), [None] * 3 + [places.clamp(max=n - 1)])
+        return (
+            torch.where(weights != 0, windows * (weights / weights.sum(-1, keepdim=True)), 0).sum(-1).movedim(-1, dim)
+        )
+
+    def resample(x: Tensor, sizes: Sequence[int], aligns_corners: bool, *factors: float | None) -> Tensor:
+        if not x.is_floating_point():
+            raise NotImplementedError(f"Tenon has no lowering for antialiased resampling of {x.dtype}")
+        wide = along(x.to(torch.promote_types(x.dtype, torch.float32)), 3, sizes[1], aligns_corners, factors[1])
+        return along(wide, 2, sizes[0], aligns_corners, factors[0]).to(x.dtype).contiguous()
+
+    return resample
+
+
+decomposes("_upsample_bilinear2d_aa")(_antialiased(_triangle, 1))
+decomposes("_upsample_bicubic2d_aa")(_antialiased(_cubic, 2))
+
+
+def _scatter_to_maxima(gradient: Tensor, x: Tensor, places: Tensor, rank: int) -> Tensor:
+    flat = x.new_zeros(x.shape).flatten(-rank)
+    return flat.scatter_add(-1, places.flatten(-rank), gradient.flatten(-rank)).view(x.shape)
+
+
+def _adaptive_windows(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The elements of each window, which are in a last dimension; their places in a plane; and which of them are real."""
+    rank, places, is_inside = len(sizes), x.new_zeros((), dtype=torch.int64), x.new_ones((), dtype=torch.bool)
+    for dim, (n, count) in enumerate(zip(x.shape[-rank:], sizes, strict=True)):
+        longest = max((-(-(i + 1) * n // count) - i * n // count for i in range(count)), default=1)
+        outputs = torch.arange(count, device=x.device).view([-1] + [1] * (2 * rank - 1 - dim))
+        own = outputs * n // max(count, 1) + torch.arange(longest, device=x.device).view([-1] + [1] * (rank - 1 - dim))
+        places, is_inside = places * n + own.clamp(max=n - 1), is_inside & (own * count < (outputs + 1) * n)
+    places, is_inside = places.flatten(rank), is_inside.flatten(rank)
+    return aten._unsafe_index(x.flatten(-rank), [None] * (x.dim() - rank) + [places]), places, is_inside
+
+
+@decomposes("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def adaptive_average_pool(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
+    if all(count and n % count == 0 for n, count in pairs):
+        return (aten.avg_pool2d if len(sizes) == 2 else aten.avg_pool3d)(x, [n // count for n, count in pairs])
+    windows, _, is_inside = _adaptive_windows(x.to(torch.promote_types(x.dtype, torch.float32)), sizes)
+    return (torch.where(is_inside, windows, 0).sum(-1) / is_inside.sum(-1)).to(x.dtype)
+
+
+@decomposes("adaptive_max_pool2d adaptive_max_pool3d")
+def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    windows, places, is_inside = _adaptive_windows(x, sizes)
+    values, choices = torch.where(is_inside, windows, -torch.inf).max(-1, keepdim=True)
+    return values.squeeze(-1), places.expand(windows.shape).gather(-1, choices).squeeze(-1)
+
+
+def _pooling_gradients(rank: int) -> None:
+    @decomposes(f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward")
+    def of_maxima(gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
+        return _scatter_to_maxima(gradient, x, rest[-1], rank)
+
+
+_pooling_gradients(2)
+_pooling_gradients(3)

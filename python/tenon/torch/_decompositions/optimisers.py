@@ -1,0 +1,79 @@
+"""The fused steps of optimisers, and those of GradScaler."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .table import inlines
+
+
+def _fused_adam(
+    parameters: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    peaks: list[Tensor],
+    steps: list[Tensor],
+    *,
+    decouples_decay: bool,
+    lr: Any,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+    amsgrad: bool,
+    maximize: bool,
+    grad_scale: Tensor | None,
+    found_inf: Tensor | None,
+) -> None:
+    def store(old: Tensor, new: Tensor) -> None:
+        old.copy_(new if found_inf is None else torch.where(found_inf == 1, old, new))
+
+    for i, step in enumerate(steps):
+        dtype = torch.promote_types(parameters[i].dtype, torch.float32)
+        x, gradient, mean, square = (own[i].to(dtype) for own in (parameters, gradients, means, squares))
+        if grad_scale is not None:
+            gradient = gradient / grad_scale
+            store(gradients[i], gradient)
+        gradient = -gradient if maximize else gradient
+        if weight_decay and decouples_decay:
+            x = x * (1 - lr * weight_decay)
+        elif weight_decay:
+            gradient = gradient + x * weight_decay
+        mean, square = mean.lerp(gradient, 1 - beta1), square.lerp(gradient * gradient, 1 - beta2)
+        store(means[i], mean)
+        store(squares[i], square)
+        if amsgrad:
+            square = torch.maximum(peaks[i], square)
+            store(peaks[i], square)
+        # 1 - beta^step, without the cancellation.
+        first, second = (-(step.to(dtype) * _logarithm(beta)).expm1() for beta in (beta1, beta2))
+        store(parameters[i], x - mean * lr / first / ((square / second).sqrt() + eps))
+
+
+def _logarithm(x: float) -> float:
+    return math.log(x) if x else -math.inf
+
+
+inlines("_fused_adam_ _fused_adam_.tensor_lr")(functools.partial(_fused_adam, decouples_decay=False))
+inlines("_fused_adamw_ _fused_adamw_.tensor_lr")(functools.partial(_fused_adam, decouples_decay=True))
+
+
+@inlines("_amp_foreach_non_finite_check_and_unscale_")
+def _unscale(gradients: list[Tensor], found_inf: Tensor, factor: Tensor) -> None:
+    for gradient in gradients:
+        found_inf.masked_fill_(~gradient.isfinite().all(), 1)
+        gradient.mul_(factor.reshape(()))
+
+
+@inlines("_amp_update_scale_")
+def _update_scale(
+    scale: Tensor, streak: Tensor, found_inf: Tensor, growth: float, backoff: float, interval: int
+) -> Tensor:
+    has_failed, grows = found_inf.reshape(()) != 0, streak.reshape(()) + 1 == interval
+    streak.copy_(torch.where(has_failed | grows, 0, streak + 1))
+    grown = torch.where(grows & (scale * growth).isfinite(), scale * growth, scale)
+    return scale.copy_(torch.where(has_failed, scale * backoff, grown))

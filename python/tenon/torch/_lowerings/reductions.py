@@ -1,0 +1,138 @@
+"""Reductions and scans."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._builder import Builder, Value, identity, replaced
+from .table import Site, lowers
+
+Dims = Sequence[int] | int | None
+
+
+def _dims(x: Value, dims: Dims) -> Sequence[int]:
+    """No dimensions stand for all of them."""
+    dims = [dims] if isinstance(dims, int) else dims
+    return [dim % x.rank for dim in dims] if dims and x.rank else range(x.rank)
+
+
+def _reduction(names: str, combiner: str) -> None:
+    @lowers(names)
+    def rule(site: Site, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+        if combiner in ("and", "or"):
+            return x.to(torch.bool).reduce(combiner, [] if dims == [] else _dims(x, dims), keepdim)
+        if combiner in ("maximum", "minimum"):
+            _require_elements(site, x, dims)
+            return x.reduce(combiner, _dims(x, dims), keepdim)
+        return x.to(site.dtype).widen().reduce(combiner, _dims(x, dims), keepdim)
+
+
+def _require_elements(site: Site, x: Value, dims: Dims) -> None:
+    if any(x.shape[dim] == 0 for dim in _dims(x, dims)):
+        raise IndexError(f"{site.op}: expected the reduced dimensions of {list(x.shape)} to have elements")
+
+
+_reduction("sum sum.dim_IntList", "add")
+_reduction("prod prod.dim_int", "multiply")
+_reduction("amax max", "maximum")
+_reduction("amin min", "minimum")
+_reduction("all all.dim all.dims", "and")
+_reduction("any any.dim any.dims", "or")
+
+
+def _count(x: Value, dims: Dims) -> int:
+    return math.prod(x.shape[dim] for dim in _dims(x, dims))
+
+
+@lowers("mean mean.dim")
+def _mean(site: Site, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    return site.operand(x).reduce("add", _dims(x, dims), keepdim) / _count(x, dims)
+
+
+@lowers("var_mean.correction")
+def _variance_and_mean(site: Site, x: Value, dims: Dims, correction: Any, keepdim: bool) -> list[Value]:
+    count, x = _count(x, dims), x.widen()
+    mean = x.reduce("add", _dims(x, dims), keeps_dims=True) / count
+    centred = x - mean
+    squares = (centred * centred.conj()).to(centred.dtype.to_real())
+    variance = squares.reduce("add", _dims(x, dims), keepdim) / max(
+        count - (1 if correction is None else correction), 0
+    )
+    return [variance, mean.reshape(variance.shape)]
+
+
+@lowers("var.correction")
+def _variance(site: Site, x: Value, dims: Dims, correction: Any, keepdim: bool) -> Value:
+    return _variance_and_mean(site, x, dims, correction, keepdim)[0]
+
+
+def searcher(combiner: str, dtype: torch.dtype, position_dtype: torch.dtype) -> Builder:
+    """The region that keeps the first NaN or else the first extreme value, with its position."""
+
+    def body(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
+        wins = (a > b if combiner == "maximum" else a < b) | a.ne(a)
+        return [a.where(wins, b), i.where(wins | (a.eq(b) & (i < j)), j)]
+
+    return Builder.region([(dtype, ()), (position_dtype, ())] * 2, body)
+
+
+def position_dtype(count: int) -> torch.dtype:
+    return torch.int32 if count < 2**31 else torch.int64
+
+
+def _search(site: Site, combiner: str, x: Value, dim: int | None) -> list[Value]:
+    _require_elements(site, x, dim)
+    if dim is None or x.rank == 0:
+        x, dim = x.reshape([x.size]), 0
+    positions = site.builder.iota(x.shape, dim, position_dtype(x.shape[dim]))
+    operands = [x, positions, x.like(identity(combiner, x.dtype)), positions.like(0)]
+    region = searcher(combiner, x.dtype, positions.dtype)
+    return [
+        own.reshape(site.shape) for own in site.builder.ops("reduce", operands, 2, [region], dimensions=[dim % x.rank])
+    ]
+
+
+def scan(x: Value, combiner: str | Builder, dim: int, start: Any = None) -> Value:
+    """The running results of an op, or of a region whose identity is `start`."""
+    if x.rank == 0 or x.size == 0:
+        return x
+    if isinstance(combiner, str):
+        start, combiner = identity(combiner, x.dtype), x.builder.combiner(combiner, x.dtype)
+    window = replaced([1] * x.rank, dim, x.shape[dim])
+    padding = [width for size in window for width in (size - 1, 0)]
+    return x.builder.ops("reduce_window", [x, x.like(start)], 1, [combiner], window_dimensions=window, padding=padding)[
+        0
+    ]
+
+
+def _running_extreme(site: Site, combiner: str, x: Value, dim: int) -> list[Value]:
+    """Of equal values, torch gives the last."""
+    extremes = scan(x, combiner, dim)
+    positions = site.builder.iota(x.shape, dim) if x.rank else site.builder.cast(0, torch.int64)
+    return [extremes, scan(positions.where(x.eq(extremes) | x.ne(x), 0), "maximum", dim)]
+
+
+def _extremes(name: str, combiner: str) -> None:
+    lowers(f"{name}.dim")(lambda site, x, dim, keepdim: _search(site, combiner, x, dim))
+    lowers(f"arg{name}")(lambda site, x, dim, keepdim: _search(site, combiner, x, dim)[1])
+    lowers(f"cum{name}")(lambda site, x, dim: _running_extreme(site, combiner, x, dim))
+
+
+_extremes("max", "maximum")
+_extremes("min", "minimum")
+lowers("cumsum")(lambda site, x, dim: scan(x.to(site.dtype).widen(), "add", dim))
+lowers("cumprod")(lambda site, x, dim: scan(x.to(site.dtype).widen(), "multiply", dim))
+
+
+@lowers("logcumsumexp")
+def _running_log_sum_exp(site: Site, x: Value, dim: int) -> Value:
+    def add_logarithms(a: Value, b: Value) -> list[Value]:
+        total = a.maximum(b) + (-(a - b).apply("abs")).apply("exponential").apply("log_plus_one")
+        return [total.where((a - b).eq(a - b), a + b)]  # two equal infinities have no difference
+
+    if x.dtype.is_complex:
+        raise NotImplementedError(f"Tenon has no lowering for {site.op} on complex numbers")
+    x = x.widen()
+    return scan(x, Builder.region([(x.dtype, ())] * 2, add_logarithms), dim, -math.inf)

@@ -1,0 +1,76 @@
+"""The ops that Tenon adds to torch. They have lowerings, and no kernels for torch's own devices."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_library = torch.library.Library("tenon", "DEF")
+_ATTENDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool is_causal, float? scale"
+
+# torch's fused ops would also give each row's logsumexp to their gradients, and Tenon's kernels keep that to themselves.
+_library.define(f"attention({_ATTENDS}) -> Tensor")
+_library.define(f"attention_backward(Tensor gradient, {_ATTENDS}) -> (Tensor, Tensor, Tensor)")
+# Which row of a matrix each row of its LU factors stands for.
+_library.define("row_order(Tensor pivots, int count) -> Tensor")
+
+
+def _output(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+    """It lies as the queries do, like that of torch's fused kernels."""
+    return torch.empty_like(q) if q.shape[-1] == v.shape[-1] else q.new_empty((*q.shape[:-1], v.shape[-1]))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.options = inputs[4:]
+
+
+def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    if torch.is_grad_enabled():
+        raise RuntimeError("Tenon's fused attention has no second derivative; use sdpa_kernel(SDPBackend.MATH)")
+    return *torch.ops.tenon.attention_backward(gradient, *ctx.saved_tensors, *ctx.options), None, None, None
+
+
+_library.impl("attention", _output, "Meta")
+_library.impl("attention_backward", lambda _, *inputs: tuple(map(torch.empty_like, inputs[:3])), "Meta")
+_library.impl("row_order", lambda x, count: x.new_empty((*x.shape[:-1], count), dtype=torch.int64), "Meta")
+torch.library.register_autograd("tenon::attention", _differentiate, setup_context=_save, lib=_library)
+
+
+def _can_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, groups_heads: bool) -> bool:
+    """Anything else takes torch's plain formula, which also reports mistakes."""
+    settings = torch.backends.cuda
+    if not (settings.flash_sdp_enabled() or settings.mem_efficient_sdp_enabled() or settings.cudnn_sdp_enabled()):
+        return False
+    if not (q.dim() == k.dim() == v.dim() >= 3 and q.dtype == k.dtype == v.dtype and q.is_floating_point()):
+        return False
+    if any(x.numel() == 0 for x in (q, k, v)):
+        return False
+    if mask is not None and (is_causal or mask.requires_grad or not 2 <= mask.dim() <= q.dim()):
+        return False
+    if mask is not None and mask.dtype not in (torch.bool, torch.float32, q.dtype):
+        return False
+    heads_fit = q.shape[-3] % k.shape[-3] == 0 if groups_heads else q.shape[-3] == k.shape[-3]
+    return bool(
+        heads_fit and q.shape[:-3] == k.shape[:-3] and k.shape[:-1] == v.shape[:-1] and q.shape[-1] == k.shape[-1]
+    )
+
+
+def scaled_dot_product_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """What stands in for torch's, above autograd."""
+    if dropout_p == 0 and _can_fuse(q, k, v, attn_mask, is_causal, enable_gqa):
+        return torch.ops.tenon.attention(q, k, v, attn_mask, is_causal, scale)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = q.new_zeros(attn_mask.shape).masked_fill(~attn_mask, -torch.inf)
+    plain = torch.ops.aten._scaled_dot_product_attention_math
+    return plain(q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)[0]

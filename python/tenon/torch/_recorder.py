@@ -1,0 +1,342 @@
+"""Records ATen ops on a tape.
+
+Each pure op becomes one step, whose plan is made once for each combination of argument types. It comes from the table
+of lowerings, or else from tracing a decomposition down to that table. Making it also checks the arguments, so that a
+mistake or an op that Tenon lacks is reported by the call itself.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from . import _decompositions, _ops, _schemas  # noqa: F401 (_ops defines ops)
+from ._builder import Builder, Value, exact
+from ._cache import Cache
+from ._layout import Layout
+from ._lowerings import LOWERINGS, Lowering, NeedsValues, Settings, Site
+from ._schemas import Op, name_of
+from ._tape import Plan, Tape, conversion
+
+Arguments = tuple[Any, ...] | list[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+_META = torch.device("meta")
+_UNLOWERED = {"dtype", "layout", "device", "pin_memory", "memory_format", "generator", "non_blocking"}
+
+
+def lacks(op: Op) -> NotImplementedError:
+    return NotImplementedError(f"Tenon has no lowering for {op}")
+
+
+def hide_from_dynamo(function: F) -> F:
+    """torch.compile would otherwise trace a kernel that is called after a graph break, and all that it calls."""
+    frames = torch._C._dynamo.eval_frame
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*[frames._FrameAction.SKIP] * 2))
+    return function
+
+
+class Recorder:
+    """A subclass says what its tensors are, and where seeds come from."""
+
+    tape: Tape
+
+    def allocate(self, layout: Layout) -> Tensor:
+        raise NotImplementedError
+
+    def add_seed(self, generator: torch.Generator | None) -> int:
+        raise NotImplementedError
+
+    def read(self, tensor: Tensor) -> int:
+        return self.tape.read(tensor)
+
+    def resize(self, tensor: Tensor, layout: Layout) -> None:
+        raise NotImplementedError
+
+    def record(self, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        """Any op that is pure, or that writes what a pure one gives."""
+        writer = _schemas.as_writer(op)
+        if writer is None:
+            plan, first = self.compute(op, args, kwargs)
+            return plan.pack([self.hold(slot, layout) for slot, layout in enumerate(plan.results, first)])
+        args, kwargs = _schemas.with_defaults(op, args, kwargs) if writer.has_own_defaults else (args, dict(kwargs))
+        outs = [kwargs.pop(name) for name in writer.outs] or [args[0]]
+        for name in writer.options:
+            kwargs[name] = kwargs.get(name) or getattr(outs[0], name)
+        plan, first = self.compute(writer.pure, args, kwargs)
+        for out, layout in zip(outs, plan.results, strict=True):
+            _check_destination(op, out, layout, may_resize=bool(writer.outs))
+        for slot, (out, layout) in enumerate(zip(outs, plan.results, strict=True), first):
+            if out.shape != layout.shape:
+                self.resize(out, layout._replace(dtype=out.dtype))
+            if out.dtype != layout.dtype:
+                slot = self.tape.add_step(conversion(layout.shape, layout.dtype, out.dtype), [slot])
+            self.tape.write(out, slot)
+        return None if not op._schema.returns else outs[0] if len(outs) == 1 else tuple(outs)
+
+    def compute(self, op: Op, args: Arguments, kwargs: dict[str, Any]) -> tuple[Plan, int]:
+        """Adds the step of a pure op, and gives the slot of its first result."""
+        operands: list[Any] = []
+        lowering = _lowering_of(op)
+        varies = lowering is not None and lowering.takes_any_numbers
+        key = (
+            op,
+            Settings.current(),
+            *[_describe(x, operands, varies) for x in args],
+            *[(name, _describe(x, operands, varies)) for name, x in kwargs.items()],
+        )
+        plan = _plans.get(key)
+        if plan is None:
+            plan = _make_plan(key, op, args, kwargs)
+        slots = [self.read(x) if isinstance(x, Tensor) else self.tape.add_number(x) for x in operands]
+        if plan.is_random:
+            generators = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator)]
+            slots.append(self.add_seed(generators[0] if generators else None))
+        return plan, self.tape.add_step(plan, slots)
+
+    def hold(self, slot: int, layout: Layout) -> Tensor:
+        """A new tensor with that value, and a dense layout."""
+        tensor = self.allocate(layout)
+        tensor.untyped_storage().content = self.tape.node(slot), layout
+        return tensor
+
+
+def _check_destination(op: Op, out: Tensor, result: Layout, may_resize: bool) -> None:
+    if out.shape != result.shape and not may_resize:
+        raise RuntimeError(f"{op}: cannot write a result of shape {list(result.shape)} over {list(out.shape)}")
+    if out.dtype != result.dtype and not torch.can_cast(result.dtype, out.dtype):
+        raise RuntimeError(f"{op}: result type {result.dtype} can't be cast to the desired output type {out.dtype}")
+    if 0 in out.stride() and Layout.of(out).repeats and name_of(op) not in ("fill_.Scalar", "fill_.Tensor", "zero_"):
+        raise RuntimeError(f"{op}: elements of the written-to tensor overlap in memory; clone() it first")
+
+
+# Plans.
+
+_plans: Cache[Plan] = Cache(1 << 15)
+_planning = threading.local()
+
+
+@functools.cache
+def _lowering_of(op: Op) -> Lowering | None:
+    return LOWERINGS.get(name_of(op))
+
+
+def _describe(x: Any, operands: list[Any], numbers_vary: bool) -> Any:
+    """What a plan depends on. The rest goes to `operands`."""
+    if isinstance(x, Tensor):
+        operands.append(x)
+        return x.shape, x.stride(), x.dtype
+    if isinstance(x, list | tuple):
+        return list, *[_describe(own, operands, False) for own in x]
+    if numbers_vary and type(x) in (int, float):
+        operands.append(x)
+        return type(x)
+    return None if isinstance(x, torch.Generator) else exact(x)
+
+
+def _substitute(args: Arguments, kwargs: dict[str, Any], numbers_vary: bool, new: Callable[[Any], Any]) -> Any:
+    """The arguments, with what `_describe` takes for operands replaced in the same order."""
+
+    def visit(x: Any, numbers_vary: bool) -> Any:
+        if isinstance(x, Tensor) or numbers_vary and type(x) in (int, float):
+            return new(x)
+        if isinstance(x, list | tuple):
+            return [visit(own, False) for own in x]
+        return _META if isinstance(x, torch.device) else None if isinstance(x, torch.Generator) else x
+
+    return [visit(x, numbers_vary) for x in args], {name: visit(x, numbers_vary) for name, x in kwargs.items()}
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Puts the dispatcher as it is at the top of a program, whatever kernel or mode the thread is in."""
+    included = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView)
+    excluded = DispatchKeySet(DispatchKey.AutocastCPU)
+    with (
+        torch._C.DisableTorchFunction(),
+        _disable_current_modes(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch._C._ForceDispatchKeyGuard(included, excluded),
+    ):
+        yield
+
+
+def _make_plan(key: Any, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Plan:
+    unfinished = _planning.__dict__.setdefault("keys", [])
+    if op._schema.is_mutable or key in unfinished:  # the decompositions of some ops lead back to them
+        raise lacks(op)
+    if any(a.name == "device" and a.kwarg_only for a in op._schema.arguments):
+        kwargs = kwargs | {"device": _META}
+    lowering = _lowering_of(op)
+    unfinished.append(key)
+    try:
+        with isolated():
+            plan = _lower(op, lowering, args, kwargs) if lowering else _decompose(op, args, kwargs)
+    except NotImplementedError as error:
+        if len(unfinished) == 1 and str(op) not in str(error):
+            raise type(error)(f"{op}: {error}") from error
+        raise
+    finally:
+        unfinished.pop()
+    return _plans.put(key, plan)
+
+
+def _split_results(returned: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
+    """The tensors, and a function that puts others in their places."""
+    if isinstance(returned, Tensor):
+        return [returned], lambda tensors: tensors[0]
+    leaves, structure = _pytree.tree_flatten(tuple(returned) if isinstance(returned, tuple) else returned)
+    places = [Tensor if isinstance(x, Tensor) else x for x in leaves]
+
+    def pack(tensors: list[Tensor]) -> Any:
+        rest = iter(tensors)
+        return _pytree.tree_unflatten([next(rest) if x is Tensor else x for x in places], structure)
+
+    return [x for x in leaves if isinstance(x, Tensor)], pack
+
+
+def _packed(tensor: Tensor) -> Layout:
+    """The dense layout that is most like the tensor's."""
+    layout = Layout.of(tensor)._replace(offset=0)
+    return layout if layout.is_dense else Layout.of(torch.empty_like(layout.meta()))
+
+
+def _lower(op: Op, lowering: Lowering, args: Arguments, kwargs: dict[str, Any]) -> Plan:
+    """torch's meta kernel checks the arguments, and gives the types and strides of the results."""
+    operands: list[Any] = []
+
+    def example(x: Any) -> Any:
+        operands.append(Layout.of(x).meta() if isinstance(x, Tensor) else x)
+        return operands[-1]
+
+    args, kwargs = _substitute(args, kwargs, lowering.takes_any_numbers, example)
+    tensors, pack = _split_results((lowering.meta or op)(*args, **kwargs))
+    results, settings = [_packed(x) for x in tensors], Settings.current()
+
+    def emit(builder: Builder, values: list[Any]) -> list[Value]:
+        rest = iter(values)
+        given = _substitute(args, kwargs, lowering.takes_any_numbers, lambda _: next(rest))
+        positional, named = _schemas.with_defaults(op, *given)
+        site = Site(builder, str(op), results, settings, next(rest, None))
+        made = lowering.rule(site, *positional, **{name: x for name, x in named.items() if name not in _UNLOWERED})
+        made = [made] if isinstance(made, Value) else [x for x in made if x is not None]
+        if [x.shape for x in made] != [x.shape for x in results]:
+            raise RuntimeError(
+                f"{op}: expected results of {[x.shape for x in results]}, made {[x.shape for x in made]}"
+            )
+        return [x.to(layout.dtype) for x, layout in zip(made, results, strict=True)]
+
+    trial = Builder()
+    examples = [trial.parameter(x.dtype, x.shape) if isinstance(x, Tensor) else x for x in operands]
+    emit(trial, examples + [trial.parameter(torch.int64, ())] * lowering.is_random)
+    return Plan(emit, results, pack, lowering.is_random)
+
+
+def _decompose(op: Op, args: Arguments, kwargs: dict[str, Any]) -> Plan:
+    decomposition = _decompositions.find(op)
+    if decomposition is None:
+        raise lacks(op)
+    tracer, inputs = Tracer(), []
+
+    def example(x: Tensor) -> Tensor:
+        tensor = tracer.hold(tracer.tape.add_input(), _packed(x))
+        inputs.append((tensor.untyped_storage(), tensor.untyped_storage().content))
+        return tensor
+
+    args, kwargs = _substitute(args, kwargs, False, example)
+    with tracer:
+        returned = decomposition(*args, **kwargs)
+    if returned is NotImplemented or any(storage.content is not content for storage, content in inputs):
+        raise lacks(op)
+    tensors, pack = _split_results(returned)
+    # A kernel may give up early on the meta device, and leave its result unwritten.
+    if any(x.is_meta and x.numel() and getattr(x.untyped_storage(), "content", None) is None for x in tensors):
+        raise lacks(op)
+    wanted, tape, seed = [tracer.read(x) for x in tensors], tracer.tape, tracer.seed
+
+    def emit(builder: Builder, values: list[Any]) -> list[Value]:
+        return tape.emit(
+            builder, wanted, lambda s: tape.numbers[s] if s in tape.numbers else values[-1 if s == seed else s]
+        )
+
+    return Plan(emit, [_packed(x) for x in tensors], pack, seed is not None)
+
+
+# Tracing.
+
+
+def _split_seed(builder: Builder, operands: list[Any]) -> list[Value]:
+    """Philox's streams are independent for any two keys, so these need only differ."""
+    seed, count = operands
+    return [builder.cast(seed, torch.int64) * 0x2545F4914F6CDD1D + count]
+
+
+_SPLIT_SEED = Plan(_split_seed, [Layout.dense((), torch.int64)])
+
+
+class Tracer(Recorder, TorchDispatchMode):
+    """Records what Python code does to meta tensors, while it is the active mode or through `call`."""
+
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+        self.tape = Tape()
+        self.seed: int | None = None  # the input that all random steps draw on
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which saves importing it; every caller is hidden from it already
+
+    def __torch_dispatch__(self, op: Op, types: Any, args: Arguments = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        leaves = _pytree.tree_leaves((args, kwargs))
+        if not any(x.is_meta if isinstance(x, Tensor) else isinstance(x, torch.device) and x == _META for x in leaves):
+            return op(*args, **kwargs)  # a decomposition's own constants
+        return self.call(op, args, kwargs)
+
+    def call(self, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        if op is torch.ops.aten._local_scalar_dense.default:
+            raise NeedsValues("Tenon cannot compile a read of a tensor's value, such as item()")
+        if op.overloadpacket is torch.ops.aten.resize_ and args[0].numel() == 0:
+            self.resize(args[0], Layout.of(torch.empty(args[1], dtype=args[0].dtype, device=_META, **kwargs)))
+            return args[0]
+        if inline := _decompositions.find_inline(op):
+            with self:
+                return inline(*args, **kwargs)
+        if _schemas.touches_no_data(op):
+            return op(*args, **kwargs)
+        if _schemas.only_allocates(op):
+            tensor = op(*args, **kwargs | {"device": _META, "pin_memory": None})
+            tensor.untyped_storage().content = None
+            return tensor
+        return self.record(op, args, kwargs)
+
+    def allocate(self, layout: Layout) -> Tensor:
+        return layout.meta()
+
+    def resize(self, tensor: Tensor, layout: Layout) -> None:
+        storage = layout.meta().untyped_storage()
+        storage.content = None
+        tensor.set_(storage, 0, layout.shape, layout.strides)
+
+    def add_seed(self, generator: torch.Generator | None) -> int:
+        if generator is not None:
+            raise NotImplementedError("Tenon cannot compile an op that is given a generator")
+        if self.seed is None:
+            self.seed = self.tape.add_input()
+        return self.tape.add_step(_SPLIT_SEED, [self.seed, self.tape.add_number(len(self.tape.steps))])
+
+    def read(self, tensor: Tensor) -> int:
+        if not tensor.is_meta:
+            host = tensor.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+            return self.tape.add_step(Plan(lambda builder, _: [builder.array(host)], [Layout.of(host)]), ())
+        if not hasattr(tensor.untyped_storage(), "content"):
+            raise NeedsValues("Tenon cannot trace a constant that is made on the device")
+        return self.tape.read(tensor)

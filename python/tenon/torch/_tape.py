@@ -1,0 +1,162 @@
+"""Tapes: lists of pure steps, which stand for ops on tensors that alias and change.
+
+A tensor is a layout over a storage. The storage's `content` is a node and the dense layout in which it lies there, or
+None while nothing has been written. Nodes never change: a write gives the storage a new one, which every alias then
+sees. Only storages hold nodes, so a node is alive exactly as long as some tensor can still read it.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _layout
+from ._builder import Builder, Value
+from ._layout import Layout
+
+
+@dataclass(eq=False, slots=True)
+class Plan:
+    """A pure function of values and numbers whose types are fixed. Equal plans are one object."""
+
+    emit: Callable[[Builder, list[Any]], Sequence[Value]]
+    results: Sequence[Layout]
+    pack: Callable[[list[Tensor]], Any] = lambda tensors: tensors[0]  # into what the op returns
+    is_random: bool = False  # its last operand is a seed
+
+
+class Node:
+    """A value: a slot of a tape until it has been computed, and then a buffer."""
+
+    __slots__ = ("__weakref__", "buffer", "slot", "tape")
+
+    def __init__(self, tape: "Tape | None", slot: int, buffer: Any = None) -> None:
+        self.tape, self.slot, self.buffer = tape, slot, buffer
+
+
+Step = tuple[Plan, tuple[int, ...], int]  # its operands' slots, and that of its first result
+
+
+class Tape:
+    """A slot is a step's result, a Python number, or else an input."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.numbers: dict[int, Any] = {}
+        self.nodes: list[weakref.ref[Node]] = []  # of results
+        self.slot_count = 0
+
+    def add_input(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def add_number(self, number: Any) -> int:
+        self.numbers[self.slot_count] = number
+        return self.add_input()
+
+    def add_step(self, plan: Plan, operands: Iterable[int]) -> int:
+        """Gives the slot of its first result."""
+        operands = tuple(operands)
+        first = self.slot_count
+        self.steps.append((plan, operands, first))
+        self.slot_count += len(plan.results)
+        return first
+
+    def node(self, slot: int) -> Node:
+        node = Node(self, slot)
+        self.nodes.append(weakref.ref(node))
+        return node
+
+    def slot_of(self, node: Node) -> int:
+        return node.slot
+
+    def read(self, tensor: Tensor) -> int:
+        layout, content = Layout.of(tensor), tensor.untyped_storage().content
+        if content is None or 0 in layout.shape:
+            return self.add_step(_zeros(layout.shape, layout.dtype), ())
+        slot = self.slot_of(content[0])
+        if content[1] != layout:
+            slot = self.add_step(_view(content[1], layout), [slot])
+        return self._apply_signs(tensor, layout, slot)
+
+    def write(self, tensor: Tensor, slot: int) -> None:
+        """The slot has the tensor's shape and type."""
+        layout, storage = Layout.of(tensor), tensor.untyped_storage()
+        if 0 in layout.shape:
+            return
+        slot = self._apply_signs(tensor, layout, slot)
+        if not covers(layout, storage.nbytes()):
+            if storage.content is None:
+                dtype = torch.uint8 if storage.nbytes() % layout.dtype.itemsize else layout.dtype
+                held = Layout.dense([storage.nbytes() // dtype.itemsize], dtype)
+                old = self.add_step(_zeros(held.shape, dtype), ())
+            else:
+                old, held = self.slot_of(storage.content[0]), storage.content[1]
+            plan = _update(held, layout)
+            slot, layout = self.add_step(plan, [old, slot]), plan.results[0]
+        storage.content = self.node(slot), layout
+
+    def _apply_signs(self, tensor: Tensor, layout: Layout, slot: int) -> int:
+        if tensor.is_conj() or tensor.is_neg():
+            return self.add_step(_signs(layout, tensor.is_conj(), tensor.is_neg()), [slot])
+        return slot
+
+    def emit(self, builder: Builder, wanted: Sequence[int], given: Callable[[int], Any]) -> list[Value]:
+        """Builds the steps that the wanted slots need. `given` is asked once for each input and number of theirs."""
+        needed, steps = set(wanted), []
+        for step in reversed(self.steps):
+            plan, operands, first = step
+            if not plan.results or not needed.isdisjoint(range(first, first + len(plan.results))):
+                needed.update(operands)
+                steps.append(step)
+        values: dict[int, Any] = {}
+
+        def value_of(slot: int) -> Any:
+            if slot not in values:
+                values[slot] = given(slot)
+            return values[slot]
+
+        for plan, operands, first in reversed(steps):
+            values.update(enumerate(plan.emit(builder, [value_of(slot) for slot in operands]), first))
+        return [value_of(slot) for slot in wanted]
+
+
+_cached = functools.lru_cache(maxsize=1 << 14)
+
+
+@_cached
+def covers(layout: Layout, storage_bytes: int) -> bool:
+    return layout.offset == 0 and layout.is_dense and layout.size * layout.dtype.itemsize == storage_bytes
+
+
+@_cached
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Plan:
+    return Plan(lambda builder, _: [builder.full(shape, 0, dtype)], [Layout.dense(shape, dtype)])
+
+
+@_cached
+def _view(held: Layout, wanted: Layout) -> Plan:
+    return Plan(lambda _, x: [_layout.view(x[0], held, wanted)], [wanted])
+
+
+@_cached
+def _update(held: Layout, written: Layout) -> Plan:
+    return Plan(lambda _, x: [_layout.update(x[0], held, written, x[1])], [_layout.layout_after_update(held, written)])
+
+
+@_cached
+def _signs(layout: Layout, conjugates: bool, negates: bool) -> Plan:
+    def emit(_: Builder, operands: list[Value]) -> list[Value]:
+        x = operands[0].conj() if conjugates else operands[0]
+        return [-x if negates else x]
+
+    return Plan(emit, [layout])
+
+
+@_cached
+def conversion(shape: tuple[int, ...], source: torch.dtype, dtype: torch.dtype) -> Plan:
+    return Plan(lambda _, x: [x[0].to(dtype)], [Layout.dense(shape, dtype)])
