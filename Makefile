@@ -4,7 +4,7 @@
 #   make demo          list the devices, run a StableHLO program, and fill a mask with BERT through JAX
 #   make test          the C and Python tests
 #   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
-#   make test-torch    tenon.torch, and torchtune's LoRA recipe on it
+#   make test-torch    PyTorch on Tenon, with a sample of OpInfo, torchtune and diffusers
 #   make test-julia    Tenon.jl against Julia's own arrays
 #   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
 #   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user

@@ -176,7 +176,7 @@ set_up_torch() {
   if [ ! -x .venv-torch/bin/python ]; then
     echo "Installing conda-forge's PyTorch for the CPU into .venv-torch"
     has_program micromamba && micromamba create -y -q -p "$PWD/.venv-torch" -c conda-forge python=3.12 pip \
-      pytorch-cpu=2.9.1 'torchvision=*=cpu*' ||
+      'pytorch=2.13=cpu_generic*' 'torchvision=*=cpu*' ||
       { echo "That needs micromamba, so tenon.torch will not be tested." >&2 && return; }
   fi
   install_requirements .venv-torch tests/torch/requirements.txt

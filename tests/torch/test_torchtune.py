@@ -6,17 +6,18 @@ import random
 import re
 import runpy
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the data is a local file
-torchtune = pytest.importorskip("torchtune")
+pytest.importorskip("torchtune")
 
 import sentencepiece
 import tenon.torch
 import torch
+import torchtune.training
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchtune.models import convert_weights, llama2
 
@@ -58,7 +59,7 @@ def inputs(tmp_path_factory):
     return folder
 
 
-def run_recipe(inputs, outputs, dtype, monkeypatch):
+def run_recipe(inputs, outputs, dtype, monkeypatch, changes=()):
     """The losses that it logs, with torchtune's own settings for Llama 2 but for these."""
     settings = {
         "device": "cpu",
@@ -79,6 +80,7 @@ def run_recipe(inputs, outputs, dtype, monkeypatch):
         "gradient_accumulation_steps": 1,
         "optimizer.lr": 1e-2,
         "lr_scheduler.num_warmup_steps": 0,
+        **dict(changes),
     }
     config = RECIPES / "configs/llama2/7B_lora_single_device.yaml"
     monkeypatch.setattr(sys, "argv", ["tune", "--config", str(config), *(f"{k}={v}" for k, v in settings.items())])
@@ -116,4 +118,27 @@ def test_lora_gives_the_same_losses(inputs, tmp_path, monkeypatch, dtype, tolera
     assert Counter(tenon.torch.call_counts()) - before == products.counts
     assert products.counts.total() > STEPS * 3 * 7 * MODEL["num_layers"]
     assert len(expected) == STEPS and expected[-1] < 0.8 * expected[0]
+    assert found == pytest.approx(expected, rel=tolerance)
+
+
+@pytest.mark.skipif(not hasattr(torch._C, "_acc"), reason="the device needs PyTorch 2.10")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("fp32", 1e-5), ("bf16", 2**-8)])
+def test_packed_samples_give_the_same_losses_on_the_device(inputs, tmp_path, monkeypatch, dtype, tolerance):
+    """The adapters start from the CPU's random numbers on both sides."""
+
+    def initialise_on_the_cpu(x, **options):
+        return x if x.is_meta else x.detach().copy_(initialise(torch.empty_like(x, device="cpu"), **options))
+
+    initialise = torch.nn.init.kaiming_uniform_
+    monkeypatch.setattr(torch.nn.init, "kaiming_uniform_", initialise_on_the_cpu)
+    tenon.torch.register_device()
+    monkeypatch.setattr(torchtune.training, "get_memory_stats", lambda device: defaultdict(float))
+    monkeypatch.setattr(torchtune.training.precision, "verify_bf16_support", torch.tenon.is_bf16_supported)
+    changes = {"dataset.packed": True, "tokenizer.max_seq_len": 32, "model.lora_dropout": 0}
+    expected, found = (
+        run_recipe(inputs, tmp_path / device, dtype, monkeypatch, changes | {"device": device})
+        for device in ("cpu", "tenon")
+    )
+    print(f"losses {expected} on the CPU and {found} on Tenon")
+    assert len(expected) > 4 and expected[-1] < 0.9 * expected[0]
     assert found == pytest.approx(expected, rel=tolerance)

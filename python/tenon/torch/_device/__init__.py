@@ -1,0 +1,1 @@
+"""The device "tenon", on which ops are recorded, and run as whole programs when a value is needed."""

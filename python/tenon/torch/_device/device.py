@@ -1,0 +1,127 @@
+"""The device: it records ops in a batch, decides when to run that, and moves values to and from the host."""
+
+import threading
+from ctypes import byref, sizeof
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _library
+from .. import _runtime
+from .._layout import Layout
+from .._recorder import Recorder
+from .._runtime import Buffer, library
+from .._tape import Node, Plan, covers
+from . import storage
+from .batch import Batch, Verdicts, computed
+
+# A batch that nothing else ends is cut between these lengths, after the same op as last time if that comes. So a loop
+# that never reads a value is cut in few ways, and meets the same programs again.
+_LEAST_STEPS, _MOST_STEPS = 2048, 4096
+_MOST_UNCHECKED_RUNS = 64
+_MOST_WASTED_BYTES = 1 << 16  # that a download may bring along, to save compiling a view
+
+
+class Device(Recorder):
+    """Callers hold `lock`."""
+
+    tape: Batch
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self.lock = threading.RLock()
+        self._client, self._generator = _library.client(), generator
+        self._verdicts: list[Verdicts] = []
+        self._last_cut: Plan | None = None
+        self.tape = Batch(self._client, self._verdicts)
+
+    # Recording.
+
+    def allocate(self, layout: Layout) -> Tensor:
+        return storage.allocate(layout)
+
+    def resize(self, tensor: Tensor, layout: Layout) -> None:
+        own, layout = tensor.untyped_storage(), layout._replace(offset=tensor.storage_offset())
+        size_bytes = (layout.offset + layout.span) * tensor.itemsize
+        if layout.size and size_bytes > own.nbytes():
+            if own.nbytes() and storage.is_shared(tensor):
+                raise RuntimeError("Tenon cannot grow a storage that other tensors share; clone() the tensor first")
+            old, own = own, storage.create(size_bytes)
+            if old.content is not None:
+                self.tape.write(storage.as_bytes(own)[: old.nbytes()], self.tape.read(storage.as_bytes(old)))
+        storage.place(tensor, own, layout)
+
+    def add_seed(self, generator: torch.Generator | None) -> int:
+        seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator or self._generator)
+        self.tape.seeds.append(self.tape.add_number(seed.item()))
+        return self.tape.seeds[-1]
+
+    def read(self, tensor: Tensor) -> int:
+        if hasattr(tensor.untyped_storage(), "content"):
+            return self.tape.read(tensor)
+        if tensor.dim() > 0 or not tensor.is_cpu:
+            raise RuntimeError(f"Expected all tensors to be on the same device, but found tenon:0 and {tensor.device}")
+        return self.tape.slot_of(self._upload(tensor))
+
+    # Running.
+
+    def flush(self) -> None:
+        """Starts all that has been recorded."""
+        batch, self.tape = self.tape, Batch(self._client, self._verdicts)
+        batch.run()
+        if len(self._verdicts) > _MOST_UNCHECKED_RUNS:
+            self._verdicts.pop(0).check()
+
+    def flush_if_long(self) -> None:
+        steps = self.tape.steps
+        if len(steps) >= _LEAST_STEPS and (steps[-1][0] is self._last_cut or len(steps) >= _MOST_STEPS):
+            self._last_cut = steps[-1][0]
+            self.flush()
+
+    def synchronize(self) -> None:
+        self.flush()
+        _runtime.call(library.tn_device_wait, self._client, 0)
+        self._check()
+
+    def _check(self) -> None:
+        while self._verdicts:
+            self._verdicts.pop(0).check()
+
+    # Transfers.
+
+    def _upload(self, host: Tensor) -> Node:
+        return Node(None, 0, Buffer.upload(self._client, host.resolve_conj().resolve_neg()))
+
+    def upload(self, tensor: Tensor, host: Tensor) -> None:
+        """The host's tensor may have any type, and any shape that broadcasts."""
+        node, layout = self._upload(host.to(tensor.dtype).expand(tensor.shape)), Layout.of(tensor)
+        if covers(layout, tensor.untyped_storage().nbytes()) and not (tensor.is_conj() or tensor.is_neg()):
+            tensor.untyped_storage().content = node, layout
+        else:
+            self.tape.write(tensor, self.tape.slot_of(node))
+
+    def download(self, tensor: Tensor) -> Tensor:
+        """A tensor on the host with the same value, and any strides."""
+        own = tensor.untyped_storage()
+        if own.content is None or tensor.numel() == 0:
+            return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+        if own.nbytes() > tensor.nbytes + _MOST_WASTED_BYTES or tensor.is_conj() or tensor.is_neg():
+            return self.download(self.hold(self.tape.read(tensor), Layout.dense(tensor.shape, tensor.dtype)))
+        node, held = own.content
+        if node.tape is self.tape:
+            self.flush()
+        whole = torch.empty_strided(held.shape, held.strides, dtype=held.dtype, device="cpu")
+        computed(node).download(whole)
+        self._check()
+        shape, strides, offset, dtype = Layout.of(tensor)
+        return whole.new_empty(0, dtype=dtype).set_(whole.untyped_storage(), offset, shape, strides)
+
+    # Memory.
+
+    def describe(self) -> Any:
+        info = _library.DeviceInfo(sizeof(_library.DeviceInfo))
+        _runtime.call(library.tn_device_describe, self._client, 0, out=[byref(info)])
+        return info
+
+    def trim_memory(self) -> None:
+        _runtime.call(library.tn_client_trim_memory, self._client)

@@ -1,0 +1,186 @@
+"""The device's kernels in torch's dispatcher. Views are torch's own, and all that computes is recorded."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch._decomp import decomposition_table
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .. import _decompositions, _schemas
+from .._layout import Layout
+from .._lowerings import LOWERINGS, NeedsValues
+from .._recorder import hide_from_dynamo
+from .._schemas import Op, name_of
+from . import autocast, dynamic, layers, module, storage
+from .device import Device
+
+aten = torch.ops.aten
+device = Device(module.default_generator)
+_library = torch.library.Library("aten", "IMPL")
+
+
+def _empty_strided(shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
+    _check_options(**options)
+    return storage.allocate(Layout.of(torch.empty_strided(shape, strides, dtype=options.get("dtype"), device="meta")))
+
+
+def _empty(shape: Sequence[int], memory_format: Any = None, **options: Any) -> Tensor:
+    _check_options(**options)
+    like = torch.empty(shape, dtype=options.get("dtype"), device="meta", memory_format=memory_format)
+    return storage.allocate(Layout.of(like))
+
+
+def _check_options(device: torch.device | None = None, pin_memory: bool | None = None, **_: Any) -> None:
+    if device is not None and device.index:
+        raise RuntimeError(f"there is no {device}: Tenon gives torch one device, which TENON_VISIBLE_DEVICES chooses")
+    if pin_memory:
+        raise RuntimeError("Only dense CPU tensors can be pinned")
+
+
+def _resize(x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
+    if tuple(shape) != x.shape or memory_format is not None:
+        device.resize(x, Layout.of(torch.empty(shape, dtype=x.dtype, device="meta", memory_format=memory_format)))
+    return x
+
+
+def _is_ours(x: Tensor) -> bool:
+    return bool(x.device.type == "tenon")
+
+
+def _copy(destination: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
+    if not isinstance(source, Tensor):
+        return destination.fill_(source)
+    if not _is_ours(destination):
+        return destination if destination.is_meta else destination.copy_(device.download(source))
+    if source._is_zerotensor():
+        return destination.zero_()
+    if _is_ours(source):
+        return device.record(aten.copy_.default, (destination, source), {})
+    device.upload(destination, source.cpu())
+    return destination
+
+
+def _move(x: Tensor, **options: Any) -> Tensor:
+    """A transfer has always finished when it returns, so it needs no pinned memory."""
+    options.pop("non_blocking", None)
+    if _is_ours(x) and (options.get("device") or x.device).type == "tenon":
+        _check_options(**options)
+        return device.record(aten._to_copy.default, (x,), options)
+    return aten._to_copy.default._op_dk(DispatchKey.CompositeExplicitAutograd, x, **options)
+
+
+def _indexing(op: Op) -> Callable[..., Any]:
+    def index(x: Tensor, indices: Sequence[Tensor | None], *rest: Any) -> Any:
+        if not _is_ours(x):
+            raise RuntimeError(f"indices should be on the same device as the indexed tensor ({x.device})")
+        indices = [own if own is None else own.to(x.device) for own in indices]
+        *skipped, last = indices
+        fills = rest and rest[0].numel() == 1 and last is not None and last.dtype == torch.bool
+        if not (fills and all(own is None for own in skipped)):
+            indices = dynamic.without_masks(x, indices)
+        return device.record(op, (x, indices, *rest), {})
+
+    return index
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "empty.memory_format": _empty,
+    "empty_strided": _empty_strided,
+    "resize_": _resize,
+    "set_": lambda x: storage.place(x, storage.create(0), Layout.dense([0], x.dtype)),
+    "copy_": _copy,
+    "_to_copy": _move,
+    "_local_scalar_dense": lambda x: device.download(x).item(),
+    "record_stream": lambda x, stream: None,
+    **{name: _indexing(_schemas.find(name)) for name in ("index.Tensor", "index_put", "index_put_")},
+    **dynamic.KERNELS,
+    **_decompositions.INLINE,
+}
+
+
+def _record(op: Op, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return device.record(op, args, kwargs)
+    except NeedsValues:
+        if op._schema.is_mutable or (decomposition := _decompositions.find(op)) is None:
+            raise
+    return decomposition(*args, **kwargs)
+
+
+def _write_out(op: Op, *args: Any, **kwargs: Any) -> Any:
+    """The `out=` form of an op that has a kernel of its own."""
+    writer = _schemas.as_writer(op)
+    assert writer
+    outs = [kwargs.pop(name) for name in writer.outs]
+    results = writer.pure(*args, **kwargs)
+    for out, result in zip(outs, [results] if len(outs) == 1 else results, strict=True):
+        out.resize_(result.shape).copy_(result)
+    return outs[0] if len(outs) == 1 else tuple(outs)
+
+
+@functools.cache
+def kernel(op: Op) -> Callable[..., Any]:
+    if name_of(op) not in _OWN and _schemas.touches_no_data(op):
+        return functools.partial(op._op_dk, DispatchKey.CPU)
+    writer = _schemas.as_writer(op)
+    has_own_pure_form = writer and writer.outs and name_of(writer.pure) in _OWN
+    work = _OWN.get(name_of(op)) or functools.partial(_write_out if has_own_pure_form else _record, op)
+
+    @hide_from_dynamo
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with device.lock:
+            result = work(*args, **kwargs)
+            device.flush_if_long()
+            return result
+
+    return run
+
+
+def _recorded_ops() -> Iterator[Op]:
+    """Those that would otherwise go to a kernel of torch's that allocates and then writes, or that wants memory."""
+    names = [*LOWERINGS, *_decompositions.DECOMPOSITIONS]
+    names += [name_of(op) for op in decomposition_table if getattr(op, "namespace", None) == "aten"]
+    for op in filter(None, map(_schemas.find, [*names, *(_in_place(name) for name in names)])):
+        is_kernel = torch._C._dispatch_has_kernel(op.name()) and op.namespace == "aten"
+        if not is_kernel or _schemas.touches_no_data(op) or _schemas.has_kernel(op, "CompositeImplicitAutograd"):
+            continue
+        arguments = op._schema.arguments
+        chooses_device = any(a.name == "device" for a in arguments) and any("Tensor" in str(a.type) for a in arguments)
+        if (
+            not chooses_device
+            and not _schemas.only_allocates(op)
+            and (not op._schema.is_mutable or _schemas.as_writer(op))
+        ):
+            yield op
+
+
+def _in_place(name: str) -> str:
+    packet, dot, overload = name.partition(".")
+    return f"{packet}_{dot}{overload}"
+
+
+def _flush(*_: Any) -> None:
+    with device.lock:
+        device.flush()
+
+
+def register() -> None:
+    """Any op that is left out here reaches `kernel` through the fallback, which is slower."""
+    own = filter(None, map(_schemas.find, [*_OWN, "as_strided", "view", "_reshape_alias"]))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for op in {*own, *_recorded_ops()}:
+            _library.impl(op, kernel(op), "PrivateUse1")
+        for name, layer in layers.LAYERS.items():
+            for key in ("AutogradPrivateUse1", "PrivateUse1"):
+                _library.impl(name, hide_from_dynamo(layer), key)
+    autocast.register(_library)
+    torch.backends.mha.set_fastpath_enabled(False)  # it would make nested tensors, and Tenon fuses the plain path
+    # So a training step is two programs, and one that runs out of memory does so before the weights depend on it.
+    register_optimizer_step_pre_hook(_flush)
+    register_optimizer_step_post_hook(_flush)
