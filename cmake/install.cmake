@@ -1,7 +1,8 @@
 # What `cmake --install` puts under a prefix, or else what the wheel has beside the files in python/.
 if(SKBUILD)
+  set(TENON_WHEEL_PACKAGE jax_plugins/tenon CACHE STRING "The Python package that holds the library")
   # A wheel cannot hold the links that a soname needs.
-  install(TARGETS tenon_library LIBRARY DESTINATION jax_plugins/tenon)
+  install(TARGETS tenon_library LIBRARY DESTINATION ${TENON_WHEEL_PACKAGE})
   install(TARGETS tenon_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()

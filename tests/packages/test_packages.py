@@ -5,6 +5,7 @@ The last two build the library from nothing, and download JAX. Git sees only wha
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -122,3 +123,21 @@ def test_the_wheel_runs_jax(environment):
 def test_an_install_from_git_runs_jax(environment):
     run(environment, "bin/pip", "install", "--no-compile", f"git+{ROOT.as_uri()}")
     check_installed(environment)
+
+
+TORCH_PROGRAM = """
+import importlib.util, sys, torch, tenon
+x = torch.eye(8)
+compiled = torch.compile(lambda x: (x @ x.T).tanh().sum(), backend="tenon")
+print(importlib.util.find_spec("jax"), tenon.__file__.startswith(sys.prefix), f"{compiled(x):.3f}")
+"""
+
+
+@pytest.mark.skipif(not (ROOT / ".venv-torch").exists(), reason="scripts/setup.sh torch has not been run")
+def test_the_wheel_for_pytorch_needs_no_jax(tmp_path):
+    """PyPI's PyTorch is gigabytes, so the environment borrows that of .venv-torch."""
+    run(tmp_path, ROOT / ".venv-torch/bin/python", "-m", "venv", "--system-site-packages", ".")
+    run(tmp_path, "bin/pip", "install", "--no-compile", ROOT / "python/tenon-torch")
+    assert run(tmp_path, "bin/python", "-c", TORCH_PROGRAM) == "None True 6.093\n"
+    [example] = re.findall(r'python -c "(import torch.*)"', (ROOT / "README.md").read_text())
+    assert "device='tenon:0'" in run(tmp_path, "bin/python", "-c", example)
