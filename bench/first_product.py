@@ -48,7 +48,7 @@ def work(company: str) -> None:
     np.testing.assert_array_equal(product, matrix @ matrix)
     host_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     print(
-        f"{device.platform} ({company}), {device.device_kind}: {seconds:.2f} s ({opened:.2f} to open), "
+        f"{device.client.platform} ({company}), {device.device_kind}: {seconds:.2f} s ({opened:.2f} to open), "
         f"{host_mib} MiB of the host, {card_mib() - card_before} MiB of the card"
     )
 

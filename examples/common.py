@@ -68,7 +68,7 @@ def on_tenon(function: Callable[[], Result]) -> Result:
 
 def on_xla(function: Callable[[], Result]) -> Result:
     """Runs on XLA's CUDA back end if there is one, and otherwise on its CPU."""
-    for platform in ("cuda", "cpu"):
+    for platform in ("xla_cuda", "xla_cpu"):
         try:
             device = jax.devices(platform)[0]
         except RuntimeError:

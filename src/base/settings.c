@@ -154,6 +154,7 @@ static const setting table[] = {
     SETTING(blas_threshold, parse_positive),
     SETTING(tuning_file, parse_path),
     SETTING(device_count, parse_device_count),
+    SETTING(cpu_device_count, parse_device_count),
     SETTING(collective_timeout, parse_positive),
     SETTING(memory_limit, parse_amount),
     SETTING(host_memory_limit, parse_amount),

@@ -30,6 +30,7 @@ typedef struct {
   int blas_threshold;     /* the least side of a matmul that BLAS sends to a GPU */
   int collective_timeout; /* the seconds for which another process may give no answer */
   int device_count;       /* 0 for as many as there are */
+  int cpu_device_count;   /* stands in for that, if the back end turns out to be the CPU */
   tn_amount memory_limit, host_memory_limit;
   bool preallocate, check, deterministic;
   int spill;                  /* TN_SPILL_TO_* */

@@ -37,6 +37,8 @@ typedef struct {
   int64_t compile_cost; /* a guess, of use only beside another kernel's */
 } tn_code;
 
+typedef tn_status tn_stream_borrower(void *context, void *native, tn_error *err);
+
 typedef struct {
   void (*destroy)(tn_device *device);
 
@@ -78,6 +80,10 @@ typedef struct {
   tn_status (*adopt_stream)(tn_device *device, void *native, tn_error *err);
   tn_status (*return_stream)(tn_device *device, tn_error *err);
 
+  /* NULL on a device with no native stream. Calls `body`, which may put the vendor's work on the stream that it is
+   * given, with the device current. */
+  tn_status (*lend_stream)(tn_device *device, tn_stream_borrower *body, void *context, tn_error *err);
+
   /* NULL on a device that cannot replay. Between the first two, launches and copies are recorded instead of run; a
    * recording that was begun must be ended. A recording may be destroyed while a replay is on the stream. */
   tn_status (*begin_recording)(tn_device *device, tn_error *err);
@@ -93,6 +99,7 @@ struct tn_device {
   tn_backend backend;
   tn_target target;
   tn_functions *functions;
+  void *native_stream; /* CUDA's or HIP's handle for its stream, and otherwise NULL */
   char name[128];
   char driver_version[128];        /* of a GPU, as exact as the driver allows */
   int64_t total_bytes, free_bytes; /* of its memory, when it was opened */

@@ -206,18 +206,44 @@ static tn_status locate(tn_buffer *buffer, tn_storage *storage, bool is_promise,
   return TN_OK;
 }
 
-tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address) {
-  if (!tn_is_host_memory(buffer->device)) {
-    return TN_FAIL(err, TN_UNIMPLEMENTED, "a buffer on %s has no address; copy it to the host",
-                   buffer->device->hardware->name);
-  }
+typedef struct {
+  tn_buffer *buffer;
   tn_storage *storage;
-  TN_TRY(tn_buffer_hold(buffer, err, &storage));
-  tn_queue *queue = buffer->device->queue;
-  bool is_promise = !tn_event_is_finished(storage->written) && !tn_queue_is_held(queue) && tn_queue_may_stall(queue);
-  tn_status status = is_promise ? TN_OK : tn_buffer_wait(buffer, err);
-  if (status == TN_OK) status = locate(buffer, storage, is_promise, err, out_address);
-  tn_storage_release(storage);
+  void **out_address;
+} location;
+
+/* Its place is kept for good, since nothing says when the vendor's code is done with it. */
+static tn_status locate_in_turn(void *context, tn_error *err) {
+  const location *job = context;
+  TN_TRY(tn_storage_check(job->storage, err));
+  return locate(job->buffer, job->storage, true, err, job->out_address);
+}
+
+/* Hosts hold a lock that callbacks need, so this must not wait behind one. */
+static tn_status locate_on_card(location *job, tn_error *err) {
+  tn_client_device *device = job->buffer->device;
+  if (tn_queue_may_stall(device->queue) && !tn_queue_is_held(device->queue)) {
+    return TN_FAIL(err, TN_FAILED_PRECONDITION,
+                   "a buffer on a GPU gets its address only after earlier callbacks; wait for their programs first");
+  }
+  TN_TRY(tn_turn_take(device, TN_OWN_STREAM, locate_in_turn, job, err));
+  return tn_buffer_wait(job->buffer, err);
+}
+
+static tn_status locate_on_host(const location *job, tn_error *err) {
+  tn_queue *queue = job->buffer->device->queue;
+  bool is_promise =
+      !tn_event_is_finished(job->storage->written) && !tn_queue_is_held(queue) && tn_queue_may_stall(queue);
+  if (!is_promise) TN_TRY(tn_buffer_wait(job->buffer, err));
+  return locate(job->buffer, job->storage, is_promise, err, job->out_address);
+}
+
+tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address) {
+  TN_TRY(tn_check_has_addresses(buffer->device, err));
+  location job = {.buffer = buffer, .out_address = out_address};
+  TN_TRY(tn_buffer_hold(buffer, err, &job.storage));
+  tn_status status = tn_is_host_memory(buffer->device) ? locate_on_host(&job, err) : locate_on_card(&job, err);
+  tn_storage_release(job.storage);
   return status;
 }
 

@@ -63,8 +63,9 @@ TN_MUST_USE tn_status tn_buffer_wait(tn_buffer *buffer, tn_error *err);
 TN_MUST_USE tn_status tn_buffer_pin(tn_buffer *buffer, tn_error *err);
 TN_MUST_USE tn_status tn_buffer_unpin(tn_buffer *buffer, tn_error *err);
 
-/* Waits for the value, which must be in host memory, and yields where it is. Unless the buffer is pinned, it stays
- * there only until it is next spilled. It never waits for a callback: then it yields where the value will be. */
+/* Waits for the value, and yields where it is. On a GPU it stays there. In host memory, unless the buffer is pinned, it
+ * stays only until it is next spilled. This never waits for a callback: in host memory it then yields where the value
+ * will be, and on a GPU it fails. */
 TN_MUST_USE tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address);
 
 /* For the work that makes and consumes buffers. */

@@ -142,8 +142,10 @@ static tn_status use_driver(chooser *c, const tn_driver *driver, bool needs_gpu,
   c->choice->driver = driver;
   int count = 0, gpu_count = 0;
   TN_TRY(count_devices(c, needs_gpu, err, &count, &gpu_count));
-  if (driver == &tn_cpu_driver)
+  if (driver == &tn_cpu_driver) {
+    if (settings->device_count == 0) settings->device_count = settings->cpu_device_count;
     settings->threads = (int)tn_max(settings->threads / tn_max(settings->device_count, 1), 1);
+  }
   tn_status status = settings->visible_devices[0] ? add_visible_devices(c, count, err)
                                                   : add_working_devices(c, gpu_count > 0 ? gpu_count : count, err);
   if (status == TN_OK) status = repeat_devices(c, err);

@@ -48,6 +48,11 @@ static inline bool tn_is_host_memory(const tn_client_device *device) {
   return device->hardware->backend == TN_BACKEND_CPU;
 }
 
+TN_MUST_USE static inline tn_status tn_check_has_addresses(const tn_client_device *device, tn_error *err) {
+  if (device->hardware->backend != TN_BACKEND_OPENCL) return TN_OK;
+  return TN_FAIL(err, TN_UNIMPLEMENTED, "OpenCL's memory has no addresses; use a buffer that Tenon allocates");
+}
+
 /* What a kernel's buffers must start at a multiple of, beside the size of their elements. */
 static inline int64_t tn_launch_align_bytes(const tn_client_device *device) {
   return tn_is_host_memory(device) ? 1 : TN_GPU_ALIGN_BYTES;

@@ -28,7 +28,7 @@ def run_pair(backend, part, *arguments, uses_mpirun=True, **settings):
         port = reserved.getsockname()[1]
     settings |= {"backend": backend, "device_count": 1 if uses_nccl else 2, "memory_limit": "1G"}
     environment = os.environ | {f"TENON_{name.upper()}": str(value) for name, value in settings.items()}
-    environment |= {"JAX_PLATFORMS": "tenon", "NCCL_SOCKET_IFNAME": "lo"}
+    environment |= {"JAX_PLATFORMS": "tenon", "NCCL_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(sys.path)}
     commands = [
         ["env", f"NCCL_HOSTID={process}", sys.executable, __file__, f"{port}", f"{process}", part.__name__, *arguments]
         for process in range(2)

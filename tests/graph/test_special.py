@@ -237,7 +237,7 @@ def test_batch_normalisation(tmp_path):
     def normalise(x, scale, offset):
         return jax.nn.standardize(x, (0, 2), epsilon=0.25) * scale[:, None] + offset[:, None]
 
-    with jax.default_device(jax.devices("cpu")[0]):
+    with jax.default_device(jax.devices("xla_cpu")[0]):
         y, pull_back = jax.vjp(normalise, x, scale, offset)
         gradients = pull_back(gradient)
     for name, inputs, expected in [

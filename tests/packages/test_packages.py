@@ -94,7 +94,7 @@ JAX_PROGRAM = """
 import sys, jax, jax.numpy as jnp
 from jax_plugins.tenon import library_path
 x = jax.jit(lambda x: jnp.tanh(x @ x.T).sum())(jnp.eye(8))
-print(x.device.platform, f"{x:.3f}", library_path().is_relative_to(sys.prefix))
+print(x.device.client.platform, f"{x:.3f}", library_path().is_relative_to(sys.prefix))
 """
 
 

@@ -183,7 +183,7 @@ def test_as_text_shows_the_plan():
         "return",
     ]
     assert compiled.cost_analysis()["kernels"] == 1
-    on_xla = jax.device_put(1.0, jax.devices("cpu")[0])
+    on_xla = jax.device_put(1.0, jax.devices("xla_cpu")[0])
     assert jax.jit(jnp.sin).lower(on_xla).compile().as_text().startswith("HloModule")
 
 
@@ -205,7 +205,7 @@ def test_xla_reads_the_outline_of_a_program(function):
         [module] = lowered.compile().runtime_executable().hlo_modules()
         return re.findall(r"(\w+\[[\d,]*\])", re.search("^ENTRY.*", module.to_string(), re.MULTILINE)[0])
 
-    assert signature(jax.devices()[0]) == signature(jax.devices("cpu")[0])
+    assert signature(jax.devices()[0]) == signature(jax.devices("xla_cpu")[0])
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

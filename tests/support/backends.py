@@ -41,7 +41,7 @@ def normal(*shape):
 
 
 def xla_device():
-    return jax.devices("cpu")[0]
+    return jax.devices("xla_cpu")[0]
 
 
 def lower(function, *arguments, donated=()):
@@ -52,7 +52,7 @@ def lower(function, *arguments, donated=()):
 
 def compile_text(device, text):
     options = get_compile_options(1, 1, device_assignment=[[device.id]])
-    if device.platform == "cpu":
+    if device.client.platform == "cpu":
         options.env_option_overrides = list(PLAIN_XLA.items())
     return device.client.compile_and_load(text, xla_client.DeviceList((device,)), options)
 

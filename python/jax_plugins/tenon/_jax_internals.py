@@ -1,19 +1,29 @@
 """Every use of JAX's private API. JAX has no public way to add a platform, or to say what one can do."""
 
+import collections
+import ctypes
+import dataclasses
 import functools
 import importlib
+import json
 import os
+import re
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters import mlir
 
-from . import _linalg, _special
+from . import _dlpack, _linalg, _special
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
 _FALLBACK_PRIORITY = 1
+_MOST_DEVICES = 64
+_XLA_NAMES = {"cpu": "cpu", "cuda": "cuda", "hip": "rocm"}  # of the platform on the same hardware, by back end
 _DEBUG_RULES = {"debug_callback_p": "debug_callback_lowering", "debug_print_p": "debug_print_lowering_rule"}
 
 
@@ -43,24 +53,49 @@ def _priority_of(platform: str, bridge: Any) -> int:
 
 def register(platform: str, library: Path) -> None:
     """Loads the plugin and tells JAX what it supports. Changes nothing unless all that it needs is there."""
-    bridge = _module("xla_bridge", "register_plugin", "_backends", "_nonexperimental_plugins")
-    lowering = _module("interpreters.mlir", "_platforms_with_donation", "lower_fun", "register_lowering")
+    bridge = _module(
+        "xla_bridge",
+        "register_plugin",
+        "_backends",
+        "_nonexperimental_plugins",
+        "_init_backend",
+        "_suggest_missing_backends",
+        "canonicalize_platform",
+        "num_cpu_devices",
+        "xla_client",
+    )
+    lowering = _module(
+        "interpreters.mlir",
+        "_platforms_with_donation",
+        "lower_fun",
+        "register_lowering",
+        "_lowerings",
+        "_platform_specific_lowerings",
+    )
     linalg = _module("lax.linalg", *(f"{name}_p" for name in _linalg.RULES))
     elementwise = _module("lax.lax", "_nary_lower_hlo")
     cache = _module("compilation_cache", "is_cache_used")
-    callback = _module("callback", "emit_python_callback")
-    debugging = _module("debugging", *_DEBUG_RULES, *_DEBUG_RULES.values())
+    callback = _module("callback", "emit_python_callback", "xb")
+    debugging = _module("debugging", "xla_bridge", *_DEBUG_RULES, *_DEBUG_RULES.values())
     checkify = _module("checkify", "check_p", "check_lowering_rule")
     stages = _module("stages", "Executable")
+    dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
+    array = _module("array", "ArrayImpl")
 
     if platform in lowering._platforms_with_donation:
         return
     bridge._nonexperimental_plugins.add(platform)
-    if not _is_named_in_environment(platform):
-        bridge.register_plugin(platform, priority=_priority_of(platform, bridge), library_path=str(library))
+    chosen = _library_in_environment(platform)
+    if not chosen:
+        priority, options = _priority_of(platform, bridge), functools.partial(_ask_for_cpu_devices, bridge)
+        bridge.register_plugin(platform, priority=priority, library_path=str(library), options=options)
+    loaded = ctypes.CDLL(chosen or str(library))
     lowering._platforms_with_donation.append(platform)
     _allow_persistent_cache(cache, platform)
-    _allow_callbacks(callback, platform)
+    _answer_to_usual_names(bridge, platform)
+    _borrow_rules(lowering, bridge, platform)
+    _allow_callbacks(callback, debugging, bridge, platform)
+    _allow_dlpack(dlpack, array, bridge, loaded, platform)
     _show_plans(stages.Executable, platform)
     _name_spill_figures(platform)
     # Each use of a callback has channels of its own, so JAX must not reuse its lowering.
@@ -78,10 +113,11 @@ def _lower_special(lower_elementwise: Any, name: str, ctx: Any, *operands: Any, 
     return lower_elementwise(functools.partial(_special.emit, name, ctx.module_context), ctx, *operands, **parameters)
 
 
-def _is_named_in_environment(platform: str) -> bool:
-    """Whether JAX is about to load a library of the user's choice under this name. It refuses to load two."""
+def _library_in_environment(platform: str) -> str | None:
+    """The library of the user's choice that JAX is about to load under this name. It refuses to load two."""
     entries = os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS", "").split(",")
-    return any(entry.partition(":")[0] == platform for entry in entries)
+    path = dict(entry.partition(":")[::2] for entry in entries).get(platform)
+    return json.loads(Path(path).read_text())["library_path"] if path and path.endswith(".json") else path
 
 
 def _module(name: str, *attributes: str) -> Any:
@@ -115,30 +151,214 @@ def _allow_persistent_cache(cache: Any, platform: str) -> None:
     cache.is_cache_used = ask
 
 
-class _AsTpu:
-    """A lowering context, but for the name of its platform."""
+class _Overriding:
+    """An object or a module, but for a few of its attributes."""
 
-    platforms = ("tpu",)
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
+    def __init__(self, original: Any, **attributes: Any) -> None:
+        vars(self).update(attributes, original=original)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
+        return getattr(self.original, name)
 
 
-def _allow_callbacks(callback: Any, platform: str) -> None:
+def _allow_callbacks(callback: Any, debugging: Any, bridge: Any, platform: str) -> None:
     """JAX lowers callbacks to StableHLO's send and recv, which is what a plugin can run, only for TPUs. So that one
     function sees a TPU's name. Nothing else does, and the program is still Tenon's."""
     emit = callback.emit_python_callback
 
     @functools.wraps(emit)
     def emit_transfers(ctx: Any, *arguments: Any, **options: Any) -> Any:
-        if tuple(ctx.module_context.platforms) != (platform,):
-            return emit(ctx, *arguments, **options)
-        return emit(ctx.replace(module_context=_AsTpu(ctx.module_context)), *arguments, **options)
+        module_context = getattr(ctx.module_context, "original", ctx.module_context)
+        if tuple(module_context.platforms) == (platform,):
+            ctx = ctx.replace(module_context=_Overriding(module_context, platforms=("tpu",)))
+        return emit(ctx, *arguments, **options)
 
-    callback.emit_python_callback = emit_transfers
+    callback.emit_python_callback = mlir.emit_python_callback = emit_transfers
+
+    # A callback gets its arguments on XLA's CPU. Tenon's first device may be waiting for the one that called back.
+    spare_client = functools.cache(bridge.xla_client.make_cpu_client)
+
+    def local_devices(backend: str) -> Any:
+        return (bridge.backends().get(f"xla_{backend}") or spare_client()).local_devices()
+
+    callback.xb = debugging.xla_bridge = _Overriding(bridge, local_devices=local_devices)
+
+
+def _ask_for_cpu_devices(bridge: Any) -> dict[str, int]:
+    """The client's options, from JAX's two ways to ask for several CPU devices."""
+    flags = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    count = bridge.num_cpu_devices.value if bridge.num_cpu_devices.value >= 0 or not flags else int(flags[-1])
+    return {"cpu_device_count": min(count, _MOST_DEVICES)} if count > 0 else {}
+
+
+def _backend_of(client: Any) -> str:
+    """Which of Tenon's back ends a client of ours has opened."""
+    return str(client.local_devices()[0].backend)
+
+
+def _answer_to_usual_names(bridge: Any, platform: str) -> None:
+    """Code that asks for "cpu", "cuda", "rocm" or "gpu" gets Tenon's devices of that kind, unless JAX_PLATFORMS lists
+    that name too or another plugin is the default. XLA's own are always there as "xla_cpu" and so on."""
+    init_backend, suggest, canonicalize = (
+        bridge._init_backend,
+        bridge._suggest_missing_backends,
+        bridge.canonicalize_platform,
+    )
+
+    def take_name(client: Any) -> None:
+        name = _XLA_NAMES.get(_backend_of(client))
+        if name and name not in (jax.config.jax_platforms or "").split(","):
+            bridge._backends[name] = client
+
+    def open_backend(name: str) -> Any:
+        client = init_backend(name)
+        if name in _XLA_NAMES.values():
+            bridge._backends[f"xla_{name}"] = client
+        if name == platform and jax.config.jax_platforms:
+            take_name(client)
+        return client
+
+    def settle_names() -> None:
+        """JAX calls this once all are open, if JAX_PLATFORMS is not set. Tenon itself mentions a GPU that it lacks."""
+        if bridge._default_backend is bridge._backends.get(platform):
+            take_name(bridge._default_backend)
+        else:
+            suggest()
+
+    def canonicalize_gpu(name: str) -> Any:
+        if name != "gpu":
+            return canonicalize(name)
+        default = bridge.get_backend()
+        is_listed = {"gpu", "cuda", "rocm"} & set((jax.config.jax_platforms or "").split(","))
+        is_ours = default.platform == platform and _backend_of(default) != "cpu" and not is_listed
+        return platform if is_ours else canonicalize(name)
+
+    bridge._init_backend, bridge._suggest_missing_backends = open_backend, settle_names
+    bridge.canonicalize_platform = canonicalize_gpu
+
+    reported = vars(jax.Device)["platform"]
+
+    def kind_of(device: Any) -> Any:
+        name = reported.__get__(device)
+        return name if name != platform else "cpu" if device.backend == "cpu" else "gpu"
+
+    jax.Device.platform = property(kind_of)
+
+
+class _Rules(collections.UserDict[Any, Any]):
+    """Tenon's lowering rules, by primitive. `borrow` may find one for any other."""
+
+    def __init__(self, rules: dict[Any, Any], borrow: Callable[[Any], Any]) -> None:
+        super().__init__(rules)
+        self.borrow = borrow
+
+    def __contains__(self, primitive: object) -> bool:
+        return primitive in self.data or self.borrow(primitive) is not None
+
+    def __missing__(self, primitive: Any) -> Any:
+        if entry := self.borrow(primitive):
+            return entry
+        raise KeyError(primitive)
+
+
+def _borrow_rules(lowering: Any, bridge: Any, platform: str) -> None:
+    """A primitive with no general rule gets the one for XLA's platform on the same hardware. Those in `adapters` have
+    a general rule that knows only XLA's platforms. They go by name, since their modules are imported late or never."""
+    tables = lowering._platform_specific_lowerings
+
+    def backend_of(ctx: Any) -> str:
+        client = ctx.module_context.backend
+        return _backend_of(client if client and client.platform == platform else bridge.get_backend(platform))
+
+    def stand_in(ctx: Any) -> str:
+        """OpenCL has no platform in XLA. Code for CUDA is the likeliest to exist, and is often only StableHLO."""
+        return _XLA_NAMES.get(backend_of(ctx), "cuda")
+
+    def renamed(ctx: Any, platforms: Any) -> tuple[str, ...]:
+        return tuple(stand_in(ctx) if name == platform else name for name in platforms)
+
+    def lower_as_stand_in(rule: Any, ctx: Any, inner_platforms: Any, /, *operands: Any, **parameters: Any) -> Any:
+        module_context = _Overriding(ctx.module_context, platforms=renamed(ctx, ctx.module_context.platforms))
+        own = ctx.replace(module_context=module_context, platforms=inner_platforms)
+        results = rule(own, *operands, **parameters)
+        ctx.tokens_out = own.tokens_out
+        return results
+
+    def claim_branch(ctx: Any, branches: Any) -> Any:
+        is_named = any(platform in (names or ()) for names in branches)
+        if is_named or (None in branches and backend_of(ctx) not in _XLA_NAMES):
+            return branches
+        return tuple((*names, platform) if stand_in(ctx) in (names or ()) else names for names in branches)
+
+    def platform_index(rule: Any, ctx: Any, *, platforms: Any) -> Any:
+        return rule(ctx, platforms=claim_branch(ctx, platforms))
+
+    def cond(rule: Any, ctx: Any, *operands: Any, **parameters: Any) -> Any:
+        if parameters.get("branches_platforms"):
+            parameters["branches_platforms"] = claim_branch(ctx, parameters["branches_platforms"])
+        return rule(ctx, *operands, **parameters)
+
+    def call_exported(rule: Any, ctx: Any, *operands: Any, exported: Any) -> Any:
+        if platform in exported.platforms:
+            return rule(ctx, *operands, exported=exported)
+        return lower_as_stand_in(rule, ctx, ctx.platforms and renamed(ctx, ctx.platforms), *operands, exported=exported)
+
+    def pallas_call(rule: Any, ctx: Any, *operands: Any, interpret: Any, **parameters: Any) -> Any:
+        return rule(ctx, *operands, interpret=interpret or True, **parameters)
+
+    def custom_partitioning(_: Any, ctx: Any, *operands: Any, call: Any, **__: Any) -> Any:
+        """Tenon's partitioner cuts the function itself."""
+        return lowering.lower_fun(jaxpr_as_fun(call), multiple_results=True)(ctx, *operands)
+
+    adapters: dict[str, Callable[..., Any]] = {
+        adapter.__name__: adapter for adapter in (platform_index, cond, call_exported, pallas_call, custom_partitioning)
+    }
+
+    def owners(primitive: Any) -> dict[str, Any]:
+        return {name: table[primitive] for name, table in tables.items() if name != platform and primitive in table}
+
+    def borrowed(primitive: Any, ctx: Any, /, *operands: Any, **parameters: Any) -> Any:
+        """What the rule lowers in turn is still lowered for Tenon."""
+        if entry := owners(primitive).get(stand_in(ctx)):
+            inner_platforms = ctx.platforms or ctx.module_context.platforms
+            return lower_as_stand_in(entry.rule, ctx, inner_platforms, *operands, **parameters)
+        raise NotImplementedError(
+            f"{primitive} is implemented only for {', '.join(owners(primitive))}, and Tenon is running on "
+            f"{backend_of(ctx)}. Call it through jax.pure_callback, or choose another TENON_BACKEND."
+        )
+
+    def borrow(primitive: Any) -> Any:
+        if general := lowering._lowerings.get(primitive):
+            adapter = adapters.get(primitive.name)
+            return adapter and dataclasses.replace(general, rule=functools.partial(adapter, general.rule))
+        model = next(iter(owners(primitive).values()), None)
+        return model and dataclasses.replace(model, rule=functools.partial(borrowed, primitive))
+
+    tables[platform] = _Rules(tables[platform], borrow)
+
+
+def _allow_dlpack(dlpack: Any, array: Any, bridge: Any, library: ctypes.CDLL, platform: str) -> None:
+    """Importing goes through PJRT. jaxlib's half of exporting knows only its own platforms."""
+    export, locate = dlpack._jax.buffer_to_dlpack_managed_tensor, array.ArrayImpl.__dlpack_device__
+
+    def export_any(x: Any, **options: Any) -> Any:
+        return _dlpack.export(library, x) if x.platform() == platform else export(x, **options)
+
+    def locate_any(self: Any) -> Any:
+        if self.platform() != platform or len(self.devices()) > 1:
+            return locate(self)
+        device_type, number = _dlpack.locate(self)
+        return dlpack.DLDeviceType(device_type), number
+
+    def get_backend(name: str) -> Any:
+        """Even where the name is XLA's, or what follows an import would silently run there."""
+        default = bridge.get_backend()
+        is_ours = default.platform == platform and _XLA_NAMES.get(_backend_of(default)) == name
+        return default if is_ours else bridge.get_backend(name)
+
+    dlpack._jax = _Overriding(dlpack._jax, buffer_to_dlpack_managed_tensor=export_any)
+    dlpack.xla_bridge = _Overriding(bridge, get_backend=get_backend)
+    array.ArrayImpl.__dlpack_device__ = locate_any
 
 
 def _show_plans(executable: Any, platform: str) -> None:

@@ -71,9 +71,7 @@ tn_status tn_entry_type(const tn_array_type *given, tn_error *err, tn_type *out_
 }
 
 tn_status tn_entry_check_address(const tn_client_device *device, const void *address, tn_dtype dtype, tn_error *err) {
-  if (device->hardware->backend == TN_BACKEND_OPENCL) {
-    return TN_FAIL(err, TN_UNIMPLEMENTED, "OpenCL's memory has no addresses; use a buffer that Tenon allocates");
-  }
+  TN_TRY(tn_check_has_addresses(device, err));
   int align_bytes = tn_dtype_bytes(tn_dtype_part(dtype));
   if (align_bytes == 0 || (uintptr_t)address % (uintptr_t)align_bytes == 0) return TN_OK;
   return TN_FAIL(err, TN_INVALID_ARGUMENT, "the address %p is not a multiple of %d, as %s needs", address, align_bytes,

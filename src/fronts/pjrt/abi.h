@@ -19,6 +19,7 @@ typedef struct tn_pjrt_executable tn_pjrt_executable;
 typedef struct tn_pjrt_stream tn_pjrt_stream;
 
 typedef void tn_pjrt_deleter(void *object);
+typedef void tn_pjrt_view_releaser(void *address, void *context);
 typedef void tn_pjrt_callback(tn_pjrt_error *error, void *context); /* it owns the error */
 
 /* Structs grow at the end, and say how much of them their maker knew. */
@@ -202,13 +203,17 @@ typedef struct {
 #undef TN_MISSING
 } tn_pjrt_api;
 
-enum { TN_PJRT_RAW_BUFFER_EXTENSION = 8 };
+/* The table has a list of extensions, and each starts with this. */
+#define TN_PJRT_EXTENSION_HEADER \
+  size_t struct_size;            \
+  int type;                      \
+  const void *next
 
-/* The one link in the table's list of extensions. Four of its slots take the same arguments as a buffer's own. */
+enum { TN_PJRT_STREAM_EXTENSION = 3, TN_PJRT_RAW_BUFFER_EXTENSION = 8 };
+
+/* Four of its slots take the same arguments as a buffer's own. */
 typedef struct {
-  size_t struct_size;
-  int type;
-  void *next;
+  TN_PJRT_EXTENSION_HEADER;
   tn_pjrt_error *(*RawBuffer_CreateRawAliasOfBuffer)(tn_pjrt_raw_alias_args *args);
   tn_pjrt_error *(*RawBuffer_Destroy)(tn_pjrt_buffer_destroy_args *args);
   tn_pjrt_error *(*RawBuffer_GetOnDeviceSizeInBytes)(tn_pjrt_buffer_size_args *args);

@@ -46,6 +46,7 @@ static tn_pjrt_error *refuse_short(const char *slot, size_t found_bytes, size_t 
 static const tn_pjrt_raw_extension raw_extension = {
     .struct_size = sizeof raw_extension,
     .type = TN_PJRT_RAW_BUFFER_EXTENSION,
+    .next = &tn_pjrt_stream_extension,
     .RawBuffer_CreateRawAliasOfBuffer = enter_RawBuffer_CreateRawAliasOfBuffer,
     .RawBuffer_Destroy = enter_Buffer_Destroy,
     .RawBuffer_GetOnDeviceSizeInBytes = enter_Buffer_OnDeviceSizeInBytes,

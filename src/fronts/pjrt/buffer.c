@@ -1,7 +1,9 @@
 /* PJRT's buffers: element types and layouts are translated here, and the runtime does the rest. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "fronts/pjrt/objects.h"
+#include "fronts/pjrt/shim.h"
 #include "runtime/queue/fork.h"
 #include "runtime/strided.h"
 #include "runtime/turn.h"
@@ -96,6 +98,50 @@ tn_status tn_pjrt_buffer_from_host(tn_pjrt_buffer_from_host_args *args, tn_error
   return status;
 }
 
+typedef struct {
+  tn_pjrt_view_releaser *release;
+  void *address, *context;
+} view;
+
+static void release_view(void *context) {
+  view *own = context;
+  if (own->release) own->release(own->address, own->context);
+  free(own);
+}
+
+/* A host that finds these words about alignment goes on to make a copy. */
+static tn_status check_view(const tn_pjrt_buffer_view_args *args, tn_type type, tn_error *err) {
+  int64_t stride_bytes[TN_MAX_INPUT_RANK];
+  if (args->layout) TN_TRY(read_layout(args->layout, type, err, stride_bytes));
+  if (args->layout && !tn_strided_is_dense(type, stride_bytes))
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the array is not row-major, so it needs a copy; make it contiguous");
+  int align_bytes = tn_dtype_bytes(tn_dtype_part(type.dtype));
+  if (align_bytes > 0 && (uintptr_t)args->device_buffer_ptr % (uintptr_t)align_bytes != 0)
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the address is not aligned to %d bytes.", align_bytes);
+  if (args->device_buffer_ptr || tn_type_bytes(type) == 0) return TN_OK;
+  return TN_FAIL(err, TN_INVALID_ARGUMENT, "the array's address is null");
+}
+
+tn_status tn_pjrt_buffer_view(tn_pjrt_buffer_view_args *args, tn_error *err) {
+  tn_client_device *device;
+  tn_type type;
+  TN_TRY(tn_fork_check(err));
+  TN_TRY(find_home(args->device, TN_PJRT_HAS(args, memory) ? args->memory : NULL, err, &device));
+  TN_TRY(read_type(args->element_type, args->dims, args->num_dims, err, &type));
+  TN_TRY(tn_check_has_addresses(device, err));
+  TN_TRY(check_view(args, type, err));
+  void *stream = (void *)args->stream; /* NOLINT(performance-no-int-to-ptr) */
+  if (stream && device->hardware->native_stream && stream != device->hardware->native_stream)
+    TN_TRY(tn_turn_take(device, (tn_adoption){true, stream}, NULL, NULL, err)); /* so that ours follows it */
+  view *own = malloc(sizeof *own);
+  if (!own) return TN_FAIL_HOST_MEMORY(err);
+  *own = (view){args->on_delete_callback, args->device_buffer_ptr, args->on_delete_callback_arg};
+  tn_status status =
+      tn_buffer_from_address(device, type, (tn_loan){own->address, release_view, own}, err, &args->buffer);
+  if (status != TN_OK) free(own);
+  return status;
+}
+
 tn_status tn_pjrt_buffer_to_host(tn_pjrt_buffer_to_host_args *args, tn_error *err) {
   tn_type type = tn_buffer_type(args->src);
   size_t size_bytes = (size_t)tn_type_bytes(type);
@@ -139,7 +185,13 @@ tn_status tn_pjrt_buffer_unpin(tn_pjrt_buffer_unpin_args *args, tn_error *err) {
   return tn_buffer_unpin(args->buffer, err);
 }
 
+static _Thread_local bool yields_buffers;
+
+void tn_pjrt_yield_buffers(int is_on) { yields_buffers = is_on; }
+
 tn_status tn_pjrt_buffer_pointer(tn_pjrt_buffer_pointer_args *args, tn_error *err) {
+  args->buffer_pointer = args->buffer;
+  if (yields_buffers) return TN_OK;
   return tn_buffer_address(args->buffer, err, &args->buffer_pointer);
 }
 

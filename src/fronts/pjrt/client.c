@@ -135,12 +135,12 @@ tn_status tn_pjrt_client_find_device(tn_pjrt_client_find_device_args *args, tn_e
 }
 
 tn_status tn_pjrt_client_find_local_device(tn_pjrt_client_find_local_device_args *args, tn_error *err) {
-  if (args->local_hardware_id < 0 || args->local_hardware_id >= args->client->local_count) {
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "there is no device %d in this process; expected 0 to %d",
-                   args->local_hardware_id, args->client->local_count - 1);
+  for (int i = 0; i < args->client->local_count; i++) {
+    args->addressable_device = args->client->local_devices[i];
+    if (args->addressable_device->hardware_id == args->local_hardware_id) return TN_OK;
   }
-  args->addressable_device = args->client->local_devices[args->local_hardware_id];
-  return TN_OK;
+  return TN_FAIL(err, TN_INVALID_ARGUMENT, "there is no device %d in this process; see TENON_VISIBLE_DEVICES",
+                 args->local_hardware_id);
 }
 
 tn_status tn_pjrt_client_assign_devices(tn_pjrt_client_assign_devices_args *args, tn_error *err) {

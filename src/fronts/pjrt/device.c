@@ -90,10 +90,24 @@ static tn_pjrt_value integer_attribute(const char *name, int64_t value) {
                          .value_size = 1};
 }
 
+/* The driver's number for it, which is how DLPack names a card. Further devices on the same cards count on from the
+ * highest. */
+static int find_hardware_id(const tn_client_device *runtime) {
+  int highest = 0, earlier_sharers = 0;
+  for (int id = 0; id < tn_client_device_count(runtime->client); id++) {
+    int ordinal = tn_client_device_at(runtime->client, id)->ordinal;
+    highest = (int)tn_max(highest, ordinal);
+    earlier_sharers += id < runtime->id && ordinal == runtime->ordinal;
+  }
+  return runtime->ordinal + earlier_sharers * (highest + 1);
+}
+
 static void make_local(tn_pjrt_device *device, tn_client_device *runtime) {
+  device->hardware_id = find_hardware_id(runtime);
   device->runtime = runtime;
   device->kind = runtime->hardware->name;
   device->attributes[device->attribute_count++] = string_attribute("target", runtime->hardware->target.name);
+  device->attributes[device->attribute_count++] = integer_attribute("ordinal", runtime->ordinal);
   /* PJRT has no call to give memory back, so hosts are told the handle that the C library's call takes. */
   device->attributes[device->attribute_count++] = integer_attribute("client_handle", (intptr_t)runtime->client);
   bool is_fallback =
@@ -106,9 +120,13 @@ static void make_local(tn_pjrt_device *device, tn_client_device *runtime) {
 tn_status tn_pjrt_device_create(tn_client *client, int id, tn_error *err, tn_pjrt_device **out_device) {
   tn_pjrt_device *device = *out_device = malloc(sizeof *device);
   if (!device) return TN_FAIL_HOST_MEMORY(err);
-  *device = (tn_pjrt_device){
-      .id = id, .attributes = {string_attribute("backend", tn_client_backend_name(client))}, .attribute_count = 1};
-  snprintf(device->label, sizeof device->label, "tenon:%d", id);
+  *device = (tn_pjrt_device){.id = id,
+                             .hardware_id = -1,
+                             .attributes = {string_attribute("backend", tn_client_backend_name(client))},
+                             .attribute_count = 1};
+  /* The label is XLA's for the same hardware, since checkpoints find their device by it. */
+  bool is_hip = tn_client_device_at(client, 0)->hardware->backend == TN_BACKEND_HIP;
+  snprintf(device->label, sizeof device->label, "%s:%d", is_hip ? "rocm" : tn_client_backend_name(client), id);
   const tn_cluster *cluster = tn_client_cluster(client);
   if (!cluster) {
     make_local(device, tn_client_device_at(client, id));
@@ -145,7 +163,7 @@ void tn_pjrt_device_is_local(tn_pjrt_device_is_local_args *args) {
   args->is_addressable = args->device->runtime != NULL;
 }
 void tn_pjrt_device_local_id(tn_pjrt_device_local_id_args *args) {
-  args->local_hardware_id = args->device->runtime ? args->device->runtime->id : -1;
+  args->local_hardware_id = args->device->hardware_id;
 }
 
 tn_status tn_pjrt_device_memory(tn_pjrt_device_memory_args *args, tn_error *err) {

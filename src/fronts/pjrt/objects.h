@@ -23,11 +23,12 @@ struct tn_pjrt_memory {
 
 struct tn_pjrt_device {
   int id, process; /* the id is among the devices of all processes */
+  int hardware_id; /* see find_hardware_id */
   const char *kind;
   tn_client_device *runtime; /* NULL, and its memories unused, if it is another process's */
   tn_pjrt_memory memories[TN_PJRT_MEMORY_KINDS], *memory_list[TN_PJRT_MEMORY_KINDS];
   char label[32], string[256];
-  tn_pjrt_value attributes[4];
+  tn_pjrt_value attributes[5];
   size_t attribute_count;
 };
 
@@ -63,6 +64,8 @@ TN_MUST_USE tn_status tn_pjrt_device_check_local(const tn_pjrt_device *device, t
 
 /* It lives in `arena`, and may unwind through it. */
 tn_pjrt_program tn_pjrt_write_outline(tn_arena *arena, const tn_plan_info *info, int replica_count);
+
+extern const struct tn_pjrt_stream_extension tn_pjrt_stream_extension;
 
 int tn_pjrt_element_type(tn_dtype dtype);
 

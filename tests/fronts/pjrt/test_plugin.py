@@ -38,7 +38,7 @@ add_one_in_place = jax.jit(lambda x: x + 1, donate_argnums=0)
 
 def test_tenon_is_the_default_platform_and_loads_quietly():
     done = run_python("import jax; print(jax.default_backend(), jax.devices()[0])", JAX_PLATFORMS="")
-    assert done.stdout == "tenon tenon:0\n"
+    assert done.stdout == f"tenon {jax.devices()[0]}\n"
     assert "experimental" not in done.stderr
 
 
@@ -125,7 +125,7 @@ def test_values_come_back_from_the_device(dtype, shape):
     host = np.random.default_rng(0).integers(-8, 8, shape).astype(jnp.dtype(dtype))
     with jax.enable_x64(True):
         array = jax.device_put(host)
-    assert array.device.platform == "tenon"
+    assert array.device.client.platform == "tenon"
     assert np.asarray(array).tobytes() == host.tobytes()
 
 
@@ -163,7 +163,7 @@ def test_the_host_may_reuse_its_array_while_the_device_is_busy():
 def test_arrays_move_to_and_from_jaxs_own_cpu():
     if "cpu" not in (os.environ.get("JAX_PLATFORMS") or "cpu"):
         pytest.skip("JAX_PLATFORMS leaves out cpu")
-    there = jax.device_put(add_one(np.arange(5)), jax.devices("cpu")[0])
+    there = jax.device_put(add_one(np.arange(5)), jax.devices("xla_cpu")[0])
     assert_array_equal(add_one(jax.device_put(there, jax.devices()[0])), np.arange(5) + 2)
 
 

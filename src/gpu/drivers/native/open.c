@@ -202,7 +202,7 @@ static tn_status open_streams(tn_native_device *device, tn_error *err) {
   tn_device *base = &device->base;
   device->ring = device->side_ring = (tn_native_ring){.api = api, .thread_count = base->settings->threads};
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->stream, TN_NATIVE_NON_BLOCKING));
-  device->latest = device->ring.stream = device->stream;
+  device->base.native_stream = device->latest = device->ring.stream = device->stream;
   TN_TRY(TN_NATIVE_CALL(api, err, create_event, &device->handover, TN_NATIVE_UNTIMED));
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->recorder, TN_NATIVE_NON_BLOCKING));
   TN_TRY(TN_NATIVE_CALL(api, err, create_stream, &device->side_ring.stream, TN_NATIVE_NON_BLOCKING));

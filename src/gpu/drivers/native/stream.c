@@ -67,6 +67,12 @@ static tn_status return_stream(tn_device *base, tn_error *err) {
   return status;
 }
 
+static tn_status lend_stream(tn_device *base, tn_stream_borrower *body, void *context, tn_error *err) {
+  tn_native_device *device = (tn_native_device *)base;
+  TN_TRY(enter_stream(device, working_stream(device), err));
+  return tn_native_leave(device, body(context, working_stream(device), err));
+}
+
 tn_status tn_native_await(tn_native_device *device, tn_error *err) {
   pthread_mutex_lock(&device->adoption_lock);
   tn_status status = device->has_adopted ? TN_NATIVE_CALL(device->api, err, await_stream, device->adopted) : TN_OK;
@@ -329,6 +335,7 @@ tn_device_ops tn_native_ops(const tn_native_runtime *runtime) {
       .finish = finish,
       .adopt_stream = adopt_stream,
       .return_stream = return_stream,
+      .lend_stream = lend_stream,
   };
   if (runtime->has_graphs) {
     ops.begin_recording = begin_recording;
