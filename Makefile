@@ -6,6 +6,7 @@
 #   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
 #   make test-torch    PyTorch on Tenon, with a sample of OpInfo, torchtune and diffusers
 #   make test-julia    Tenon.jl against Julia's own arrays
+#   make test-elixir   the Mix package, with Nx's doctests and Bumblebee's models; test-elixir-native needs neither
 #   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
 #   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user
 #   make test-stablehlo STABLEHLO=PATH   the test programs in a checkout of openxla/stablehlo
@@ -21,7 +22,7 @@ FUZZ_SECONDS ?= 600
 CONFIGURE = cmake -S . --log-level=WARNING -DTENON_WERROR=$(WERROR)
 CTEST = ctest --output-on-failure --no-tests=error --timeout 600 --parallel $(JOBS)
 PYTHON = PYTHONPATH=python .venv/bin/python
-C_SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cl' -o -name '*.hip')
+C_SOURCES = $(shell find include src tests examples bench elixir/c_src -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cl' -o -name '*.hip')
 
 # PoCL's LLVM replaces its thread's signal stack, which AddressSanitizer would take for its own and unmap. Mesa's
 # drivers throw C++ exceptions as they load, which it cannot follow in a C program, so only PoCL is shown. GCC 12's
@@ -34,7 +35,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0:intercept_tls_get_addr=0 \
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
 .PHONY: all demo test test-targets test-examples test-torch test-packages test-musl test-aarch64
-.PHONY: test-julia test-stablehlo test-full fuzz lint clean
+.PHONY: test-elixir test-elixir-native test-julia test-stablehlo test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -79,12 +80,19 @@ test-musl test-aarch64: test-%: setup-%
 test-julia: setup-julia all
 	julia/test/run.sh
 
+test-elixir: setup-elixir all
+	elixir/test/run.sh all
+
+test-elixir-native: setup-elixir-native all
+	elixir/test/run.sh native
+
 test-stablehlo: setup-stablehlo all
 	.venv/bin/python scripts/stablehlo_tests.py "$(or $(STABLEHLO),$(error name a checkout with STABLEHLO=PATH))"
 
 test-full: PYTEST_OPTIONS += --full
 # Julia comes with the packages, and a long Python test needs it.
 test-full: setup-packages test test-targets test-examples test-torch test-julia test-packages test-musl test-aarch64
+test-full: test-elixir-native
 	$(if $(STABLEHLO),$(MAKE) test-stablehlo)
 	$(CONFIGURE) -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=address,undefined
 	cmake --build build-sanitize --parallel $(JOBS)
@@ -111,7 +119,7 @@ lint: setup-lint
 	  sort -u | tr '\n' '\0' | xargs -0 -n 4 -P $(JOBS) clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 clean:
-	rm -rf build build-sanitize build-threads build-fuzz build-musl build-aarch64
+	rm -rf build build-sanitize build-threads build-fuzz build-musl build-aarch64 elixir/_build
 
 setup-%:
 	@scripts/setup.sh $*

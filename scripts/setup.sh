@@ -1,12 +1,13 @@
 #!/bin/sh
-# Usage: scripts/setup.sh demo|test|targets|examples|julia|torch|stablehlo|packages|musl|aarch64|fuzz|lint
+# Usage: scripts/setup.sh TARGET
 #
 # Makes sure of what that target of the Makefile needs: system packages, then the Python environment in .venv.
 # The examples pin older libraries, so they get an environment of their own, .venv-examples. So does PyTorch.
 # Only what is missing is installed, with apt. A system without apt is told what to install.
 set -eu
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh demo|test|targets|examples|julia|torch|stablehlo|packages|musl|aarch64|fuzz|lint}
+targets='demo|test|targets|examples|julia|elixir|elixir-native|torch|stablehlo|packages|musl|aarch64|fuzz|lint'
+target=${1:?usage: scripts/setup.sh $targets}
 
 has_program() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -w -E - >/dev/null 2>&1; }
@@ -42,7 +43,7 @@ find_missing() {
     need "cmocka" libcmocka-dev has_header cmocka.h
     need "OpenCL's headers" opencl-c-headers has_header CL/cl.h
   fi
-  if [ "$target" = test ] || [ "$target" = julia ]; then
+  if [ "$target" = test ] || [ "$target" = julia ] || [ "$target" = elixir ]; then
     need "an OpenCL driver, such as PoCL" "pocl-opencl-icd ocl-icd-libopencl1" has_opencl
   fi
   if [ "$target" = test ]; then
@@ -51,7 +52,7 @@ find_missing() {
     want "Netlib's BLAS tests" libblas-test has_netlib_tests
     want "Mesa's rusticl" mesa-opencl-icd has_library libRusticlOpenCL.so.1
   fi
-  if [ "$target" = examples ]; then
+  if [ "$target" = examples ] || [ "$target" = elixir ]; then
     need "eSpeak NG, which speaks for Whisper" espeak-ng has_program espeak-ng
   fi
   if [ "$target" = packages ]; then
@@ -196,6 +197,7 @@ case $target in
   test | lint) set_up_rocm_headers && set_up_rocblas_header ;;
   torch) set_up_torch ;;
   julia) set_up_language julia ;;
+  elixir*) set_up_language elixir ;;
   targets) set_up_oldest_nvrtc && set_up_rocm ;;
   packages) set_up_language elixir && set_up_language julia ;;
 esac

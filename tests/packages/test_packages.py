@@ -1,9 +1,8 @@
 """Tenon as people install it, used from outside the checkout: under a prefix, as a wheel, and from git.
 
-The last two build the library from nothing, and download JAX. Git sees only what is committed.
+The last two build the library from nothing, and download JAX or Nx. Git sees only what is committed.
 """
 
-import json
 import os
 import re
 import shlex
@@ -79,15 +78,27 @@ def test_the_library_is_small(prefix, tmp_path):
 
 
 @pytest.mark.skipif(not ELIXIR, reason="elixir is missing")
-def test_an_elixir_nif_convolves_and_survives_running_out_of_memory(prefix, tmp_path):
-    path = f"{Path(ELIXIR).parent}:{os.environ['PATH']}"
-    erlang = run(tmp_path, "erl", "-noshell", "-eval", "io:put_chars(code:root_dir()), halt().", PATH=path)
-    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f"-I{erlang}/usr/include", *link_flags(prefix, "tenon")]
-    run(tmp_path, "cc", ROOT / "examples/elixir/tenon_nif.c", *flags, "-o", "tenon_nif.so")
-    first, too_large, *_, after = run(tmp_path, ELIXIR, ROOT / "examples/elixir/convolve.exs", PATH=path).splitlines()
-    assert json.loads(first) == [weight * x for weight in (1, 2, -1, 0.5) for x in range(1, 10)]
-    assert too_large.startswith("out_of_memory: ") and "TiB" in too_large
-    assert json.loads(after) == [12, 16, 24, 28]
+def test_a_mix_project_runs_the_readme_from_git(tmp_path):
+    """Nx and the rest come from Hex, or from the folder that TENON_DEPS names."""
+    variables = {"PATH": f"{Path(ELIXIR).parent}:{os.environ['PATH']}", "ELIXIR_ERL_OPTIONS": "+fnu"}
+    tools = ["mix", "do", "local.hex", "--force", "--if-missing"]
+    deps = [f'{{:tenon, git: "{ROOT.as_uri()}", subdir: "elixir"}}']
+    if folder := os.environ.get("TENON_DEPS"):
+        names = ("nx", "complex", "telemetry", "elixir_make")
+        deps += [f'{{:{name}, path: "{folder}/{name}", override: true}}' for name in names]
+    else:
+        tools += ["+", "local.rebar", "--force", "--if-missing"]
+    if subprocess.run(tools, env=os.environ | variables, capture_output=True, check=False).returncode != 0:
+        pytest.skip("Hex cannot be installed")
+    (tmp_path / "mix.exs").write_text(f"""
+        defmodule User.MixProject do
+          use Mix.Project
+          def project, do: [app: :user, version: "1.0.0", deps: [{", ".join(deps)}]]
+        end
+    """)
+    example = (ROOT / "elixir/README.md").read_text().split("```elixir")[1].split("```")[0]
+    run(tmp_path, "mix", "do", "deps.get", "+", "compile", **variables)
+    assert run(tmp_path, "mix", "run", "--no-compile", "-e", example, **variables).endswith("[0.5, 0.5]\n")
 
 
 JAX_PROGRAM = """
