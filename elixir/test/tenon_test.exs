@@ -25,6 +25,24 @@ defmodule TenonTest do
     end
   end
 
+  defn two_of_three(x) do
+    y = hook(Nx.sin(x), :shared)
+
+    cond do
+      x < 0 -> y
+      x == 0 -> y + 1
+      true -> Nx.cos(x)
+    end
+  end
+
+  defn in_turn(x) do
+    y = if x < 0, do: hook(-x, :negative), else: x
+    z = hook(y * y, :shared)
+    if(y > 1, do: z, else: y) + if(y > 2, do: z, else: y)
+  end
+
+  defn(both_sides(x), do: x |> Nx.sin() |> then(&if(x > 0, do: &1 + 1, else: &1 * 2)))
+
   defn count(n) do
     while {i = 0, n}, i < n do
       {hook(%{i: i, square: Nx.as_type(i * i, :f32)}, :step).i + 1, n}
@@ -58,6 +76,28 @@ defmodule TenonTest do
     assert numbers.(fun.(0, 5)) == [5, 5]
     assert_received {:zero, _}
     refute_received _
+  end
+
+  test "what some branches share is computed only on the way to them" do
+    fun = Tenon.jit(&two_of_three/1, reporting([:shared]))
+    assert Nx.to_number(fun.(0.0)) == 1.0
+    assert_received {:shared, _}
+    assert_all_close(fun.(1.0), :math.cos(1))
+    refute_received _
+  end
+
+  test "a branch stays a branch when later conds depend on it, and they share their work" do
+    fun = Tenon.jit(&in_turn/1, reporting([:negative, :shared]))
+    assert Nx.to_number(fun.(3)) == 18
+    assert_received {:shared, _}
+    refute_received _
+    assert Nx.to_number(fun.(-2)) == 6
+    assert_received {:negative, _}
+  end
+
+  test "what both sides need is written once" do
+    text = Tenon.to_stablehlo(&both_sides/1, [1.0])
+    assert [_, _] = String.split(text, "stablehlo.sine")
   end
 
   test "a loop's hooks come in order, and may use the device" do

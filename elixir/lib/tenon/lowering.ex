@@ -11,12 +11,12 @@ defmodule Tenon.Lowering do
   alias Nx.Defn.{Composite, Expr, Tree}
   alias Nx.Tensor, as: T
   alias Tenon.Callback
-  alias Tenon.Lowering.{Elementwise, Indexing, LinAlg, Reduction}
+  alias Tenon.Lowering.{Elementwise, Indexing, LinAlg, Placement, Reduction}
   alias Tenon.Native.Builder
 
-  # A scope is a builder, its `parameters` by position, the `values` of the nodes lowered so far,
-  # and its `results`, which decide what belongs to it and what to a branch.
-  defstruct [:builder, :parameters, :results, :ids, :opts, values: %{}, callbacks: %{}]
+  # A scope is a function or a branch: its builder, its `parameters` by position, and the `values`
+  # of the nodes lowered so far. It computes the nodes that have its `place` among their `places`.
+  defstruct [:builder, :parameters, :place, :places, :opts, values: %{}, callbacks: %{}]
 
   @rules for module <- [Elementwise, Indexing, LinAlg, Reduction],
              op <- module.ops(),
@@ -40,7 +40,8 @@ defmodule Tenon.Lowering do
   @spec lower(Nx.Container.t(), keyword) :: lowered
   def lower(expr, opts) do
     builder = Builder.new()
-    used = expr |> outer_nodes(%{}) |> Map.new(&{hd(&1.data.args), array(&1)}) |> Enum.sort()
+    nodes = outer_nodes(expr, fn _id -> false end)
+    used = nodes |> Map.new(&{hd(&1.data.args), array(&1)}) |> Enum.sort()
     parameters = Map.new(used, fn {i, array} -> {i, Builder.parameter(builder, array)} end)
     {results, scope} = inline(expr, builder, parameters, %__MODULE__{opts: opts})
 
@@ -54,17 +55,13 @@ defmodule Tenon.Lowering do
   ## Scopes
 
   # Lowers an expression that has parameters of its own.
-  defp inline(expr, builder, parameters, outer, values \\ %{}) do
-    scope = %{
-      outer
-      | builder: builder,
-        parameters: parameters,
-        values: values,
-        results: expr,
-        ids: nil
-    }
+  defp inline(expr, builder, parameters, outer) do
+    own = [parameters: parameters, values: %{}, place: [], places: Placement.places(expr)]
+    enter(expr, outer, [builder: builder] ++ own)
+  end
 
-    {results, scope} = numbers(expr, scope)
+  defp enter(expr, outer, changes) do
+    {results, scope} = numbers(expr, struct!(outer, changes))
     {results, %{outer | callbacks: scope.callbacks}}
   end
 
@@ -84,27 +81,27 @@ defmodule Tenon.Lowering do
 
   defp by_position(values), do: values |> Enum.with_index(&{&2, &1}) |> Map.new()
 
-  # The nodes at which an expression leaves itself: parameters, and those that have these ids.
-  defp outer_nodes(expr, ids) do
-    {_seen, found} = Composite.reduce(expr, {%{}, []}, &find_outer(&1, &2, ids))
+  # The nodes at which an expression leaves itself: parameters, and those whose id is `outer?`.
+  defp outer_nodes(expr, outer?) do
+    {_seen, found} = Composite.reduce(expr, {%{}, []}, &find_outer(&1, &2, outer?))
     Enum.reverse(found)
   end
 
-  defp find_outer(%T{data: %Expr{id: id, op: op}} = node, {seen, found}, ids) do
+  defp find_outer(%T{data: %Expr{id: id, op: op}} = node, {seen, found}, outer?) do
     cond do
       is_map_key(seen, id) or op in [:constant, :fun] ->
         {seen, found}
 
-      op == :parameter or is_map_key(ids, id) ->
+      op == :parameter or outer?.(id) ->
         {Map.put(seen, id, true), [node | found]}
 
       true ->
         acc = {Map.put(seen, id, true), found}
-        node |> Tree.apply_args(:scope, acc, &{&1, find_outer(&1, &2, ids)}) |> elem(1)
+        node |> Tree.apply_args(:scope, acc, &{&1, find_outer(&1, &2, outer?)}) |> elem(1)
     end
   end
 
-  defp find_outer(_options_of_a_block, acc, _ids), do: acc
+  defp find_outer(_options_of_a_block, acc, _outer?), do: acc
 
   ## Nodes
 
@@ -181,18 +178,22 @@ defmodule Tenon.Lowering do
   end
 
   # A region captures nothing, so what the branches share with this scope is passed to both.
-  defp node(:cond, [[{predicate, on_true} | clauses], last], out, scope) do
-    on_false = if clauses == [], do: last, else: Tree.put_args(out, [clauses, last])
-    scope = %{scope | ids: scope.ids || Tree.scope_ids(scope.results)}
+  defp node(:cond, _args, out, scope) do
+    {predicate, on_true, on_false} = Placement.split(out)
     {predicate, scope} = value(predicate, scope)
-    shared = outer_nodes({on_true, on_false}, Map.merge(scope.ids, scope.values))
+    outer? = &(is_map_key(scope.values, &1) or scope.place in scope.places[&1])
+    shared = outer_nodes({on_true, on_false}, outer?)
     {values, scope} = Enum.map_reduce(shared, scope, &value/2)
     operands = List.flatten(values)
 
     {regions, scope} =
-      Enum.map_reduce([on_true, on_false], scope, fn branch, scope ->
+      Enum.map_reduce([true: on_true, false: on_false], scope, fn {side, branch}, scope ->
         region(Enum.map(operands, &array/1), scope, fn builder, parameters, scope ->
-          inline(branch, builder, %{}, scope, bind(shared, values, parameters))
+          enter(branch, scope,
+            builder: builder,
+            values: bind(shared, values, parameters),
+            place: scope.place ++ [{out.data.id, side}]
+          )
         end)
       end)
 
