@@ -29,13 +29,14 @@ static int find_word(const char *text, const char *const *words, size_t count) {
   return -1;
 }
 
+const char *const tn_backend_names[TN_BACKEND_COUNT] = {[TN_BACKEND_AUTO] = "auto",
+                                                        [TN_BACKEND_CPU] = "cpu",
+                                                        [TN_BACKEND_CUDA] = "cuda",
+                                                        [TN_BACKEND_HIP] = "hip",
+                                                        [TN_BACKEND_OPENCL] = "opencl"};
+
 static const char *parse_backend(const char *text, void *field) {
-  static const char *const words[] = {[TN_BACKEND_AUTO] = "auto",
-                                      [TN_BACKEND_CPU] = "cpu",
-                                      [TN_BACKEND_CUDA] = "cuda",
-                                      [TN_BACKEND_HIP] = "hip",
-                                      [TN_BACKEND_OPENCL] = "opencl"};
-  int found = find_word(text, words, TN_COUNT_OF(words));
+  int found = find_word(text, tn_backend_names, TN_COUNT_OF(tn_backend_names));
   if (found < 0) return "cuda, hip, opencl, cpu or auto";
   *(tn_backend *)field = (tn_backend)found;
   return NULL;

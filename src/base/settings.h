@@ -10,6 +10,8 @@
 #include "base/status.h"
 
 typedef enum { TN_BACKEND_AUTO, TN_BACKEND_CPU, TN_BACKEND_CUDA, TN_BACKEND_HIP, TN_BACKEND_OPENCL } tn_backend;
+enum { TN_BACKEND_COUNT = TN_BACKEND_OPENCL + 1 };
+extern const char *const tn_backend_names[TN_BACKEND_COUNT];
 typedef enum { TN_COMPILE_HOT, TN_COMPILE_ALWAYS, TN_COMPILE_NEVER } tn_cpu_compile;
 typedef enum { TN_LOG_OFF, TN_LOG_NOTICE, TN_LOG_ERROR, TN_LOG_INFO, TN_LOG_DEBUG } tn_log_level;
 

@@ -43,7 +43,7 @@ typedef struct {
   const char *text;     /* the steps, for people */
   int participant_count;
   const char *const *shardings; /* of the parameters and then the results, in XLA's notation; NULL with one partition */
-  bool has_callbacks, has_exchanges;
+  bool has_callbacks, has_exchanges, has_foreign_calls;
   int64_t received_bytes; /* from other participants, at most, counting a loop's body once */
   int check_count;        /* of the last results, which are not the program's own: see tn_program */
   const char *const *check_names;

@@ -349,6 +349,26 @@ static void schedule_transfer(region *r, tn_id id) {
   r->s->plan->info.has_callbacks = true;
 }
 
+static void schedule_foreign(region *r, tn_id id) {
+  tn_plan *plan = r->s->plan;
+  const tn_node *node = tn_graph_node(r->graph, id);
+  const tn_foreign_call *call = tn_foreign_call_copy(plan->arena, r->graph, node);
+  tn_step step = {.kind = TN_STEP_FOREIGN, .kernel = plan->foreign_calls.count, .launch_count = -1};
+  for (int i = 0; i < node->operand_count; i++) TN_PUSH(plan->arena, step.slots, slot_of(r, node->operands[i]));
+  const tn_foreign_array *results = call->arrays + call->operand_count;
+  for (const tn_foreign_array *result = results; result < results + call->result_count; result++) {
+    if (result->type.dtype == TN_TOKEN) continue;
+    int alias = result->alias, uses = 0;
+    for (uint32_t i = 0; alias >= 0 && i < step.slots.count; i++) uses += step.slots.at[i] == step.slots.at[alias];
+    r->slot_of[id] = alias < 0 ? add_temporary(r, tn_type_bytes(result->type)) : take_operand(r, node, alias, uses > 1);
+    if (alias >= 0) step.slots.at[alias] = r->slot_of[id];
+    TN_PUSH(plan->arena, step.slots, r->slot_of[id++]);
+  }
+  add_step(r, step);
+  TN_PUSH(plan->arena, plan->foreign_calls, call);
+  plan->info.has_foreign_calls = true;
+}
+
 static int64_t most_received_rows(const tn_exchange *exchange, int participant_count) {
   int64_t most = 0;
   for (int p = 0; p < participant_count; p++) {
@@ -393,6 +413,7 @@ static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, 
     if (op == TN_OP_CASE) schedule_case(&r, first);
     if (op == TN_OP_SEND || op == TN_OP_RECEIVE) schedule_transfer(&r, first);
     if (op == TN_OP_EXCHANGE) schedule_exchange(&r, first);
+    if (op == TN_OP_FOREIGN) schedule_foreign(&r, first);
   }
   return r;
 }

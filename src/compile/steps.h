@@ -7,6 +7,7 @@
 #include "compile/plan.h"
 #include "device/memory.h"
 #include "graph/collectives.h"
+#include "graph/foreign.h"
 #include "kernel/lower/lower.h"
 
 typedef enum {
@@ -39,6 +40,7 @@ typedef enum {
   TN_STEP_SEND,     /* slots[0] goes to the host, through `channel` */
   TN_STEP_RECEIVE,  /* slots[0] comes from there */
   TN_STEP_EXCHANGE, /* into slots[0], from the slots[1] of every participant */
+  TN_STEP_FOREIGN,  /* the plan's foreign call number `kernel`, whose arrays are `slots` */
 } tn_step_kind;
 
 typedef TN_VEC(struct tn_step) tn_steps;
@@ -68,6 +70,7 @@ struct tn_plan {
   int64_t peak_live_bytes; /* of the slots that it writes */
   const char *constants;   /* their block */
   const tn_code **codes;   /* info.kernel_count of them */
+  TN_VEC(const tn_foreign_call *) foreign_calls;
 };
 
 static inline int64_t tn_slot_padded_bytes(const tn_slot *slot) {
@@ -95,7 +98,8 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
 /* Of kernels and copies, in all trips of their loops; -1 if a step waits for the device. */
 int64_t tn_steps_count_launches(const tn_steps *steps);
 
-/* buffer_assignment.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time. */
+/* buffer_assignment.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time.
+ */
 void tn_plan_lay_out(tn_plan *plan);
 
 /* footprint.c */

@@ -18,8 +18,6 @@ typedef struct {
   int64_t workspace_bytes;
 } cpu_device;
 
-static char *address_of(tn_span span) { return span.region ? (char *)span.region + span.offset_bytes : NULL; }
-
 static tn_status allocate_region(tn_device *device, int64_t size_bytes, tn_error *err, tn_region **out_region) {
   (void)device;
   void *pages;
@@ -67,7 +65,7 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
     cpu->workspace_bytes = size_bytes;
   }
   void **addresses = (void **)cpu->workspace;
-  for (int i = 0; i < code->buffer_count; i++) addresses[i] = address_of(buffers[i]);
+  for (int i = 0; i < code->buffer_count; i++) addresses[i] = tn_span_address(buffers[i]);
   tn_cpu_entry *entry = function ? tn_cpu_function_entry(function) : NULL;
   int64_t began_ns = function && !entry ? tn_now_ns() : 0;
   tn_cpu_run(kernel, entry, device->target.isa, addresses, cpu->workspace + table_bytes, cpu->pool);
@@ -77,12 +75,12 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
 
 static tn_status upload(tn_device *device, tn_span to, const void *from, int64_t size_bytes, tn_error *err) {
   (void)err;
-  tn_pool_copy(((cpu_device *)device)->pool, address_of(to), from, size_bytes);
+  tn_pool_copy(((cpu_device *)device)->pool, tn_span_address(to), from, size_bytes);
   return TN_OK;
 }
 
 static tn_status copy(tn_device *device, tn_span to, tn_span from, int64_t size_bytes, tn_error *err) {
-  return upload(device, to, address_of(from), size_bytes, err);
+  return upload(device, to, tn_span_address(from), size_bytes, err);
 }
 
 static tn_status download(tn_device *device, void *to, tn_span from, int64_t size_bytes, tn_error *err) {

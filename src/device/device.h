@@ -29,6 +29,10 @@ static inline tn_span tn_span_at_address(uintptr_t address) {
   return (tn_span){(tn_region *)address, 0}; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+static inline char *tn_span_address(tn_span span) {
+  return span.region ? (char *)span.region + span.offset_bytes : NULL;
+}
+
 /* What a generator makes of one kernel: the first member of tn_cpu_code or tn_gpu_code. It needs no device. */
 typedef struct {
   const char *name;

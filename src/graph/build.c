@@ -371,3 +371,18 @@ tn_id tn_while(tn_graph *graph, const tn_id *operands, const tn_graph *condition
                                         .regions = (const tn_graph *[]){condition, body},
                                         .region_count = 2});
 }
+
+tn_id tn_to_pairs(tn_graph *graph, tn_id x) {
+  tn_ints single = tn_ints_join(graph->arena, tn_shape_of(graph, x), TN_INTS(1));
+  tn_id parts[2];
+  for (int i = 0; i < 2; i++)
+    parts[i] = tn_reshape(graph, tn_unary(graph, i == 0 ? TN_OP_REAL : TN_OP_IMAG, x), single);
+  return tn_concatenate(graph, parts, 2, single.count - 1);
+}
+
+tn_id tn_from_pairs(tn_graph *graph, tn_id pairs) {
+  tn_ints shape = tn_ints_slice(tn_shape_of(graph, pairs), 0, tn_shape_of(graph, pairs).count - 1);
+  tn_id parts[2];
+  for (int i = 0; i < 2; i++) parts[i] = tn_reshape(graph, tn_slice_dim(graph, pairs, shape.count, i, i + 1), shape);
+  return tn_binary(graph, TN_OP_COMPLEX, parts[0], parts[1]);
+}

@@ -21,6 +21,10 @@ tn_id tn_compare_total(tn_graph *graph, tn_direction direction, tn_id x, tn_id y
 tn_id tn_convert(tn_graph *graph, tn_id x, tn_dtype dtype);
 tn_id tn_round_to_tf32(tn_graph *graph, tn_id x); /* from f32 to f32 */
 
+/* Between complex numbers and their parts, which lie along one more dimension. */
+tn_id tn_to_pairs(tn_graph *graph, tn_id x);
+tn_id tn_from_pairs(tn_graph *graph, tn_id pairs);
+
 /* StableHLO's bitcast_convert: a narrower type adds a last dimension, and a wider one takes it away. */
 tn_id tn_bitcast(tn_graph *graph, tn_id x, tn_dtype dtype);
 

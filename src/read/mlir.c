@@ -113,6 +113,16 @@ const tn_mlir_attr *tn_mlir_ints_attr(tn_mlir_module *module, tn_ints ints) {
   return tn_mlir_attr_create(module, (tn_mlir_attr){.kind = TN_MLIR_INTS, .ints = tn_ints_copy(module->arena, ints)});
 }
 
+const tn_mlir_attr *tn_mlir_bool_attr(tn_mlir_module *module, bool flag) {
+  return tn_mlir_with_type(module, tn_mlir_ints_attr(module, TN_INTS(flag)), tn_mlir_element_type(module, TN_BOOL));
+}
+
+const tn_mlir_attr *tn_mlir_with_type(tn_mlir_module *module, const tn_mlir_attr *attr, const tn_mlir_type *type) {
+  tn_mlir_attr typed = *attr;
+  typed.type = type;
+  return tn_mlir_attr_create(module, typed);
+}
+
 /* A single byte of packed bools stands for them all if it is 0 or 0xFF. */
 static bool is_packed(tn_dtype dtype, size_t count, const uint8_t *bytes, size_t size_bytes) {
   return dtype == TN_BOOL && count > 1 && size_bytes == (count + 7) / 8 && (size_bytes > 1 || bytes[0] != 0xFF);

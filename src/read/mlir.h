@@ -62,7 +62,8 @@ struct tn_mlir_attr {
   tn_ints ints;
   double number;
   const char *string;
-  const tn_mlir_type *type; /* of a tensor too */
+  size_t length;            /* of a string that was read as an attribute, which may hold zeros; otherwise 0 */
+  const tn_mlir_type *type; /* of a tensor too, and of a number or a dense array's items if that is written */
   const void *data;         /* a tensor's elements as in a tn_node; NULL if its type is unsupported */
   bool is_splat;
   tn_mlir_fields fields;
@@ -117,6 +118,8 @@ bool tn_mlir_is_tf32(const tn_mlir_type *type);
 const tn_mlir_attr *tn_mlir_attr_create(tn_mlir_module *module, tn_mlir_attr attr);
 const tn_mlir_attr *tn_mlir_ints_attr(tn_mlir_module *module, tn_ints ints);
 const tn_mlir_attr *tn_mlir_float_attr(tn_mlir_module *module, double number);
+const tn_mlir_attr *tn_mlir_bool_attr(tn_mlir_module *module, bool flag);
+const tn_mlir_attr *tn_mlir_with_type(tn_mlir_module *module, const tn_mlir_attr *attr, const tn_mlir_type *type);
 
 /* From the bytes of one element or of all, with bools packed or not. NULL if that is not what `bytes` holds. */
 const tn_mlir_attr *tn_mlir_tensor_attr(tn_mlir_module *module, const tn_mlir_type *type, const uint8_t *bytes,

@@ -196,7 +196,7 @@ static tn_status locate(tn_buffer *buffer, tn_storage *storage, bool is_promise,
   tn_use use = {.allocation = storage->allocation};
   pthread_mutex_unlock(&buffer->device->buffer_lock);
   TN_TRY(tn_memory_pin(buffer->device->memory, &use, 1, err));
-  *out_address = (char *)use.span.region + use.span.offset_bytes;
+  *out_address = tn_span_address(use.span);
   if (is_promise) return TN_OK;
   pthread_mutex_lock(&buffer->device->buffer_lock);
   bool stays = buffer->pinned == storage;

@@ -326,6 +326,11 @@ static tn_status check_call(const tn_executable *executable, const tn_call *call
   return executable->may_never_fit ? check_fit(executable, call, err) : TN_OK;
 }
 
+/* Foreign code may call back to the host. */
+static bool may_stall(const tn_plan_info *info) {
+  return info->has_callbacks || info->has_exchanges || info->has_foreign_calls;
+}
+
 static execution *create_execution(tn_executable *executable, const tn_call *call) {
   const tn_plan_info *info = executable->info;
   size_t count = (size_t)info->parameter_count + (size_t)info->result_count;
@@ -334,7 +339,7 @@ static execution *create_execution(tn_executable *executable, const tn_call *cal
   run->task = (tn_task){.run = run_execution,
                         .release = release_execution,
                         .may_block = info->may_block,
-                        .may_stall = info->has_callbacks || info->has_exchanges,
+                        .may_stall = may_stall(info),
                         .is_brief = executable->is_brief,
                         .label = executable->label};
   run->executable = tn_executable_retain(executable);
@@ -443,7 +448,7 @@ static tn_status prepare_calls(tn_executable *executable, const tn_call *calls, 
     TN_TRY(tn_executable_load(executable, calls[i].device, err));
     tn_queue_wait_for_room(calls[i].device->queue);
   }
-  bool is_irrevocable = executable->donates && (count > 1 || info->has_callbacks || info->has_exchanges);
+  bool is_irrevocable = executable->donates && (count > 1 || may_stall(info));
   for (size_t i = 0; is_irrevocable && i < count; i++) TN_TRY(rehearse(executable, &calls[i], err, results[i]));
   return TN_OK;
 }

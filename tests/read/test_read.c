@@ -199,7 +199,8 @@ static void what_is_unsupported_is_named(void **state) {
       {MAIN("%x: tensor<?xf32>", ""), "in.mlir:1:1: func.func: dynamic shapes are not supported"},
       {MAIN("%x: tensor<2x!quant.uniform<i8:f32, 0.5>>", ""), "quantized types are not supported"},
       {MAIN("", "%0 = \"tenon.parameter\"() {index = 0} : () -> tensor<f32>"), "tenon.parameter: this op is not"},
-      {MAIN("", "stablehlo.custom_call @print() : () -> ()"), "the target @print is not supported"},
+      {MAIN("", "stablehlo.custom_call @print() {called_computations = [@main]} : () -> ()"),
+       "the target @print is not supported"},
       {MAIN("%x: tensor<f32>, %s: tensor<0xi64>",
             "%0 = stablehlo.rng %x, %x, %s, distribution = UNIFORM : (tensor<f32>, tensor<f32>, tensor<0xi64>) -> "
             "tensor<f32>"),
@@ -221,7 +222,7 @@ static void bytecode_errors_name_the_users_line(void **state) {
   tn_error err;
   load(PROGRAMS "generated/located-1.13.0.mlirbc", &program);
   request job = {.bytes = program.bytes, .size_bytes = program.size_bytes};
-  assert_fails(run(job, &err), TN_UNIMPLEMENTED, "model.py:12:8: stablehlo.custom_call: the target @mystery");
+  assert_fails(run(job, &err), TN_INVALID_ARGUMENT, "model.py:12:8: stablehlo.custom_call: expected 2 results");
   program.bytes[4] = 7 << 1 | 1;
   assert_fails(run(job, &err), TN_UNIMPLEMENTED, "found version 7 from StableHLO_v1.13.0");
 }

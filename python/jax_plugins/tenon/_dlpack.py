@@ -1,17 +1,20 @@
 """Tenon's arrays as DLPack capsules. jaxlib makes those only for its own platforms."""
 
 import ctypes
+import types
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ._library import call, capsule_pointer
+
 _CPU = 1
 DEVICE_TYPES = {"cpu": _CPU, "cuda": 2, "hip": 10}  # by back end
 
-capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_BFLOAT = 4
+_VERSIONED_HEADER_BYTES = 32
 
 
 class Tensor(ctypes.Structure):
@@ -31,10 +34,6 @@ class _Managed(ctypes.Structure):
     _fields_ = (("tensor", Tensor), ("context", ctypes.c_void_p), ("deleter", ctypes.CFUNCTYPE(None, ctypes.c_void_p)))
 
 
-class _Error(ctypes.Structure):
-    _fields_ = (("status", ctypes.c_int), ("message", ctypes.c_char * 1020))
-
-
 def locate(array: Any) -> tuple[int, int]:
     """DLPack's type and number for where an array on one device lies."""
     (device,) = array.devices()
@@ -45,20 +44,69 @@ def locate(array: Any) -> tuple[int, int]:
     return DEVICE_TYPES[device.backend], device.ordinal
 
 
-def export(library: ctypes.CDLL, array: Any) -> Any:
+def is_on_card(array: Any) -> bool:
+    (device,) = array.devices()
+    return device.backend in ("cuda", "hip") and array.sharding.memory_kind == "device"
+
+
+def strides_of(array: Any) -> tuple[int, ...]:
+    """In bytes, as its layout has them."""
+    strides, stride = [0] * array.ndim, array.dtype.itemsize
+    for dim in reversed(array.format.layout.major_to_minor):
+        strides[dim] = stride
+        stride *= max(array.shape[dim], 1)
+    return tuple(strides)
+
+
+def _buffer_of(library: ctypes.CDLL, address: Callable[[Any], int], array: Any) -> ctypes.c_void_p:
+    """`address` is jaxlib's own `unsafe_buffer_pointer`."""
+    library.tn_shim_yield_buffers(True)
+    try:
+        return ctypes.c_void_p(address(array))
+    finally:
+        library.tn_shim_yield_buffers(False)
+
+
+def settle(library: ctypes.CDLL, address: Callable[[Any], int], array: Any) -> None:
+    """Waits until no callback is ahead on the array's device."""
+    call(library.tn_shim_pass_callbacks, _buffer_of(library, address, array))
+
+
+def export(library: ctypes.CDLL, address: Callable[[Any], int], array: Any) -> Any:
     """Waits for the value, so that it is there for any stream. Its memory stays in place until the consumer is done,
     even if the array is deleted or donated."""
-    library.tn_pjrt_yield_buffers(True)
-    try:
-        buffer = ctypes.c_void_p(array.unsafe_buffer_pointer())
-    finally:
-        library.tn_pjrt_yield_buffers(False)
-    error, managed = _Error(), ctypes.POINTER(_Managed)()
-    if library.tn_buffer_to_dlpack(buffer, False, ctypes.byref(error), ctypes.byref(managed)):
-        raise BufferError(error.message.decode(errors="replace"))
+    buffer = _buffer_of(library, address, array)
+    managed = ctypes.POINTER(_Managed)()
+    call(library.tn_buffer_to_dlpack, buffer, False, out=managed, raises=BufferError)
     # A capsule's destructor must be C, and we link no Python. So it is NumPy's capsule, made to describe our tensor.
     anchor = np.empty(0)
     weakref.finalize(anchor, managed.contents.deleter, managed).atexit = False
     capsule = anchor.__dlpack__()
-    ctypes.memmove(capsule_pointer(capsule, b"dltensor"), managed, ctypes.sizeof(Tensor))
+    ctypes.memmove(capsule_pointer(capsule), managed, ctypes.sizeof(Tensor))
     return capsule
+
+
+def array_at(address: int, shape: tuple[int, ...], dtype: Any, is_writeable: bool) -> Any:
+    """NumPy's view of memory that someone else keeps alive."""
+    if not address:
+        return np.empty(shape, dtype)
+    interface = {"shape": shape, "typestr": f"|V{dtype.itemsize}", "data": (address, not is_writeable), "version": 3}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface)).view(dtype)
+
+
+def lend(view: Any, place: tuple[int, int], max_version: tuple[int, int] | None) -> Any:
+    """A capsule for such a view, whose address may be a GPU's."""
+    is_versioned = max_version is not None and max_version[0] >= 1
+    is_bfloat = view.dtype.name == "bfloat16"
+    view = view.view(np.uint16) if is_bfloat else view
+    capsule = view.__dlpack__(max_version=max_version) if is_versioned else view.__dlpack__()
+    tensor = Tensor.from_address(capsule_pointer(capsule) + is_versioned * _VERSIONED_HEADER_BYTES)
+    tensor.device_type, tensor.device_id = place
+    tensor.code = _BFLOAT if is_bfloat else tensor.code
+    return capsule
+
+
+def cuda_interface(address: int, array: Any, is_writeable: bool, strides: Any = None) -> dict[str, Any]:
+    """`__cuda_array_interface__`, for a value that is there."""
+    data = (address if array.size else 0, not is_writeable)
+    return {"shape": array.shape, "typestr": array.dtype.str, "data": data, "strides": strides, "version": 2}

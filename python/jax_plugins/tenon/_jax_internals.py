@@ -4,9 +4,10 @@ import collections
 import ctypes
 import dataclasses
 import functools
-import importlib
+import itertools
 import json
 import os
+import pkgutil
 import re
 import types
 from collections.abc import Callable
@@ -17,7 +18,7 @@ import jax
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
 
-from . import _dlpack, _linalg, _special
+from . import _dlpack, _ffi, _linalg, _special
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
@@ -51,6 +52,52 @@ def _priority_of(platform: str, bridge: Any) -> int:
     return Priority(_PRIORITY)
 
 
+class _Registrations:
+    """Copies of what is registered with jax.ffi, which wait until the library is loaded."""
+
+    def __init__(self) -> None:
+        self.handlers: _ffi.Handlers | None = None
+        self.waiting: list[Callable[[_ffi.Handlers], None]] = []
+
+    def note(self, method: Callable[..., None], *arguments: Any) -> None:
+        self.waiting.append(lambda handlers: method(handlers, *arguments))
+        self.deliver(self.handlers)
+
+    def deliver(self, handlers: _ffi.Handlers | None) -> None:
+        self.handlers = handlers
+        while handlers and self.waiting:
+            self.waiting.pop(0)(handlers)
+
+
+@functools.cache
+def watch_handlers() -> _Registrations:
+    """jaxlib keeps FFI handlers until their platform is there, and gives them to no other plugin."""
+    client = _module(
+        "lib.xla_client", "_custom_callback", "_custom_type_id", "register_custom_call_target", "register_custom_type"
+    )
+    add_target, add_type, seen = client.register_custom_call_target, client.register_custom_type, _Registrations()
+
+    @functools.wraps(add_target)
+    def share_target(
+        name: Any, fn: Any, platform: str = "cpu", api_version: int = 0, *more: Any, **options: Any
+    ) -> None:
+        add_target(name, fn, platform, api_version, *more, **options)
+        seen.note(_ffi.Handlers.add_target, name, fn, platform, api_version)
+
+    @functools.wraps(add_type)
+    def share_type(type_name: str, type_id: Any, platform: str = "cpu") -> None:
+        add_type(type_name, type_id, platform)
+        seen.note(_ffi.Handlers.add_type, type_id)
+
+    for platform, targets in client._custom_callback.items():
+        for name, function, api_version, *_ in targets:
+            seen.note(_ffi.Handlers.add_target, name, function, platform, api_version)
+    for _, capsules in itertools.chain(*client._custom_type_id.values()):
+        seen.note(_ffi.Handlers.add_type, capsules)
+    client.register_custom_call_target, client.register_custom_type = share_target, share_type
+    return seen
+
+
 def register(platform: str, library: Path) -> None:
     """Loads the plugin and tells JAX what it supports. Changes nothing unless all that it needs is there."""
     bridge = _module(
@@ -81,6 +128,7 @@ def register(platform: str, library: Path) -> None:
     stages = _module("stages", "Executable")
     dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
     array = _module("array", "ArrayImpl")
+    registrations = watch_handlers()
 
     if platform in lowering._platforms_with_donation:
         return
@@ -93,7 +141,9 @@ def register(platform: str, library: Path) -> None:
     lowering._platforms_with_donation.append(platform)
     _allow_persistent_cache(cache, platform)
     _answer_to_usual_names(bridge, platform)
-    _borrow_rules(lowering, bridge, platform)
+    handlers = _ffi.Handlers(loaded)
+    registrations.deliver(handlers)
+    _borrow_rules(lowering, bridge, handlers, platform)
     _allow_callbacks(callback, debugging, bridge, platform)
     _allow_dlpack(dlpack, array, bridge, loaded, platform)
     _show_plans(stages.Executable, platform)
@@ -124,8 +174,8 @@ def _module(name: str, *attributes: str) -> Any:
     """The module jax._src.`name`, which must have these attributes."""
     path = f"jax._src.{name}"
     try:
-        module = importlib.import_module(path)
-    except ImportError as error:
+        module = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
         raise _unsupported(path) from error
     for attribute in attributes:
         if not hasattr(module, attribute):
@@ -261,7 +311,7 @@ class _Rules(collections.UserDict[Any, Any]):
         raise KeyError(primitive)
 
 
-def _borrow_rules(lowering: Any, bridge: Any, platform: str) -> None:
+def _borrow_rules(lowering: Any, bridge: Any, handlers: _ffi.Handlers, platform: str) -> None:
     """A primitive with no general rule gets the one for XLA's platform on the same hardware. Those in `adapters` have
     a general rule that knows only XLA's platforms. They go by name, since their modules are imported late or never."""
     tables = lowering._platform_specific_lowerings
@@ -310,8 +360,30 @@ def _borrow_rules(lowering: Any, bridge: Any, platform: str) -> None:
         """Tenon's partitioner cuts the function itself."""
         return lowering.lower_fun(jaxpr_as_fun(call), multiple_results=True)(ctx, *operands)
 
+    def buffer_callback(
+        _: Any, ctx: Any, *operands: Any, callback: Any, in_tree: Any, out_tree: Any, **given: Any
+    ) -> Any:
+        """jaxlib's own handler gets its callbacks from XLA's platforms alone."""
+        from jax.experimental.buffer_callback import ExecutionStage
+
+        def body(context: Any, inputs: Any, outputs: Any) -> None:
+            arguments, keywords = in_tree.unflatten(inputs)
+            if callback(context, out_tree.unflatten(outputs), *arguments, **keywords) is not None:
+                raise ValueError("a buffer callback writes into its results, and must return None")
+
+        if backend_of(ctx) not in _XLA_NAMES:
+            raise NotImplementedError("buffer_callback needs addresses, which OpenCL lacks; use jax.pure_callback")
+        target, anchor = handlers.add_callback(
+            body, backend_of(ctx), ctx.avals_in, ctx.avals_out, ExecutionStage.EXECUTE
+        )
+        ctx.module_context.add_keepalive(anchor)
+        aliases = dict(given["input_output_aliases"])
+        rule = jax.ffi.ffi_lowering(target, has_side_effect=given["has_side_effect"], operand_output_aliases=aliases)
+        return rule(ctx, *operands)
+
     adapters: dict[str, Callable[..., Any]] = {
-        adapter.__name__: adapter for adapter in (platform_index, cond, call_exported, pallas_call, custom_partitioning)
+        adapter.__name__: adapter
+        for adapter in (platform_index, cond, call_exported, pallas_call, custom_partitioning, buffer_callback)
     }
 
     def owners(primitive: Any) -> dict[str, Any]:
@@ -342,7 +414,7 @@ def _allow_dlpack(dlpack: Any, array: Any, bridge: Any, library: ctypes.CDLL, pl
     export, locate = dlpack._jax.buffer_to_dlpack_managed_tensor, array.ArrayImpl.__dlpack_device__
 
     def export_any(x: Any, **options: Any) -> Any:
-        return _dlpack.export(library, x) if x.platform() == platform else export(x, **options)
+        return _dlpack.export(library, address, x) if x.platform() == platform else export(x, **options)
 
     def locate_any(self: Any) -> Any:
         if self.platform() != platform or len(self.devices()) > 1:
@@ -356,6 +428,24 @@ def _allow_dlpack(dlpack: Any, array: Any, bridge: Any, library: ctypes.CDLL, pl
         is_ours = default.platform == platform and _XLA_NAMES.get(_backend_of(default)) == name
         return default if is_ours else bridge.get_backend(name)
 
+    address, describe = array.ArrayImpl.unsafe_buffer_pointer, vars(array.ArrayImpl)["__cuda_array_interface__"]
+
+    def is_on_our_card(x: Any) -> bool:
+        return x.platform() == platform and len(x.devices()) == 1 and _dlpack.is_on_card(x)
+
+    def address_any(self: Any) -> Any:
+        """jaxlib asks with Python's lock held, so on a card the library refuses to wait behind a callback."""
+        if is_on_our_card(self):
+            _dlpack.settle(library, address, self)
+        return address(self)
+
+    def describe_any(self: Any) -> Any:
+        if not is_on_our_card(self):
+            return describe.__get__(self)
+        return _dlpack.cuda_interface(address_any(self), self, False, _dlpack.strides_of(self))
+
+    array.ArrayImpl.unsafe_buffer_pointer = address_any
+    array.ArrayImpl.__cuda_array_interface__ = property(describe_any)
     dlpack._jax = _Overriding(dlpack._jax, buffer_to_dlpack_managed_tensor=export_any)
     dlpack.xla_bridge = _Overriding(bridge, get_backend=get_backend)
     array.ArrayImpl.__dlpack_device__ = locate_any

@@ -16,6 +16,15 @@ static const int element_types[TN_DTYPE_COUNT] = {
 
 int tn_pjrt_element_type(tn_dtype dtype) { return element_types[dtype]; }
 
+int tn_pjrt_xla_type(tn_dtype dtype) {
+  static const int xla_types[TN_DTYPE_COUNT] = {
+#define TN_ELEMENT_TYPE(id, name, number, xla_number) [TN_##id] = (xla_number),
+#include "fronts/pjrt/element_types.def"
+#undef TN_ELEMENT_TYPE
+  };
+  return xla_types[dtype];
+}
+
 static tn_status read_type(int element_type, const int64_t *extents, size_t rank, tn_error *err, tn_type *out_type) {
   int dtype = 0;
   while (dtype < TN_DTYPE_COUNT && element_types[dtype] != element_type) dtype++;
@@ -187,7 +196,14 @@ tn_status tn_pjrt_buffer_unpin(tn_pjrt_buffer_unpin_args *args, tn_error *err) {
 
 static _Thread_local bool yields_buffers;
 
-void tn_pjrt_yield_buffers(int is_on) { yields_buffers = is_on; }
+void tn_shim_yield_buffers(bool is_on) { yields_buffers = is_on; }
+
+tn_status tn_shim_pass_callbacks(tn_buffer *buffer, tn_error *err) {
+  TN_TRY(tn_fork_check(err));
+  tn_client_device *device = tn_buffer_device(buffer);
+  bool waits = tn_queue_can_wait() && tn_queue_may_stall(device->queue);
+  return waits ? tn_turn_take(device, TN_OWN_STREAM, NULL, NULL, err) : TN_OK;
+}
 
 tn_status tn_pjrt_buffer_pointer(tn_pjrt_buffer_pointer_args *args, tn_error *err) {
   args->buffer_pointer = args->buffer;

@@ -68,6 +68,7 @@ tn_pjrt_program tn_pjrt_write_outline(tn_arena *arena, const tn_plan_info *info,
 extern const struct tn_pjrt_stream_extension tn_pjrt_stream_extension;
 
 int tn_pjrt_element_type(tn_dtype dtype);
+int tn_pjrt_xla_type(tn_dtype dtype);
 
 /* Lends a string through a field and its companion, field_size. */
 #define TN_PJRT_LEND(args, field, string) ((args)->field = (string), (args)->field##_size = strlen((args)->field))

@@ -44,15 +44,9 @@ enum { LAYOUT_MINOR_TO_MAJOR = 1 };
 
 enum { XLA_TUPLE = 13 };
 
-static const int xla_types[TN_DTYPE_COUNT] = {
-#define TN_ELEMENT_TYPE(id, name, number, xla_number) [TN_##id] = (xla_number),
-#include "fronts/pjrt/element_types.def"
-#undef TN_ELEMENT_TYPE
-};
-
 static tn_text write_shape(tn_arena *arena, tn_type type) {
   tn_text shape = {.arena = arena}, layout = {.arena = arena};
-  tn_proto_put_int(&shape, SHAPE_ELEMENT, xla_types[type.dtype]);
+  tn_proto_put_int(&shape, SHAPE_ELEMENT, tn_pjrt_xla_type(type.dtype));
   for (int dim = 0; dim < type.shape.count; dim++) {
     tn_proto_put_int(&shape, SHAPE_EXTENT, type.shape.at[dim]);
     tn_proto_put_int(&shape, SHAPE_IS_DYNAMIC, false);

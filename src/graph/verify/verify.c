@@ -137,6 +137,7 @@ static arity arity_of(tn_op op) {
   if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT || op == TN_OP_ATTENTION) return (arity){-1, 0};
   if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL) return (arity){2, 0};
   if (op == TN_OP_LU || op == TN_OP_LU_PANEL) return (arity){3, 0};
+  if (op == TN_OP_FOREIGN) return (arity){-1, 0};
   if (op == TN_OP_WHILE) return (arity){-1, 2};
   if (op == TN_OP_CASE) return (arity){-1, -1};
   if (op == TN_OP_SELECT_AND_SCATTER) return (arity){1, 2};
@@ -164,7 +165,8 @@ static void check_attr_keys(const tn_check *c) {
 static void check_against_table(const tn_check *c) {
   const tn_node *node = c->node;
   const tn_op_info *info = &tn_ops[node->op];
-  if (node->op != TN_OP_AFTER_ALL) check_count(c, "operand", node->operand_count, info->operand_count);
+  if (node->op != TN_OP_AFTER_ALL && node->op != TN_OP_FOREIGN)
+    check_count(c, "operand", node->operand_count, info->operand_count);
   check_count(c, "result", node->result_count, arity_of(node->op).results);
   check_count(c, "region", node->region_count, arity_of(node->op).regions);
   check_attr_keys(c);
@@ -371,6 +373,7 @@ static void verify(const tn_check *c) {
     case TN_OP_SEND:
     case TN_OP_RECEIVE: verify_transfer(c); break;
     case TN_OP_PARTICIPANT: tn_check_result_type(c, 0, TN_I32, TN_NO_INTS); break;
+    case TN_OP_FOREIGN:
     case TN_OP_UNDEFINED: break;
     case TN_OP_EXCHANGE: verify_exchange(c); break;
     case TN_OP_SHARD:

@@ -198,6 +198,9 @@ static void describe(description *s) {
     case TN_OP_QR:
     case TN_OP_REFLECTOR_PRODUCT:
     case TN_OP_EIGH: tie_all_but_last(s, 2); break;
+    case TN_OP_FOREIGN:
+      for (int d = 0; d < ints_of(s, TN_ATTR_DIMS).count; d++) tie_all(s, d);
+      break;
     case TN_OP_REDUCE: describe_reduce(s); break;
     case TN_OP_DOT: describe_dot(s); break;
     case TN_OP_CONVOLUTION: describe_convolution(s); break;

@@ -17,6 +17,7 @@ enum {
   VHLO_FFT_TYPE = 7,
   VHLO_FLOAT = 8,
   VHLO_INTEGER = 9,
+  VHLO_OUTPUT_OPERAND_ALIAS = 10,
   VHLO_PRECISION = 11,
   VHLO_RNG_ALGORITHM = 12,
   VHLO_RNG_DISTRIBUTION = 13,
@@ -137,12 +138,17 @@ static const tn_mlir_attr *read_number(tn_cursor *in) {
   if (!tn_mlir_is_tensor(type) || !tn_dtype_is(type->leaves[0].dtype, TN_CLASS_BITS | TN_CLASS_FLOAT)) return &other;
   tn_dtype dtype = type->leaves[0].dtype;
   uint64_t bits = tn_dtype_bytes(dtype) == 1 ? *tn_cursor_take(in, 1).at : (uint64_t)tn_cursor_signed(in);
-  if (tn_dtype_is(dtype, TN_CLASS_FLOAT)) return tn_mlir_float_attr(in->file->module, tn_dtype_decode(dtype, bits));
-  return int_attr(in, tn_dtype_decode_integer(dtype, bits));
+  tn_mlir_module *module = in->file->module;
+  const tn_mlir_attr *number = tn_dtype_is(dtype, TN_CLASS_FLOAT)
+                                   ? tn_mlir_float_attr(module, tn_dtype_decode(dtype, bits))
+                                   : int_attr(in, tn_dtype_decode_integer(dtype, bits));
+  return tn_mlir_with_type(module, number, type);
 }
 
 static const tn_mlir_attr *read_string(tn_cursor *in) {
-  return tn_mlir_attr_create(in->file->module, (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = tn_cursor_string(in)});
+  tn_name string = tn_cursor_sized_string(in);
+  return tn_mlir_attr_create(in->file->module,
+                             (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = string.chars, .length = string.length});
 }
 
 static const char *read_name(tn_cursor *in) {
@@ -182,6 +188,21 @@ static const tn_mlir_attr *read_accuracy(tn_cursor *in) {
   return tn_mlir_attr_create(module, attr);
 }
 
+static const tn_mlir_attr *read_list(tn_cursor *in) {
+  uint32_t count = tn_cursor_count(in);
+  int64_t *items = TN_NEW(in->file->module->arena, int64_t, count);
+  for (uint32_t i = 0; i < count; i++) items[i] = tn_cursor_signed(in);
+  return tn_mlir_ints_attr(in->file->module, (tn_ints){items, (int)count});
+}
+
+static const tn_mlir_attr *read_alias(tn_cursor *in) {
+  tn_mlir_module *module = in->file->module;
+  tn_mlir_attr attr = {.kind = TN_MLIR_DICTIONARY};
+  TN_PUSH(module->arena, attr.fields, (tn_mlir_field){"output_tuple_indices", read_list(in)});
+  TN_PUSH(module->arena, attr.fields, (tn_mlir_field){"operand_index", int_attr(in, tn_cursor_signed(in))});
+  return tn_mlir_attr_create(module, attr);
+}
+
 static const tn_mlir_attr *text_or_other(const tn_cursor *in, const char *text) {
   return text ? tn_mlir_attr_create(in->file->module, (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = text}) : &other;
 }
@@ -192,8 +213,9 @@ static const tn_mlir_attr *read_vhlo_attr(tn_cursor *in) {
     case VHLO_ARRAY: return read_collection(in, TN_MLIR_ARRAY);
     case VHLO_DICTIONARY: return read_collection(in, TN_MLIR_DICTIONARY);
     case VHLO_ACCURACY: return read_accuracy(in);
+    case VHLO_OUTPUT_OPERAND_ALIAS: return read_alias(in);
+    case VHLO_BOOLEAN: return tn_mlir_bool_attr(in->file->module, tn_cursor_number(in) != 0);
     case VHLO_ACCURACY_MODE:
-    case VHLO_BOOLEAN:
     case VHLO_COMPARISON_DIRECTION:
     case VHLO_COMPARISON_TYPE:
     case VHLO_API_VERSION:

@@ -112,12 +112,14 @@ uint64_t tn_cursor_number(tn_cursor *in) {
 
 uint32_t tn_cursor_count(tn_cursor *in) { return check_count(in, tn_cursor_number(in)); }
 
-static const char *string_at(const tn_cursor *in, uint64_t index) {
+static tn_name sized_string_at(const tn_cursor *in, uint64_t index) {
   index = tn_cursor_check_index(in, index, in->file->strings.count, "strings");
   return in->file->strings.at[index];
 }
 
-const char *tn_cursor_string(tn_cursor *in) { return string_at(in, tn_cursor_number(in)); }
+static const char *string_at(const tn_cursor *in, uint64_t index) { return sized_string_at(in, index).chars; }
+tn_name tn_cursor_sized_string(tn_cursor *in) { return sized_string_at(in, tn_cursor_number(in)); }
+const char *tn_cursor_string(tn_cursor *in) { return tn_cursor_sized_string(in).chars; }
 
 /* A number whose lowest bit is a flag, if `has_flag`. */
 static uint64_t read_flagged(tn_cursor *in, bool has_flag, bool *out_flag) {
@@ -143,13 +145,13 @@ static tn_cursor read_section(tn_cursor *in, int *out_id) {
 /* The sizes come first, last string first; the strings lie at the section's end. */
 static void read_strings(reader *r, tn_cursor *in) {
   uint32_t count = tn_cursor_count(in);
-  r->file.strings.at = TN_NEW(r->arena, const char *, count);
+  r->file.strings.at = TN_NEW(r->arena, tn_name, count);
   r->file.strings.count = r->file.strings.capacity = count;
   while (count-- > 0) {
     uint32_t size_bytes = tn_cursor_count(in);
     if (size_bytes == 0 || in->end[-1] != 0) tn_cursor_fail(in, "string %u does not end with a zero", count);
     in->end -= size_bytes;
-    r->file.strings.at[count] = (const char *)in->end;
+    r->file.strings.at[count] = (tn_name){(const char *)in->end, size_bytes - 1, count};
   }
 }
 

@@ -25,7 +25,7 @@ typedef TN_VEC(tn_bytecode_entry) tn_bytecode_entries;
 struct tn_bytecode {
   tn_mlir_module *module;
   const uint8_t *start;
-  TN_VEC(const char *) strings;
+  TN_VEC(tn_name) strings;
   tn_bytecode_entries attrs, types;
   int depth; /* of the attributes and types being decoded */
 };
@@ -36,6 +36,7 @@ tn_cursor tn_cursor_take(tn_cursor *in, uint64_t size_bytes);
 uint64_t tn_cursor_number(tn_cursor *in);
 uint32_t tn_cursor_count(tn_cursor *in); /* of things that follow, each of a byte or more */
 const char *tn_cursor_string(tn_cursor *in);
+tn_name tn_cursor_sized_string(tn_cursor *in);
 
 static inline int64_t tn_cursor_signed(tn_cursor *in) {
   uint64_t zigzag = tn_cursor_number(in);

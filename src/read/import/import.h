@@ -113,8 +113,14 @@ tn_import_rule tn_import_dot_general;
 /* Applies the rule in a type that is wide enough for the op's `result_accuracy`, if it has one. */
 void tn_site_apply_accurately(tn_site *site, tn_import_rule *rule);
 
+/* foreign.c */
+void tn_import_foreign(tn_site *site, const char *target);
+
 /* layouts.c */
 tn_import_rule tn_import_layout_constraint;
+
+/* The dimensions of a tensor with this layout, the outermost first. They live as long as the graph. */
+tn_ints tn_site_order_of(const tn_site *site, tn_type type, tn_ints minor_to_major);
 
 /* Refuses a parameter or a result of the program unless its attributes, which the site has, allow row-major order. */
 void tn_site_check_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position);

@@ -30,20 +30,23 @@ void tn_site_check_entry_layout(const tn_site *site, tn_type type, bool is_param
                is_parameter ? "parameter" : "result", position, tn_site_show(site, type), mode);
 }
 
-/* A copy is stored in the order of its own dimensions. */
-void tn_import_layout_constraint(tn_site *site) {
-  tn_site_require_counts(site, 1, 1);
-  tn_graph *graph = site->graph;
-  tn_type type = tn_site_operand(site, 0);
-  tn_ints minor_to_major = tn_site_ints(site, "result_layouts");
+tn_ints tn_site_order_of(const tn_site *site, tn_type type, tn_ints minor_to_major) {
+  tn_arena *arena = site->module->lasting;
   int rank = type.shape.count;
   TN_SITE_REQUIRE(site,
                   type.dtype != TN_TOKEN && minor_to_major.count == rank && tn_ints_is_permutation(minor_to_major),
                   "expected a layout that names each dimension of %s once, found %s", tn_site_show(site, type),
-                  tn_ints_string(graph->arena, minor_to_major));
-  int64_t *dims = TN_NEW(graph->arena, int64_t, rank);
+                  tn_ints_string(arena, minor_to_major));
+  int64_t *dims = TN_NEW(arena, int64_t, rank);
   for (int i = 0; i < rank; i++) dims[i] = minor_to_major.at[rank - 1 - i];
-  tn_ints order = {dims, rank};
+  return (tn_ints){dims, rank};
+}
+
+/* A copy is stored in the order of its own dimensions. */
+void tn_import_layout_constraint(tn_site *site) {
+  tn_site_require_counts(site, 1, 1);
+  tn_graph *graph = site->graph;
+  tn_ints order = tn_site_order_of(site, tn_site_operand(site, 0), tn_site_ints(site, "result_layouts"));
   tn_id stored = tn_copy(graph, tn_transpose(graph, site->operands[0], order));
   site->results[0] = tn_transpose(graph, stored, tn_ints_invert(graph->arena, order));
 }

@@ -146,14 +146,7 @@ static void import_barrier(tn_site *site) {
 
 /* A complex number is cast as the pair of its parts. */
 static tn_id bitcast_complex(tn_graph *graph, tn_id x, tn_dtype dtype) {
-  tn_ints single = tn_ints_join(graph->arena, tn_shape_of(graph, x), TN_INTS(1));
-  tn_id parts[2];
-  for (int i = 0; i < 2; i++)
-    parts[i] = tn_reshape(graph, tn_unary(graph, i == 0 ? TN_OP_REAL : TN_OP_IMAG, x), single);
-  tn_id pairs = tn_bitcast(graph, tn_concatenate(graph, parts, 2, single.count - 1), tn_dtype_part(dtype));
-  tn_ints shape = tn_ints_slice(tn_shape_of(graph, pairs), 0, tn_shape_of(graph, pairs).count - 1);
-  for (int i = 0; i < 2; i++) parts[i] = tn_reshape(graph, tn_slice_dim(graph, pairs, shape.count, i, i + 1), shape);
-  return tn_binary(graph, TN_OP_COMPLEX, parts[0], parts[1]);
+  return tn_from_pairs(graph, tn_bitcast(graph, tn_to_pairs(graph, x), tn_dtype_part(dtype)));
 }
 
 static void import_bitcast(tn_site *site) {
@@ -337,8 +330,10 @@ static void import_custom_call(tn_site *site) {
   TN_SITE_REQUIRE(site, target, "expected call_target_name");
   if (tn_import_check(site, target)) return;
   tn_import_rule *rule = find_extension(target);
-  if (!rule)
-    tn_site_fail(site, TN_UNIMPLEMENTED, "the target @%s is not supported; express it in StableHLO's ops", target);
+  if (!rule) {
+    tn_import_foreign(site, target);
+    return;
+  }
   if (tn_mlir_find(site->attrs, "mhlo.attributes")) site->attrs = tn_mlir_find_fields(site->attrs, "mhlo.attributes");
   rule(site);
 }

@@ -284,7 +284,8 @@ static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
   if (tn_word_is(name, "#stablehlo.conv")) return parse_stablehlo_struct(p, true);
   if (tn_word_is(name, "#stablehlo.gather") || tn_word_is(name, "#stablehlo.scatter") ||
       tn_word_is(name, "#stablehlo.dot") || tn_word_is(name, "#stablehlo.dot_algorithm") ||
-      tn_word_is(name, "#stablehlo.channel_handle") || tn_word_is(name, "#stablehlo.result_accuracy")) {
+      tn_word_is(name, "#stablehlo.channel_handle") || tn_word_is(name, "#stablehlo.result_accuracy") ||
+      tn_word_is(name, "#stablehlo.output_operand_alias")) {
     return parse_stablehlo_struct(p, false);
   }
   if (tn_word_is(name, "#stablehlo.result_accuracy_mode")) {
@@ -310,8 +311,9 @@ const tn_mlir_attr *tn_parse_number(tn_parser *p) {
 /* An integer that is given a float's type stands for its bits. */
 static const tn_mlir_attr *with_type(tn_parser *p, const tn_mlir_attr *attr, const tn_mlir_type *type) {
   bool is_float = tn_mlir_is_tensor(type) && tn_dtype_is(type->leaves[0].dtype, TN_CLASS_FLOAT);
-  if (!is_float || attr->kind != TN_MLIR_INTS) return attr;
-  return tn_mlir_float_attr(p->module, tn_dtype_decode(type->leaves[0].dtype, (uint64_t)attr->ints.at[0]));
+  if (is_float && attr->kind == TN_MLIR_INTS)
+    attr = tn_mlir_float_attr(p->module, tn_dtype_decode(type->leaves[0].dtype, (uint64_t)attr->ints.at[0]));
+  return tn_mlir_with_type(p->module, attr, type);
 }
 
 /* The items of an array, if there are `more`, and its closing bracket. */
@@ -324,10 +326,16 @@ static const tn_mlir_attr *parse_items(tn_parser *p, bool more, const char *clos
 /* <i64: 1, 2> or <i64>. */
 static const tn_mlir_attr *parse_dense_array(tn_parser *p) {
   tn_expect(p, "<");
-  tn_parse_type(p);
+  const tn_mlir_type *type = tn_parse_type(p);
   bool has_items = tn_accept(p, ":");
   if (!has_items) tn_expect(p, ">");
-  return parse_items(p, has_items, ">");
+  return tn_mlir_with_type(p->module, parse_items(p, has_items, ">"), type);
+}
+
+static const tn_mlir_attr *parse_string_attr(tn_parser *p) {
+  tn_word bytes = tn_parse_bytes(p);
+  return tn_mlir_attr_create(p->module,
+                             (tn_mlir_attr){.kind = TN_MLIR_STRING, .string = bytes.chars, .length = bytes.length});
 }
 
 static const tn_mlir_attr *parse_keyword_attr(tn_parser *p) {
@@ -337,8 +345,8 @@ static const tn_mlir_attr *parse_keyword_attr(tn_parser *p) {
   }
   if (tn_accept(p, "dense")) return tn_parse_dense(p);
   if (tn_accept(p, "array")) return parse_dense_array(p);
-  if (tn_accept(p, "true") || tn_accept(p, "unit")) return tn_mlir_ints_attr(p->module, TN_INTS(1));
-  if (tn_accept(p, "false")) return tn_mlir_ints_attr(p->module, TN_INTS(0));
+  if (tn_accept(p, "true") || tn_accept(p, "unit")) return tn_mlir_bool_attr(p->module, true);
+  if (tn_accept(p, "false")) return tn_mlir_bool_attr(p->module, false);
   if (tn_at(p, "loc")) {
     tn_skip_location(p);
     return &other;
@@ -358,7 +366,7 @@ static const tn_mlir_attr *parse_any_attr(tn_parser *p) {
     return tn_mlir_attr_create(p->module, attr);
   }
   if (c != '"' && c != '-' && !tn_is_digit(c)) return parse_keyword_attr(p);
-  const tn_mlir_attr *attr = c == '"' ? string_attr(p, tn_parse_string(p)) : tn_parse_number(p);
+  const tn_mlir_attr *attr = c == '"' ? parse_string_attr(p) : tn_parse_number(p);
   return tn_accept(p, ":") ? with_type(p, attr, tn_parse_type(p)) : attr;
 }
 

@@ -132,7 +132,7 @@ tn_word tn_parse_quoted(tn_parser *p) {
   return word;
 }
 
-const char *tn_parse_string(tn_parser *p) {
+tn_word tn_parse_bytes(tn_parser *p) {
   tn_word word = tn_parse_quoted(p);
   char *string = TN_NEW(p->arena, char, word.length + 1), *out = string;
   for (const char *at = word.chars; at < word.chars + word.length; at++) {
@@ -146,8 +146,10 @@ const char *tn_parse_string(tn_parser *p) {
       *out++ = (char)(*at == 'n' ? '\n' : *at == 't' ? '\t' : *at);
     }
   }
-  return string;
+  return (tn_word){string, (size_t)(out - string)};
 }
+
+const char *tn_parse_string(tn_parser *p) { return tn_parse_bytes(p).chars; }
 
 const char *tn_parse_symbol(tn_parser *p) {
   if (tn_peek(p) != '@' || p->here.at[1] != '"') return tn_word_string(p, tn_parse_name(p, '@')) + 1;

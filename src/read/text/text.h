@@ -74,6 +74,7 @@ tn_word tn_parse_word(tn_parser *p);
 tn_word tn_parse_name(tn_parser *p, char sigil); /* such as `%0`, with the sigil */
 tn_word tn_parse_quoted(tn_parser *p);           /* what stands between the quotes, escapes and all */
 const char *tn_parse_string(tn_parser *p);
+tn_word tn_parse_bytes(tn_parser *p); /* the same, with a length, since it may hold zeros */
 const char *tn_parse_symbol(tn_parser *p);
 
 /* A literal: an integer's sign and magnitude, and the value of one that is not hexadecimal. */

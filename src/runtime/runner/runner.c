@@ -10,6 +10,7 @@
 #include "base/os/thread.h"
 #include "device/clock.h"
 #include "runtime/runner/check.h"
+#include "runtime/runner/foreign.h"
 #include "runtime/runner/replay.h"
 
 /* Fewer launches than the first gain nothing from a replay. More than the second take long to record, so a longer
@@ -28,6 +29,7 @@ struct tn_runner {
   const atomic_bool *is_closing;
   tn_timeline *timeline;
   tn_function **functions; /* by kernel */
+  tn_binding **bindings;   /* by foreign call */
   bool is_loaded;
 
   /* These belong to whoever holds the stream. */
@@ -35,6 +37,7 @@ struct tn_runner {
   tn_span *buffers;         /* of the launch in hand */
   tn_replay_cache **caches; /* by the time of the first step that each covers */
   const tn_run *run;        /* in hand */
+  int64_t run_id;           /* its number in the process, if it has foreign calls */
   bool may_replay;
   int scan_trips;           /* of the innermost scan in hand, if its bindings are kept */
   tn_clock pace;            /* ticks in long loops */
@@ -49,6 +52,15 @@ static tn_status load(tn_runner *runner, tn_memory *memory, tn_error *err) {
   if (status != TN_RESOURCE_EXHAUSTED) return status;
   tn_memory_trim(memory);
   return device->ops->load(device, runner->plan->codes, count, err, runner->functions);
+}
+
+static tn_status bind_foreign_calls(tn_runner *runner, tn_client_device *device, tn_error *err) {
+  const tn_plan *plan = runner->plan;
+  runner->bindings = calloc(plan->foreign_calls.count + 1, sizeof(tn_binding *));
+  if (!runner->bindings) return TN_FAIL_HOST_MEMORY(err);
+  for (uint32_t i = 0; i < plan->foreign_calls.count; i++)
+    TN_TRY(tn_binding_create(plan->foreign_calls.at[i], device, err, &runner->bindings[i]));
+  return TN_OK;
 }
 
 tn_status tn_runner_create(const tn_plan *plan, tn_client_device *device, tn_error *err, tn_runner **out_runner) {
@@ -68,6 +80,7 @@ tn_status tn_runner_create(const tn_plan *plan, tn_client_device *device, tn_err
   tn_clock_init(&runner->pace, device->hardware);
   tn_status status = runner->functions && runner->buffers && runner->caches ? TN_OK : TN_FAIL_HOST_MEMORY(err);
   if (status == TN_OK) status = tn_binder_init(&runner->binder, plan, device->hardware, device->memory, err);
+  if (status == TN_OK) status = bind_foreign_calls(runner, device, err);
   if (status == TN_OK) status = load(runner, device->memory, err);
   runner->is_loaded = status == TN_OK;
   if (status != TN_OK) tn_runner_destroy(runner);
@@ -80,6 +93,9 @@ void tn_runner_destroy(tn_runner *runner) {
   for (uint32_t i = 0; runner->caches && i < runner->plan->end_time; i++) tn_replay_cache_destroy(runner->caches[i]);
   for (int i = 0; runner->is_loaded && i < runner->plan->info.kernel_count; i++)
     runner->device->ops->unload(runner->device, runner->functions[i]);
+  for (uint32_t i = 0; runner->bindings && i < runner->plan->foreign_calls.count; i++)
+    tn_binding_destroy(runner->bindings[i]);
+  free((void *)runner->bindings);
   tn_binder_deinit(&runner->binder);
   tn_clock_deinit(&runner->pace);
   free(runner->functions);
@@ -211,6 +227,14 @@ static tn_status exchange_held(tn_runner *runner, const tn_step *step, tn_error 
   return TN_OK;
 }
 
+static tn_status call_held(tn_runner *runner, const tn_step *step, tn_error *err) {
+  tn_binding *binding = runner->bindings[step->kernel];
+  int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
+  TN_TRY(tn_binding_run(binding, runner->binder.spans, step->slots.at, runner->run_id, err));
+  if (runner->timeline) tn_timeline_add(runner->timeline, binding->call->target, -1, began_ns);
+  return TN_OK;
+}
+
 static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err) {
   int32_t branch;
   switch (step->kind) {
@@ -225,6 +249,9 @@ static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err)
     case TN_STEP_EXCHANGE:
       TN_TRY(tn_binder_hold(&runner->binder, step->slots.at, 2, err));
       return released(runner, exchange_held(runner, step, err));
+    case TN_STEP_FOREIGN:
+      TN_TRY(tn_binder_hold(&runner->binder, step->slots.at, step->slots.count, err));
+      return released(runner, call_held(runner, step, err));
     case TN_STEP_LAUNCH: break;
   }
   return run_launch(runner, step, err);
@@ -296,6 +323,8 @@ tn_status tn_runner_run(tn_runner *runner, tn_run *run, tn_error *err) {
     return TN_OK;
   }
   run->has_started = true;
+  static _Atomic int64_t run_count;
+  if (runner->plan->info.has_foreign_calls) runner->run_id = ++run_count;
   runner->run = run;
   runner->scan_trips = 0;
   runner->may_replay = runner->device->ops->replay && !runner->binder.is_stepwise && !runner->timeline;

@@ -2,7 +2,7 @@
 "builtin.module"() ({
   "func.func"() <{function_type = (tensor<f32>) -> tensor<f32>, sym_name = "main"}> ({
   ^bb0(%arg0: tensor<f32> loc("-":4:17)):
-    %0 = "stablehlo.custom_call"(%arg0) <{call_target_name = "mystery"}> : (tensor<f32>) -> tensor<f32> loc(#loc9)
+    %0 = "stablehlo.custom_call"(%arg0) <{call_target_name = "Qr"}> : (tensor<f32>) -> tensor<f32> loc(#loc9)
     "func.return"(%0) : (tensor<f32>) -> () loc(#loc5)
   }) : () -> () loc(#loc1)
 }) : () -> () loc(#loc)
