@@ -13,6 +13,7 @@ defmodule Tenon.MixProject do
       make_clean: ["clean"],
       make_error_message: "Building Tenon needs make, a C17 compiler and CMake 3.18 or newer.",
       deps: deps(),
+      docs: [main: "Tenon", extras: ["notebooks/bumblebee.livemd"]],
       aliases: [
         "hex.build": &with_library("hex.build", &1),
         "hex.publish": &with_library("hex.publish", &1)
@@ -37,7 +38,8 @@ defmodule Tenon.MixProject do
           # Bumblebee asks for an older Nx, and works with this one.
           {:nx, "~> 0.13.1", if(Mix.env() == :test, do: [override: true], else: [])},
           {:elixir_make, "~> 0.9", runtime: false},
-          {:bumblebee, "~> 0.7.0", only: :test}
+          {:bumblebee, "~> 0.7.0", only: :test},
+          {:ex_doc, "~> 0.38", only: :dev, runtime: false}
         ]
 
       folder ->
