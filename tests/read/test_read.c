@@ -222,7 +222,7 @@ static void bytecode_errors_name_the_users_line(void **state) {
   tn_error err;
   load(PROGRAMS "generated/located-1.13.0.mlirbc", &program);
   request job = {.bytes = program.bytes, .size_bytes = program.size_bytes};
-  assert_fails(run(job, &err), TN_INVALID_ARGUMENT, "model.py:12:8: stablehlo.custom_call: expected 2 results");
+  assert_fails(run(job, &err), TN_INVALID_ARGUMENT, "model.py:12:8: tenon.qr: expected 2 results");
   program.bytes[4] = 7 << 1 | 1;
   assert_fails(run(job, &err), TN_UNIMPLEMENTED, "found version 7 from StableHLO_v1.13.0");
 }

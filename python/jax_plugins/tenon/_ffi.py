@@ -15,7 +15,7 @@ from ._library import Error, call, capsule_pointer
 
 _BACKENDS = {"cpu": "cpu", "host": "cpu", "gpu": "cuda", "cuda": "cuda", "rocm": "hip"}  # by XLA's names
 _STAGES = ("instantiate", "prepare", "initialize", "execute")
-_TYPED, _PYTHON = 1, 2  # conventions, as in shim.h
+_UNTYPED, _TYPED, _PYTHON = range(3)  # conventions, as in shim.h
 _Function = ctypes.CFUNCTYPE(
     ctypes.c_bool, ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(Error)
 )
@@ -85,7 +85,7 @@ class Handlers:
 
     def add_target(self, name: str | bytes, function: Any, platform: str, api_version: int) -> None:
         """`function` is a capsule, or a dictionary of them by stage."""
-        if backend := _BACKENDS.get(platform.lower()):
+        if api_version in (_UNTYPED, _TYPED) and (backend := _BACKENDS.get(platform.lower())):
             stages = function if isinstance(function, dict) else {_STAGES[-1 if api_version == _TYPED else 0]: function}
             addresses = [capsule_pointer(stages[stage]) if stage in stages else None for stage in _STAGES]
             self._add(name, backend, api_version, addresses)

@@ -4,7 +4,6 @@ import collections
 import ctypes
 import dataclasses
 import functools
-import itertools
 import json
 import os
 import pkgutil
@@ -18,7 +17,7 @@ import jax
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
 
-from . import _dlpack, _ffi, _linalg, _special
+from . import _dlpack, _ffi, _linalg, _registrations, _special
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
@@ -52,52 +51,6 @@ def _priority_of(platform: str, bridge: Any) -> int:
     return Priority(_PRIORITY)
 
 
-class _Registrations:
-    """Copies of what is registered with jax.ffi, which wait until the library is loaded."""
-
-    def __init__(self) -> None:
-        self.handlers: _ffi.Handlers | None = None
-        self.waiting: list[Callable[[_ffi.Handlers], None]] = []
-
-    def note(self, method: Callable[..., None], *arguments: Any) -> None:
-        self.waiting.append(lambda handlers: method(handlers, *arguments))
-        self.deliver(self.handlers)
-
-    def deliver(self, handlers: _ffi.Handlers | None) -> None:
-        self.handlers = handlers
-        while handlers and self.waiting:
-            self.waiting.pop(0)(handlers)
-
-
-@functools.cache
-def watch_handlers() -> _Registrations:
-    """jaxlib keeps FFI handlers until their platform is there, and gives them to no other plugin."""
-    client = _module(
-        "lib.xla_client", "_custom_callback", "_custom_type_id", "register_custom_call_target", "register_custom_type"
-    )
-    add_target, add_type, seen = client.register_custom_call_target, client.register_custom_type, _Registrations()
-
-    @functools.wraps(add_target)
-    def share_target(
-        name: Any, fn: Any, platform: str = "cpu", api_version: int = 0, *more: Any, **options: Any
-    ) -> None:
-        add_target(name, fn, platform, api_version, *more, **options)
-        seen.note(_ffi.Handlers.add_target, name, fn, platform, api_version)
-
-    @functools.wraps(add_type)
-    def share_type(type_name: str, type_id: Any, platform: str = "cpu") -> None:
-        add_type(type_name, type_id, platform)
-        seen.note(_ffi.Handlers.add_type, type_id)
-
-    for platform, targets in client._custom_callback.items():
-        for name, function, api_version, *_ in targets:
-            seen.note(_ffi.Handlers.add_target, name, function, platform, api_version)
-    for _, capsules in itertools.chain(*client._custom_type_id.values()):
-        seen.note(_ffi.Handlers.add_type, capsules)
-    client.register_custom_call_target, client.register_custom_type = share_target, share_type
-    return seen
-
-
 def register(platform: str, library: Path) -> None:
     """Loads the plugin and tells JAX what it supports. Changes nothing unless all that it needs is there."""
     bridge = _module(
@@ -128,7 +81,7 @@ def register(platform: str, library: Path) -> None:
     stages = _module("stages", "Executable")
     dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
     array = _module("array", "ArrayImpl")
-    registrations = watch_handlers()
+    _module("lib.xla_client", *_registrations.NEEDS)
 
     if platform in lowering._platforms_with_donation:
         return
@@ -142,7 +95,7 @@ def register(platform: str, library: Path) -> None:
     _allow_persistent_cache(cache, platform)
     _answer_to_usual_names(bridge, platform)
     handlers = _ffi.Handlers(loaded)
-    registrations.deliver(handlers)
+    _registrations.watch().deliver(handlers)
     _borrow_rules(lowering, bridge, handlers, platform)
     _allow_callbacks(callback, debugging, bridge, platform)
     _allow_dlpack(dlpack, array, bridge, loaded, platform)

@@ -139,7 +139,6 @@ def test_handlers_from_before_the_plugins_start_are_found(library):
     program = """
         import ctypes, sys, jax, jaxlib.xla_client, numpy as np
         jax.ffi.register_ffi_target("copy", jax.ffi.pycapsule(ctypes.CDLL(sys.argv[1]).copy))
-        import jax_plugins
         jaxlib.xla_client.register_custom_call_handler("cpu", lambda *_: None)
         print(jax.ffi.ffi_call("copy", np.int32(0))(np.int32(7)), jax.default_backend())
     """
