@@ -17,7 +17,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._higher_order_ops.effects import with_effects
 from torch.utils import _pytree
 
-from . import _ops, _schemas
+from . import _decompositions, _ops, _schemas
 from ._layout import Layout
 from ._program import Programs, prepare
 from ._recorder import Tracer, hide_from_dynamo, lacks
@@ -33,8 +33,20 @@ def backend(graph: fx.GraphModule, example_inputs: Sequence[Any], **options: Any
         return graph.forward  # type: ignore[no-any-return]  # that device records whole programs anyway
     with _fused_attention():
         return aot_autograd(  # type: ignore[no-any-return]
-            fw_compiler=_Graph, partition_fn=min_cut_rematerialization_partition, keep_inference_input_mutations=True
+            fw_compiler=_Graph,
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=_early_decompositions(),
+            keep_inference_input_mutations=True,
         )(graph, example_inputs)
+
+
+def _early_decompositions() -> dict[Any, Any]:
+    """For ops that would save more for the backward pass than it needs, if they were whole when the graph is split: the
+    logarithms of all probabilities, or a copy of the running statistics. Any other would only slow down tracing."""
+    names = """_log_softmax _log_softmax_backward_data nll_loss_forward nll_loss_backward nll_loss2d_forward
+        nll_loss2d_backward native_batch_norm_backward"""
+    table = {op: _decompositions.find(op) for op in map(_schemas.find, names.split())}
+    return table | {torch.ops.aten.detach.default: torch.ops.aten.alias}  # which the split knows to cost nothing
 
 
 def _device_type(node: fx.Node) -> str | None:

@@ -1,5 +1,6 @@
 """Layers of neural networks."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from torch import Tensor
 from .table import decomposes, inlines
 
 aten = torch.ops.aten
+
+_MEAN = 1  # of the reductions of a loss
 
 
 @inlines("native_batch_norm _native_batch_norm_legit")
@@ -94,9 +97,18 @@ decomposes("_upsample_bilinear2d_aa")(_antialiased(_triangle, 1))
 decomposes("_upsample_bicubic2d_aa")(_antialiased(_cubic, 2))
 
 
-def _scatter_to_maxima(gradient: Tensor, x: Tensor, places: Tensor, rank: int) -> Tensor:
-    flat = x.new_zeros(x.shape).flatten(-rank)
-    return flat.scatter_add(-1, places.flatten(-rank), gradient.flatten(-rank)).view(x.shape)
+@decomposes("nll_loss_backward nll_loss2d_backward")
+def _loss_gradient(
+    gradient: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, total: Tensor
+) -> Tensor:
+    """Each class is compared with the target. torch would scatter into zeros, which then have to be stored."""
+    dim = min(x.dim() - 1, 1)
+    along_classes = [-1] + [1] * (x.dim() - 1 - dim)
+    gradient = gradient / total if reduction == _MEAN else gradient
+    gradient = gradient.unsqueeze(dim) if 0 < gradient.dim() < x.dim() else gradient
+    gradient = gradient if weight is None else gradient * weight.reshape(along_classes)
+    classes, target = torch.arange(x.shape[dim], device=x.device).view(along_classes), target.unsqueeze(dim)
+    return torch.where((classes == target) & (target != ignored), -gradient, 0)
 
 
 def _adaptive_windows(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -127,11 +139,10 @@ def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]
     return values.squeeze(-1), places.expand(windows.shape).gather(-1, choices).squeeze(-1)
 
 
-def _pooling_gradients(rank: int) -> None:
-    @decomposes(f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward")
-    def of_maxima(gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
-        return _scatter_to_maxima(gradient, x, rest[-1], rank)
+@decomposes("adaptive_max_pool2d_backward")
+def _scatter_to_maxima(gradient: Tensor, x: Tensor, places: Tensor, rank: int = 2) -> Tensor:
+    flat = x.new_zeros(x.shape).flatten(-rank)
+    return flat.scatter_add(-1, places.flatten(-rank), gradient.flatten(-rank)).view(x.shape)
 
 
-_pooling_gradients(2)
-_pooling_gradients(3)
+decomposes("adaptive_max_pool3d_backward")(functools.partial(_scatter_to_maxima, rank=3))

@@ -158,7 +158,7 @@ def _scatter(
 
 
 @lowers("scatter_add")
-def _scatter_add(site: Site, x: Value, dim: int, index: Value, source: Value) -> Value:
+def scatter_add(site: Site, x: Value, dim: int, index: Value, source: Value) -> Value:
     return _scatter(site, x, dim, index, source, "sum")
 
 

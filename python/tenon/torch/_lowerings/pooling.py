@@ -1,5 +1,6 @@
 """Pooling over the last two or three dimensions."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import torch
 
 from .._builder import Builder, Value, identity
+from .indexing import scatter_add
 from .reductions import position_dtype, searcher
 from .table import Site, expand, lowers
 
 Sizes = Sequence[int]
+
+_MOST_ASKED_WINDOWS = 9
 
 
 class _Windows:
@@ -42,6 +46,11 @@ class _Windows:
             padding=[width for pair in zip(self.near, self.far, strict=True) for width in pair],
         )
 
+    def positions(self) -> Value:
+        """Each element's place in its plane of the source."""
+        space = self.source[-self.rank :]
+        return self.builder.iota([math.prod(space)], 0, position_dtype(math.prod(space) + 1)).reshape(space)
+
     def counts(self, includes_padding: bool) -> Value:
         """The elements of each window. What a last window overhangs the padding by never counts."""
         shape = self.pooled[-self.rank :]
@@ -64,14 +73,54 @@ def _max_pool(
         _Windows(site, x.shape, site.shape, sizes, strides, padding, dilations),
         identity("maximum", x.dtype),
     )
-    space = x.shape[-windows.rank :]
-    dtype = position_dtype(math.prod(space) + 1)
-    positions = site.builder.iota([math.prod(space)], 0, dtype).reshape(space).broadcast(x.shape)
+    positions = windows.positions().broadcast(x.shape)
+    dtype = positions.dtype
     [values] = windows.reduce([x], [least], site.builder.combiner("maximum", x.dtype))
     _, positions = windows.reduce(
         [x, positions], [least, identity("minimum", dtype)], searcher("maximum", x.dtype, dtype)
     )
     return [values, positions]
+
+
+@lowers("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
+def _max_pool_backward(
+    site: Site,
+    gradient: Value,
+    x: Value,
+    sizes: Sizes,
+    strides: Sizes,
+    padding: Sizes,
+    dilations: Sizes,
+    rounds_up: bool,
+    places: Value,
+) -> Value:
+    """An element that lies in few windows asks each whether it was the maximum. That fuses, and a scatter does not."""
+    if x.size == 0:
+        return x
+    windows = _Windows(site, x.shape, gradient.shape, sizes, strides, padding, dilations)
+    columns = zip(windows.sizes, windows.dilations, windows.strides, strict=True)
+    lags = [range(0, (size - 1) * dilation + 1, stride) for size, dilation, stride in columns]
+    if math.prod(map(len, lags)) > _MOST_ASKED_WINDOWS:
+        leading = x.shape[: -windows.rank]
+        planes = site.builder.full([*leading, x.size // math.prod(leading)], 0, x.dtype)
+        flat = [own.reshape([*leading, own.size // math.prod(leading)]) for own in (places, gradient)]
+        return scatter_add(site, planes, -1, *flat).reshape(x.shape)
+
+    def spread(pooled: Value, lag: Sizes, filler: int) -> Value:
+        """For each element, the entry of the last window that starts at least `lag` before it."""
+        pairs = list(zip(pooled.shape, windows.strides, strict=True))
+        pooled = pooled.reshape([m for n, _ in pairs for m in (n, 1)]).broadcast([m for pair in pairs for m in pair])
+        pooled = pooled.reshape([n * stride for n, stride in pairs])
+        low = [own - near for own, near in zip(lag, windows.near, strict=True)]
+        return pooled.pad(low, [n - m - own for n, m, own in zip(x.shape, pooled.shape, low, strict=True)], filler)
+
+    positions = windows.positions()
+    places = places.to(positions.dtype)
+    shares = [
+        spread(gradient, lag, 0).widen().where(spread(places, lag, -1).eq(positions), 0)
+        for lag in itertools.product(*lags)
+    ]
+    return sum(shares[1:], shares[0])
 
 
 @lowers("avg_pool2d avg_pool3d")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._builder import Value, concatenate, is_inexact, widened
+from .._builder import Value, concatenate, is_inexact, replaced, widened
 from .table import Site, lowers
 
 
@@ -73,6 +73,20 @@ def _flip(site: Site, x: Value, dims: Sequence[int]) -> Value:
 def _pad(site: Site, x: Value, widths: Sequence[int], filler: Any) -> Value:
     widths = [*widths, *[0] * (2 * x.rank - len(widths))]
     return x.pad(widths[-2::-2], widths[::-2], filler)
+
+
+@lowers("slice_backward", meta=lambda gradient, shape, *_: gradient.new_empty(shape))
+def _slice_backward(
+    site: Site, gradient: Value, shape: Sequence[int], dim: int, start: int, end: int, step: int
+) -> Value:
+    """A pad fuses into its users, where an update of zeros would not."""
+    places, zeros = range(shape[dim])[start:end:step], [0] * len(shape)
+    if list(gradient.shape) != replaced(shape, dim, len(places)):
+        raise RuntimeError(f"{site.op}: a gradient of {list(gradient.shape)} does not fit that slice of {list(shape)}")
+    if not places:
+        return site.builder.full(shape, 0, site.dtype)
+    low, high, gaps = (replaced(zeros, dim, width) for width in (places[0], shape[dim] - 1 - places[-1], step - 1))
+    return gradient.pad(low, high, gaps=gaps)
 
 
 @lowers("_assert_async _assert_async.msg", meta=lambda *_: None)
