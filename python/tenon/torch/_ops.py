@@ -13,6 +13,13 @@ _library.define(f"attention({_ATTENDS}) -> Tensor")
 _library.define(f"attention_backward(Tensor gradient, {_ATTENDS}) -> (Tensor, Tensor, Tensor)")
 # Which row of a matrix each row of its LU factors stands for.
 _library.define("row_order(Tensor pivots, int count) -> Tensor")
+# One parameter's step of Adam. The state is the parameter, its two moments, and for AMSGrad the peak of the second.
+for _overload, _rate in (("", "float"), (".tensor_rate", "Tensor")):
+    _library.define(
+        f"adam{_overload}(Tensor[] state, Tensor gradient, Tensor step, {_rate} rate, float share1, float share2,"
+        " float log_beta1, float log_beta2, float eps, float? decay, bool decouples_decay) -> Tensor[]"
+    )
+    _library.impl(f"adam{_overload}", lambda state, *_: [torch.empty_like(x) for x in state], "Meta")
 
 
 def _output(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:

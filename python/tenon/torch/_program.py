@@ -39,7 +39,7 @@ class Programs:
             layouts = [(Layout.of(x), x.untyped_storage().nbytes()) if isinstance(x, Tensor) else x for x in arguments]
         else:
             layouts = [(x.shape, x.stride()) if isinstance(x, Tensor) else x for x in arguments]
-        key = *layouts, device, types, Settings.current()
+        key = *layouts, device, types, Settings.key()
         return self._cache.get(key) or self._cache.put(key, Program(function, arguments, device, self._sees_storages))
 
 

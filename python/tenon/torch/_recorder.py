@@ -8,7 +8,7 @@ mistake or an op that Tenon lacks is reported by the call itself.
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -62,44 +62,62 @@ class Recorder:
 
     def record(self, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Any:
         """Any op that is pure, or that writes what a pure one gives."""
-        writer = _schemas.as_writer(op)
-        if writer is None:
-            plan, first = self.compute(op, args, kwargs)
-            return plan.pack([self.hold(slot, layout) for slot, layout in enumerate(plan.results, first)])
+        if writer := _schemas.as_writer(op):
+            return self._record_write(op, writer, args, kwargs)
+        return self.record_pure(operator(op), args, kwargs)
+
+    def record_pure(self, pure: "Operator", args: Arguments, kwargs: dict[str, Any]) -> Any:
+        plan, first = self._compute(pure, args, kwargs)
+        if plan.pack is None:
+            return self.hold(first, plan.results[0])
+        return plan.pack([self.hold(slot, layout) for slot, layout in enumerate(plan.results, first)])
+
+    def _record_write(self, op: Op, writer: _schemas.Writer, args: Arguments, kwargs: dict[str, Any]) -> Any:
         args, kwargs = _schemas.with_defaults(op, args, kwargs) if writer.has_own_defaults else (args, dict(kwargs))
         outs = [kwargs.pop(name) for name in writer.outs] or [args[0]]
         for name in writer.options:
             kwargs[name] = kwargs.get(name) or getattr(outs[0], name)
-        plan, first = self.compute(writer.pure, args, kwargs)
+        plan, first = self._compute(operator(writer.pure), args, kwargs)
         for out, layout in zip(outs, plan.results, strict=True):
             _check_destination(op, out, layout, may_resize=bool(writer.outs))
         for slot, (out, layout) in enumerate(zip(outs, plan.results, strict=True), first):
             if out.shape != layout.shape:
                 self.resize(out, layout._replace(dtype=out.dtype))
             if out.dtype != layout.dtype:
-                slot = self.tape.add_step(conversion(layout.shape, layout.dtype, out.dtype), [slot])
+                slot = self.tape.add_step(conversion(layout.shape, layout.dtype, out.dtype), (slot,))
             self.tape.write(out, slot)
-        return None if not op._schema.returns else outs[0] if len(outs) == 1 else tuple(outs)
+        return None if not writer.returns else outs[0] if len(outs) == 1 else tuple(outs)
 
-    def compute(self, op: Op, args: Arguments, kwargs: dict[str, Any]) -> tuple[Plan, int]:
-        """Adds the step of a pure op, and gives the slot of its first result."""
-        operands: list[Any] = []
-        lowering = _lowering_of(op)
-        varies = lowering is not None and lowering.takes_any_numbers
-        key = (
-            op,
-            Settings.current(),
-            *[_describe(x, operands, varies) for x in args],
-            *[(name, _describe(x, operands, varies)) for name, x in kwargs.items()],
-        )
-        plan = _plans.get(key)
-        if plan is None:
-            plan = _make_plan(key, op, args, kwargs)
-        slots = [self.read(x) if isinstance(x, Tensor) else self.tape.add_number(x) for x in operands]
+    def _compute(self, pure: "Operator", args: Arguments, kwargs: dict[str, Any]) -> tuple[Plan, int]:
+        """Adds the step of a pure op, and gives the slot of its first result. This is most of an op's cost."""
+        parts: list[Any] = [pure, Settings.key()]
+        slots: list[int] = []
+        self._take(args, pure.numbers_vary, parts, slots)
+        if kwargs:
+            parts += kwargs
+            self._take(kwargs.values(), pure.numbers_vary, parts, slots)
+        plan = _plans.get(key := tuple(parts)) or _make_plan(key, pure, args, kwargs)
         if plan.is_random:
             generators = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator)]
             slots.append(self.add_seed(generators[0] if generators else None))
-        return plan, self.tape.add_step(plan, slots)
+        return plan, self.tape.add_step(plan, tuple(slots))
+
+    def _take(self, arguments: Iterable[Any], numbers_vary: bool, key: list[Any], slots: list[int]) -> None:
+        """Adds what a plan depends on to `key`, and reads the rest into `slots`."""
+        for x in arguments:
+            kind = type(x)
+            if kind is int or kind is float:
+                key.append(kind if numbers_vary else exact(x))
+                if numbers_vary:
+                    slots.append(self.tape.add_number(x))
+            elif kind is list or not isinstance(x, Tensor) and isinstance(x, list | tuple):
+                key += list, len(x)
+                self._take(x, False, key, slots)
+            elif isinstance(x, Tensor):
+                key += x.shape, x.stride(), x.dtype
+                slots.append(self.read(x))
+            else:
+                key.append(None if kind is torch.Generator else exact(x))
 
     def hold(self, slot: int, layout: Layout) -> Tensor:
         """A new tensor with that value, and a dense layout."""
@@ -123,26 +141,19 @@ _plans: Cache[Plan] = Cache(1 << 15)
 _planning = threading.local()
 
 
-@functools.cache
-def _lowering_of(op: Op) -> Lowering | None:
-    return LOWERINGS.get(name_of(op))
+class Operator:
+    """A pure op and its row of the table. It hashes faster than torch's own object."""
+
+    def __init__(self, op: Op) -> None:
+        self.op, self.lowering = op, LOWERINGS.get(name_of(op))
+        self.numbers_vary = self.lowering is not None and self.lowering.takes_any_numbers
 
 
-def _describe(x: Any, operands: list[Any], numbers_vary: bool) -> Any:
-    """What a plan depends on. The rest goes to `operands`."""
-    if isinstance(x, Tensor):
-        operands.append(x)
-        return x.shape, x.stride(), x.dtype
-    if isinstance(x, list | tuple):
-        return list, *[_describe(own, operands, False) for own in x]
-    if numbers_vary and type(x) in (int, float):
-        operands.append(x)
-        return type(x)
-    return None if isinstance(x, torch.Generator) else exact(x)
+operator = functools.cache(Operator)
 
 
 def _substitute(args: Arguments, kwargs: dict[str, Any], numbers_vary: bool, new: Callable[[Any], Any]) -> Any:
-    """The arguments, with what `_describe` takes for operands replaced in the same order."""
+    """The arguments, with what `Recorder._take` takes for operands replaced in the same order."""
 
     def visit(x: Any, numbers_vary: bool) -> Any:
         if isinstance(x, Tensor) or numbers_vary and type(x) in (int, float):
@@ -169,13 +180,13 @@ def isolated() -> Iterator[None]:
         yield
 
 
-def _make_plan(key: Any, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Plan:
+def _make_plan(key: Any, pure: Operator, args: Arguments, kwargs: dict[str, Any]) -> Plan:
+    op, lowering = pure.op, pure.lowering
     unfinished = _planning.__dict__.setdefault("keys", [])
     if op._schema.is_mutable or key in unfinished:  # the decompositions of some ops lead back to them
         raise lacks(op)
     if any(a.name == "device" and a.kwarg_only for a in op._schema.arguments):
         kwargs = kwargs | {"device": _META}
-    lowering = _lowering_of(op)
     unfinished.append(key)
     try:
         with isolated():
@@ -189,10 +200,10 @@ def _make_plan(key: Any, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Pla
     return _plans.put(key, plan)
 
 
-def _split_results(returned: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
+def _split_results(returned: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any] | None]:
     """The tensors, and a function that puts others in their places."""
     if isinstance(returned, Tensor):
-        return [returned], lambda tensors: tensors[0]
+        return [returned], None
     leaves, structure = _pytree.tree_flatten(tuple(returned) if isinstance(returned, tuple) else returned)
     places = [Tensor if isinstance(x, Tensor) else x for x in leaves]
 
@@ -219,13 +230,14 @@ def _lower(op: Op, lowering: Lowering, args: Arguments, kwargs: dict[str, Any]) 
 
     args, kwargs = _substitute(args, kwargs, lowering.takes_any_numbers, example)
     tensors, pack = _split_results((lowering.meta or op)(*args, **kwargs))
-    results, settings = [_packed(x) for x in tensors], Settings.current()
+    results, settings = [_packed(x) for x in tensors], Settings(*Settings.key())
+    layouts = [Layout.of(x) for x in operands if isinstance(x, Tensor)]
 
     def emit(builder: Builder, values: list[Any]) -> list[Value]:
         rest = iter(values)
         given = _substitute(args, kwargs, lowering.takes_any_numbers, lambda _: next(rest))
         positional, named = _schemas.with_defaults(op, *given)
-        site = Site(builder, str(op), results, settings, next(rest, None))
+        site = Site(builder, str(op), layouts, results, settings, next(rest, None))
         made = lowering.rule(site, *positional, **{name: x for name, x in named.items() if name not in _UNLOWERED})
         made = [made] if isinstance(made, Value) else [x for x in made if x is not None]
         if [x.shape for x in made] != [x.shape for x in results]:
@@ -331,7 +343,7 @@ class Tracer(Recorder, TorchDispatchMode):
             raise NotImplementedError("Tenon cannot compile an op that is given a generator")
         if self.seed is None:
             self.seed = self.tape.add_input()
-        return self.tape.add_step(_SPLIT_SEED, [self.seed, self.tape.add_number(len(self.tape.steps))])
+        return self.tape.add_step(_SPLIT_SEED, (self.seed, self.tape.add_number(len(self.tape.steps))))
 
     def read(self, tensor: Tensor) -> int:
         if not tensor.is_meta:

@@ -56,6 +56,7 @@ class Writer(NamedTuple):
     outs: tuple[str, ...]  # the keywords of its destinations; none if that is its first argument
     options: tuple[str, ...]  # those of dtype and device that the pure op takes, and the destination decides
     has_own_defaults: bool  # which the dispatcher leaves out of a call, and the pure op would fill in otherwise
+    returns: bool
 
 
 @functools.cache
@@ -82,5 +83,6 @@ def as_writer(op: Op) -> Writer | None:
             is_op = torch._C._dispatch_has_kernel(pure.name())  # and not one of TorchScript's
             if is_op and not pure._schema.is_mutable and inputs(pure) == inputs(op):
                 options = [a.name for a in pure._schema.arguments if a.kwarg_only and a.name in ("dtype", "device")]
-                return Writer(pure, outs, tuple(options), inputs(pure, "default_value") != inputs(op, "default_value"))
+                has_own_defaults = inputs(pure, "default_value") != inputs(op, "default_value")
+                return Writer(pure, outs, tuple(options), has_own_defaults, bool(op._schema.returns))
     return None

@@ -7,7 +7,7 @@ sees. Only storages hold nodes, so a node is alive exactly as long as some tenso
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ class Plan:
 
     emit: Callable[[Builder, list[Any]], Sequence[Value]]
     results: Sequence[Layout]
-    pack: Callable[[list[Tensor]], Any] = lambda tensors: tensors[0]  # into what the op returns
+    pack: Callable[[list[Tensor]], Any] | None = None  # into what the op returns, unless that is one tensor
     is_random: bool = False  # its last operand is a seed
 
 
@@ -58,12 +58,11 @@ class Tape:
         self.numbers[self.slot_count] = number
         return self.add_input()
 
-    def add_step(self, plan: Plan, operands: Iterable[int]) -> int:
+    def add_step(self, plan: Plan, operands: tuple[int, ...]) -> int:
         """Gives the slot of its first result."""
-        operands = tuple(operands)
         first = self.slot_count
         self.steps.append((plan, operands, first))
-        self.slot_count += len(plan.results)
+        self.slot_count = first + len(plan.results)
         return first
 
     def node(self, slot: int) -> Node:
@@ -75,20 +74,24 @@ class Tape:
         return node.slot
 
     def read(self, tensor: Tensor) -> int:
-        layout, content = Layout.of(tensor), tensor.untyped_storage().content
-        if content is None or 0 in layout.shape:
-            return self.add_step(_zeros(layout.shape, layout.dtype), ())
-        slot = self.slot_of(content[0])
-        if content[1] != layout:
-            slot = self.add_step(_view(content[1], layout), [slot])
-        return self._apply_signs(tensor, layout, slot)
+        """Every operand of every op comes here, so its layout is a plain tuple, which is quicker to make."""
+        content = tensor.untyped_storage().content
+        layout = tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
+        if content is None:
+            return self.add_step(_zeros(tensor.shape, tensor.dtype), ())
+        node, held = content
+        slot = node.slot if node.tape is self else self.slot_of(node)
+        if held != layout:
+            slot = self.add_step(_view(held, layout), (slot,))
+        return self._apply_signs(tensor, slot) if tensor.is_conj() or tensor.is_neg() else slot
 
     def write(self, tensor: Tensor, slot: int) -> None:
         """The slot has the tensor's shape and type."""
         layout, storage = Layout.of(tensor), tensor.untyped_storage()
         if 0 in layout.shape:
             return
-        slot = self._apply_signs(tensor, layout, slot)
+        if tensor.is_conj() or tensor.is_neg():
+            slot = self._apply_signs(tensor, slot)
         if not covers(layout, storage.nbytes()):
             if storage.content is None:
                 dtype = torch.uint8 if storage.nbytes() % layout.dtype.itemsize else layout.dtype
@@ -97,13 +100,11 @@ class Tape:
             else:
                 old, held = self.slot_of(storage.content[0]), storage.content[1]
             plan = _update(held, layout)
-            slot, layout = self.add_step(plan, [old, slot]), plan.results[0]
+            slot, layout = self.add_step(plan, (old, slot)), plan.results[0]
         storage.content = self.node(slot), layout
 
-    def _apply_signs(self, tensor: Tensor, layout: Layout, slot: int) -> int:
-        if tensor.is_conj() or tensor.is_neg():
-            return self.add_step(_signs(layout, tensor.is_conj(), tensor.is_neg()), [slot])
-        return slot
+    def _apply_signs(self, tensor: Tensor, slot: int) -> int:
+        return self.add_step(_signs(Layout.of(tensor), tensor.is_conj(), tensor.is_neg()), (slot,))
 
     def emit(self, builder: Builder, wanted: Sequence[int], given: Callable[[int], Any]) -> list[Value]:
         """Builds the steps that the wanted slots need. `given` is asked once for each input and number of theirs."""
@@ -139,7 +140,10 @@ def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Plan:
 
 
 @_cached
-def _view(held: Layout, wanted: Layout) -> Plan:
+def _view(held: Layout, fields: tuple[Any, ...]) -> Plan:
+    wanted = Layout(*fields)
+    if wanted.size == 0:
+        return _zeros(wanted.shape, wanted.dtype)
     return Plan(lambda _, x: [_layout.view(x[0], held, wanted)], [wanted])
 
 

@@ -32,26 +32,17 @@ def _fused_adam(
     def store(old: Tensor, new: Tensor) -> None:
         old.copy_(new if found_inf is None else torch.where(found_inf == 1, old, new))
 
+    update = torch.ops.tenon.adam.tensor_rate if isinstance(lr, Tensor) else torch.ops.tenon.adam.default
+    factors = 1 - beta1, 1 - beta2, _logarithm(beta1), _logarithm(beta2), eps, weight_decay or None
     for i, step in enumerate(steps):
-        dtype = torch.promote_types(parameters[i].dtype, torch.float32)
-        x, gradient, mean, square = (own[i].to(dtype) for own in (parameters, gradients, means, squares))
+        gradient = gradients[i]
         if grad_scale is not None:
-            gradient = gradient / grad_scale
+            gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / grad_scale
             store(gradients[i], gradient)
-        gradient = -gradient if maximize else gradient
-        if weight_decay and decouples_decay:
-            x = x * (1 - lr * weight_decay)
-        elif weight_decay:
-            gradient = gradient + x * weight_decay
-        mean, square = mean.lerp(gradient, 1 - beta1), square.lerp(gradient * gradient, 1 - beta2)
-        store(means[i], mean)
-        store(squares[i], square)
-        if amsgrad:
-            square = torch.maximum(peaks[i], square)
-            store(peaks[i], square)
-        # 1 - beta^step, without the cancellation.
-        first, second = (-(step.to(dtype) * _logarithm(beta)).expm1() for beta in (beta1, beta2))
-        store(parameters[i], x - mean * lr / first / ((square / second).sqrt() + eps))
+        state = [own[i] for own in (parameters, means, squares, peaks)[: 3 + amsgrad]]
+        new_state = update(state, -gradient if maximize else gradient, step, lr, *factors, decouples_decay)
+        for old, new in zip(state, new_state, strict=True):
+            store(old, new)
 
 
 def _logarithm(x: float) -> float:

@@ -16,9 +16,9 @@ from .._tape import Node, Plan, covers
 from . import storage
 from .batch import Batch, Verdicts, computed
 
-# A batch that nothing else ends is cut between these lengths, after the same op as last time if that comes. So a loop
-# that never reads a value is cut in few ways, and meets the same programs again.
-_LEAST_STEPS, _MOST_STEPS = 2048, 4096
+# A batch that nothing else ends is cut between these lengths, so that the card works while the host records. The cut
+# comes after the same op as the one before it if it can. So a model's layers, or the trips of a loop, share programs.
+_LEAST_STEPS, _MOST_STEPS = 128, 512
 _MOST_UNCHECKED_RUNS = 64
 _MOST_WASTED_BYTES = 1 << 16  # that a download may bring along, to save compiling a view
 
@@ -37,8 +37,7 @@ class Device(Recorder):
 
     # Recording.
 
-    def allocate(self, layout: Layout) -> Tensor:
-        return storage.allocate(layout)
+    allocate = staticmethod(storage.allocate)
 
     def resize(self, tensor: Tensor, layout: Layout) -> None:
         own, layout = tensor.untyped_storage(), layout._replace(offset=tensor.storage_offset())
@@ -57,8 +56,10 @@ class Device(Recorder):
         return self.tape.seeds[-1]
 
     def read(self, tensor: Tensor) -> int:
-        if hasattr(tensor.untyped_storage(), "content"):
+        try:
             return self.tape.read(tensor)
+        except AttributeError:  # its storage has no content
+            pass
         if tensor.dim() > 0 or not tensor.is_cpu:
             raise RuntimeError(f"Expected all tensors to be on the same device, but found tenon:0 and {tensor.device}")
         return self.tape.slot_of(self._upload(tensor))
@@ -67,16 +68,16 @@ class Device(Recorder):
 
     def flush(self) -> None:
         """Starts all that has been recorded."""
-        batch, self.tape = self.tape, Batch(self._client, self._verdicts)
+        batch, self.tape, self._last_cut = self.tape, Batch(self._client, self._verdicts), None
         batch.run()
         if len(self._verdicts) > _MOST_UNCHECKED_RUNS:
             self._verdicts.pop(0).check()
 
     def flush_if_long(self) -> None:
         steps = self.tape.steps
-        if len(steps) >= _LEAST_STEPS and (steps[-1][0] is self._last_cut or len(steps) >= _MOST_STEPS):
-            self._last_cut = steps[-1][0]
+        if len(steps) >= _LEAST_STEPS and (self._last_cut in (None, steps[-1][0]) or len(steps) >= _MOST_STEPS):
             self.flush()
+            self._last_cut = steps[-1][0]
 
     def synchronize(self) -> None:
         self.flush()

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from .. import _decompositions, _schemas
 from .._layout import Layout
 from .._lowerings import LOWERINGS, NeedsValues
-from .._recorder import hide_from_dynamo
+from .._recorder import hide_from_dynamo, operator
 from .._schemas import Op, name_of
 from . import autocast, dynamic, layers, module, storage
 from .device import Device
@@ -103,13 +103,20 @@ _OWN: dict[str, Callable[..., Any]] = {
 }
 
 
-def _record(op: Op, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return device.record(op, args, kwargs)
-    except NeedsValues:
-        if op._schema.is_mutable or (decomposition := _decompositions.find(op)) is None:
-            raise
-    return decomposition(*args, **kwargs)
+def _recording(op: Op) -> Callable[..., Any]:
+    if op._schema.is_mutable:
+        return lambda args, kwargs: device.record(op, args, kwargs)
+    pure = operator(op)
+
+    def record(args: Any, kwargs: dict[str, Any]) -> Any:
+        try:
+            return device.record_pure(pure, args, kwargs)
+        except NeedsValues:
+            if (decomposition := _decompositions.find(op)) is None:
+                raise
+        return decomposition(*args, **kwargs)
+
+    return record
 
 
 def _write_out(op: Op, *args: Any, **kwargs: Any) -> Any:
@@ -129,12 +136,13 @@ def kernel(op: Op) -> Callable[..., Any]:
         return functools.partial(op._op_dk, DispatchKey.CPU)
     writer = _schemas.as_writer(op)
     has_own_pure_form = writer and writer.outs and name_of(writer.pure) in _OWN
-    work = _OWN.get(name_of(op)) or functools.partial(_write_out if has_own_pure_form else _record, op)
+    own = _OWN.get(name_of(op), functools.partial(_write_out, op) if has_own_pure_form else None)
+    work: Callable[..., Any] = _recording(op) if own is None else lambda args, kwargs: own(*args, **kwargs)
 
     @hide_from_dynamo
     def run(*args: Any, **kwargs: Any) -> Any:
         with device.lock:
-            result = work(*args, **kwargs)
+            result = work(args, kwargs)
             device.flush_if_long()
             return result
 
@@ -180,7 +188,8 @@ def register() -> None:
             for key in ("AutogradPrivateUse1", "PrivateUse1"):
                 _library.impl(name, hide_from_dynamo(layer), key)
     autocast.register(_library)
+    storage.register()
     torch.backends.mha.set_fastpath_enabled(False)  # it would make nested tensors, and Tenon fuses the plain path
-    # So a training step is two programs, and one that runs out of memory does so before the weights depend on it.
+    # So a training step that runs out of memory does so before the weights depend on it.
     register_optimizer_step_pre_hook(_flush)
     register_optimizer_step_post_hook(_flush)

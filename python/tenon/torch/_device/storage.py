@@ -1,9 +1,8 @@
 """The device's tensors. They are plain torch tensors, whose storages have sizes and addresses but no memory."""
 
+import ctypes
 import functools
 import threading
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,28 +15,40 @@ DEVICE = torch.device("tenon", 0)
 
 # Libraries tell storages apart by their addresses. No processor maps these, so a kernel that follows one just faults.
 _FIRST_ADDRESS, _ADDRESS_COUNT, _ALIGN_BYTES = 1 << 61, 1 << 61, 512
-_next_address, _address_lock = 0, threading.Lock()
+_next_address, _lock = 0, threading.RLock()
 _SET = torch.ops.aten.set_.source_Storage_storage_offset._op_dk
 
 
 Storage = Any  # an UntypedStorage with the `content` that _tape.py describes. torch accepts no subclass.
 
 
-def create(size_bytes: int) -> Storage:
+def _take_address(size_bytes: int) -> int:
+    """The caller holds the lock."""
     global _next_address
-    with _address_lock:
-        address = _next_address
-        _next_address = (address + size_bytes + _ALIGN_BYTES) // _ALIGN_BYTES * _ALIGN_BYTES % _ADDRESS_COUNT
-    storage: Storage = torch._C._construct_storage_from_data_pointer(_FIRST_ADDRESS + address, DEVICE, size_bytes)
-    storage.content, storage.clone = None, functools.partial(_clone, weakref.ref(storage))
+    address = _next_address
+    _next_address = ((address + size_bytes | _ALIGN_BYTES - 1) + 1) % _ADDRESS_COUNT
+    return _FIRST_ADDRESS + address
+
+
+def create(size_bytes: int) -> Storage:
+    with _lock:
+        storage = torch._C._construct_storage_from_data_pointer(_take_address(size_bytes), DEVICE, size_bytes)
+    storage.content = None
     return storage
 
 
-def _clone(original: Callable[[], Storage]) -> Storage:
-    """For `copy.deepcopy`. torch's own method would ask for an allocator."""
-    copy = create(original().nbytes())
-    copy.content = original().content
-    return copy
+def register() -> None:
+    """`copy.deepcopy` clones storages, and torch's own method would ask for an allocator."""
+    others = torch.UntypedStorage.clone
+
+    def clone(original: Storage) -> Storage:
+        if not hasattr(original, "content") or original.device != DEVICE:
+            return others(original)
+        copy = create(original.nbytes())
+        copy.content = original.content
+        return copy
+
+    torch.UntypedStorage.clone = clone
 
 
 def as_bytes(storage: Storage) -> Tensor:
@@ -53,8 +64,56 @@ def over(storage: Storage, layout: Layout) -> Tensor:
     return place(torch._C._acc.create_empty_tensor((0,), layout.dtype), storage, layout)
 
 
+class _Managed(ctypes.Structure):
+    """DLPack's DLManagedTensor. Importing one makes a tensor and its storage five times as fast as `over` does."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "rank")),
+        *((name, ctypes.c_uint8) for name in ("code", "bits")),
+        ("lanes", ctypes.c_uint16),
+        *((name, ctypes.POINTER(ctypes.c_int64)) for name in ("shape", "strides")),
+        *((name, ctypes.c_void_p) for name in ("byte_offset", "context", "deleter")),
+    )
+
+
+_EXTENSION_DEVICE = 12
+_CODES = dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], 0) | {torch.uint8: 1, torch.bfloat16: 4}
+_CODES |= dict.fromkeys([torch.float16, torch.float32, torch.float64], 2) | {torch.bool: 6}
+
+# Every import is made from this one. A dying storage looks there for a deleter, even at exit, so it is never freed.
+_imported = (_Managed * 1)()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_imported))
+_capsule = functools.partial(
+    ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi)),
+    _imported,
+    b"dltensor",
+    None,
+)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _describe(layout: Layout) -> tuple[_Managed | None, int]:
+    """With the size of its storage."""
+    shape, strides, _, dtype = layout
+    if dtype not in _CODES or layout.size == 0:
+        return None, layout.span * dtype.itemsize
+    lists = [(ctypes.c_int64 * len(shape))(*own) for own in (shape, strides)]
+    managed = _Managed(None, _EXTENSION_DEVICE, 0, len(shape), _CODES[dtype], 8 * dtype.itemsize, 1, *lists)
+    return managed, layout.span * dtype.itemsize
+
+
 def allocate(layout: Layout) -> Tensor:
-    return over(create(layout.span * layout.dtype.itemsize), layout)
+    """Its offset is 0."""
+    managed, size_bytes = _describe(layout)
+    if managed is None:
+        return over(create(size_bytes), layout)
+    with _lock:
+        managed.data = _take_address(size_bytes)
+        _imported[0] = managed
+        tensor = torch._C._from_dlpack(_capsule())
+    tensor.untyped_storage().content = None
+    return tensor
 
 
 def is_shared(tensor: Tensor) -> bool:

@@ -7,6 +7,7 @@ from . import (  # noqa: F401 (each adds its rows)
     indexing,
     linalg,
     matmul,
+    optimisers,
     ordering,
     pointwise,
     pooling,

@@ -159,11 +159,12 @@ def _divide(site: Site, x: Any, y: Any, rounding_mode: str | None) -> Value:
     return _floor_divide(x, y) if rounding_mode == "floor" else _truncate(x / y) if rounding_mode else x / y
 
 
-@lowers("lerp.Scalar lerp.Tensor", any_numbers=True)
-def _interpolate(site: Site, *operands: Any) -> Value:
+def interpolate(start: Value, end: Value, weight: Value) -> Value:
     """From the nearer end, so that both are exact."""
-    start, end, weight = map(site.operand, operands)
     return (start + weight * (end - start)).where(weight.apply("abs") < 0.5, end - (end - start) * (1 - weight))
+
+
+_arithmetic("lerp.Scalar lerp.Tensor", interpolate)
 
 
 @lowers("pow.Tensor_Scalar")

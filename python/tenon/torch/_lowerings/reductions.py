@@ -18,6 +18,13 @@ def _dims(x: Value, dims: Dims) -> Sequence[int]:
     return [dim % x.rank for dim in dims] if dims and x.rank else range(x.rank)
 
 
+def _reduce(site: Site, x: Value, combiner: str, dims: Dims, keeps_dims: bool) -> Value:
+    """In the order in which the op's operand lies in memory, so that channels last are read along their rows."""
+    order, dims = site.operands[0].order, _dims(x, dims)
+    result = x.transpose(order).reduce(combiner, map(order.index, dims), keeps_dims=True).untranspose(order)
+    return result if keeps_dims else result.reshape([n for dim, n in enumerate(x.shape) if dim not in dims])
+
+
 def _reduction(names: str, combiner: str) -> None:
     @lowers(names)
     def rule(site: Site, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
@@ -25,8 +32,8 @@ def _reduction(names: str, combiner: str) -> None:
             return x.to(torch.bool).reduce(combiner, [] if dims == [] else _dims(x, dims), keepdim)
         if combiner in ("maximum", "minimum"):
             _require_elements(site, x, dims)
-            return x.reduce(combiner, _dims(x, dims), keepdim)
-        return x.to(site.dtype).widen().reduce(combiner, _dims(x, dims), keepdim)
+            return _reduce(site, x, combiner, dims, keepdim)
+        return _reduce(site, x.to(site.dtype).widen(), combiner, dims, keepdim)
 
 
 def _require_elements(site: Site, x: Value, dims: Dims) -> None:
@@ -48,18 +55,17 @@ def _count(x: Value, dims: Dims) -> int:
 
 @lowers("mean mean.dim")
 def _mean(site: Site, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
-    return site.operand(x).reduce("add", _dims(x, dims), keepdim) / _count(x, dims)
+    return _reduce(site, site.operand(x), "add", dims, keepdim) / _count(x, dims)
 
 
 @lowers("var_mean.correction")
 def _variance_and_mean(site: Site, x: Value, dims: Dims, correction: Any, keepdim: bool) -> list[Value]:
     count, x = _count(x, dims), x.widen()
-    mean = x.reduce("add", _dims(x, dims), keeps_dims=True) / count
+    mean = _reduce(site, x, "add", dims, keeps_dims=True) / count
     centred = x - mean
     squares = (centred * centred.conj()).to(centred.dtype.to_real())
-    variance = squares.reduce("add", _dims(x, dims), keepdim) / max(
-        count - (1 if correction is None else correction), 0
-    )
+    freedom = max(count - (1 if correction is None else correction), 0)
+    variance = _reduce(site, squares, "add", dims, keepdim) / freedom
     return [variance, mean.reshape(variance.shape)]
 
 

@@ -16,6 +16,8 @@ from .._layout import Layout
 Rule = Callable[..., Value | Sequence[Value | None]]
 R = TypeVar("R", bound=Rule)
 
+_precision = torch._C._get_fp32_precision_getter
+
 
 class NeedsValues(NotImplementedError):
     """What an op does depends on the elements of a tensor, so it cannot be part of a program."""
@@ -29,9 +31,9 @@ class Settings(NamedTuple):
     convolution_precision: str
 
     @staticmethod
-    def current() -> "Settings":
-        precision = torch._C._get_fp32_precision_getter
-        return Settings(torch.get_default_dtype(), precision("cuda", "matmul"), precision("cuda", "conv"))
+    def key() -> tuple[torch.dtype, str, str]:
+        """The present ones."""
+        return torch.get_default_dtype(), _precision("cuda", "matmul"), _precision("cuda", "conv")
 
 
 def precision_config(setting: str, dtype: torch.dtype) -> str:
@@ -45,6 +47,7 @@ class Site(NamedTuple):
 
     builder: Builder
     op: str
+    operands: Sequence[Layout]  # of the tensors among its arguments
     results: Sequence[Layout]
     settings: Settings
     seed: Any  # for a random op
