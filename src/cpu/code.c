@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "cpu/attention/attention.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
 
@@ -36,24 +35,44 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   tn_arena_destroy(scratch);
 }
 
-/* The hook stores its scores as if the rows of a block went on for every query, and its columns for every key. Its
- * scratch memory is followed by a table of its buffers. */
-static void add_score_hook(tn_cpu_code *code, const tn_target *target, const tn_job *job, tn_arena *arena) {
+/* A hook reads and stores its values, each through a buffer of its own, as if the rows of a block went on for every row
+ * of sums and its columns for every score. Its scratch memory is followed by a table of its buffers. */
+static void add_hook(tn_cpu_code *code, const tn_target *target, const tn_job *job, tn_hook_kind kind, tn_id value,
+                     tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
-  tn_kernel *hook = tn_kernel_regroup(
-      job->score_hook, (tn_axis_set[]){tn_axis_only(0), tn_axis_only(1), tn_axis_only(2)}, 3, TN_NO_ID, scratch);
-  tn_id row = tn_index_scale_add(hook, job->attention.queries, tn_index_of_axis(hook, 0), tn_index_of_axis(hook, 1));
-  tn_id index = tn_index_scale_add(hook, TN_SCORES_STRIDE_ELEMS, row, tn_index_of_axis(hook, 2));
-  hook->buffers = tn_kernel_create_like(job->kernel, hook->arena)->buffers;
-  hook->stores.at[0] =
-      (tn_store){hook->buffers.count, index, hook->stores.at[0].value, tn_expr_bits(hook, TN_BOOL, 1), false};
-  TN_PUSH(hook->arena, hook->buffers,
-          {.value = TN_NO_ID, .dtype = TN_F32, .elements = tn_expr_at(hook, index)->high + 1, .is_written = true});
+  tn_kernel *hook = tn_kernel_create_like(job->kernel, scratch);
+  tn_attention seen = tn_attention_by_rows(&job->attention);
+  tn_id batch = tn_index_add_axis(hook, job->score_hook->axes.at[0].extent, false);
+  tn_id row = tn_index_add_axis(hook, seen.queries, false), col = tn_index_add_axis(hook, seen.keys, false);
+  tn_id index =
+      tn_index_scale_add(hook, TN_SCORES_STRIDE_ELEMS, tn_index_scale_add(hook, seen.queries, batch, row), col);
+  uint32_t input = hook->buffers.count;
+  for (int is_written = 0; is_written < 2; is_written++) {
+    TN_PUSH(
+        scratch, hook->buffers,
+        {.value = TN_NO_ID, .dtype = TN_F32, .elements = tn_expr_at(hook, index)->high + 1, .is_written = is_written});
+  }
+  bool is_exchanged = tn_attention_sums_over_queries(seen.result);
+  tn_substitution substitution =
+      tn_substitution_make(hook, job->score_hook, (tn_id[]){batch, is_exchanged ? col : row, is_exchanged ? row : col});
+  tn_substitute_sum(&substitution, TN_F32, TN_HOOK_GRADIENT, tn_expr_load(hook, input, index));
+  tn_substitute_sum(&substitution, TN_F32, TN_HOOK_UNDROPPED,
+                    tn_expr_intern(hook, (tn_expr){.op = TN_EXPR_SUM, .dtype = TN_F32}));
+  TN_PUSH(scratch, hook->stores,
+          {input + 1, index, tn_substitute(&substitution, value), tn_expr_bits(hook, TN_BOOL, 1), false});
   tn_tiled tiled = tn_tile_epilogue(hook, scratch);
-  code->score_hook = tn_tile_assemble(&tiled, target->isa, arena);
-  code->scratch_bytes =
-      code->score_hook->scratch_bytes + tn_round_up(hook->buffers.count * (int64_t)sizeof(void *), 64);
+  code->hooks[kind] = tn_tile_assemble(&tiled, target->isa, arena);
+  code->scratch_bytes = tn_max(code->scratch_bytes, code->hooks[kind]->scratch_bytes +
+                                                        tn_round_up(hook->buffers.count * (int64_t)sizeof(void *), 64));
   tn_arena_destroy(scratch);
+}
+
+static void add_hooks(tn_cpu_code *code, const tn_target *target, const tn_job *job, tn_arena *arena) {
+  const bool has[TN_HOOK_KINDS] = {true, tn_attention_sums_ds(job->attention.result), job->attention.has_dropout};
+  const tn_store *store = job->score_hook->stores.at;
+  for (int kind = 0; kind < TN_HOOK_KINDS; kind++) {
+    if (has[kind]) add_hook(code, target, job, (tn_hook_kind)kind, store++->value, arena);
+  }
 }
 
 const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_arena *arena) {
@@ -78,7 +97,7 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
     code->attention = TN_COPY(arena, tn_attention, &job->attention, 1);
     code->workspace_bytes = tn_attention_workspace_bytes(code->attention, target->isa, target->unit_count);
     code->cost_ns = tn_kernel_points(kernel) / 16 * tn_min(job->attention.keys, 1024);
-    if (job->score_hook) add_score_hook(code, target, job, arena);
+    if (job->score_hook) add_hooks(code, target, job, arena);
   }
   if (finishes) add_program(code, target, job, arena);
   code->workspace_bytes += code->scratch_bytes * target->unit_count;
@@ -107,7 +126,7 @@ static void run_tiles(void *context, int64_t task, int worker) {
 }
 
 static tn_tile_block tile_block_of(const tn_cpu_code *code, const tn_gemm_block *sums) {
-  int64_t rows_per_batch = code->gemm ? code->gemm->m : code->attention->queries;
+  int64_t rows_per_batch = code->gemm ? code->gemm->m : tn_attention_rows(code->attention);
   return (tn_tile_block){.first_row = sums->batch * rows_per_batch + sums->first_row,
                          .first_col = sums->first_col,
                          .rows = sums->rows,
@@ -126,14 +145,15 @@ static void run_epilogue(void *context, const tn_gemm_block *sums, int worker) {
   }
 }
 
-static void run_score_hook(void *context, const tn_gemm_block *products, float *out_scores, int worker) {
+static void run_hook(void *context, tn_hook_kind kind, const tn_gemm_block *inputs, float *values, int worker) {
   const launch *work = context;
   const tn_cpu_code *code = work->code;
-  tn_tile_block block = tile_block_of(code, products);
-  void **buffers = (void **)(scratch_of(work, worker) + code->score_hook->scratch_bytes);
-  memcpy(buffers, work->buffers, (size_t)code->base.buffer_count * sizeof *buffers);
-  buffers[code->base.buffer_count] = out_scores - (block.first_row * TN_SCORES_STRIDE_ELEMS + block.first_col);
-  tn_tile_run_epilogue(code->score_hook, buffers, scratch_of(work, worker), &block);
+  tn_tile_block block = tile_block_of(code, inputs);
+  void **buffers = (void **)(scratch_of(work, worker) + code->hooks[kind]->scratch_bytes);
+  int count = code->base.buffer_count;
+  memcpy(buffers, work->buffers, (size_t)count * sizeof *buffers);
+  buffers[count] = buffers[count + 1] = values - (block.first_row * TN_SCORES_STRIDE_ELEMS + block.first_col);
+  tn_tile_run_epilogue(code->hooks[kind], buffers, scratch_of(work, worker), &block);
 }
 
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
@@ -160,10 +180,8 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
     return;
   }
   if (code->attention) {
-    tn_attention_call call = {.q = buffers[code->attention->q.buffer],
-                              .k = buffers[code->attention->k.buffer],
-                              .v = buffers[code->attention->v.buffer],
-                              .hook = run_score_hook,
+    tn_attention_call call = {.buffers = buffers,
+                              .hook = run_hook,
                               .finish = run_epilogue,
                               .context = &work,
                               .workspace = workspace + code->scratch_bytes * workers};

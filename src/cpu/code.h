@@ -3,6 +3,7 @@
 #define TN_CPU_CODE_H
 
 #include "base/os/pool.h"
+#include "cpu/attention/attention.h"
 #include "cpu/routines/routine.h"
 #include "cpu/source.h"
 #include "device/device.h"
@@ -14,7 +15,7 @@ typedef struct {
   tn_cpu_source source;           /* the same, for the C compiler */
   const tn_gemm_problem *gemm;
   const tn_attention *attention;
-  const tn_tile_program *score_hook; /* always interpreted. It stores to one more buffer, after the launch's. */
+  const tn_tile_program *hooks[TN_HOOK_KINDS]; /* always interpreted, with two more buffers after the launch's */
   const tn_cpu_routine *routine;
   uint32_t result_buffer;
   int64_t scratch_bytes; /* that each worker has for the programs, at the start of the workspace */

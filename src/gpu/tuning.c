@@ -87,7 +87,7 @@ static void print_pair(tn_text *text, const char *name, const int64_t *pair) {
 }
 
 static const char *attention_problem(tn_arena *arena, const tn_attention *a) {
-  static const char *const results[] = {"output", "dq", "dk", "dv"};
+  static const char *const results[] = {"output", "dq", "dk", "dv", "ds", "dkv"};
   return tn_arena_format(arena,
                          "attention,%s,%s,b%" PRId64 ",q%" PRId64 ",k%" PRId64 ",d%" PRId64 ",v%" PRId64 ",band%" PRId64
                          ":%" PRId64 "%s",
@@ -96,8 +96,9 @@ static const char *attention_problem(tn_arena *arena, const tn_attention *a) {
                          a->value_dim, a->band_first, a->band_last, a->has_hook ? ",hook" : "");
 }
 
+/* Where keys are shared out, each variant has other partial sums, so none could be checked against another. */
 const char *tn_tuning_problem(tn_arena *arena, const tn_job *job) {
-  if (job->kind == TN_JOB_ATTENTION) return attention_problem(arena, &job->attention);
+  if (job->kind == TN_JOB_ATTENTION && job->attention.key_parts == 1) return attention_problem(arena, &job->attention);
   if (job->kind != TN_JOB_GEMM) return NULL;
   const tn_gemm_problem *p = &job->gemm;
   bool a_is_k_major = p->a.k_stride_elems == 1 && !p->patches.is_transposed;

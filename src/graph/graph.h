@@ -52,9 +52,28 @@ enum { TN_RNG_DEFAULT, TN_RNG_THREEFRY, TN_RNG_PHILOX };
 enum { TN_ORDER_FALLING = 1, TN_ORDER_ZEROS_TIE = 2, TN_ORDER_NAN_LAST = 4 /* all tie, above infinity */ };
 enum { TN_DIGIT_BITS = 8, TN_DIGITS = 1 << TN_DIGIT_BITS };
 
-/* What one launch of an attention computes, and how many statistics it keeps of each query (kernel/attention.h). */
-typedef enum { TN_ATTENTION_OUTPUT, TN_QUERY_GRADIENT, TN_KEY_GRADIENT, TN_VALUE_GRADIENT } tn_attention_result;
-enum { TN_STATISTICS = 4 };
+/* What one launch of an attention computes, and the sizes of its statistics and its ranges (kernel/attention.h). */
+typedef enum {
+  TN_ATTENTION_OUTPUT,
+  TN_QUERY_GRADIENT,
+  TN_KEY_GRADIENT,
+  TN_VALUE_GRADIENT,
+  TN_SCORE_GRADIENT,
+  TN_KEY_VALUE_GRADIENT,
+} tn_attention_result;
+enum { TN_STATISTICS = 4, TN_RANGE_BOUNDS = 4, TN_RANGE_ROWS = 64 };
+
+/* The keys' and the values' gradients have a row of sums for each key. */
+static inline bool tn_attention_sums_over_queries(tn_attention_result result) {
+  return result == TN_KEY_GRADIENT || result == TN_VALUE_GRADIENT || result == TN_KEY_VALUE_GRADIENT;
+}
+
+static inline bool tn_attention_sums_ds(tn_attention_result result) {
+  return result != TN_ATTENTION_OUTPUT && result != TN_VALUE_GRADIENT;
+}
+
+/* What TN_OP_SCORES stands for. The third is what a dropout applies to: a weight, or a weight's gradient. */
+enum { TN_HOOK_LOGIT, TN_HOOK_GRADIENT, TN_HOOK_UNDROPPED, TN_HOOK_IS_CLEAR, TN_HOOK_INPUTS };
 
 typedef enum {
 #define TN_OP(id, ...) TN_OP_##id,

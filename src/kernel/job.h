@@ -12,7 +12,7 @@ typedef enum { TN_JOB_LOOP, TN_JOB_GEMM, TN_JOB_ATTENTION, TN_JOB_ROUTINE } tn_j
 typedef struct {
   tn_job_kind kind;
   tn_kernel *kernel; /* has the buffers. For a matmul or attention, the epilogue over batch, rows and columns. */
-  const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, and perhaps dS */
+  const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, then any dS and dropout */
   bool follows_launch;         /* the step before it in its plan is another launch */
   tn_sharing sharing;
   const char *variant; /* the name of the tn_variant to take if it is legal, or NULL for the model's choice */

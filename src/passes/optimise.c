@@ -22,6 +22,7 @@ static const struct {
     {"scans", IF_FUSING, .rule = tn_find_scans},
     {"rematerialised", IF_FUSING, .pass = tn_rematerialise},
     {"attention", IF_FUSING, .pass = tn_find_attention},
+    {"sliced", IF_FUSING, .rule = tn_slice_attention},
     {"matmuls", ALWAYS, .rule = tn_lower_dots},
     {"spread", ALWAYS, .rule = tn_spread_scatters},
     {"reductions", ALWAYS, .rule = tn_shape_reductions},

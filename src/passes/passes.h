@@ -14,7 +14,7 @@ typedef void tn_stage_observer(void *context, const char *stage, const tn_graph 
 const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
                             void *context);
 
-/* attention.c: replaces each attention that the target has kernels for, with its gradient. */
+/* attention.c: replaces each attention that is better not stored whole, with its gradient, by ops of their own. */
 const tn_graph *tn_find_attention(const tn_graph *graph, const tn_target *target);
 
 /* rematerialise.c: where one scan saves values for another, saves fewer, and matches attention across the two. */
@@ -33,6 +33,9 @@ tn_rule tn_simplify_while;
 
 /* scans.c: turns a counted loop that walks through the rows of stacks into a scan. */
 tn_rule tn_find_scans;
+
+/* slices.c: turns each attention that has no kernel into a loop over slices of its scores. */
+tn_rule tn_slice_attention;
 
 /* lower_dots.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;

@@ -43,6 +43,15 @@ def attend(q, k, v):
     return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 
 
+def attend_to_lengths(q, k, v):
+    return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=jnp.argmax(k[:, :, 0, 0], 1).astype(np.int32) + 1)
+
+
+def attend_with_dropout(q, k, v, bias, draws):
+    weights = jax.nn.softmax(jnp.where(draws[0, 0] < 2, q @ k.mT + bias, -1e30))
+    return (jnp.where(draws < 1, weights / 0.8, 0) @ v).sum()
+
+
 def special(x):
     return jax.scipy.special.erfinv(x / 9), lax.lgamma(x), lax.digamma(x * x + 1), jnp.sin(x * 99), jnp.exp(x + 1j * x)
 
@@ -98,6 +107,14 @@ CASES = {
     "rounding attention's gradient": (
         jax.grad(lambda *x: (attend(*x) ** 2).sum(), (0, 1, 2)),
         *spread(3, 1, 70, 1, 16),
+    ),
+    "rounding attention to a cache": (attend_to_lengths, spread(2, 1, 4, 16), *spread(2, 2, 520, 1, 16)),
+    "rounding attention with dropout": (
+        jax.grad(attend_with_dropout, (0, 1, 2, 3)),
+        spread(2, 33, 8),
+        *spread(2, 2, 160, 8),
+        spread(33, 160),
+        spread(2, 33, 160),
     ),
     "rounding functions": (special, spread(50)),
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),

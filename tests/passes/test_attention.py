@@ -1,6 +1,7 @@
 """Attention and its gradient, however they are spelt, are a few kernels on a GPU, and agree with the unfused ops."""
 
 import functools
+import re
 
 import backends
 import jax
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.parametrize("backend", ["opencl", "cuda", "hip"], indir
 
 BF16, F16, F32 = jnp.bfloat16, jnp.float16, jnp.float32
 LENGTHS = [1, 63, 65, 1500]
+KEYS_AND_VALUES = "5"  # the index of an op that gives both gradients
 
 
 def attend(q, k, v, extra, modify=lambda s, _: s, softmax=jax.nn.softmax, precision=None):
@@ -116,8 +118,9 @@ def check(backend, folder, function, arguments, tolerance):
 
 def assert_fused(graph, gradients):
     assert "tenon.matmul" not in graph
-    assert graph.count("tenon.attention_gradient") == gradients
-    assert graph.count("tenon.attention") > gradients
+    ops = re.findall(r"tenon.attention_gradient .*index = \[(\d)\]", graph)
+    assert len(ops) + ops.count(KEYS_AND_VALUES) == gradients
+    assert graph.count("tenon.attention") > len(ops)
 
 
 def cases(quick):
@@ -268,6 +271,12 @@ def with_learnt_bias(q, k, v, extra, u):
     return jax.vjp(SPELLINGS["bias"], q, k, v, extra)[1](u)
 
 
+@pytest.mark.full("opencl")
+@pytest.mark.parametrize(("function", "gradients"), [(with_dropout, 3), (with_learnt_bias, 4)])
+def test_dropout_and_a_learnt_bias(backend, function, gradients, tmp_path):
+    assert_fused(check(backend, tmp_path, function, make_arguments(65), 1e-2), gradients)
+
+
 def with_tangents(q, k, v, extra, u):
     return jax.jvp(lambda q: attend(q * 8, k, v, extra), (q / 8,), (u / 8,))
 
@@ -281,7 +290,7 @@ def with_other_keys(q, k, v, extra, u):
 
 
 @pytest.mark.full("opencl")
-@pytest.mark.parametrize("function", [with_dropout, with_learnt_bias, with_tangents, with_other_keys])
+@pytest.mark.parametrize("function", [with_tangents, with_other_keys])
 def test_what_the_kernels_do_not_compute_stays_right(backend, function, tmp_path):
     assert "tenon.attention_gradient" not in check(backend, tmp_path, function, make_arguments(65), 1e-2)
 

@@ -1,4 +1,4 @@
-"""On the CPU, an attention's output is one blocked kernel, which agrees with the unfused ops."""
+"""On the CPU, an attention and its gradients are blocked kernels, which agree with the unfused ops."""
 
 import functools
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_attention import BF16, F16, F32, SPELLINGS, assert_fused, attend, check, make_arguments, run_unfused
+from test_attention import BF16, F16, F32, SPELLINGS, assert_fused, attend, check, make_arguments, run_unfused, with_gradients
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -16,6 +16,20 @@ from test_attention import BF16, F16, F32, SPELLINGS, assert_fused, attend, chec
 def test_every_spelling(spelling, length, tmp_path):
     tolerance = 2e-5 if spelling == "peaked" else 2e-6
     assert_fused(check("cpu", tmp_path, SPELLINGS[spelling], make_arguments(length, dtype=F32)[:4], tolerance), 0)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "length"),
+    [
+        pytest.param(name, length, marks=[] if name in ("grouped", "capped") and length == 65 else pytest.mark.full)
+        for name in SPELLINGS
+        for length in (65, 700)
+    ],
+)
+def test_gradients(spelling, length, tmp_path):
+    tolerance = 5e-5 if spelling == "peaked" else 2e-6
+    arguments = make_arguments(length, dtype=F32)
+    assert_fused(check("cpu", tmp_path, with_gradients(SPELLINGS[spelling]), arguments, tolerance), 3)
 
 
 @pytest.mark.parametrize("spelling", ["causal", "sliding", "masked_rows"])

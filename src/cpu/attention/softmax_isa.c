@@ -1,5 +1,5 @@
-/* The online softmax of cpu/attention/attention.c. Loops keep a running result for each lane, so that they vectorise.
- */
+/* The online softmax of cpu/attention/attention.c, and its gradient. Loops keep a running result for each lane, so that
+ * they vectorise. */
 #include "cpu/attention/attention.h"
 #include "kernel/interpreter/maths.h"
 
@@ -49,9 +49,26 @@ static void weigh(tn_running_softmax *running, float *scores, int64_t count, flo
   *running = (tn_running_softmax){largest, running->total * decay + find_total(scores, count)};
 }
 
-static void normalise(const tn_running_softmax *running, float *sums, int64_t sum_count) {
-  float scale = 1 / running->total;
-  for (int64_t c = 0; c < sum_count; c++) sums[c] *= scale;
+static void scale_sums(float *sums, int64_t count, float factor) {
+  for (int64_t c = 0; c < count; c++) sums[c] *= factor;
 }
 
-const tn_softmax_kernels TN_ISA_NAME(tn_softmax_kernels) = {weigh, normalise};
+static void weigh_again(tn_row_statistics of, float *restrict scores, int64_t count, float scale) {
+  if (of.vary) {
+    for (int64_t j = 0; j < count; j++) scores[j] = weight_of(scores[j] * scale - of.shifts[j]) * of.factors[j];
+  } else {
+    float shift = *of.shifts, factor = *of.factors;
+    for (int64_t j = 0; j < count; j++) scores[j] = weight_of(scores[j] * scale - shift) * factor;
+  }
+}
+
+static void find_ds(tn_row_statistics of, const float *weights, float *restrict gradients, int64_t count, float scale) {
+  if (of.vary) {
+    for (int64_t j = 0; j < count; j++) gradients[j] = weights[j] * (gradients[j] - of.deltas[j]) * scale;
+  } else {
+    float delta = *of.deltas;
+    for (int64_t j = 0; j < count; j++) gradients[j] = weights[j] * (gradients[j] - delta) * scale;
+  }
+}
+
+const tn_softmax_kernels TN_ISA_NAME(tn_softmax_kernels) = {weigh, scale_sums, weigh_again, find_ds};

@@ -71,11 +71,20 @@ static tn_dtype element_type(const tn_job *job, uint32_t buffer) {
   return buffer == job->gemm.b.buffer ? job->gemm.b_dtype : job->kernel->buffers.at[buffer].dtype;
 }
 
+/* Made-up ranges would not be those of the made-up masks, so they leave out nothing. */
+static void widen_ranges(const search *s, uint32_t i) {
+  const tn_attention *attention = &s->job->attention;
+  if (s->job->kind != TN_JOB_ATTENTION || !attention->has_ranges || attention->ranges.buffer != i) return;
+  for (int64_t at = 0; at < s->job->kernel->buffers.at[i].elements / TN_RANGE_BOUNDS; at++)
+    ((tn_range *)s->contents[i])[at] = (tn_range){.end = INT32_MAX};
+}
+
 static tn_status upload_inputs(const search *s, tn_filling filling, tn_error *err) {
   for (uint32_t i = 0; i < s->job->kernel->buffers.count; i++) {
     const tn_kernel_buffer *buffer = &s->job->kernel->buffers.at[i];
     if (buffer->is_written) continue;
     tn_elements_make_up(s->contents[i], buffer->elements, element_type(s->job, i), filling, i + 1);
+    widen_ranges(s, i);
     TN_TRY(s->device->ops->upload(s->device, s->spans[i], s->contents[i], buffer_bytes(buffer), err));
   }
   return TN_OK;

@@ -6,7 +6,7 @@
 extern const char tn_embedded_amd_matrix_cuh[], tn_embedded_amd_stage_cuh[], tn_embedded_attention_amd_hip[];
 
 /* Of a thread's 256 registers, the rest hold addresses and the fragments at work (compiled with ROCm 6.3). */
-enum { THREADS = 256, MOST_COUNTED_REGISTERS = 160 };
+enum { WIDE_THREADS = 256, NARROW_THREADS = 64, MOST_COUNTED_REGISTERS = 160 };
 
 typedef struct {
   int strips, keys;
@@ -19,8 +19,13 @@ static const tiling tilings[] = {{2, 64, true, true},  {2, 32, true, true},   {1
                                  {1, 16, false, true}, {1, 32, false, false}, {1, 16, false, false}};
 
 static int wave_threads(const tn_flash *flash) { return flash->target->subgroup_threads; }
+static int threads(const tn_flash *flash) {
+  return flash->attention->queries <= TN_FEW_QUERIES ? NARROW_THREADS : WIDE_THREADS;
+}
 static int span(const tn_flash *flash) { return wave_threads(flash) / 2; }
-static int tile_rows(const tn_flash *flash, const tiling *t) { return THREADS / wave_threads(flash) * t->strips * 16; }
+static int tile_rows(const tn_flash *flash, const tiling *t) {
+  return threads(flash) / wave_threads(flash) * t->strips * 16;
+}
 
 /* Of q and k, and for dS also of u and v. */
 static int matmul_dims(const tn_flash *flash) {
@@ -28,26 +33,29 @@ static int matmul_dims(const tn_flash *flash) {
                (flash->sums_ds ? tn_round_up(flash->value_dim, span(flash)) : 0));
 }
 
+static int summed_cols(const tn_flash *flash, const tiling *t) { return flash->terms * tn_flash_cols(flash, t->keys); }
+
 /* A stage pads each line by 24 bytes. */
 static int shared_bytes(const tn_flash *flash, const tiling *t) {
-  return t->keys * (2 * matmul_dims(flash) + 2 * 24) + flash->cols * (2 * t->keys + 24);
+  return t->keys * (2 * matmul_dims(flash) + 2 * 24) + summed_cols(flash, t) * (2 * t->keys + 24);
 }
 
 /* A hook's operands, and the statistics that vary along a row, are loaded for all the scores at once. RDNA 3 holds each
  * fragment twice, and for both RDNAs the compiler works on many scores together. */
 static int count_registers(const tn_flash *flash, const tiling *t) {
-  int per_score = 1 + flash->sums_ds + 2 * flash->attention->has_hook + 3 * flash->is_exchanged;
+  int per_score =
+      1 + flash->sums_ds + 2 * (flash->attention->has_hook + flash->attention->has_dropout) + 3 * flash->is_exchanged;
   if (flash->target->matrix_unit == TN_MATRIX_UNIT_WMMA) per_score += 2;
   int copies = flash->target->gfx_version >> 8 == 0x11 ? 2 : 1;
-  int per_row = flash->cols + t->keys * per_score + (t->keeps_rows ? copies * matmul_dims(flash) / 2 : 0);
-  int ahead = t->fetches_ahead ? t->keys * (matmul_dims(flash) + flash->cols) : 0; /* with their addresses */
-  return (tile_rows(flash, t) * per_row + ahead) / THREADS;
+  int per_row = summed_cols(flash, t) + t->keys * per_score + (t->keeps_rows ? copies * matmul_dims(flash) / 2 : 0);
+  int ahead = t->fetches_ahead ? t->keys * (matmul_dims(flash) + summed_cols(flash, t)) : 0; /* with their addresses */
+  return (tile_rows(flash, t) * per_row + ahead) / threads(flash);
 }
 
 static bool suits(const tn_flash *flash, const tiling *t) {
   int rows = tile_rows(flash, t);
   bool fills_device =
-      flash->attention->queries > rows / 2 && tn_flash_count_tiles(flash, rows) >= flash->target->unit_count;
+      flash->attention->queries > rows / 2 && tn_flash_count_tiles(flash, rows, t->keys) >= flash->target->unit_count;
   return count_registers(flash, t) <= MOST_COUNTED_REGISTERS && (t->strips == 1 || fills_device);
 }
 
@@ -69,7 +77,7 @@ tn_gpu_code *tn_flash_write_amd(const tn_flash *flash) {
   tn_gpu_writer *writer = flash->writer;
   const tiling *t = choose_tiling(flash);
   tn_gpu_define(writer, "TN_STRIPS", t->strips);
-  tn_gpu_define(writer, "TN_THREADS", THREADS);
+  tn_gpu_define(writer, "TN_THREADS", threads(flash));
   tn_gpu_define(writer, "TN_KEEPS_ROWS", t->keeps_rows);
   tn_gpu_define(writer, "TN_FETCHES_AHEAD", t->fetches_ahead);
   tn_flash_add_tiles(flash, tile_rows(flash, t), t->keys, 8);
@@ -78,7 +86,7 @@ tn_gpu_code *tn_flash_write_amd(const tn_flash *flash) {
   tn_gpu_add_file(writer, "attention_amd.hip", tn_embedded_attention_amd_hip);
 
   tn_gpu_code *code = tn_gpu_writer_finish(writer, flash->arena);
-  code->group_count = tn_flash_count_tiles(flash, tile_rows(flash, t));
-  code->group_threads = THREADS;
+  code->group_count = tn_flash_count_tiles(flash, tile_rows(flash, t), t->keys);
+  code->group_threads = threads(flash);
   return code;
 }

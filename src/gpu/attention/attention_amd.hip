@@ -69,11 +69,11 @@ struct row_operand {
 
 typedef tn_stage<TN_KEYS, HEAD_DIM, true> key_stage;
 typedef tn_stage<TN_KEYS, VALUE_DIM, true> value_stage; /* for the weights' gradients */
-typedef tn_stage<TN_COLS, TN_KEYS, false> term_stage;   /* what is summed: the values, or with dS the keys */
+typedef tn_stage<TN_COLS, TN_KEYS, false> term_stage;   /* what is summed: the keys with dS, the values with weights */
 
 struct shared_memory {
   key_stage::memory keys;
-  term_stage::memory terms;
+  term_stage::memory terms[TN_TERMS];
 #if TN_SUMS_DS
   value_stage::memory values;
 #endif
@@ -82,21 +82,23 @@ struct shared_memory {
 struct key_operands {
   operand k, v;
   key_stage keys;
-  term_stage terms;
+  term_stage terms[TN_TERMS];
   value_stage values;
 
   /* Past the tile's last key nothing is read. */
   TN_METHOD void fetch(int key, int end_key) {
     const int left = key < end_key ? k.line_count - key : 0;
-    const operand summed = TN_SUMS_DS ? k : v;
     keys.fetch(k.origin + (tn_i64)key * k.stride, k.stride, left, k.col_count);
-    terms.fetch(summed.origin + (tn_i64)key * summed.stride, summed.stride, summed.col_count, left);
+    TN_UNROLL for (int term = 0; !TN_KEEPS_DS && term < TN_TERMS; term++) {
+      const operand summed = TN_SUMS_DS && term == 0 ? k : v;
+      terms[term].fetch(summed.origin + (tn_i64)key * summed.stride, summed.stride, summed.col_count, left);
+    }
     if (TN_SUMS_DS) values.fetch(v.origin + (tn_i64)key * v.stride, v.stride, left, v.col_count);
   }
 
   TN_METHOD void stash(shared_memory &to) const {
     keys.stash(to.keys);
-    terms.stash(to.terms);
+    TN_UNROLL for (int term = 0; !TN_KEEPS_DS && term < TN_TERMS; term++) terms[term].stash(to.terms[term]);
 #if TN_SUMS_DS
     values.stash(to.values);
 #endif
@@ -108,6 +110,7 @@ struct key_operands {
 /* Where a strip's scores lie. A lane's are numbered from 0 to 8 * KEY_PATCHES. */
 struct place {
   int batch, row, key;
+  bool is_clear;
 
   TN_METHOD int own_row() const { return row + tn_lane_row(); }
   TN_METHOD int own_key(int n) const { return key + 8 * tn_team() + (n / 8 * TN_SPAN + n % 8); }
@@ -115,6 +118,9 @@ struct place {
   /* To a hook, the last query or key stands in for those that do not exist. */
   TN_METHOD int hook_row(const tn_args &args) const { return tn_min_i32(own_row(), args.size.queries - 1); }
   TN_METHOD int hook_key(const tn_args &args, int n) const { return tn_min_i32(own_key(n), args.size.keys - 1); }
+  TN_METHOD tn_place of(const tn_args &args, int n) const {
+    return tn_place_at(batch, hook_row(args), hook_key(args, n), is_clear);
+  }
 };
 
 #define FOR_SCORES(n) TN_UNROLL for (int n = 0; n < 8 * KEY_PATCHES; n++)
@@ -127,15 +133,6 @@ TN_DEVICE void mask(const tn_args &args, place at, strip_scores &scores, tn_f32 
   FOR_SCORES(n) {
     if (at.own_key(n) < first || at.own_key(n) > last) scores[n / 8].set(n % 8, filler);
   }
-}
-
-/* Subnormal results become 0. */
-TN_DEVICE tn_f32 fast_exp2(tn_f32 x) {
-#if __has_builtin(__builtin_amdgcn_exp2f)
-  return __builtin_amdgcn_exp2f(x);
-#else
-  return TN_LIBRARY_F32(exp2)(x);
-#endif
 }
 
 TN_DEVICE void scale_strip(strip_sums &sums, tn_f32 factor) {
@@ -159,60 +156,42 @@ TN_DEVICE bool has_origins(const tn_args &args, place at) {
   return __builtin_amdgcn_uicmp(has_own, 0, NOT_EQUAL) != 0;
 }
 
-/* Turns logits into weights or dS. dS also needs the weights' gradients. */
-TN_DEVICE void weigh_again(const tn_args &args, place at, strip_scores &logits, const strip_scores &gradients) {
+/* Turns the logits into the first term, and the weights' gradients, which only dS needs, into any second. */
+TN_DEVICE void weigh_again(const tn_args &args, place at, strip_scores &logits, strip_scores &gradients) {
   if (!TN_HAS_HOOK && has_origins(args, at)) {
     FOR_SCORES(n) logits[n / 8].set(n % 8, logits[n / 8].at(n % 8) - statistics_of(args, at, n).origin);
   }
   FOR_SCORES(n) {
-    const tn_pairing pair = {at.batch, at.hook_row(args), at.hook_key(args, n), logits[n / 8].at(n % 8),
-                             statistics_of(args, at, n)};
-    const tn_f32 weight = fast_exp2(tn_recall_exponent(&args, &pair));
-    logits[n / 8].set(n % 8, tn_gradient_weight(&args, &pair, weight, gradients[n / 8].at(n % 8)));
+    const tn_terms terms = tn_recall_terms(&args, at.of(args, n), statistics_of(args, at, n),
+                                           tn_lone(logits[n / 8].at(n % 8)), tn_lone(gradients[n / 8].at(n % 8)));
+    logits[n / 8].set(n % 8, terms.first.at[0]);
+    if (TN_TERMS == 2) gradients[n / 8].set(n % 8, terms.last.at[0]);
   }
   mask(args, at, logits, 0);
+  if (TN_TERMS == 2) mask(args, at, gradients, 0);
 }
 
 #else
 
-/* Weights are relative to their row's greatest score so far, and are divided by their total at the end. */
-struct softmax {
-  tn_f32 row_max = TN_MINUS_INFINITY;
-  tn_f32 total = 0; /* of this lane's weights only */
+/* Turns logits into weights. Returns the factor that brings earlier weights into line with them. */
+TN_DEVICE tn_f32 weigh(const tn_args &args, place at, tn_softmax &row, strip_scores &scores) {
+  FOR_SCORES(n) scores[n / 8].set(n % 8, tn_score_at(&args, at.of(args, n), tn_lone(scores[n / 8].at(n % 8))).at[0]);
+  mask(args, at, scores, TN_MINUS_INFINITY);
+  tn_f32 row_max = row.row_max;
+  FOR_SCORES(n) row_max = __builtin_fmaxf(row_max, scores[n / 8].at(n % 8));
+  TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) row_max =
+      __builtin_fmaxf(row_max, tn_shuffle(row_max, lanes));
+  const tn_f32 factor = tn_softmax_raise(&args, &row, row_max);
+  FOR_SCORES(n) scores[n / 8].set(n % 8, tn_softmax_weigh(&args, &row, at.of(args, n), scores[n / 8].at(n % 8)));
+  return factor;
+}
 
-  /* Turns logits into weights. Returns the factor that brings earlier weights into line with them. */
-  TN_METHOD tn_f32 weigh(const tn_args &args, place at, strip_scores &scores) {
-#if TN_HAS_HOOK
-    FOR_SCORES(n) {
-      scores[n / 8].set(n % 8,
-                        tn_score(&args, at.batch, at.hook_row(args), at.hook_key(args, n), scores[n / 8].at(n % 8)));
-    }
-#endif
-    mask(args, at, scores, TN_MINUS_INFINITY);
-    const tn_f32 scale = tn_f32_from_bits(args.size.exp2_scale_bits), earlier_max = row_max;
-    FOR_SCORES(n) row_max = __builtin_fmaxf(row_max, scores[n / 8].at(n % 8));
-    TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) row_max =
-        __builtin_fmaxf(row_max, tn_shuffle(row_max, lanes));
-    const tn_f32 origin = row_max == TN_MINUS_INFINITY ? 0 : row_max,
-                 factor = fast_exp2((earlier_max - origin) * scale);
-    total *= factor;
-    FOR_SCORES(n) {
-      const tn_f32 weight = fast_exp2((scores[n / 8].at(n % 8) - origin) * scale);
-      scores[n / 8].set(n % 8, weight);
-      total += weight;
-    }
-    return factor;
-  }
-
-  /* Leaves the statistics, if gradients need them. Returns the factor that makes the weights add up to 1. */
-  TN_METHOD tn_f32 close(const tn_args &args, place at) {
-    TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) total += tn_shuffle(total, lanes);
-#if TN_HAS_STATISTICS
-    if (tn_team() == 0) tn_record_statistics(&args, at.batch, at.own_row(), row_max, total);
-#endif
-    return 1 / total;
-  }
-};
+/* Returns the factor that makes the weights add up to 1. */
+TN_DEVICE tn_f32 close_softmax(const tn_args &args, const tn_tile &tile, int query, tn_softmax row) {
+  TN_UNROLL for (int lanes = 16; lanes < TN_WAVE_THREADS; lanes *= 2) row.total += tn_shuffle(row.total, lanes);
+  if (tn_team() == 0) tn_softmax_record(&args, &tile, query, row);
+  return 1 / tn_softmax_divisor(&tile, row.total);
+}
 
 #endif
 
@@ -226,29 +205,34 @@ TN_DEVICE tn_fragment round_weights(const tn_patch &weights) {
 TN_DEVICE void add_sums(strip_sums (&sums)[TN_STRIPS], const strip_scores (&weights)[TN_STRIPS],
                         const term_stage::memory &terms) {
   TN_UNROLL for (int j = 0; j < KEY_PATCHES; j++) {
+#if TN_KEEPS_DS
+    TN_UNROLL for (int n = 0; n < TN_STRIPS * TN_BLOCKS; n++) sums[n / TN_BLOCKS][j].blocks[n % TN_BLOCKS] +=
+        weights[n / TN_BLOCKS][j].blocks[n % TN_BLOCKS];
+#else
     tn_fragment rows[TN_STRIPS];
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) rows[i] = round_weights(weights[i][j]);
     tn_multiply_step<term_stage>(sums, rows, terms, 0, j * TN_SPAN);
+#endif
   }
 }
 
 /* ---- The tile ---- */
 
-TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS(args);
-  TN_SHARED shared_memory shared;
-  const tn_tile tile = tn_tile_at(&args, TN_GROUP);
+TN_DEVICE int wave_row(const tn_tile &tile) { return tile.row + tn_wave() * 16 * TN_STRIPS; }
+
+TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, shared_memory &shared,
+                      strip_sums (&sums)[TN_TERMS][TN_STRIPS]) {
   const tn_batch batch = tn_tile_batch(&args, &tile);
-  const int row = tile.row + tn_wave() * 16 * TN_STRIPS;
+  const int row = wave_row(tile);
   key_operands next = {OPERAND(k, keys, head_dim), OPERAND(v, keys, value_dim)};
   if (TN_FETCHES_AHEAD) next.fetch(tile.first_key, tile.end_key);
   const row_operand<HEAD_DIM> q(OPERAND(q, queries, head_dim), row);
 #if TN_SUMS_DS
   const row_operand<VALUE_DIM> u(OPERAND(u, queries, value_dim), row);
 #elif !TN_IS_GRADIENT
-  softmax so_far[TN_STRIPS];
+  tn_softmax so_far[TN_STRIPS];
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) so_far[i] = tn_softmax_open();
 #endif
-  strip_sums sums[TN_STRIPS] = {};
 
   TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
     if (!TN_FETCHES_AHEAD) next.fetch(key, tile.end_key);
@@ -262,22 +246,40 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
     u.multiply<value_stage>(gradients, shared.values);
 #endif
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
-      const place at = {tile.batch, row + 16 * i, key};
+      const place at = {tile.batch, row + 16 * i, key, tn_step_is_clear(&args, &tile, key)};
 #if TN_IS_GRADIENT
       weigh_again(args, at, scores[i], gradients[i]);
 #else
-      scale_strip(sums[i], so_far[i].weigh(args, at, scores[i]));
+      scale_strip(sums[0][i], weigh(args, at, so_far[i], scores[i]));
 #endif
     }
-    add_sums(sums, scores, shared.terms);
+    TN_UNROLL for (int term = 0; term < TN_TERMS; term++)
+        add_sums(sums[term], term == 0 ? scores : gradients, shared.terms[term]);
   }
 
-  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
-#if TN_IS_GRADIENT
-    scale_strip(sums[i], tn_gradient_scale(&args));
-#else
-    scale_strip(sums[i], so_far[i].close(args, {tile.batch, row + 16 * i}));
+#if !TN_IS_GRADIENT
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
+      scale_strip(sums[0][i], close_softmax(args, tile, row + 16 * i + tn_lane_row(), so_far[i]));
 #endif
+}
+
+TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
+  TN_BIND_ARGUMENTS(args);
+  TN_SHARED shared_memory shared;
+  strip_sums sums[TN_TERMS][TN_STRIPS] = {};
+  tn_tile tile;
+  int member = 0;
+  TN_NO_UNROLL do {
+    tile = tn_tile_at(&args, TN_GROUP, member);
+    attend(args, tile, shared, sums);
   }
-  tn_finish_patches(args, sums, tile.batch, row, 0, args.size.queries, args.size.cols);
+  while (++member < tn_member_count(&args))
+    ;
+  TN_UNROLL for (int term = 0; term < TN_TERMS; term++) {
+#if TN_IS_GRADIENT
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) scale_strip(sums[term][i], tn_gradient_scale(&args, term));
+#endif
+    const tn_destination to = tn_tile_destination(&args, &tile, term);
+    tn_finish_patches(args, sums[term], to.batch, wave_row(tile), to.first_col, args.size.queries, to.end_col);
+  }
 }

@@ -11,8 +11,12 @@ typedef struct {
 
 /* By how much they reuse what they read. The last two are for where no other fits, and only the widest dS needs the
  * very last, in the 64 KiB of sm_75. */
-static const tiling tilings[] = {{4, 2, 64}, {8, 1, 64}, {4, 1, 64}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
+static const tiling tilings[] = {{4, 2, 64}, {8, 2, 48}, {4, 2, 32}, {8, 1, 64},
+                                 {4, 1, 64}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
 enum { LAST_RESORTS = 2 };
+
+/* For few queries. Memory bounds these, and many groups of one warp keep it busy. */
+static const tiling narrow_tilings[] = {{1, 1, 64}, {1, 1, 32}, {1, 1, 16}};
 
 static int tile_rows(const tiling *t) { return 16 * t->warps * t->strips; }
 
@@ -27,13 +31,13 @@ static int shared_bytes(const tn_flash *flash, const tiling *t) {
 }
 
 static bool fits(const tn_flash *flash, const tiling *t, int resident_groups) {
-  int registers = t->strips * ((1 + flash->sums_ds) * t->keys + flash->cols) / 2;
+  int registers = t->strips * ((1 + flash->sums_ds) * t->keys + flash->terms * tn_flash_cols(flash, t->keys)) / 2;
   return registers + (flash->attention->has_hook ? 96 : 48) <= 255 &&
          resident_groups * shared_bytes(flash, t) <= flash->target->shared_bytes;
 }
 
 static bool fills_device(const tn_flash *flash, const tiling *t) {
-  int64_t tiles = tn_flash_count_tiles(flash, tile_rows(t));
+  int64_t tiles = tn_flash_count_tiles(flash, tile_rows(t), t->keys);
   return tile_rows(t) == 64 || (flash->attention->queries > 64 && tiles >= flash->target->unit_count);
 }
 
@@ -44,15 +48,28 @@ static int count_drawbacks(const tn_flash *flash, const tiling *t) {
   return !fits(flash, t, (int)tn_ceil_div(8, t->warps));
 }
 
+/* A thread copies the statistics of one key, and sums are staged in whole runs of columns. */
+static bool is_legal(const tn_flash *flash, const tiling *t) {
+  return shared_bytes(flash, t) <= flash->target->shared_bytes && (!flash->is_exchanged || t->keys <= 32 * t->warps) &&
+         tn_flash_cols(flash, t->keys) % TN_FLASH_STAGING_COLS == 0;
+}
+
+static bool offer(const tn_flash *flash, const tiling *t, int cost) {
+  return is_legal(flash, t) &&
+         tn_gpu_offer_variant(flash->writer, cost, "mma:%dx%d:%d", tile_rows(t), t->keys, t->warps);
+}
+
 static const tiling *choose_tiling(const tn_flash *flash) {
-  const int count = TN_COUNT_OF(tilings);
+  const int count = TN_COUNT_OF(tilings), narrow_count = TN_COUNT_OF(narrow_tilings);
   const tiling *best = &tilings[count - 1];
+  for (int i = 0; i < narrow_count && flash->attention->queries <= TN_FEW_QUERIES; i++) {
+    const tiling *t = &narrow_tilings[i];
+    bool is_full = flash->attention->keys > t->keys / 2 && fits(flash, t, 4);
+    if (offer(flash, t, is_full ? i : 2 * narrow_count - i)) best = t;
+  }
   for (int i = 0; i < count; i++) {
-    const tiling *t = &tilings[i];
-    if (shared_bytes(flash, t) <= flash->target->shared_bytes &&
-        tn_gpu_offer_variant(flash->writer, count_drawbacks(flash, t) * count + i, "mma:%dx%d:%d", tile_rows(t),
-                             t->keys, t->warps))
-      best = t;
+    if (offer(flash, &tilings[i], 2 * narrow_count + 1 + count_drawbacks(flash, &tilings[i]) * count + i))
+      best = &tilings[i];
   }
   return best;
 }
@@ -68,7 +85,7 @@ static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t) {
   tn_gpu_add_file(writer, "attention_mma.cu", tn_embedded_attention_mma_cu);
 
   tn_gpu_code *code = tn_gpu_writer_finish(writer, flash->arena);
-  code->group_count = tn_flash_count_tiles(flash, tile_rows(t));
+  code->group_count = tn_flash_count_tiles(flash, tile_rows(t), t->keys);
   code->group_threads = threads;
   code->dynamic_shared_bytes = shared_bytes(flash, t);
   return code;

@@ -1,13 +1,15 @@
 /* Attention on the matrix units of sm_75 and later. A group computes one tile, and each of its warps TN_STRIPS strips
  * of it. Shared memory holds the tile's queries, TN_KEYS keys and as many values. The values arrive while the keys are
  * multiplied, and the next keys while the values are. dS, whose last matmul takes the keys again, start with the
- * values instead, and with the tile's lines of u.
+ * values instead, and with the tile's lines of u. The first step's operands all set out together.
  *
  * Given: TN_ROWS; TN_STRIPS; TN_THREADS; TN_KEYS; TN_HEAD_DIM, TN_VALUE_DIM (rounded up to 16); TN_COLS; TN_KEY_PITCH,
  * TN_VALUE_PITCH (bytes from line to line in shared memory, padded against bank conflicts); the buffers q, k, v and,
  * for dS, u. */
 
 typedef tn_f32 block_sums[4];
+typedef tn_strip_scores warp_scores[TN_STRIPS];
+typedef tn_strip_sums warp_sums[TN_STRIPS][TN_TERMS];
 
 /* One batch of an operand: a line for each query or key, which takes `cols` columns in shared memory. */
 template <int lines, int cols, int pitch>
@@ -39,10 +41,16 @@ struct operand {
   /* Starts to copy from line `first` on. What lies outside the operand becomes zero, and is not read. */
   __device__ __forceinline__ void copy(int first) const {
     const tn_element *from = origin + (tn_i64)(first + own_line()) * stride + own_col();
-    for_own_chunks([&](char *chunk, int line, int col) {
-      bool exists = first + own_line() + line < line_count && own_col() + col < col_count;
-      tn_copy_async(tn_shared_address(chunk), from + (tn_i64)line * stride + col, exists ? 16 : 0);
-    });
+    if (first + lines <= line_count && cols == col_count) {
+      for_own_chunks([&](char *chunk, int line, int col) {
+        tn_copy_async(tn_shared_address(chunk), from + (tn_i64)line * stride + col, 16);
+      });
+    } else {
+      for_own_chunks([&](char *chunk, int line, int col) {
+        bool exists = first + own_line() + line < line_count && own_col() + col < col_count;
+        tn_copy_async(tn_shared_address(chunk), from + (tn_i64)line * stride + col, exists ? 16 : 0);
+      });
+    }
     tn_copy_commit();
   }
 
@@ -57,28 +65,39 @@ struct operand {
 #endif
   }
 
-  /* 16 lines, for a matmul whose K runs along them. */
-  __device__ __forceinline__ tn_fragment along(int line, int col) const {
-    const tn_u32 lane = threadIdx.x % 32, own = tn_shared_address(shared) + lane % 16 * pitch + lane / 16 * 16;
+  /* Four matrices of 8 lines by 16 bytes, taken down first or else across first. */
+  template <bool transposes, bool goes_down>
+  __device__ __forceinline__ tn_fragment load(int line, int col) const {
+    const tn_u32 lane = threadIdx.x % 32;
+    const tn_u32 own =
+        goes_down ? lane % 16 * pitch + lane / 16 * 16 : (lane % 8 + lane / 16 * 8) * pitch + (lane & 8) * 2;
     tn_fragment result;
-    tn_load_matrices<false>(result.parts, own + (line * pitch + col * sizeof(tn_element)));
+    tn_load_matrices<transposes>(result.parts,
+                                 tn_shared_address(shared) + own + (line * pitch + col * sizeof(tn_element)));
     return result;
   }
 
-  /* 16 columns, for a matmul whose K runs across the lines, in the order that tn_strip_set_weights gives
-   * them. */
+  /* An mma takes parts 0 and 2, or 1 and 3, of its right operand. They are loaded side by side, or each would be moved.
+   */
+  __device__ static tn_fragment halves(tn_fragment x) { return {{x.parts[0], x.parts[2], x.parts[1], x.parts[3]}}; }
+
+  /* 16 lines, as the left or the right operand of a matmul whose K runs along them. */
+  __device__ __forceinline__ tn_fragment left(int line, int col) const { return load<false, true>(line, col); }
+  __device__ __forceinline__ tn_fragment along(int line, int col) const {
+    return halves(load<false, false>(line, col));
+  }
+
+  /* 16 columns, for a matmul whose K runs across the lines, in the order that tn_strip_round gives them. */
   __device__ __forceinline__ tn_fragment across(int line, int col) const {
-    const tn_u32 lane = threadIdx.x % 32;
-    const char *corner = shared + (line * pitch + col * sizeof(tn_element));
-    tn_fragment result;
 #if TN_F32
-    const char *own = corner + lane % 4 * 2 * pitch + lane / 4 * sizeof(tn_element);
+    const tn_u32 lane = threadIdx.x % 32;
+    const char *own = shared + (line + lane % 4 * 2) * pitch + (col + lane / 4) * sizeof(tn_element);
+    tn_fragment result;
     TN_UNROLL for (int i = 0; i < 4; i++) result.parts[i] = ((const tn_u32 *)(own + i / 2 * pitch))[i % 2 * 8];
-#else
-    tn_load_matrices<true>(result.parts,
-                           tn_shared_address(corner) + (lane % 8 + lane / 16 * 8) * pitch + (lane & 8) * 2);
-#endif
     return result;
+#else
+    return halves(load<true, true>(line, col));
+#endif
   }
 };
 
@@ -98,10 +117,10 @@ TN_DEVICE void multiply(tn_f32 *sums, const tn_fragment &a, const tn_fragment &b
 }
 
 template <typename query_operand, typename key_operand>
-TN_DEVICE void add_logits(tn_strip_scores (&logits)[TN_STRIPS], const query_operand &q, const key_operand &k) {
+TN_DEVICE void add_logits(warp_scores &logits, const query_operand &q, const key_operand &k) {
   TN_UNROLL for (int head_dim = 0; head_dim < key_operand::head_dim; head_dim += TN_FRAGMENT_DEPTH) {
     tn_fragment queries[TN_STRIPS];
-    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) queries[i] = q.along(strip_row(i), head_dim);
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) queries[i] = q.left(strip_row(i), head_dim);
     TN_UNROLL for (int key = 0; key < TN_KEYS; key += 16) {
       const tn_fragment keys = k.along(key, head_dim);
       TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) multiply(&logits[i][key / 2], queries[i], keys);
@@ -110,13 +129,13 @@ TN_DEVICE void add_logits(tn_strip_scores (&logits)[TN_STRIPS], const query_oper
 }
 
 template <typename value_operand>
-TN_DEVICE void add_sums(tn_strip_sums (&sums)[TN_STRIPS], const tn_strip_weights (&weights)[TN_STRIPS],
+TN_DEVICE void add_sums(warp_sums &sums, int term, const tn_strip_weights (&weights)[TN_STRIPS],
                         const value_operand &v) {
   TN_UNROLL for (int key = 0; key < TN_KEYS; key += TN_FRAGMENT_DEPTH) {
     TN_UNROLL for (int col = 0; col < TN_COLS; col += 16) {
       const tn_fragment values = v.across(key, col);
       TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
-          multiply(&sums[i][col / 2], weights[i][key / TN_FRAGMENT_DEPTH], values);
+          multiply(&sums[i][term][col / 2], weights[i][key / TN_FRAGMENT_DEPTH], values);
     }
   }
 }
@@ -131,72 +150,102 @@ TN_DEVICE void copy_statistics(const tn_args &args, char *to, int batch, int key
 #endif
 }
 
-/* Takes the tile's keys TN_KEYS at a time. `weigh` turns the logits of `rows` and `early` into what multiplies
- * `late`. */
-template <typename row_operand, typename early_operand, typename late_operand, typename weigher>
-TN_DEVICE void sum_over_keys(const tn_args &args, const tn_tile &tile, const row_operand &rows,
-                             const early_operand &early, const late_operand &late, char *statistics,
-                             tn_strip_sums (&sums)[TN_STRIPS], weigher weigh) {
+/* For when the whole group has done with the lines from `key` on. */
+template <typename key_operand>
+TN_DEVICE void copy_next(const tn_tile &tile, const key_operand &lines, int key) {
+  if (key + TN_KEYS < tile.end_key) lines.copy(key + TN_KEYS);
+}
+
+/* Takes the tile's keys TN_KEYS at a time. `step` is given the logits of `rows` and `early` once `late` is there too,
+ * and starts the next copy of `early`. */
+template <typename row_operand, typename early_operand, typename late_operand, typename stepper>
+TN_DEVICE void for_steps(const tn_args &args, const tn_tile &tile, const row_operand &rows, const early_operand &early,
+                         const late_operand &late, char *statistics, stepper step) {
   rows.copy(tile.row);
   early.copy(tile.first_key);
+  copy_statistics(args, statistics, tile.batch, tile.first_key);
+  late.copy(tile.first_key);
   rows.receive();
   TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
     early.receive();
     TN_BARRIER();
-    copy_statistics(args, statistics, tile.batch, key);
-    late.copy(key);
-    tn_strip_scores logits[TN_STRIPS] = {};
+    if (key > tile.first_key) {
+      copy_statistics(args, statistics, tile.batch, key);
+      late.copy(key);
+    }
+    warp_scores logits = {};
     add_logits(logits, rows, early);
 
     late.receive();
     TN_BARRIER();
-    if (key + TN_KEYS < tile.end_key) early.copy(key + TN_KEYS);
-    tn_strip_weights weights[TN_STRIPS];
-    weigh(key, logits, weights);
-    add_sums(sums, weights, late);
+    step(key, logits);
   }
 }
 
 #if TN_IS_GRADIENT
 
-TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &in, tn_strip_sums (&sums)[TN_STRIPS]) {
+template <typename value_operand>
+TN_DEVICE void add_term(warp_sums &sums, int term, const warp_scores &terms, const value_operand &v) {
+#if TN_KEEPS_DS
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) tn_strip_add(sums[i][term], terms[i]);
+#else
+  tn_strip_weights weights[TN_STRIPS];
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) tn_strip_round(terms[i], weights[i]);
+  add_sums(sums, term, weights, v);
+#endif
+}
+
+TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &in, warp_sums &sums) {
   tn_strip_statistics statistics[TN_STRIPS];
   TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) statistics[i] =
       tn_strip_find_statistics(args, tile.batch, tile.row + strip_row(i), in.statistics);
-  const auto weigh = [&](int key, tn_strip_scores(&first)[TN_STRIPS], tn_strip_weights(&weights)[TN_STRIPS]) {
-    tn_strip_scores second[TN_STRIPS] = {};
-    if (TN_SUMS_DS) add_logits(second, in.q, in.k);
-    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
-      tn_strip_weigh_again(args, TN_SUMS_DS ? second[i] : first[i], first[i], statistics[i], tile.batch,
-                           tile.row + strip_row(i), key, weights[i]);
-    }
+  const auto weigh = [&](int key, warp_scores &logits, warp_scores &gradients) {
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
+        tn_strip_weigh_again(args, logits[i], gradients[i], statistics[i], tile, tile.row + strip_row(i), key);
   };
 #if TN_SUMS_DS
   in.q.copy(tile.row);
   in.q.receive();
-  sum_over_keys(args, tile, in.u, in.v, in.k, in.statistics, sums, weigh);
+  for_steps(args, tile, in.u, in.v, in.k, in.statistics, [&](int key, warp_scores &gradients) {
+    if (TN_TERMS == 1) copy_next(tile, in.v, key);
+    warp_scores logits = {};
+    add_logits(logits, in.q, in.k);
+    weigh(key, logits, gradients);
+    if constexpr (TN_TERMS == 2) {
+      add_term(sums, TN_TERMS - 1, gradients, in.v);
+      TN_BARRIER();
+      copy_next(tile, in.v, key);
+    }
+    add_term(sums, 0, logits, in.k);
+  });
 #else
-  sum_over_keys(args, tile, in.q, in.k, in.v, in.statistics, sums, weigh);
+  for_steps(args, tile, in.q, in.k, in.v, in.statistics, [&](int key, warp_scores &logits) {
+    copy_next(tile, in.k, key);
+    weigh(key, logits, logits);
+    add_term(sums, 0, logits, in.v);
+  });
 #endif
-  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
-      tn_strip_scale(sums[i], {{tn_gradient_scale(&args), tn_gradient_scale(&args)}});
 }
 
 #else
 
-TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &in, tn_strip_sums (&sums)[TN_STRIPS]) {
-  tn_softmax softmax[TN_STRIPS];
-  const auto weigh = [&](int key, tn_strip_scores(&scores)[TN_STRIPS], tn_strip_weights(&weights)[TN_STRIPS]) {
+TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &in, warp_sums &sums) {
+  tn_strip_softmax softmax[TN_STRIPS];
+  for_steps(args, tile, in.q, in.k, in.v, in.statistics, [&](int key, warp_scores &scores) {
+    copy_next(tile, in.k, key);
+    tn_strip_weights weights[TN_STRIPS];
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
-      tn_strip_score(args, scores[i], tile.batch, tile.row + strip_row(i), key);
-      tn_strip_scale(sums[i], tn_softmax_observe(args, softmax[i], scores[i]));
-      tn_softmax_weigh(args, softmax[i], scores[i], weights[i]);
+      tn_strip_score(args, scores[i], tile, tile.row + strip_row(i), key);
+      if (!tn_strip_is_steady(args, softmax[i], scores[i]))
+        tn_strip_scale(sums[i][0], tn_strip_observe(args, softmax[i], scores[i]));
     }
-  };
-  sum_over_keys(args, tile, in.q, in.k, in.v, in.statistics, sums, weigh);
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
+        tn_strip_weigh(args, softmax[i], scores[i], tile, tile.row + strip_row(i), key, weights[i]);
+    add_sums(sums, 0, weights, in.v);
+  });
   TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
-    tn_softmax_record(args, softmax[i], tile.batch, tile.row + strip_row(i));
-    tn_strip_scale(sums[i], tn_strip_normalizers(softmax[i].totals));
+    tn_strip_record(args, softmax[i], tile, tile.row + strip_row(i));
+    tn_strip_scale(sums[i][0], tn_strip_normalizers(tile, softmax[i].totals()));
   }
 }
 
@@ -220,11 +269,16 @@ TN_DEVICE operands find_operands(const tn_args &args, const tn_tile &tile, char 
 TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
   extern __shared__ __attribute__((aligned(128))) char shared[];
-  const tn_tile tile = tn_tile_at(&args, blockIdx.x);
-  tn_strip_sums sums[TN_STRIPS] = {};
-  attend(args, tile, find_operands(args, tile, shared), sums);
-  TN_BARRIER(); /* staging takes the operands' place */
+  warp_sums sums = {};
+  tn_tile tile;
+  int member = 0;
+  TN_NO_UNROLL do {
+    tile = tn_tile_at(&args, blockIdx.x, member);
+    attend(args, tile, find_operands(args, tile, shared), sums);
+    TN_BARRIER(); /* the next member's operands, or staging, take these ones' place */
+  }
+  while (++member < tn_member_count(&args))
+    ;
   char *staging = shared + threadIdx.x / 32 * 16 * TN_STAGING_PITCH;
-  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
-      tn_strip_finish(args, sums[i], staging, tile.batch, tile.row + strip_row(i));
+  TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) tn_strip_finish(args, sums[i], staging, tile, tile.row + strip_row(i));
 }

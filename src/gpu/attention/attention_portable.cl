@@ -19,8 +19,11 @@
 
 typedef TN_VECTOR(tn_f32, 4) quad;
 
+#define FIRST_STAGE (STAGE_DEPTH * (ROW_PITCH + KEY_PITCH))
+#define LAST_STAGE (STAGE_KEYS * TN_COLS / 4)
+
 typedef struct {
-  quad stage[STAGE_DEPTH * (ROW_PITCH + KEY_PITCH)];
+  quad stage[FIRST_STAGE > LAST_STAGE ? FIRST_STAGE : LAST_STAGE];
   quad weights[TN_KEYS * ROW_PITCH];
   quad shares[TN_ROWS / 4][GRID_COLS + 1]; /* what each thread knows of its rows */
 } shared_memory;
@@ -118,12 +121,9 @@ TN_DEVICE void scale_rows(tn_f32 *sums, quad factors) {
 /* Weights. Element `n` of a thread's scores lies in its row n / OWN_KEYS. To a hook, the last query or key stands in
  * for those that do not exist. */
 
-TN_DEVICE int query_of(const tn_args *args, const tn_tile *tile, int n) {
-  return tn_min_i32(tile->row + own_row(n / OWN_KEYS), args->size.queries - 1);
-}
-
-TN_DEVICE int key_of(const tn_args *args, int key, int n) {
-  return tn_min_i32(key + own_col(n % OWN_KEYS), args->size.keys - 1);
+TN_DEVICE tn_place place_of(const tn_args *args, const tn_tile *tile, int key, int n) {
+  return tn_place_at(tile->batch, tn_min_i32(tile->row + own_row(n / OWN_KEYS), args->size.queries - 1),
+                     tn_min_i32(key + own_col(n % OWN_KEYS), args->size.keys - 1), tn_step_is_clear(args, tile, key));
 }
 
 TN_DEVICE bool is_visible(const tn_args *args, const tn_tile *tile, int key, int n) {
@@ -133,24 +133,19 @@ TN_DEVICE bool is_visible(const tn_args *args, const tn_tile *tile, int key, int
 
 #if TN_IS_GRADIENT
 
-/* Turns logits into weights or dS. dS also needs the weights' gradients. */
-TN_DEVICE void weigh_again(const tn_args *args, const tn_tile *tile, int key, tn_f32 *logits, const tn_f32 *gradients) {
+/* Turns the logits into the first term, and the weights' gradients, which only dS needs, into any second. */
+TN_DEVICE void weigh_again(const tn_args *args, const tn_tile *tile, int key, tn_f32 *logits, tn_f32 *gradients) {
   TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) {
-    tn_pairing at = {tile->batch, query_of(args, tile, n), key_of(args, key, n), logits[n]};
-    at.statistics = *tn_statistics_of(args, at.batch, TN_IS_EXCHANGED ? at.col : at.row);
-    if (!TN_HAS_HOOK) at.logit -= at.statistics.origin;
-    const tn_f32 weight = TN_LIBRARY_F32(exp2)(tn_recall_exponent(args, &at));
-    logits[n] = is_visible(args, tile, key, n) ? tn_gradient_weight(args, &at, weight, gradients[n]) : 0;
+    const tn_place at = place_of(args, tile, key, n);
+    const tn_statistics statistics = *tn_statistics_of(args, at.batch, at.query);
+    const tn_terms terms = tn_recall_terms(
+        args, at, statistics, tn_lone(TN_HAS_HOOK ? logits[n] : logits[n] - statistics.origin), tn_lone(gradients[n]));
+    logits[n] = is_visible(args, tile, key, n) ? terms.first.at[0] : 0;
+    if (TN_TERMS == 2) gradients[n] = is_visible(args, tile, key, n) ? terms.last.at[0] : 0;
   }
 }
 
 #else
-
-/* Weights are relative to their row's greatest score so far, and are divided by their total at the end. */
-typedef struct {
-  quad row_maxima;
-  quad totals; /* of this thread's weights only */
-} softmax;
 
 /* The greatest or the sum of what the threads that share these rows give. A barrier must lie between two calls. */
 TN_DEVICE quad combine_shares(TN_LOCAL shared_memory *shared, quad share, bool adds) {
@@ -165,91 +160,102 @@ TN_DEVICE quad combine_shares(TN_LOCAL shared_memory *shared, quad share, bool a
 }
 
 /* Turns logits into weights. Returns the factors that bring earlier weights into line with them. */
-TN_DEVICE quad weigh(const tn_args *args, const tn_tile *tile, int key, TN_LOCAL shared_memory *shared, softmax *so_far,
-                     tn_f32 *scores) {
-  const tn_f32 scale = tn_f32_from_bits(args->size.exp2_scale_bits);
-  quad row_maxima = so_far->row_maxima, factors;
+TN_DEVICE quad weigh(const tn_args *args, const tn_tile *tile, int key, TN_LOCAL shared_memory *shared,
+                     tn_softmax *rows, tn_f32 *scores) {
+  quad row_maxima, factors;
+  TN_UNROLL for (int i = 0; i < 4; i++) row_maxima.at[i] = rows[i].row_max;
   TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) {
-#if TN_HAS_HOOK
-    scores[n] = tn_score(args, tile->batch, query_of(args, tile, n), key_of(args, key, n), scores[n]);
-#endif
+    scores[n] = tn_score_at(args, place_of(args, tile, key, n), tn_lone(scores[n])).at[0];
     if (!is_visible(args, tile, key, n)) scores[n] = TN_MINUS_INFINITY;
     row_maxima.at[n / OWN_KEYS] = tn_max_f32(row_maxima.at[n / OWN_KEYS], scores[n]);
   }
   row_maxima = combine_shares(shared, row_maxima, false);
-  TN_UNROLL for (int i = 0; i < 4; i++) {
-    const tn_f32 origin = row_maxima.at[i] == TN_MINUS_INFINITY ? 0 : row_maxima.at[i];
-    factors.at[i] = TN_LIBRARY_F32(exp2)((so_far->row_maxima.at[i] - origin) * scale);
-    so_far->totals.at[i] *= factors.at[i];
-    TN_UNROLL for (int n = i * OWN_KEYS; n < (i + 1) * OWN_KEYS; n++) {
-      scores[n] = TN_LIBRARY_F32(exp2)((scores[n] - origin) * scale);
-      so_far->totals.at[i] += scores[n];
-    }
-  }
-  so_far->row_maxima = row_maxima;
+  TN_UNROLL for (int i = 0; i < 4; i++) factors.at[i] = tn_softmax_raise(args, &rows[i], row_maxima.at[i]);
+  TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) scores[n] =
+      tn_softmax_weigh(args, &rows[n / OWN_KEYS], place_of(args, tile, key, n), scores[n]);
   return factors;
 }
 
-/* Leaves the statistics, if gradients need them. Returns the factors that make each row's weights add up to 1. */
+/* Returns the factors that make each row's weights add up to 1. */
 TN_DEVICE quad close_softmax(const tn_args *args, const tn_tile *tile, TN_LOCAL shared_memory *shared,
-                             const softmax *seen) {
-  quad totals = combine_shares(shared, seen->totals, true);
+                             tn_softmax *rows) {
+  quad totals;
+  TN_UNROLL for (int i = 0; i < 4; i++) totals.at[i] = rows[i].total;
+  totals = combine_shares(shared, totals, true);
   TN_UNROLL for (int i = 0; i < 4; i++) {
-#if TN_HAS_STATISTICS
-    if (thread_col() == 0)
-      tn_record_statistics(args, tile->batch, tile->row + own_row(i), seen->row_maxima.at[i], totals.at[i]);
-#endif
-    totals.at[i] = 1 / totals.at[i];
+    rows[i].total = totals.at[i];
+    if (thread_col() == 0) tn_softmax_record(args, tile, tile->row + own_row(i), rows[i]);
+    totals.at[i] = 1 / tn_softmax_divisor(tile, totals.at[i]);
   }
   return totals;
 }
 
 #endif
 
-TN_DEVICE void finish_tile(const tn_args *args, const tn_tile *tile, const tn_f32 *sums, quad factors) {
+TN_DEVICE void attend(const tn_args *args, const tn_tile *tile, TN_LOCAL shared_memory *shared, tn_f32 *sums) {
+  const tn_batch batch = tn_tile_batch(args, tile);
+  const lines q = LINES(args, q, batch, tile->row, args->size.queries, args->size.head_dim);
+  tn_f32 logits[4 * OWN_KEYS];
+#if !TN_IS_GRADIENT
+  tn_softmax so_far[4];
+  TN_UNROLL for (int i = 0; i < 4; i++) so_far[i] = tn_softmax_open();
+#endif
+
+  int key = tile->first_key;
+  do {
+    const lines k = LINES(args, k, batch, key, args->size.keys, args->size.head_dim);
+    const lines v = LINES(args, v, batch, key, args->size.keys, args->size.value_dim);
+    find_logits(logits, shared, &q, &k);
+#if TN_SUMS_DS
+    const lines u = LINES(args, u, batch, tile->row, args->size.queries, args->size.value_dim);
+    tn_f32 gradients[4 * OWN_KEYS];
+    find_logits(gradients, shared, &u, &v);
+    weigh_again(args, tile, key, logits, gradients);
+#elif TN_IS_GRADIENT
+    weigh_again(args, tile, key, logits, logits);
+#else
+    scale_rows(sums, weigh(args, tile, key, shared, so_far, logits));
+#endif
+#if TN_KEEPS_DS
+    TN_UNROLL for (int n = 0; n < 4 * OWN_KEYS; n++) sums[n] += logits[n];
+#else
+    add_sums(sums, shared, logits, TN_SUMS_DS ? &k : &v);
+#endif
+#if TN_TERMS == 2
+    add_sums(sums + 4 * OWN_COLS, shared, gradients, &v);
+#endif
+  } while ((key += TN_KEYS) < tile->end_key);
+
+#if !TN_IS_GRADIENT
+  scale_rows(sums, close_softmax(args, tile, shared, so_far));
+#endif
+}
+
+TN_DEVICE void finish_tile(const tn_args *args, const tn_tile *tile, const tn_f32 *sums) {
   /* The loop is rolled so that the epilogue is compiled once. It indexes a copy, which leaves `sums` in registers. */
-  tn_f32 copy[4 * OWN_COLS];
-  TN_UNROLL for (int n = 0; n < 4 * OWN_COLS; n++) copy[n] = sums[n] * factors.at[n / OWN_COLS];
-  TN_NO_UNROLL for (tn_u32 n = 0; n < 4 * OWN_COLS; n += TN_EPILOGUE_WIDTH) {
-    const int row = tile->row + own_row(n / OWN_COLS), col = own_col(n % OWN_COLS);
-    if (row < args->size.queries && col < args->size.cols) tn_epilogue(args, tile->batch, row, col, copy + n);
+  tn_f32 copy[TN_TERMS * 4 * OWN_COLS];
+  TN_UNROLL for (int n = 0; n < TN_TERMS * 4 * OWN_COLS; n++) {
+    copy[n] = sums[n];
+#if TN_IS_GRADIENT
+    copy[n] *= tn_gradient_scale(args, n / (4 * OWN_COLS));
+#endif
+  }
+  TN_NO_UNROLL for (tn_u32 n = 0; n < TN_TERMS * 4 * OWN_COLS; n += TN_EPILOGUE_WIDTH) {
+    const tn_destination to = tn_tile_destination(args, tile, n / (4 * OWN_COLS));
+    const int row = tile->row + own_row(n / OWN_COLS % 4), col = to.first_col + own_col(n % OWN_COLS);
+    if (row < args->size.queries && col < to.end_col) tn_epilogue(args, to.batch, row, col, copy + n);
   }
 }
 
 TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
   TN_SHARED shared_memory shared;
-  const tn_tile tile = tn_tile_at(&args, TN_GROUP);
-  const tn_batch batch = tn_tile_batch(&args, &tile);
-  const lines q = LINES(&args, q, batch, tile.row, args.size.queries, args.size.head_dim);
-  tn_f32 sums[4 * OWN_COLS] = {0}, logits[4 * OWN_KEYS];
-#if !TN_IS_GRADIENT
-  softmax so_far = {{{TN_MINUS_INFINITY, TN_MINUS_INFINITY, TN_MINUS_INFINITY, TN_MINUS_INFINITY}}, {{0}}};
-#endif
-
-  int key = tile.first_key;
+  tn_f32 sums[TN_TERMS * 4 * OWN_COLS] = {0};
+  tn_tile tile;
+  int member = 0;
   do {
-    const lines k = LINES(&args, k, batch, key, args.size.keys, args.size.head_dim);
-    const lines v = LINES(&args, v, batch, key, args.size.keys, args.size.value_dim);
-    find_logits(logits, &shared, &q, &k);
-#if TN_SUMS_DS
-    const lines u = LINES(&args, u, batch, tile.row, args.size.queries, args.size.value_dim);
-    tn_f32 gradients[4 * OWN_KEYS];
-    find_logits(gradients, &shared, &u, &v);
-    weigh_again(&args, &tile, key, logits, gradients);
-#elif TN_IS_GRADIENT
-    weigh_again(&args, &tile, key, logits, logits);
-#else
-    scale_rows(sums, weigh(&args, &tile, key, &shared, &so_far, logits));
-#endif
-    add_sums(sums, &shared, logits, TN_SUMS_DS ? &k : &v);
-  } while ((key += TN_KEYS) < tile.end_key);
-
-#if TN_IS_GRADIENT
-  const tn_f32 scale = tn_gradient_scale(&args);
-  const quad factors = {{scale, scale, scale, scale}};
-#else
-  const quad factors = close_softmax(&args, &tile, &shared, &so_far);
-#endif
-  finish_tile(&args, &tile, sums, factors);
+    tile = tn_tile_at(&args, TN_GROUP, member);
+    attend(&args, &tile, &shared, sums);
+  } while (++member < tn_member_count(&args));
+  finish_tile(&args, &tile, sums);
 }

@@ -20,17 +20,22 @@ typedef struct {
   tn_arena *arena;
   const tn_target *target;
   const tn_attention *attention;
-  int64_t batches;
+  int64_t batches; /* that have tiles of their own, which those that are added to another's have not */
   int element_bytes;
   bool is_gradient, is_exchanged, sums_ds;
-  int head_dim, value_dim, cols; /* of q and k, of u and v, and of the sums; all padded with zeros */
-  tn_gpu_operand q, k, v, u;     /* with a line for each query or key; only dS needs u */
+  bool keeps_ds;             /* the sums are dS itself, so a tile takes only one step of keys */
+  int terms;                 /* 2 if there are sums of both dS and the weights, and else 1 */
+  int head_dim, value_dim;   /* of q and k, and of u and v; both padded with zeros */
+  tn_gpu_operand q, k, v, u; /* with a line for each query or key; only dS needs u */
 } tn_flash;
 
-/* The tiles of `rows` queries that cover all batches. */
-int64_t tn_flash_count_tiles(const tn_flash *flash, int rows);
+/* The tiles of `rows` queries that cover all batches, if a step takes so many `keys`. */
+int64_t tn_flash_count_tiles(const tn_flash *flash, int rows, int keys);
 
-/* Adds the hooks, gpu/attention/attention_tiles.cuh and gpu/attention/attention_statistics.cuh, and all that they are
+/* The padded columns of each term's sums. */
+int tn_flash_cols(const tn_flash *flash, int keys);
+
+/* Adds the hooks, gpu/attention/attention_tiles.cuh and gpu/attention/attention_softmax.cuh, and all that they are
  * given. */
 void tn_flash_add_tiles(const tn_flash *flash, int rows, int keys, int max_epilogue_width);
 

@@ -6,18 +6,16 @@
 extern const char tn_embedded_ptx_sm90_cuh[], tn_embedded_attention_wgmma_cu[];
 
 enum { PANEL_COLS = 64, WORKER_ROWS = 64, BOOKKEEPING_BYTES = 256, MIN_STAGES = 2, MAX_STAGES = 4 };
+enum { GROUP_REGISTERS = 512 }; /* for a thread of each warp group together */
 
 typedef struct {
   int workers, keys;
-  int worker_registers, loader_registers; /* 0 if an even share is all that a thread can have */
-  double efficiency;                      /* its speed against the best tile's, where both fill the device */
+  double efficiency; /* its speed against the best tile's, where both fill the device */
 } tiling;
 
 /* Measured on an H200. The last one fits every head dimension. */
-static const tiling tilings[] = {
-    {3, 128, 160, 32, 1.0}, {2, 192, 240, 24, 0.95}, {2, 128, 240, 24, 0.87}, {3, 64, 160, 32, 0.78},
-    {2, 64, 240, 24, 0.66}, {1, 128, 0, 0, 0.55},    {1, 64, 0, 0, 0.43},
-};
+static const tiling tilings[] = {{3, 128, 1.0}, {2, 192, 0.95}, {2, 128, 0.87}, {3, 64, 0.78},
+                                 {2, 64, 0.66}, {1, 128, 0.55}, {1, 64, 0.43}};
 
 typedef struct {
   int query_stages, stages;
@@ -44,19 +42,31 @@ static rings divide_shared_memory(const tn_flash *flash, const tiling *t) {
   return r;
 }
 
-/* A worker holds scores, sums and either weights or their gradients at once. A hook may load as much again as the
- * scores. */
+/* Of a thread. The loader needs more for each thing that it must do to find a tile. A lone worker leaves them even. */
+static int loader_registers(const tn_flash *flash, const tiling *t) {
+  const tn_attention *attention = flash->attention;
+  int chores = attention->has_ranges + (attention->summed_batches > 1) + (attention->key_parts > 1 || flash->keeps_ds);
+  return t->workers == 1 ? 0 : t->workers == 3 ? 32 : 24 + 16 * chores;
+}
+
+static int worker_registers(const tn_flash *flash, const tiling *t) {
+  return t->workers == 1 ? 0 : (GROUP_REGISTERS - loader_registers(flash, t)) / t->workers / 8 * 8;
+}
+
+/* A worker holds scores, sums and either weights or their gradients at once. A hook needs room for what it loads, and
+ * a second term or a kept dS for some more scores. */
 static bool fits(const tn_flash *flash, const tiling *t) {
-  int registers = t->keys / 2 + t->keys / (flash->sums_ds ? 2 : 4) + flash->cols / 2 + 32 +
-                  (flash->attention->has_hook ? t->keys / 2 : 0);
-  return (t->worker_registers == 0 ? 255 : t->worker_registers) >= registers &&
+  int registers = t->keys / 2 + t->keys / (flash->sums_ds ? 2 : 4) + flash->terms * tn_flash_cols(flash, t->keys) / 2 +
+                  32 + flash->attention->has_hook * 32 + (flash->terms == 2 || flash->keeps_ds ? t->keys / 4 - 8 : 0);
+  return registers <= (t->workers == 1 ? 255 : worker_registers(flash, t)) &&
          has_room(flash, t, (rings){1, MIN_STAGES});
 }
 
 static double estimate_time(const tn_flash *flash, const tiling *t) {
   const tn_attention *attention = flash->attention;
-  int64_t rounds = tn_ceil_div(tn_flash_count_tiles(flash, tile_rows(t)), flash->target->unit_count);
+  int64_t rounds = tn_ceil_div(tn_flash_count_tiles(flash, tile_rows(t), t->keys), flash->target->unit_count);
   int64_t keys = tn_min(attention->keys, attention->band_last - attention->band_first + tile_rows(t));
+  keys = flash->keeps_ds ? t->keys : tn_ceil_div(keys, attention->key_parts);
   return (double)rounds * tile_rows(t) * (double)tn_round_up(keys, t->keys) / t->efficiency;
 }
 
@@ -77,14 +87,14 @@ static void add_map(const tn_flash *flash, const char *name, const tn_gpu_operan
 
 static tn_gpu_code *write_tiling(const tn_flash *flash, const tiling *t, rings r) {
   tn_gpu_writer *writer = flash->writer;
-  int64_t tiles = tn_flash_count_tiles(flash, tile_rows(t));
+  int64_t tiles = tn_flash_count_tiles(flash, tile_rows(t), t->keys);
   tn_gpu_define(writer, "TN_QUERY_STAGES", r.query_stages);
   tn_gpu_define(writer, "TN_STAGES", r.stages);
-  tn_gpu_define(writer, "TN_WORKER_REGISTERS", t->worker_registers);
-  tn_gpu_define(writer, "TN_LOADER_REGISTERS", t->loader_registers);
-  int last_cols = flash->cols % PANEL_COLS;
+  tn_gpu_define(writer, "TN_WORKER_REGISTERS", worker_registers(flash, t));
+  tn_gpu_define(writer, "TN_LOADER_REGISTERS", loader_registers(flash, t));
+  int cols = tn_flash_cols(flash, t->keys), last_cols = cols % PANEL_COLS;
   tn_gpu_define(writer, "TN_WGMMA_WIDTHS", 1 << t->keys / 32);
-  tn_gpu_define(writer, "TN_FRAGMENT_WIDTHS", 1 << (flash->cols - last_cols) / 32 | (last_cols > 0) << 1);
+  tn_gpu_define(writer, "TN_FRAGMENT_WIDTHS", 1 << (cols - last_cols) / 32 | (last_cols > 0) << 1);
   tn_gpu_add_size(writer, "tile_count", tiles);
   add_map(flash, "q_map", &flash->q, tile_rows(t));
   if (flash->sums_ds) add_map(flash, "u_map", &flash->u, tile_rows(t));

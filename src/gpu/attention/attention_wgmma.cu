@@ -115,12 +115,14 @@ TN_DEVICE tn_u32 tile_number(tn_u32 round) {
 
 TN_DEVICE void load(const tn_args &args, const maps &from, shared_memory &shared, rings to) {
   TN_NO_UNROLL for (tn_u32 round = 0; tile_number(round) < args.size.tile_count; round++) {
-    const tn_tile tile = tn_tile_at(&args, tile_number(round));
-    const tn_batch batch = tn_tile_batch(&args, &tile);
-    load_queries(args, from, shared, to.queries, tile, batch);
-    TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
-      load_keys(args, from, shared, to.keys, tile, batch, key);
-      load_values(args, from, to.values, batch, key);
+    TN_NO_UNROLL for (int member = 0; member < tn_member_count(&args); member++) {
+      const tn_tile tile = tn_tile_at(&args, tile_number(round), member);
+      const tn_batch batch = tn_tile_batch(&args, &tile);
+      load_queries(args, from, shared, to.queries, tile, batch);
+      TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
+        load_keys(args, from, shared, to.keys, tile, batch, key);
+        load_values(args, from, to.values, batch, key);
+      }
     }
   }
   to.queries.wait_until_emptied();
@@ -179,11 +181,14 @@ TN_DEVICE void start_sums(tn_strip_sums &sums, const tn_strip_weights &weights, 
 
 #if TN_IS_GRADIENT
 
-TN_DEVICE void work_on_tile(const tn_args &args, int warp, shared_memory &shared, rings &from, const tn_tile &tile) {
+/* Whether the last matmuls take the values, and so keep their slot for longer. */
+constexpr bool SUMS_WEIGHTS = !TN_SUMS_DS || TN_TERMS == 2;
+
+TN_DEVICE void add_tile(const tn_args &args, int warp, shared_memory &shared, rings &from, const tn_tile &tile,
+                        tn_strip_sums (&sums)[TN_TERMS], bool has_sums) {
   const int worker = warp / 4, row = tile.row + 16 * warp;
   const tn_u32 queries = from.queries.address() + worker * 64 * LINE_BYTES;
   tn_strip_statistics statistics = tn_strip_find_statistics(args, tile.batch, row, nullptr);
-  tn_strip_sums sums;
   TN_NO_UNROLL for (int key = tile.first_key; key < tile.end_key; key += TN_KEYS) {
     tn_strip_scores logits, gradients;
     from.keys.wait_until_filled();
@@ -196,30 +201,44 @@ TN_DEVICE void work_on_tile(const tn_args &args, int warp, shared_memory &shared
     tn_wgmma_wait<0>();
     tn_wgmma_acquire(logits);
     if (TN_SUMS_DS) tn_wgmma_acquire(gradients);
-    if (TN_SUMS_DS) release_slot(from.values);
+    if (!SUMS_WEIGHTS) release_slot(from.values);
     if (key + TN_KEYS >= tile.end_key) release_slot(from.queries);
 #if TN_IS_EXCHANGED
     statistics.cols = shared.statistics[from.keys.slot];
 #endif
-    tn_strip_weights weights;
-    tn_strip_weigh_again(args, logits, gradients, statistics, tile.batch, row, key, weights);
+    tn_strip_weigh_again(args, logits, gradients, statistics, tile, row, key);
 
-    start_sums(sums, weights, TN_SUMS_DS ? from.keys.address() : from.values.address(), key > tile.first_key);
+#if TN_KEEPS_DS
+    tn_strip_add(sums[0], logits);
+#else
+    tn_strip_weights weights[TN_TERMS];
+    TN_UNROLL for (int term = 0; term < TN_TERMS; term++) tn_strip_round(term == 0 ? logits : gradients, weights[term]);
+    TN_UNROLL for (int term = 0; term < TN_TERMS; term++) {
+      start_sums(sums[term], weights[term], TN_SUMS_DS && term == 0 ? from.keys.address() : from.values.address(),
+                 has_sums || key > tile.first_key);
+    }
     tn_wgmma_wait<0>();
-    tn_wgmma_acquire(sums);
+    TN_UNROLL for (int term = 0; term < TN_TERMS; term++) tn_wgmma_acquire(sums[term]);
+#endif
     release_slot(from.keys);
-    if (!TN_SUMS_DS) release_slot(from.values);
+    if (SUMS_WEIGHTS) release_slot(from.values);
   }
-  tn_strip_scale(sums, {{tn_gradient_scale(&args), tn_gradient_scale(&args)}});
-  tn_strip_finish(args, sums, shared.staging[warp], tile.batch, row);
 }
 
 TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings from) {
   if (warp / 4 == WORKERS - 1) pass_turn(WORKERS - 1);
   TN_NO_UNROLL for (;;) {
-    const tn_tile tile = receive_tile(shared, from.queries);
-    if (tile.end_key == 0) return;
-    work_on_tile(args, warp, shared, from, tile);
+    tn_strip_sums sums[TN_TERMS] = {};
+    tn_tile tile;
+    int member = 0;
+    TN_NO_UNROLL do {
+      tile = receive_tile(shared, from.queries);
+      if (tile.end_key == 0) return;
+      add_tile(args, warp, shared, from, tile, sums, member > 0);
+    }
+    while (++member < tn_member_count(&args))
+      ;
+    tn_strip_finish(args, sums, shared.staging[warp], tile, tile.row + 16 * warp);
   }
 }
 
@@ -231,8 +250,8 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
   const int worker = warp / 4;
   tn_strip_scores scores = {};
   tn_strip_weights weights = {};
-  tn_strip_sums sums = {};
-  tn_softmax softmax;
+  tn_strip_sums terms[1] = {}, &sums = terms[0];
+  tn_strip_softmax softmax;
   tn_tile tile = receive_tile(shared, from.queries), previous = {};
   int key = tile.first_key;
   bool has_weights = false, has_sums = false;
@@ -252,22 +271,22 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
     tn_wgmma_acquire(scores);
     release_slot(from.keys);
     if (closes_tile) release_slot(from.queries);
-    const tn_row_pair earlier_totals = softmax.totals;
-    if (opens_tile) softmax = tn_softmax();
-    if (has_keys) tn_strip_score(args, scores, tile.batch, tile.row + 16 * warp, key);
-    const tn_row_pair factors = tn_softmax_observe(args, softmax, scores);
+    const tn_row_pair earlier_totals = softmax.totals();
+    if (opens_tile) softmax = tn_strip_softmax();
+    if (has_keys) tn_strip_score(args, scores, tile, tile.row + 16 * warp, key);
+    const tn_row_pair factors = tn_strip_observe(args, softmax, scores);
 
     tn_wgmma_wait<0>();
     tn_wgmma_acquire(sums);
     if (has_weights) release_slot(from.values);
     if (opens_tile && has_weights) {
-      tn_strip_scale(sums, tn_strip_normalizers(earlier_totals));
-      tn_strip_finish(args, sums, shared.staging[warp], previous.batch, previous.row + 16 * warp);
+      tn_strip_scale(sums, tn_strip_normalizers(previous, earlier_totals));
+      tn_strip_finish(args, terms, shared.staging[warp], previous, previous.row + 16 * warp);
     }
     if (!has_keys) return;
 
     /* Rounding and scaling fill the gaps between the exponentials. */
-    tn_softmax_weigh(args, softmax, scores, weights);
+    tn_strip_weigh(args, softmax, scores, tile, tile.row + 16 * warp, key, weights);
     tn_strip_scale(sums, factors);
     tn_wgmma_acquire(sums);
 
@@ -275,7 +294,7 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
     has_sums = !opens_tile;
     key += TN_KEYS;
     if (closes_tile) {
-      tn_softmax_record(args, softmax, tile.batch, tile.row + 16 * warp);
+      tn_strip_record(args, softmax, tile, tile.row + 16 * warp);
       previous = tile;
       tile = receive_tile(shared, from.queries);
       key = tile.first_key;

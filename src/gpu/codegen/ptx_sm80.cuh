@@ -31,12 +31,6 @@
 
 TN_DEVICE tn_u32 tn_shared_address(const void *pointer) { return (tn_u32)__cvta_generic_to_shared(pointer); }
 
-/* 2 to the power `x`, within two units in the last place. Subnormal results become 0. */
-TN_DEVICE tn_f32 tn_fast_exp2(tn_f32 x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 /* 1 / x, within one unit in the last place, where both are normal. */
 TN_DEVICE tn_f32 tn_fast_reciprocal(tn_f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -123,11 +123,6 @@ static tn_id add_parameter_axis(tn_printer *printer, int64_t extent, const char 
   return position;
 }
 
-static void replace_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value) {
-  tn_id sum = tn_expr_find(substitution->from, (tn_expr){.op = TN_EXPR_SUM, .dtype = dtype, .number = number});
-  if (sum != TN_NO_ID) substitution->copies[sum] = value;
-}
-
 static tn_dtype sum_dtype(const tn_job *job) { return job->kind == TN_JOB_GEMM ? job->gemm.sum_dtype : TN_F32; }
 
 /* One of an epilogue's functions, with the kernel copied for each column of a run. */
@@ -162,8 +157,8 @@ static void close_epilogue(tn_gpu_writer *writer, epilogue_function *function, i
   TN_VEC(tn_store) stores = {0};
   tn_ids values = {0};
   for (int lane = 0; lane < width; lane++) {
-    replace_sum(&function->lanes[lane], dtype, 0,
-                tn_print_variable(&function->printer, dtype, tn_arena_format(writer->scratch, "sums[%d]", lane)));
+    tn_substitute_sum(&function->lanes[lane], dtype, 0,
+                      tn_print_variable(&function->printer, dtype, tn_arena_format(writer->scratch, "sums[%d]", lane)));
     for (uint32_t i = 0; i < epilogue->stores.count; i++) {
       TN_PUSH(writer->scratch, stores, tn_substitute_store(&function->lanes[lane], &epilogue->stores.at[i]));
       TN_PUSH(writer->scratch, values, stores.at[stores.count - 1].value);
@@ -243,28 +238,50 @@ int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   return width;
 }
 
-static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_parameters, tn_id value) {
+static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_parameters, tn_id value, int run_keys,
+                     int lane_keys) {
+  static const char *const inputs[TN_HOOK_INPUTS] = {[TN_HOOK_LOGIT] = "logit",
+                                                     [TN_HOOK_GRADIENT] = "gradient",
+                                                     [TN_HOOK_UNDROPPED] = "undropped",
+                                                     [TN_HOOK_IS_CLEAR] = "is_clear"};
   const tn_kernel *hook = writer->job->score_hook;
   tn_printer printer = start_printer(writer, &writer->hooks);
-  tn_print_open(
-      &printer,
-      "TN_DEVICE tn_f32 %s(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 logit%s)", name,
-      more_parameters);
-  const char *const names[] = {"batch", "query", "key"};
-  tn_id positions[3];
-  for (int axis = 0; axis < 3; axis++)
-    positions[axis] = add_parameter_axis(&printer, hook->axes.at[axis].extent, names[axis]);
-  tn_substitution substitution = tn_substitution_make(printer.kernel, hook, positions);
-  replace_sum(&substitution, TN_F32, 0, tn_print_variable(&printer, TN_F32, "logit"));
-  replace_sum(&substitution, TN_F32, 1, tn_print_variable(&printer, TN_F32, "gradient"));
-  tn_print_line(&printer, "return %s;", tn_print_value(&printer, tn_substitute(&substitution, value)));
+  tn_kernel *kernel = printer.kernel;
+  tn_print_open(&printer,
+                "TN_DEVICE tn_lane %s(const tn_args *args, tn_index batch, tn_index query, tn_index run, int lane, %s)",
+                name, more_parameters);
+  tn_id batch = add_parameter_axis(&printer, hook->axes.at[0].extent, "batch");
+  tn_id query = add_parameter_axis(&printer, hook->axes.at[1].extent, "query");
+  tn_id run = add_parameter_axis(&printer, hook->axes.at[2].extent / run_keys, "run");
+  tn_id lane = add_parameter_axis(&printer, run_keys / lane_keys, "lane");
+  printer.lane_axes = tn_expr_at(kernel, lane)->axes;
+  tn_id first = tn_index_scale_add(kernel, run_keys, run, tn_index_affine(kernel, lane_keys, lane, 0));
+  tn_id *values = TN_NEW(writer->scratch, tn_id, lane_keys);
+  for (int own = 0; own < lane_keys; own++) {
+    tn_substitution substitution =
+        tn_substitution_make(kernel, hook, (tn_id[]){batch, query, tn_index_affine(kernel, 1, first, own)});
+    for (int i = 0; i < TN_HOOK_INPUTS; i++) {
+      const char *input =
+          i == TN_HOOK_IS_CLEAR ? inputs[i] : tn_arena_format(writer->scratch, "%s.at[%d]", inputs[i], own);
+      tn_substitute_sum(&substitution, TN_F32, i, tn_print_variable(&printer, TN_F32, input));
+    }
+    values[own] = tn_substitute(&substitution, value);
+  }
+  tn_text names = {.arena = writer->scratch};
+  for (int own = 0; own < lane_keys; own++) tn_text_print(&names, "%s, ", tn_print_value(&printer, values[own]));
+  tn_print_line(&printer, "const tn_lane found = {{%s}};", tn_text_string(&names));
+  tn_print_line(&printer, "return found;");
   tn_print_close(&printer);
 }
 
-void tn_gpu_add_score_hook(tn_gpu_writer *writer) {
-  const tn_kernel *hook = writer->job->score_hook;
-  add_hook(writer, "tn_score", "", hook->stores.at[0].value);
-  if (hook->stores.count > 1) add_hook(writer, "tn_ds", ", tn_f32 gradient", hook->stores.at[1].value);
+void tn_gpu_add_score_hook(tn_gpu_writer *writer, int run_keys, int lane_keys) {
+  const tn_attention *attention = &writer->job->attention;
+  const tn_store *store = writer->job->score_hook->stores.at;
+  tn_text_print(&writer->hooks, "typedef struct {\n  tn_f32 at[%d];\n} tn_lane;\n", lane_keys);
+  add_hook(writer, "tn_score", "tn_lane logit, tn_f32 is_clear", store++->value, run_keys, lane_keys);
+  if (tn_attention_sums_ds(attention->result))
+    add_hook(writer, "tn_ds", "tn_lane logit, tn_f32 is_clear, tn_lane gradient", store++->value, run_keys, lane_keys);
+  if (attention->has_dropout) add_hook(writer, "tn_dropout", "tn_lane undropped", store->value, run_keys, lane_keys);
 }
 
 static const char *pointer_type(const tn_gpu_writer *writer, uint32_t buffer) {

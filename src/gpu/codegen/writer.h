@@ -63,10 +63,13 @@ int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width);
 
 /* Prints the kernel's hook on an attention's scores, whose query and key must both exist:
  *
- *     TN_DEVICE tn_f32 tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index key, tn_f32 logit);
+ *     TN_DEVICE tn_lane tn_score(const tn_args *args, tn_index batch, tn_index query, tn_index run, int lane,
+ *                                tn_lane logit, tn_f32 is_clear);
  *
- * If it has a hook on dS, that is tn_ds, which takes the score's gradient as well. */
-void tn_gpu_add_score_hook(tn_gpu_writer *writer);
+ * A tn_lane holds a number for each of `lane_keys` keys, from run * run_keys + lane * lane_keys on, where `run_keys`
+ * divides the count of keys. A hook on dS is tn_ds, which takes the scores' gradient as well. tn_dropout takes the
+ * place and what it applies to. */
+void tn_gpu_add_score_hook(tn_gpu_writer *writer, int run_keys, int lane_keys);
 
 /* Appends an embedded kernel file, which will follow everything above. */
 void tn_gpu_add_file(tn_gpu_writer *writer, const char *file_name, const char *text);

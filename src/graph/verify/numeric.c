@@ -225,35 +225,53 @@ static tn_ints with_last(tn_ints shape, int64_t extent, int64_t *storage) {
   return (tn_ints){storage, shape.count};
 }
 
-/* Checks what an attention and its gradients share, and gives the shape of the output. */
-static tn_ints check_attention(const tn_check *c, int first_hook, int64_t *storage) {
-  int64_t extents[TN_MAX_RANK];
-  tn_ints scores = check_factor(c, tn_check_operand(c, 0).shape, 1, extents);
-  for (int i = first_hook; i < c->node->operand_count; i++) tn_check_operand_type(c, i, TN_F32, scores);
-  tn_check_ints(c, TN_ATTR_BAND, 2, -scores.at[scores.count - 2], scores.at[scores.count - 1]);
+/* Checks what an attention and its gradients share, and gives the shape of the scores. */
+static tn_ints check_attention(const tn_check *c, int first_hook, tn_attention_result result, int64_t *storage) {
+  int end = c->node->operand_count;
+  TN_REQUIRE(c, end >= first_hook, "expected at least %d operands, found %d", first_hook, end);
+  tn_ints scores = check_factor(c, tn_check_operand(c, 0).shape, 1, storage);
+  int rank = scores.count;
+  if (end > first_hook && tn_check_operand(c, end - 1).dtype == TN_I32) {
+    int64_t extents[TN_MAX_RANK], rows = scores.at[tn_attention_sums_over_queries(result) ? rank - 1 : rank - 2];
+    tn_ints ranges = with_last(scores, TN_RANGE_BOUNDS, extents);
+    extents[rank - 2] = tn_ceil_div(rows, TN_RANGE_ROWS);
+    tn_check_operand_type(c, --end, TN_I32, ranges);
+  }
+  int hooks = end - first_hook, least = 1 + tn_attention_sums_ds(result);
+  TN_REQUIRE(c, hooks == 0 || hooks == least || hooks == least + 1, "expected 0, %d or %d hooks, found %d", least,
+             least + 1, hooks);
+  for (int i = first_hook; i < end; i++) tn_check_operand_type(c, i, TN_F32, scores);
+  tn_check_ints(c, TN_ATTR_BAND, 2, -scores.at[rank - 2], scores.at[rank - 1]);
   check_precision(c);
-  return check_factor(c, scores, 2, storage);
+  return scores;
 }
 
 void tn_verify_attention(const tn_check *c) {
-  int count = c->node->operand_count;
-  TN_REQUIRE(c, count == 3 || count == 4, "expected 3 or 4 operands, found %d", count);
   TN_REQUIRE(c, c->node->result_count <= 2, "expected 1 or 2 results, found %d", c->node->result_count);
-  int64_t extents[2][TN_MAX_RANK];
-  tn_ints output = check_attention(c, 3, extents[0]);
+  int64_t extents[3][TN_MAX_RANK];
+  tn_ints output = check_factor(c, check_attention(c, 3, TN_ATTENTION_OUTPUT, extents[0]), 2, extents[1]);
+  extents[1][0] *= tn_check_int(c, TN_ATTR_KEY_PARTS, 1, extents[0][output.count - 1]);
   check_placed_sums(c, output);
-  if (c->node->result_count == 2) tn_check_result_type(c, 1, TN_F32, with_last(output, TN_STATISTICS, extents[1]));
+  if (c->node->result_count == 2) tn_check_result_type(c, 1, TN_F32, with_last(output, TN_STATISTICS, extents[2]));
 }
 
 void tn_verify_attention_gradient(const tn_check *c) {
-  int of = (int)tn_check_int(c, TN_ATTR_INDEX, TN_QUERY_GRADIENT, TN_VALUE_GRADIENT), count = c->node->operand_count;
-  int hooked_count = of == TN_VALUE_GRADIENT ? 6 : 7;
-  TN_REQUIRE(c, count == 5 || count == hooked_count, "expected 5 or %d operands, found %d", hooked_count, count);
-  int64_t extents[2][TN_MAX_RANK];
-  tn_ints output = check_attention(c, 5, extents[0]), values = tn_check_operand(c, 2).shape;
-  tn_check_operand_type(c, 3, tn_check_operand(c, 0).dtype, with_last(values, output.at[output.count - 2], extents[1]));
-  tn_check_operand_type(c, 4, TN_F32, with_last(output, TN_STATISTICS, extents[1]));
-  check_placed_sums(c, tn_check_operand(c, of - TN_QUERY_GRADIENT).shape);
+  tn_attention_result of =
+      (tn_attention_result)tn_check_int(c, TN_ATTR_INDEX, TN_QUERY_GRADIENT, TN_KEY_VALUE_GRADIENT);
+  int64_t extents[3][TN_MAX_RANK];
+  tn_ints scores = check_attention(c, 5, of, extents[0]), output = check_factor(c, scores, 2, extents[1]);
+  int rank = output.count;
+  tn_check_operand_type(c, 3, tn_check_operand(c, 0).dtype,
+                        with_last(tn_check_operand(c, 2).shape, output.at[rank - 2], extents[2]));
+  tn_check_operand_type(c, 4, TN_F32, with_last(output, TN_STATISTICS, extents[2]));
+  int64_t batches = tn_ints_product(tn_ints_slice(scores, 0, rank - 2));
+  tn_ints summed = tn_check_ints(c, TN_ATTR_SUMMED_BATCHES, 2, 1, batches);
+  TN_REQUIRE(c, batches % summed.at[0] == 0 && batches / summed.at[0] % summed.at[1] == 0,
+             "expected a count and a stride that divide the batches, found %s", tn_show_ints(c, summed));
+  bool is_pair = of == TN_KEY_VALUE_GRADIENT;
+  tn_ints each =
+      of == TN_SCORE_GRADIENT ? scores : tn_check_operand(c, is_pair ? 1 : (int)of - TN_QUERY_GRADIENT).shape;
+  check_placed_sums(c, TN_INTS(batches / summed.at[0], each.at[rank - 2], each.at[rank - 1], 1 + is_pair));
 }
 
 /* The rest. */

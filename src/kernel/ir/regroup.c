@@ -40,6 +40,11 @@ tn_id tn_substitute(tn_substitution *substitution, tn_id expr) {
   return substitution->copies[expr];
 }
 
+void tn_substitute_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value) {
+  tn_id sum = tn_expr_find(substitution->from, (tn_expr){.op = TN_EXPR_SUM, .dtype = dtype, .number = number});
+  if (sum != TN_NO_ID) substitution->copies[sum] = value;
+}
+
 tn_store tn_substitute_store(tn_substitution *substitution, const tn_store *store) {
   tn_store copy = *store;
   copy.value = tn_substitute(substitution, store->value);

@@ -17,6 +17,9 @@ tn_substitution tn_substitution_make(tn_kernel *to, const tn_kernel *from, const
 tn_id tn_substitute(tn_substitution *substitution, tn_id expr);
 tn_store tn_substitute_store(tn_substitution *substitution, const tn_store *store);
 
+/* Has `value` stand for what a template supplies under that number, if the kernel uses it. */
+void tn_substitute_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value);
+
 /* A kernel with the same name and buffers, and nothing else yet. */
 tn_kernel *tn_kernel_create_like(const tn_kernel *kernel, tn_arena *arena);
 

@@ -163,7 +163,8 @@ static void lower_score_hook(const tn_lowering *outer, const tn_node *attention,
                             job->attention.keys);
   tn_id axes[3];
   for (int i = 0; i < 3; i++) axes[i] = tn_index_add_axis(hook, extents.at[i], false);
-  for (int i = tn_matrix_operand_count(attention->op); i < attention->operand_count; i++) {
+  int end = attention->operand_count - job->attention.has_ranges;
+  for (int i = tn_matrix_operand_count(attention->op); i < end; i++) {
     tn_id value = value_at(&lowering, attention->operands[i], tn_index_flatten(hook, axes, extents));
     TN_PUSH(hook->arena, hook->stores, {.value = value});
   }
@@ -187,8 +188,8 @@ static void describe_template(tn_lowering *lowering, tn_id id, tn_job *job, int6
       attention->has_statistics = true;
       attention->statistics = output_buffer(lowering, id + 1);
     }
-    out_extents[1] = tn_attention_sums_over_queries(attention->result) ? attention->keys : attention->queries;
-    out_extents[2] = tn_attention_sums_ds(attention->result) ? attention->head_dim : attention->value_dim;
+    out_extents[1] = tn_attention_rows(attention);
+    out_extents[2] = tn_attention_cols(attention);
     if (attention->has_hook) lower_score_hook(lowering, node, job);
   }
   out_extents[0] = tn_type_elements(node->type) / out_extents[1] / out_extents[2];

@@ -124,30 +124,47 @@ tn_gemm_problem tn_describe_gemm(tn_kernel *kernel, const tn_target *target, con
   return problem;
 }
 
-tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
-                                   const tn_node *attention) {
+tn_attention tn_outline_attention(const tn_target *target, const tn_graph *graph, const tn_node *attention) {
   tn_type queries = tn_type_of(graph, attention->operands[0]);
   tn_ints values = tn_shape_of(graph, attention->operands[2]), band = tn_node_ints(attention, TN_ATTR_BAND);
   tn_ints scales = tn_node_ints(attention, TN_ATTR_SCALE_BITS);
-  tn_attention described = {.result = (tn_attention_result)tn_node_int(attention, TN_ATTR_INDEX),
+  tn_attention_result result = (tn_attention_result)tn_node_int(attention, TN_ATTR_INDEX);
+  bool has_ranges = tn_dtype_of(graph, attention->operands[attention->operand_count - 1]) == TN_I32;
+  int hook_count = attention->operand_count - has_ranges - tn_matrix_operand_count(attention->op);
+  tn_attention described = {.result = result,
                             .dtype = queries.dtype,
                             .may_use_tf32 = may_use_tf32(target, graph, attention),
                             .queries = rows_of(queries.shape),
                             .keys = cols_of(values),
                             .head_dim = cols_of(queries.shape),
                             .value_dim = rows_of(values),
-                            .has_hook = attention->operand_count > tn_matrix_operand_count(attention->op),
+                            .has_hook = hook_count > 0,
+                            .has_dropout = hook_count > 1 + tn_attention_sums_ds(result),
                             .scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[0]),
                             .band_first = band.at[0],
-                            .band_last = band.at[1]};
+                            .band_last = band.at[1],
+                            .has_ranges = has_ranges,
+                            .key_parts = tn_max(tn_node_int(attention, TN_ATTR_KEY_PARTS), 1),
+                            .summed_batches = 1,
+                            .summed_stride = 1};
   align_batch(queries.shape, 1, described.batch);
+  if (attention->op == TN_OP_ATTENTION) return described;
+  described.summed_batches = tn_node_ints(attention, TN_ATTR_SUMMED_BATCHES).at[0];
+  described.summed_stride = tn_node_ints(attention, TN_ATTR_SUMMED_BATCHES).at[1];
+  described.ds_scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[1]);
+  return described;
+}
+
+tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
+                                   const tn_node *attention) {
+  tn_attention described = tn_outline_attention(target, graph, attention);
   described.q = describe_matrix(kernel, graph, attention, 0);
   described.k = describe_matrix(kernel, graph, attention, 1);
   described.v = describe_matrix(kernel, graph, attention, 2);
+  if (described.has_ranges) described.ranges = describe_matrix(kernel, graph, attention, attention->operand_count - 1);
   if (attention->op == TN_OP_ATTENTION) return described;
   described.u = describe_matrix(kernel, graph, attention, 3);
   described.has_statistics = true;
   described.statistics = describe_matrix(kernel, graph, attention, 4).buffer;
-  described.ds_scale = (float)tn_dtype_decode(TN_F32, (uint64_t)scales.at[1]);
   return described;
 }

@@ -22,4 +22,7 @@ tn_gemm_problem tn_describe_gemm(tn_kernel *kernel, const tn_target *target, con
 tn_attention tn_describe_attention(tn_kernel *kernel, const tn_target *target, const tn_graph *graph,
                                    const tn_node *attention);
 
+/* The same without its matrices and statistics, which need not be strided yet. */
+tn_attention tn_outline_attention(const tn_target *target, const tn_graph *graph, const tn_node *attention);
+
 #endif

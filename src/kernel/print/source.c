@@ -151,7 +151,12 @@ static const char *format_affine(tn_printer *printer, tn_id id) {
     const char *atom = tn_print_value(printer, term.index);
     reach += fabs((double)term.factor) * (double)tn_expr_at(kernel, term.index)->high;
     tn_text_print(&sum, "%s%s", i > 0 ? " + " : "", atom);
-    if (term.factor != 1) tn_text_print(&sum, " * %s", tn_print_size(printer, term.factor));
+    if (term.factor == 1) continue;
+    if (tn_expr_at(kernel, term.index)->axes & printer->lane_axes && llabs(term.factor) <= MOST_LANES) {
+      tn_text_print(&sum, " * %" PRId64, term.factor);
+    } else {
+      tn_text_print(&sum, " * %s", tn_print_size(printer, term.factor));
+    }
   }
   printer->sizes->needs_wide_index |= reach > (double)NARROW_LIMIT;
   return tn_text_string(&sum);

@@ -32,6 +32,7 @@ typedef struct {
   tn_text *text;
   tn_size_table *sizes;
   int vector_bytes;           /* the widest access */
+  tn_axis_set lane_axes;      /* whose small factors are written as they are, so that constant lanes fold */
   TN_VEC(const char *) names; /* by expression */
   tn_ids named;               /* in order, with TN_NO_ID where a scope opens */
   int depth, name_count;

@@ -59,25 +59,30 @@ bool tn_polynomial_sum_row(const tn_polynomial *x, tn_polynomial *out_sum) {
   *out_sum = (tn_polynomial){0};
   for (int i = 0; i < x->count; i++) {
     tn_monomial term = x->terms[i];
-    if (term.powers[TN_WEIGHT] != 1 || term.powers[TN_WEIGHT_GRADIENT] > 1) return false;
-    term.powers[TN_DELTA] += term.powers[TN_WEIGHT_GRADIENT];
-    term.powers[TN_WEIGHT] = term.powers[TN_WEIGHT_GRADIENT] = 0;
+    int gradients = term.powers[TN_WEIGHT_GRADIENT];
+    if (term.powers[TN_WEIGHT] != 1 || gradients > 1 || term.powers[TN_DROPOUT] > gradients) return false;
+    term.powers[term.powers[TN_DROPOUT] ? TN_DROPPED_DELTA : TN_DELTA] += gradients;
+    term.powers[TN_WEIGHT] = term.powers[TN_WEIGHT_GRADIENT] = term.powers[TN_DROPOUT] = 0;
     if (!add_term(out_sum, term)) return false;
   }
   return true;
 }
 
-bool tn_polynomial_is_weight(const tn_polynomial *x) {
-  return x->count == 1 && x->terms[0].coefficient == 1 &&
-         has_powers(&x->terms[0], (tn_monomial){.powers[TN_WEIGHT] = 1});
+bool tn_polynomial_is_weight(const tn_polynomial *x, bool is_dropped, double *out_multiple) {
+  *out_multiple = x->terms[0].coefficient;
+  return x->count == 1 &&
+         has_powers(&x->terms[0], (tn_monomial){.powers = {[TN_WEIGHT] = 1, [TN_DROPOUT] = is_dropped}});
 }
 
-bool tn_polynomial_is_ds(const tn_polynomial *x, double *out_multiple) {
+bool tn_polynomial_is_ds(const tn_polynomial *x, bool is_dropped, double *out_multiple) {
   if (x->count != 2) return false;
-  int first = x->terms[0].powers[TN_DELTA] != 0;
+  int first = x->terms[0].powers[TN_WEIGHT_GRADIENT] == 0;
   const tn_monomial *gain = &x->terms[first], *loss = &x->terms[1 - first];
   *out_multiple = gain->coefficient;
-  return has_powers(gain, (tn_monomial){.powers = {[TN_WEIGHT] = 1, [TN_WEIGHT_GRADIENT] = 1}}) &&
-         has_powers(loss, (tn_monomial){.powers = {[TN_WEIGHT] = 1, [TN_DELTA] = 1}}) &&
+  return has_powers(gain,
+                    (tn_monomial){.powers = {[TN_WEIGHT] = 1, [TN_WEIGHT_GRADIENT] = 1, [TN_DROPOUT] = is_dropped}}) &&
+         has_powers(
+             loss,
+             (tn_monomial){.powers = {[TN_WEIGHT] = 1, [TN_DELTA] = !is_dropped, [TN_DROPPED_DELTA] = is_dropped}}) &&
          loss->coefficient == -gain->coefficient;
 }

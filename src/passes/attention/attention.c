@@ -1,47 +1,28 @@
-/* Replaces each ending of a matched attention by one op, which leaves the members dead.
- *
- * The ops between the first dot and the softmax are written again on [batch..., queries, keys], as the attention's
- * hook, and so are those that follow the scores' gradient. Where they are only a scale and a band, there is no hook:
- * the kernels apply those faster themselves. */
-#include "passes/attention/attention.h"
-
-#include <math.h>
-
+/* Replaces each ending of a matched attention by one op, which leaves the members dead. The keys' and the values'
+ * gradients share one where they can. */
+#include "kernel/attention.h"
 #include "base/numbers.h"
 #include "graph/build.h"
-#include "kernel/attention.h"
 #include "kernel/lower/operands.h"
+#include "passes/attention/builder.h"
 #include "passes/passes.h"
 
 enum {
-  MOST_KEYS_FOR_FEW_ROWS = 2048, /* the kernels do not share a row's keys among groups */
-  LEAST_LENGTH = 32, /* below which tiles are mostly padding, which only 16-bit forward kernels can afford */
+  TILE_ROWS = 128,
+  MOST_KEYS_FOR_FEW_ROWS = 2048, /* of the kernels that do not share a row's keys among groups */
+  LEAST_LENGTH = 32,             /* below which tiles are mostly padding, which only 16-bit matrix units can afford */
+  LEAST_DECODED_KEYS = 512,      /* from which sharing out the keys makes up for that */
+  LEAST_DECODED_QUERIES = 4,
 };
 
-/* Masking with a score this low leaves a weight of exactly 0. */
-static const double MASKED_SCORE = -1e9;
-
-/* A match on its way into the new graph. */
-typedef struct {
-  tn_attention_match match;
-  const tn_rewriter *rewriter;
-  tn_graph *graph;
-  tn_arena *arena;
-  tn_dtype dtype; /* of the kernels' operands */
-  tn_ints batch_axes;
-  tn_id *rebuilt; /* each member, in the shape of the scores */
-
-  /* These are set once any ending has been reached. */
-  tn_id output; /* the op */
-  tn_id factors[3], logits, scores;
-  bool has_hook;
-  double scale;
-  tn_band band;
-} builder;
+typedef tn_attention_builder builder;
 
 static bool has_ending(const builder *b, tn_attention_result result) { return b->match.endings[result].id != TN_NO_ID; }
 
-static bool sums_ds(const builder *b) { return has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT); }
+static bool sums_ds(const builder *b) {
+  return has_ending(b, TN_QUERY_GRADIENT) || has_ending(b, TN_KEY_GRADIENT) || has_ending(b, TN_SCORE_GRADIENT);
+}
+
 static bool has_gradient(const builder *b) { return sums_ds(b) || has_ending(b, TN_VALUE_GRADIENT); }
 
 static tn_ints extents_of(const builder *b, tn_ints axes) { return tn_ints_pick(b->arena, b->match.extents, axes); }
@@ -75,216 +56,172 @@ static tn_dtype choose_dtype(const builder *b) {
   return is_narrow ? narrow : TN_F32;
 }
 
-static bool fills_device(const builder *b, const tn_target *target, int64_t rows, int64_t summed) {
-  int64_t tiles = tn_ints_product(extents_of(b, b->batch_axes)) * tn_ceil_div(rows, 128);
-  return summed <= MOST_KEYS_FOR_FEW_ROWS || 4 * tiles >= target->unit_count;
+static int64_t count_batches(const builder *b) { return tn_ints_product(extents_of(b, b->batch_axes)); }
+
+static bool fills_device(const builder *b, int64_t rows, int64_t summed) {
+  return summed <= MOST_KEYS_FOR_FEW_ROWS ||
+         4 * count_batches(b) * tn_ceil_div(rows, TILE_ROWS) >= b->target->unit_count;
 }
 
-static bool suits_kernels(const builder *b, const tn_target *target) {
+static bool may_split_keys(const builder *b) {
+  return b->target->dialect != TN_DIALECT_CPU && !b->is_sliced && !has_gradient(b) && !tn_has_dropout(&b->match);
+}
+
+/* As much as is known before there is an op. */
+static tn_attention outline(const builder *b) {
   const tn_attention_match *match = &b->match;
-  tn_attention attention = {.dtype = b->dtype,
-                            .may_use_tf32 = b->dtype == TN_F32 && target->allows_tf32 &&
-                                            tn_precision_allows_rounding(match->precision, TN_F32),
-                            .queries = match->extents.at[match->query_axis],
-                            .keys = match->extents.at[match->key_axis],
-                            .head_dim = tn_ints_product(match->q.head_dims),
-                            .value_dim = tn_ints_product(match->v.head_dims),
-                            .has_statistics = has_gradient(b)};
-  bool affords_padding = b->dtype != TN_F32 && tn_attention_uses_matrix_unit(target, &attention) && !has_gradient(b);
-  return tn_attention_is_supported(target, &attention) &&
-         (affords_padding || tn_min(attention.queries, attention.keys) >= LEAST_LENGTH) &&
-         fills_device(b, target, attention.queries, attention.keys) &&
-         (!has_gradient(b) || fills_device(b, target, attention.keys, attention.queries));
+  return (tn_attention){.dtype = b->dtype,
+                        .may_use_tf32 = b->dtype == TN_F32 && b->target->allows_tf32 &&
+                                        tn_precision_allows_rounding(match->precision, TN_F32),
+                        .queries = match->extents.at[match->query_axis],
+                        .keys = match->extents.at[match->key_axis],
+                        .head_dim = tn_ints_product(match->q.head_dims),
+                        .value_dim = tn_ints_product(match->v.head_dims),
+                        .has_statistics = has_gradient(b),
+                        .has_dropout = tn_has_dropout(match)};
+}
+
+static bool affords_padding(const builder *b, const tn_attention *attention) {
+  int64_t length = tn_min(attention->queries, attention->keys);
+  if (b->dtype != TN_F32 && tn_attention_uses_matrix_unit(b->target, attention))
+    return !has_gradient(b) || length >= TN_FEW_QUERIES;
+  return length >= LEAST_LENGTH ||
+         (may_split_keys(b) && attention->keys >= LEAST_DECODED_KEYS && attention->queries >= LEAST_DECODED_QUERIES);
+}
+
+static bool suits_kernels(const builder *b) {
+  tn_attention attention = outline(b);
+  return affords_padding(b, &attention) && (may_split_keys(b) || fills_device(b, attention.queries, attention.keys)) &&
+         (!has_gradient(b) || fills_device(b, attention.keys, attention.queries));
+}
+
+static bool suits_slices(const builder *b) {
+  return b->dtype != TN_F64 && !has_ending(b, TN_SCORE_GRADIENT) && tn_ints_product(b->match.extents) > TN_SLICE_SCORES;
+}
+
+/* Whether one op can give both the keys' and the values' gradient, at the first of their endings. */
+static bool can_share_a_pass(const builder *b) {
+  const tn_attention_match *match = &b->match;
+  const tn_ending *keys = &match->endings[TN_KEY_GRADIENT], *values = &match->endings[TN_VALUE_GRADIENT];
+  if (keys->id == TN_NO_ID || values->id == TN_NO_ID || !match->has_one_u) return false;
+  bool are_alike =
+      keys->layout.count == values->layout.count && tn_ints_equal(keys->other.head_dims, values->other.head_dims);
+  for (int i = 0; are_alike && i < keys->layout.count; i++)
+    are_alike = tn_ints_contain(values->layout, keys->layout.at[i]);
+  tn_attention attention = outline(b);
+  attention.has_hook = b->scores != TN_NO_ID;
+  return are_alike && tn_attention_shares_a_pass(b->target, &attention) &&
+         tn_can_hook_early(b, keys->weights, tn_min(keys->id, values->id));
 }
 
 /* Operands. */
-
-/* `x` runs through `layout`, and then through `inner`. Makes it run through `axes` instead. */
-static tn_id spread(const builder *b, tn_id x, tn_ints layout, tn_ints axes, tn_ints inner) {
-  int64_t *dims = TN_NEW(b->arena, int64_t, layout.count + inner.count);
-  for (int i = 0; i < layout.count; i++) dims[i] = tn_ints_find(axes, layout.at[i]);
-  for (int i = 0; i < inner.count; i++) dims[layout.count + i] = axes.count + i;
-  x = tn_reshape(b->graph, x, tn_ints_join(b->arena, extents_of(b, layout), inner));
-  x = tn_broadcast(b->graph, x, tn_ints_join(b->arena, extents_of(b, axes), inner),
-                   (tn_ints){dims, layout.count + inner.count});
-  return tn_limit_batch_dims(b->graph, x, TN_MAX_BATCH_DIMS);
-}
 
 /* As [batch..., rows, head dimension]. */
 static tn_id add_factor(const builder *b, const tn_dot_operand *factor, int64_t row_axis) {
   tn_id x = b->rewriter->new_ids[factor->value];
   if (b->dtype != TN_F32) x = tn_before_widening(b->graph, x);
   x = tn_transpose(b->graph, tn_convert(b->graph, x, b->dtype), factor->dims);
-  return spread(b, x, factor->layout, tn_ints_join(b->arena, b->batch_axes, TN_INTS(row_axis)),
-                TN_INTS(tn_ints_product(factor->head_dims)));
-}
-
-/* Hooks. */
-
-/* What a hook is given: 0 is the logits, and 1 the scores' gradient. */
-static tn_id add_hook_input(const builder *b, int index) {
-  tn_ints queries = tn_shape_of(b->graph, b->factors[0]);
-  tn_type type = {TN_F32, tn_ints_with(b->arena, queries, queries.count - 1, b->match.extents.at[b->match.key_axis])};
-  return tn_graph_add_with(b->graph, &(tn_node){.op = TN_OP_SCORES, .type = type},
-                           (tn_attr){TN_ATTR_INDEX, TN_INTS(index)});
-}
-
-static tn_id rebuild(const builder *b, tn_id id, tn_ints layout);
-
-static tn_id rebuild_member(const builder *b, tn_id id, const tn_meaning *meaning) {
-  tn_graph *graph = b->graph;
-  tn_node node = *tn_graph_node(b->rewriter->old, id);
-  double multiple;
-  if (node.op == TN_OP_DOT) return tn_convert(graph, b->logits, node.type.dtype);
-  if (meaning->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_ds(&meaning->polynomial, &multiple))
-    return tn_convert(graph, tn_mul(graph, add_hook_input(b, 1), tn_like(graph, b->logits, multiple)), node.type.dtype);
-  if (!tn_op_is(node.op, TN_ELEMENTWISE)) return rebuild(b, node.operands[0], meaning->layout);
-  tn_id operands[3];
-  for (int i = 0; i < node.operand_count; i++) operands[i] = rebuild(b, node.operands[i], meaning->layout);
-  node.operands = operands;
-  node.type.shape = tn_shape_of(graph, b->logits);
-  node.types = NULL;
-  return tn_graph_add(graph, &node);
-}
-
-/* Writes an old node again in the shape of the scores. One from outside, which has `layout`, is only looked at anew. */
-static tn_id rebuild(const builder *b, tn_id id, tn_ints layout) {
-  const tn_attention_match *match = &b->match;
-  const tn_meaning *meaning = tn_meaning_of(match, id);
-  if (meaning) {
-    tn_id *rebuilt = &b->rebuilt[meaning - match->meanings];
-    if (*rebuilt == TN_NO_ID) *rebuilt = rebuild_member(b, id, meaning);
-    return *rebuilt;
-  }
-  const tn_node *node = tn_graph_node(b->rewriter->old, id);
-  if (node->is_splat)
-    return tn_splat_bits(b->graph, (tn_type){node->type.dtype, tn_shape_of(b->graph, b->logits)},
-                         tn_constant_bits(node, 0));
-  return spread(b, b->rewriter->new_ids[id], layout,
-                tn_ints_join(b->arena, b->batch_axes, TN_INTS(match->query_axis, match->key_axis)), TN_NO_INTS);
-}
-
-static tn_id add_hook(const builder *b, tn_id member) {
-  return tn_convert(b->graph, rebuild(b, member, TN_NO_INTS), TN_F32);
-}
-
-/* Each of these takes one op off a hook. It returns what is under it, or TN_NO_ID. */
-
-static tn_id peel_scale(const tn_graph *graph, const tn_node *node, double *scale) {
-  if (node->op == TN_OP_CONVERT) return tn_is_transparent(graph, node) ? node->operands[0] : TN_NO_ID;
-  for (int i = node->op == TN_OP_DIVIDE; i < 2 && (node->op == TN_OP_MULTIPLY || node->op == TN_OP_DIVIDE); i++) {
-    double factor = tn_splat_number(graph, node->operands[i]);
-    if (!(factor > 0 && isfinite(factor))) continue;
-    *scale *= node->op == TN_OP_DIVIDE ? 1 / factor : factor;
-    return node->operands[1 - i];
-  }
-  return TN_NO_ID;
-}
-
-static bool masks_out(const tn_graph *graph, tn_id fill) {
-  double number = tn_splat_number(graph, fill);
-  return number <= MASKED_SCORE || (tn_dtype_of(graph, fill) == TN_F16 && number <= -65504);
-}
-
-static tn_id peel_band(const tn_graph *graph, const tn_node *node, tn_band *out_band) {
-  for (int i = 0; i < 2; i++) {
-    if (node->op == TN_OP_ADD && tn_find_band(graph, node->operands[i], 0, MASKED_SCORE, out_band))
-      return node->operands[1 - i];
-    if (node->op == TN_OP_SELECT && masks_out(graph, node->operands[2 - i]) &&
-        tn_find_band(graph, node->operands[0], i == 0, 1, out_band))
-      return node->operands[1 + i];
-  }
-  return TN_NO_ID;
-}
-
-/* dS outside the attention's band is 0 anyway. */
-static tn_id peel_zeros(const builder *b, const tn_node *node) {
-  for (int i = 0; i < 2 && node->op == TN_OP_SELECT; i++) {
-    tn_band kept;
-    if (tn_splat_number(b->graph, node->operands[2 - i]) == 0 &&
-        tn_find_band(b->graph, node->operands[0], i == 0, 1, &kept) && kept.first <= b->band.first &&
-        kept.last >= b->band.last)
-      return node->operands[1 + i];
-  }
-  return TN_NO_ID;
-}
-
-static tn_band whole_band(const builder *b) {
-  return (tn_band){-b->match.extents.at[b->match.query_axis], b->match.extents.at[b->match.key_axis]};
-}
-
-/* Whether the scores are only scaled and banded. Beside another mask, a band might leave a row with nothing, and such a
- * row spreads its weight over every key. */
-static bool peel_scores(builder *b) {
-  bool has_band = false;
-  b->scale = 1;
-  for (tn_id rest = b->scores; rest != b->logits;) {
-    const tn_node *node = tn_graph_node(b->graph, rest);
-    rest = peel_scale(b->graph, node, &b->scale);
-    if (rest != TN_NO_ID) continue;
-    if (has_band || b->scale < 1e-3) return false;
-    rest = peel_band(b->graph, node, &b->band);
-    if (rest == TN_NO_ID) return false;
-    has_band = true;
-  }
-  if (!has_band) b->band = whole_band(b);
-  return isnormal((float)b->scale);
-}
-
-/* Whether dS is only the scores' gradient times `scale`. */
-static bool peel_ds(const builder *b, tn_id ds, double *scale) {
-  for (tn_id rest = ds, gradient = add_hook_input(b, 1); rest != gradient;) {
-    const tn_node *node = tn_graph_node(b->graph, rest);
-    rest = node->op == TN_OP_SELECT ? peel_zeros(b, node) : peel_scale(b->graph, node, scale);
-    if (rest == TN_NO_ID) return false;
-  }
-  return isnormal((float)*scale);
+  return tn_spread_over_axes(b, x, factor->layout, tn_ints_join(b->arena, b->batch_axes, TN_INTS(row_axis)),
+                             TN_INTS(tn_ints_product(factor->head_dims)));
 }
 
 /* The ops. */
 
 /* How a kernel's sums become an ending's result. */
 typedef struct {
-  tn_type type;        /* of the op, in which the axes that the ending sums over as well come first */
+  tn_type type;        /* of the op, in which the axes that are yet to be summed over come first */
   tn_ints permutation; /* of the sums */
   int summed_count;
+  int64_t summed_batches, summed_stride; /* what the kernel has added up itself */
 } placement;
+
+static int64_t row_axis_of(const builder *b, tn_attention_result result) {
+  return tn_attention_sums_over_queries(result) ? b->match.key_axis : b->match.query_axis;
+}
+
+/* Lets the kernel add up the innermost run of batch axes that the ending lacks, unless that leaves it too few tiles.
+ * Returns the others. */
+static tn_ints sum_batches(const builder *b, tn_attention_result result, placement *placed) {
+  tn_ints axes = b->batch_axes, layout = b->match.endings[result].layout;
+  int end = axes.count;
+  while (end > 0 && tn_ints_contain(layout, axes.at[end - 1])) end--;
+  int first = end;
+  while (first > 0 && !tn_ints_contain(layout, axes.at[first - 1])) first--;
+  int64_t count = tn_ints_product(extents_of(b, tn_ints_slice(axes, first, end - first)));
+  int64_t tiles = count_batches(b) / count * tn_ceil_div(b->match.extents.at[row_axis_of(b, result)], TILE_ROWS);
+  if (count == 1 || b->is_sliced || (result != TN_SCORE_GRADIENT && tiles < b->target->unit_count)) return axes;
+  tn_ints inner = tn_ints_slice(axes, end, axes.count - end);
+  placed->summed_batches = count;
+  placed->summed_stride = tn_ints_product(extents_of(b, inner));
+  return tn_ints_join(b->arena, tn_ints_slice(axes, 0, first), inner);
+}
 
 static placement place_sums(const builder *b, tn_attention_result result) {
   const tn_attention_match *match = &b->match;
   const tn_ending *ending = &match->endings[result];
-  int64_t row_axis = tn_attention_sums_over_queries(result) ? match->key_axis : match->query_axis;
-  tn_ints axes = tn_ints_join(b->arena, b->batch_axes, TN_INTS(row_axis));
-  tn_ints head_dim = has_ending(b, result) ? ending->other.head_dims : match->v.head_dims;
-  tn_ints shape = tn_ints_join(b->arena, extents_of(b, axes), head_dim);
-  if (!has_ending(b, result)) return (placement){{b->dtype, shape}, tn_ints_range(b->arena, 0, shape.count), 0};
+  placement placed = {.summed_batches = 1, .summed_stride = 1};
+  tn_ints axes = has_ending(b, result) ? sum_batches(b, result, &placed) : b->batch_axes;
+  axes = tn_ints_join(b->arena, axes, TN_INTS(row_axis_of(b, result)));
+  if (result == TN_SCORE_GRADIENT) axes = tn_ints_join(b->arena, axes, TN_INTS(match->key_axis));
+  tn_ints head_dims = has_ending(b, result) ? ending->other.head_dims : match->v.head_dims;
+  tn_ints shape = tn_ints_join(b->arena, extents_of(b, axes), head_dims);
+  placed.type = (tn_type){b->dtype, shape};
+  placed.permutation = tn_ints_range(b->arena, 0, shape.count);
+  if (!has_ending(b, result)) return placed;
 
-  axes = tn_ints_join(b->arena, axes, tn_ints_range(b->arena, match->extents.count, head_dim.count));
+  axes = tn_ints_join(b->arena, axes, tn_ints_range(b->arena, match->extents.count, head_dims.count));
   int64_t *places = TN_NEW(b->arena, int64_t, ending->layout.count);
   for (int i = 0; i < ending->layout.count; i++) places[i] = tn_ints_find(axes, ending->layout.at[i]);
   tn_ints kept = {places, ending->layout.count}, summed = tn_ints_others(b->arena, kept, axes.count);
-  tn_ints permutation = tn_ints_join(b->arena, summed, kept);
-  int summed_count = tn_ints_product(tn_ints_pick(b->arena, shape, summed)) > 1 ? summed.count : 0;
+  placed.permutation = tn_ints_join(b->arena, summed, kept);
+  placed.summed_count = tn_ints_product(tn_ints_pick(b->arena, shape, summed)) > 1 ? summed.count : 0;
   bool gives_deltas_in_f32 = result == TN_ATTENTION_OUTPUT && sums_ds(b) && b->dtype == TN_F32;
-  tn_dtype dtype = summed_count > 0 || gives_deltas_in_f32 ? TN_F32 : tn_dtype_of(b->rewriter->old, ending->id);
-  return (placement){{dtype, tn_ints_pick(b->arena, shape, permutation)}, permutation, summed_count};
+  placed.type.dtype =
+      placed.summed_count > 0 || gives_deltas_in_f32 ? TN_F32 : tn_dtype_of(b->rewriter->old, ending->id);
+  placed.type.shape = tn_ints_pick(b->arena, shape, placed.permutation);
+  return placed;
 }
 
-/* `node` has its op, its operands and its types. All ops of an attention share the scores' scale, which is the unit of
+/* Gives the sums another dimension at `position`, which comes first in the op's type. */
+static void place_another(const builder *b, placement *placed, int position, int64_t extent) {
+  tn_ints earlier = placed->permutation;
+  int64_t *dims = TN_NEW(b->arena, int64_t, earlier.count + 1);
+  dims[0] = position;
+  for (int i = 0; i < earlier.count; i++) dims[1 + i] = earlier.at[i] + (earlier.at[i] >= position);
+  placed->permutation = (tn_ints){dims, earlier.count + 1};
+  placed->type.shape = tn_ints_join(b->arena, TN_INTS(extent), placed->type.shape);
+}
+
+/* `node` has its op, its matrices and its types. All ops of an attention share the scores' scale, which is the unit of
  * its statistics. */
-static tn_id add_op(const builder *b, tn_node node, tn_attention_result result, tn_ints permutation, double ds_scale) {
-  bool has_hook = node.operand_count > tn_matrix_operand_count(node.op), is_gradient = result != TN_ATTENTION_OUTPUT;
-  tn_band band = has_hook ? whole_band(b) : b->band;
-  int64_t scale_bits[] = {(int64_t)tn_dtype_encode(TN_F32, b->has_hook ? 1 : b->scale),
-                          (int64_t)tn_dtype_encode(TN_F32, has_hook ? 1 : ds_scale)};
+static tn_id add_op(const builder *b, tn_node node, tn_attention_result result, tn_id ds, tn_ints permutation,
+                    tn_attr own) {
+  tn_hooks hooks = tn_add_hooks(b, result, ds);
+  tn_id *operands = TN_NEW(b->arena, tn_id, node.operand_count + hooks.count);
+  for (int i = 0; i < node.operand_count; i++) operands[i] = node.operands[i];
+  for (int i = 0; i < hooks.count; i++) operands[node.operand_count++] = hooks.operands[i];
+  bool is_gradient = result != TN_ATTENTION_OUTPUT;
+  int64_t scale_bits[] = {(int64_t)tn_dtype_encode(TN_F32, b->scale), (int64_t)tn_dtype_encode(TN_F32, hooks.ds_scale)};
   tn_attr attrs[] = {{TN_ATTR_PERMUTATION, permutation},
                      {TN_ATTR_PRECISION, TN_INTS(b->match.precision)},
                      {TN_ATTR_SCALE_BITS, {scale_bits, 1 + is_gradient}},
-                     {TN_ATTR_BAND, TN_INTS(band.first, band.last)},
+                     {TN_ATTR_BAND, TN_INTS(hooks.band.first, hooks.band.last)},
+                     own,
                      {TN_ATTR_INDEX, TN_INTS(result)}};
+  node.operands = operands;
   node.attrs = attrs;
   node.attr_count = (int)TN_COUNT_OF(attrs) - !is_gradient;
   return tn_graph_add(b->graph, &node);
+}
+
+/* One of the statistics of the parts of the keys, beside each of their sums. */
+static tn_id spread_statistic(const builder *b, tn_id op, const placement *placed, int index) {
+  tn_graph *graph = b->graph;
+  tn_ints sums = tn_ints_pick(b->arena, placed->type.shape, tn_ints_invert(b->arena, placed->permutation));
+  int count = b->batch_axes.count + 2;
+  tn_id x = tn_slice_dim(graph, op + 1, tn_shape_of(graph, op + 1).count - 1, index, index + 1);
+  x = tn_broadcast(graph, tn_reshape(graph, x, tn_ints_slice(sums, 0, count)), sums, tn_ints_range(b->arena, 0, count));
+  return tn_transpose(graph, x, placed->permutation);
 }
 
 static void add_output(builder *b) {
@@ -292,22 +229,34 @@ static void add_output(builder *b) {
   b->factors[0] = add_factor(b, &match->q, match->query_axis);
   b->factors[1] = add_factor(b, &match->k, match->key_axis);
   b->factors[2] = tn_transpose_matrices(b->graph, add_factor(b, &match->v, match->key_axis));
-  b->logits = add_hook_input(b, 0);
-  b->scores = add_hook(b, match->scores);
-  b->has_hook = !peel_scores(b);
+  tn_prepare_hooks(b, has_gradient(b));
+  b->shares_a_pass = can_share_a_pass(b);
 
+  tn_attention attention = outline(b);
+  int64_t seen = tn_min(attention.keys, b->mask.band.last - b->mask.band.first + attention.queries);
+  int64_t parts = may_split_keys(b) ? tn_count_key_parts(b->target, count_batches(b), attention.queries, seen) : 1;
   placement placed = place_sums(b, TN_ATTENTION_OUTPUT);
-  tn_ints shape = tn_shape_of(b->graph, b->logits);
-  tn_node node = {
-      .op = TN_OP_ATTENTION,
-      .types = (tn_type[]){placed.type, {TN_F32, tn_ints_with(b->arena, shape, shape.count - 1, TN_STATISTICS)}},
-      .result_count = 1 + has_gradient(b),
-      .operands = (tn_id[]){b->factors[0], b->factors[1], b->factors[2], b->scores},
-      .operand_count = 3 + b->has_hook};
-  b->output = add_op(b, node, TN_ATTENTION_OUTPUT, placed.permutation, 1);
+  if (parts > 1) {
+    place_another(b, &placed, 0, parts);
+    placed.type.dtype = TN_F32;
+  }
+  tn_ints statistics = tn_shape_of(b->graph, b->logits);
+  statistics = tn_ints_with(b->arena, statistics, statistics.count - 1, TN_STATISTICS);
+  statistics = tn_ints_with(b->arena, statistics, 0, parts * statistics.at[0]);
+  tn_node node = {.op = TN_OP_ATTENTION,
+                  .types = (tn_type[]){placed.type, {TN_F32, statistics}},
+                  .result_count = 1 + (has_gradient(b) || parts > 1),
+                  .operands = b->factors,
+                  .operand_count = 3};
+  tn_id op =
+      add_op(b, node, TN_ATTENTION_OUTPUT, TN_NO_ID, placed.permutation, (tn_attr){TN_ATTR_KEY_PARTS, TN_INTS(parts)});
+  b->output = parts == 1 ? op
+                         : tn_combine_key_parts(b->graph, op, spread_statistic(b, op, &placed, TN_PART_TOTAL),
+                                                spread_statistic(b, op, &placed, TN_PART_MAX), b->scale);
 }
 
-/* The statistics with each query's delta, given the output's gradient as [batch..., queries, head dimension]. */
+/* The statistics with each query's delta, given the output's gradient as [batch..., queries, head dimension]. As equal
+ * parts, they are all stored by the kernel that sums the deltas. */
 static tn_id add_deltas(const builder *b, tn_id u) {
   tn_graph *graph = b->graph;
   tn_ints shape = tn_shape_of(graph, u),
@@ -315,44 +264,56 @@ static tn_id add_deltas(const builder *b, tn_id u) {
   int last = shape.count - 1;
   tn_id output = tn_reshape(graph, tn_transpose(graph, b->output, tn_ints_invert(b->arena, permutation)), shape);
   tn_id terms = tn_mul(graph, tn_convert(graph, u, TN_F32), tn_convert(graph, output, TN_F32));
-  tn_id parts[] = {
-      tn_reshape(graph, tn_reduce(graph, TN_OP_ADD, terms, TN_INTS(last)), tn_ints_with(b->arena, shape, last, 1)),
-      tn_slice_dim(graph, b->output + 1, last, 1, TN_STATISTICS)};
-  return tn_concatenate(graph, parts, 2, last);
+  tn_id parts[TN_STATISTICS] = {
+      tn_reshape(graph, tn_reduce(graph, TN_OP_ADD, terms, TN_INTS(last)), tn_ints_with(b->arena, shape, last, 1))};
+  for (int i = 1; i < TN_STATISTICS; i++) parts[i] = tn_slice_dim(graph, b->output + 1, last, i, i + 1);
+  return tn_concatenate(graph, parts, TN_STATISTICS, last);
 }
 
-/* The band as a hook, for a gradient that needs one only for its dS. */
-static tn_id add_banded_logits(const builder *b) {
+/* `u` is an operand of an ending that has been reached. */
+static tn_id add_gradient(const builder *b, tn_attention_result result, const tn_dot_operand *u, placement placed) {
   tn_graph *graph = b->graph;
-  tn_type places = {TN_I32, tn_shape_of(graph, b->logits)};
-  int last = places.shape.count - 1;
-  tn_id distance = tn_sub(graph, tn_iota(graph, places, last), tn_iota(graph, places, last - 1));
-  tn_id is_visible =
-      tn_binary(graph, TN_OP_AND, tn_compare(graph, TN_GE, distance, tn_like(graph, distance, (double)b->band.first)),
-                tn_compare(graph, TN_LE, distance, tn_like(graph, distance, (double)b->band.last)));
-  return tn_select(graph, is_visible, b->logits, tn_like(graph, b->logits, -INFINITY));
+  bool is_pair = result == TN_KEY_VALUE_GRADIENT, sums_ds = tn_attention_sums_ds(result);
+  tn_id factor = add_factor(b, u, b->match.query_axis);
+  tn_node node = {
+      .op = TN_OP_ATTENTION_GRADIENT,
+      .type = placed.type,
+      .operands = (tn_id[]){b->factors[0], b->factors[1], b->factors[2], tn_transpose_matrices(graph, factor),
+                            sums_ds ? add_deltas(b, factor) : b->output + 1},
+      .operand_count = 5};
+  tn_id ds = sums_ds ? b->match.endings[is_pair ? TN_KEY_GRADIENT : result].weights : TN_NO_ID;
+  tn_id sums = add_op(b, node, result, ds, placed.permutation,
+                      (tn_attr){TN_ATTR_SUMMED_BATCHES, TN_INTS(placed.summed_batches, placed.summed_stride)});
+  if (placed.summed_count == 0) return sums;
+  return tn_reduce(graph, TN_OP_ADD, sums, tn_ints_range(b->arena, is_pair, placed.summed_count));
 }
 
-static tn_id add_gradient(const builder *b, tn_attention_result result) {
-  tn_graph *graph = b->graph;
-  const tn_ending *ending = &b->match.endings[result];
-  bool sums_ds = tn_attention_sums_ds(result);
-  tn_id u = add_factor(b, sums_ds ? &b->match.u : &ending->other, b->match.query_axis);
-  tn_id statistics = sums_ds ? add_deltas(b, u) : b->output + 1;
-  tn_id ds = sums_ds ? add_hook(b, ending->weights) : TN_NO_ID;
-  double ds_scale = 1;
-  bool has_hook = b->has_hook || (sums_ds && !peel_ds(b, ds, &ds_scale));
-  tn_id scores = has_hook && !b->has_hook ? add_banded_logits(b) : b->scores;
+static const tn_dot_operand *u_of(const builder *b, tn_attention_result result) {
+  return tn_attention_sums_ds(result) ? &b->match.u : &b->match.endings[result].other;
+}
 
-  placement placed = place_sums(b, result);
-  tn_node node = {.op = TN_OP_ATTENTION_GRADIENT,
-                  .type = placed.type,
-                  .operands = (tn_id[]){b->factors[0], b->factors[1], b->factors[2], tn_transpose_matrices(graph, u),
-                                        statistics, scores, ds},
-                  .operand_count = has_hook ? 6 + sums_ds : 5};
-  tn_id sums = add_op(b, node, result, placed.permutation, ds_scale);
-  return placed.summed_count > 0 ? tn_reduce(graph, TN_OP_ADD, sums, tn_ints_range(b->arena, 0, placed.summed_count))
-                                 : sums;
+/* The op has the keys' gradient and then the values', both laid out as the keys' ending wants. */
+static tn_id take_from_shared_pass(builder *b, tn_attention_result result) {
+  const tn_ending *keys = &b->match.endings[TN_KEY_GRADIENT], *own = &b->match.endings[result];
+  placement placed = place_sums(b, TN_KEY_GRADIENT);
+  int rank = keys->layout.count;
+  tn_ints shape = tn_ints_slice(placed.type.shape, placed.type.shape.count - rank, rank);
+  if (b->shared_pass == TN_NO_ID) {
+    if (place_sums(b, TN_VALUE_GRADIENT).type.dtype != placed.type.dtype) placed.type.dtype = TN_F32;
+    place_another(b, &placed, placed.permutation.count - keys->other.head_dims.count, 2);
+    b->shared_pass = add_gradient(b, TN_KEY_VALUE_GRADIENT, u_of(b, result), placed);
+  }
+  int64_t half = result == TN_VALUE_GRADIENT, *dims = TN_NEW(b->arena, int64_t, rank);
+  for (int i = 0; i < rank; i++) dims[i] = tn_ints_find(keys->layout, own->layout.at[i]);
+  tn_id sums = tn_reshape(b->graph, tn_slice_dim(b->graph, b->shared_pass, 0, half, half + 1), shape);
+  return tn_transpose(b->graph, sums, (tn_ints){dims, rank});
+}
+
+static tn_id add_ending(builder *b, tn_attention_result result) {
+  if (b->output == TN_NO_ID) add_output(b);
+  if (result == TN_ATTENTION_OUTPUT) return b->output;
+  if (b->shares_a_pass && tn_attention_sums_over_queries(result)) return take_from_shared_pass(b, result);
+  return add_gradient(b, result, u_of(b, result), place_sums(b, result));
 }
 
 /* The pass. */
@@ -368,15 +329,29 @@ typedef struct {
   TN_VEC(region) regions; /* those that have a dot */
 } finder;
 
+/* Batches that share a learnt bias come together, so that it stays in the cache, unless that would cost copies. */
+static tn_ints order_batch_axes(const tn_attention_match *match, tn_arena *arena) {
+  tn_ints axes = tn_ints_others(arena, TN_INTS(match->query_axis, match->key_axis, match->extents.count - 1),
+                                match->extents.count);
+  const tn_ending *bias = &match->endings[TN_SCORE_GRADIENT];
+  if (bias->id == TN_NO_ID || axes.count > TN_MAX_BATCH_DIMS) return axes;
+  tn_ints groups[2] = {TN_NO_INTS, TN_NO_INTS};
+  for (int i = 0; i < axes.count; i++) {
+    tn_ints *group = &groups[!tn_ints_contain(bias->layout, axes.at[i])];
+    *group = tn_ints_join(arena, *group, TN_INTS(axes.at[i]));
+  }
+  return tn_ints_join(arena, groups[0], groups[1]);
+}
+
 static void admit(const finder *f, const tn_rewriter *rewriter, const tn_attention_match *match, builder **builders) {
   builder *b = TN_NEW(f->scratch, builder, 1);
-  *b = (builder){*match, rewriter, rewriter->graph, f->scratch, .output = TN_NO_ID};
+  *b = (builder){*match, rewriter, f->target, rewriter->graph, f->scratch, .output = TN_NO_ID, .shared_pass = TN_NO_ID};
   b->dtype = choose_dtype(b);
-  b->batch_axes = tn_ints_others(f->scratch, TN_INTS(match->query_axis, match->key_axis, match->extents.count - 1),
-                                 match->extents.count);
-  b->rebuilt = tn_ids_unset(f->scratch, match->members.count);
-  if (!suits_kernels(b, f->target)) return;
-  for (int result = 0; result <= TN_VALUE_GRADIENT; result++) {
+  b->batch_axes = order_batch_axes(match, f->scratch);
+  tn_attention attention = outline(b);
+  b->is_sliced = !tn_attention_is_supported(b->target, &attention);
+  if (!(b->is_sliced ? suits_slices(b) : suits_kernels(b))) return;
+  for (int result = 0; result <= TN_SCORE_GRADIENT; result++) {
     tn_id ending = match->endings[result].id;
     if (ending != TN_NO_ID && !builders[ending]) builders[ending] = b;
   }
@@ -407,10 +382,9 @@ static builder *find_builder(finder *f, const tn_rewriter *rewriter, const tn_no
 static bool replace_ending(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   builder *b = find_builder(rewriter->context, rewriter, node);
   if (!b) return false;
-  if (b->output == TN_NO_ID) add_output(b);
   tn_attention_result result = TN_ATTENTION_OUTPUT;
   while (b->match.endings[result].id != rewriter->old_id) result++;
-  tn_id sums = result == TN_ATTENTION_OUTPUT ? b->output : add_gradient(b, result);
+  tn_id sums = add_ending(b, result);
   out_results[0] = tn_reshape(b->graph, tn_convert(b->graph, sums, node->type.dtype), node->type.shape);
   return true;
 }

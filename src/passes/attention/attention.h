@@ -5,13 +5,15 @@
 #include "graph/rewrite.h"
 #include "kernel/target.h"
 
-/* algebra.c: what a softmax and its gradient compute, as sums of products of four unknowns. */
+/* algebra.c: what a softmax and its gradient compute, as sums of products of a few unknowns. */
 
 typedef enum {
   TN_WEIGHT,          /* the softmax */
   TN_TOTAL,           /* of a row's exponentials, each of which is therefore its weight times this */
   TN_WEIGHT_GRADIENT, /* what a dot gives for each weight */
   TN_DELTA,           /* the sum along a row of weight times weight gradient */
+  TN_DROPOUT,         /* a mask or a factor from outside, on the weights and on their gradients */
+  TN_DROPPED_DELTA,   /* the delta with that in each term */
   TN_UNKNOWN_COUNT
 } tn_unknown;
 
@@ -32,10 +34,11 @@ typedef struct {
 bool tn_polynomial_apply(tn_op op, const tn_polynomial *x, const tn_polynomial *y, tn_polynomial *out_result);
 bool tn_polynomial_sum_row(const tn_polynomial *x, tn_polynomial *out_sum);
 
-bool tn_polynomial_is_weight(const tn_polynomial *x);
+/* Whether it is a multiple of the weight, or of weight * dropout, and which. */
+bool tn_polynomial_is_weight(const tn_polynomial *x, bool is_dropped, double *out_multiple);
 
 /* Whether it is a multiple of the scores' gradient, weight * (weight gradient - delta), and which. */
-bool tn_polynomial_is_ds(const tn_polynomial *x, double *out_multiple);
+bool tn_polynomial_is_ds(const tn_polynomial *x, bool is_dropped, double *out_multiple);
 
 /* match.c. The scores have axes, and a layout lists those longer than 1 as a node's elements run through
  * them, the outermost first. */
@@ -63,13 +66,22 @@ typedef struct {
   tn_ints head_dims; /* extents, none of them 1 */
 } tn_dot_operand;
 
-/* A dot that sums weights or dS, with the transposes and roundings that are all that is done to it. */
+/* A dot that sums weights or dS, with the transposes and roundings that are all that is done to it. The
+ * scores' gradient ends in a reduction of dS instead, or in dS itself, and has no other operand. */
 typedef struct {
   tn_id id;      /* of the last of those, or TN_NO_ID if the attention has no such ending */
   tn_id weights; /* one operand of the dot */
   tn_dot_operand other;
   tn_ints layout; /* of the result, where the dimensions of the head dimension are numbered after the axes */
 } tn_ending;
+
+/* The weights are multiplied by `multiple`, and by `mask`, or for a boolean by whether it equals `keeps_if`. */
+typedef struct {
+  tn_id mask; /* or TN_NO_ID */
+  tn_ints layout;
+  bool keeps_if;
+  double multiple;
+} tn_dropout;
 
 /* The nodes between a dot and its endings, which nothing else uses. */
 typedef struct {
@@ -79,9 +91,13 @@ typedef struct {
   tn_ints extents; /* of the axes. The last is 1, and is the queries' if there is just one. */
   int64_t query_axis, key_axis;
   tn_dot_operand q, k, v, u; /* there is a u only if there is a dS */
-  tn_ending endings[TN_VALUE_GRADIENT + 1];
+  bool has_one_u;            /* the values' gradient takes the same */
+  tn_dropout dropout;
+  tn_ending endings[TN_SCORE_GRADIENT + 1];
   int precision; /* the highest of its dots' */
 } tn_attention_match;
+
+static inline bool tn_has_dropout(const tn_attention_match *match) { return match->dropout.mask != TN_NO_ID; }
 
 /* For each node, the live nodes that it is an operand of, once for each time that it is. */
 tn_ids *tn_find_users(const tn_graph *graph, const uint32_t *uses, tn_arena *arena);

@@ -1,9 +1,9 @@
 /* Finds attention by what it computes: a dot, anything elementwise, a softmax and another dot, and whatever
  * differentiation has made of those.
  *
- * The members are all that depends on the first dot, up to the next dots. Each is given a meaning and a layout from
- * those of its operands, so neither the spelling nor the views in between matter. There is a match if every one of the
- * next dots sums the weights or the scores' gradient as kernel/attention.h does. */
+ * The members are all that depends on the first dot, up to the next dots or a bias's gradient. Each is given a meaning
+ * and a layout from those of its operands, so neither the spelling nor the views in between matter. There is a match if
+ * every one of the next dots sums the weights or the scores' gradient as kernel/attention.h does. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@
 #include "kernel/lower/view.h"
 #include "passes/attention/attention.h"
 
-enum { MOST_MEMBERS = 128, NO_AXIS = -1 };
+enum { MOST_MEMBERS = 128, MOST_TRACED_OPS = 16, NO_AXIS = -1 };
 
 typedef struct {
   const tn_graph *graph;
@@ -21,7 +21,7 @@ typedef struct {
   const tn_ids *users;
   tn_arena *arena;
   tn_attention_match *match;
-  tn_ids dots;           /* that use members */
+  tn_ids candidates;     /* for members, in order */
   tn_ints finer_extents; /* to try next, once a view has cut through an axis */
   tn_id maximised;       /* the source of the scores whose maximum has been taken */
   tn_id gradient_dot;    /* that gives the weights' gradient */
@@ -56,23 +56,21 @@ const tn_meaning *tn_meaning_of(const tn_attention_match *match, tn_id id) {
 
 /* The members. */
 
-static bool gather_members(matcher *m, tn_id dot) {
-  tn_ids *members = &m->match->members;
+static bool gather_candidates(matcher *m, tn_id dot) {
+  tn_ids *found = &m->candidates;
   bool has_exponential = false;
-  TN_PUSH(m->arena, *members, dot);
-  for (uint32_t i = 0; i < members->count; i++) {
-    const tn_ids *users = &m->users[members->at[i]];
-    if (users->count != m->uses[members->at[i]]) return false;
-    for (uint32_t u = 0; u < users->count; u++) {
+  TN_PUSH(m->arena, *found, dot);
+  for (uint32_t i = 0; i < found->count; i++) {
+    const tn_ids *users = &m->users[found->at[i]];
+    for (uint32_t u = 0; u < users->count && found->count < MOST_MEMBERS; u++) {
       const tn_node *user = tn_graph_node(m->graph, users->at[u]);
-      bool is_member = tn_op_is(user->op, TN_ELEMENTWISE) || tn_is_transparent(m->graph, user) ||
-                       (user->op == TN_OP_REDUCE && user->result_count == 1);
-      if (!is_member && user->op != TN_OP_DOT) return false;
-      if (tn_ids_include(m->arena, is_member ? members : &m->dots, users->at[u]) >= MOST_MEMBERS) return false;
+      if (tn_op_is(user->op, TN_ELEMENTWISE) || tn_is_transparent(m->graph, user) ||
+          (user->op == TN_OP_REDUCE && user->result_count == 1))
+        tn_ids_include(m->arena, found, users->at[u]);
       has_exponential |= user->op == TN_OP_EXP;
     }
   }
-  qsort(members->at, members->count, sizeof(tn_id), tn_id_compare);
+  qsort(found->at, found->count, sizeof(tn_id), tn_id_compare);
   return has_exponential;
 }
 
@@ -158,17 +156,76 @@ static bool lay_out_operand(matcher *m, const tn_node *view, tn_ints *layout) {
 
 /* Meanings. */
 
+static tn_dropout make_dropout(matcher *m, tn_id mask, tn_ints layout, bool keeps_if) {
+  for (const tn_node *node;
+       tn_is_transparent(m->graph, node = tn_graph_node(m->graph, mask)) && lay_out_operand(m, node, &layout);)
+    mask = node->operands[0];
+  return (tn_dropout){mask, layout, keeps_if, 1};
+}
+
+/* Whether the node is its operand `i`, selected against 0 or multiplied by something from outside. */
+static bool drops_operand(matcher *m, const tn_node *node, int i, tn_ints layout, tn_dropout *out_dropout) {
+  bool selects = node->op == TN_OP_SELECT && i > 0 && tn_splat_number(m->graph, node->operands[3 - i]) == 0;
+  if (!selects && node->op != TN_OP_MULTIPLY) return false;
+  tn_id mask = node->operands[selects ? 0 : 1 - i];
+  if (tn_meaning_of(m->match, mask) || tn_graph_node(m->graph, mask)->is_splat) return false;
+  *out_dropout = make_dropout(m, mask, layout, !selects || i == 1);
+  return true;
+}
+
+/* There is one dropout at most, and it shows before any dS, whose form depends on it. */
+static bool take_dropout(matcher *m, const tn_dropout *found) {
+  tn_dropout *own = &m->match->dropout;
+  if (own->mask == TN_NO_ID && m->gradient_dot == TN_NO_ID)
+    *own = (tn_dropout){found->mask, found->layout, found->keeps_if, 1};
+  return own->mask == found->mask && tn_ints_equal(own->layout, found->layout) && own->keeps_if == found->keeps_if;
+}
+
+/* A dot from outside, under views, constant factors and perhaps a dropout. */
+typedef struct {
+  tn_id dot;
+  tn_ints layout;
+  tn_dropout dropout; /* whose multiple holds with or without a mask */
+} scaled_dot;
+
+static bool trace_dot(matcher *m, tn_id id, scaled_dot so_far, int steps_left, scaled_dot *out_found) {
+  const tn_node *node = tn_graph_node(m->graph, id);
+  if (node->op == TN_OP_DOT) {
+    *out_found = (scaled_dot){id, so_far.layout, so_far.dropout};
+    return true;
+  }
+  if (steps_left-- == 0) return false;
+  if (tn_is_transparent(m->graph, node))
+    return lay_out_operand(m, node, &so_far.layout) && trace_dot(m, node->operands[0], so_far, steps_left, out_found);
+  for (int i = 0; i < node->operand_count; i++) {
+    scaled_dot next = so_far;
+    bool scales = node->op == TN_OP_MULTIPLY || (node->op == TN_OP_DIVIDE && i == 0);
+    double factor = scales ? tn_splat_number(m->graph, node->operands[1 - i]) : NAN;
+    if (isnormal(factor)) {
+      next.dropout.multiple *= node->op == TN_OP_DIVIDE ? 1 / factor : factor;
+    } else if (so_far.dropout.mask == TN_NO_ID && drops_operand(m, node, i, so_far.layout, &next.dropout)) {
+      next.dropout.multiple = so_far.dropout.multiple;
+    } else {
+      continue;
+    }
+    if (trace_dot(m, node->operands[i], next, steps_left, out_found)) return true;
+  }
+  return false;
+}
+
 /* The first dot from outside that meets the softmax is taken for the gradient of its weights. */
-static bool is_weight_gradient(matcher *m, tn_id id, tn_ints layout) {
-  if (layout.count != m->match->extents.count - 1) return false;
-  for (const tn_node *node; (node = tn_graph_node(m->graph, id))->op != TN_OP_DOT; id = node->operands[0]) {
-    if (!tn_is_transparent(m->graph, node) || !lay_out_operand(m, node, &layout)) return false;
-  }
+static bool find_weight_gradient(matcher *m, tn_id id, tn_ints layout, tn_polynomial *out_polynomial) {
+  scaled_dot found = {.layout = layout, .dropout = {.mask = TN_NO_ID, .multiple = 1}};
+  if (layout.count != m->match->extents.count - 1 || !trace_dot(m, id, found, MOST_TRACED_OPS, &found)) return false;
+  bool is_dropped = found.dropout.mask != TN_NO_ID;
+  if (is_dropped && !take_dropout(m, &found.dropout)) return false;
   if (m->gradient_dot == TN_NO_ID) {
-    m->gradient_dot = id;
-    m->gradient_layout = layout;
+    m->gradient_dot = found.dot;
+    m->gradient_layout = found.layout;
   }
-  return id == m->gradient_dot && tn_ints_equal(layout, m->gradient_layout);
+  *out_polynomial =
+      (tn_polynomial){1, {{found.dropout.multiple, {[TN_WEIGHT_GRADIENT] = 1, [TN_DROPOUT] = is_dropped}}}};
+  return found.dot == m->gradient_dot && tn_ints_equal(found.layout, m->gradient_layout);
 }
 
 static bool find_polynomial(matcher *m, tn_id id, tn_ints layout, tn_polynomial *out_polynomial) {
@@ -178,9 +235,9 @@ static bool find_polynomial(matcher *m, tn_id id, tn_ints layout, tn_polynomial 
     return meaning->kind == TN_MEANS_POLYNOMIAL;
   }
   double number = tn_splat_number(m->graph, id);
-  *out_polynomial = isfinite(number) ? (tn_polynomial){number != 0, {{.coefficient = number}}}
-                                     : (tn_polynomial){1, {{1, {[TN_WEIGHT_GRADIENT] = 1}}}};
-  return isfinite(number) || is_weight_gradient(m, id, layout);
+  if (!isfinite(number)) return find_weight_gradient(m, id, layout, out_polynomial);
+  *out_polynomial = (tn_polynomial){number != 0, {{.coefficient = number}}};
+  return true;
 }
 
 /* The maximum's gradient is 0, which is shared out among the scores that reach the maximum, so anything may multiply a
@@ -198,9 +255,25 @@ static bool interpret_arithmetic(matcher *m, const tn_node *node, tn_meaning *ow
   return is_zero || (are_known && tn_polynomial_apply(node->op, &operands[0], &operands[1], &own->polynomial));
 }
 
-static bool is_ds(const tn_meaning *meaning) {
+static bool interpret_dropout(matcher *m, const tn_node *node, tn_meaning *own) {
+  for (int i = 0; i < node->operand_count; i++) {
+    const tn_meaning *weights = tn_meaning_of(m->match, node->operands[i]);
+    tn_dropout found;
+    if (!weights || weights->kind != TN_MEANS_POLYNOMIAL ||
+        !tn_polynomial_is_weight(&weights->polynomial, false, &(double){0}) ||
+        !drops_operand(m, node, i, own->layout, &found) || !take_dropout(m, &found))
+      continue;
+    own->polynomial = weights->polynomial;
+    own->polynomial.terms[0].powers[TN_DROPOUT] = 1;
+    return true;
+  }
+  return false;
+}
+
+static bool is_ds(const matcher *m, const tn_meaning *meaning) {
   return meaning->kind == TN_MEANS_DS ||
-         (meaning->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_ds(&meaning->polynomial, &(double){0}));
+         (meaning->kind == TN_MEANS_POLYNOMIAL &&
+          tn_polynomial_is_ds(&meaning->polynomial, tn_has_dropout(m->match), &(double){0}));
 }
 
 static bool is_shift(const matcher *m, const tn_node *node) {
@@ -220,7 +293,7 @@ static bool interpret_elementwise(matcher *m, const tn_node *node, tn_meaning *o
     member = operand;
     own->layout = operand->layout;
     are_scores &= operand->kind == TN_MEANS_SCORE;
-    are_scores_or_ds &= operand->kind == TN_MEANS_SCORE || is_ds(operand);
+    are_scores_or_ds &= operand->kind == TN_MEANS_SCORE || is_ds(m, operand);
     has_polynomial |= operand->kind == TN_MEANS_POLYNOMIAL;
   }
   if (are_scores) {
@@ -231,12 +304,23 @@ static bool interpret_elementwise(matcher *m, const tn_node *node, tn_meaning *o
   } else if (node->op == TN_OP_EXP && member->kind == TN_MEANS_SHIFTED) {
     own->kind = TN_MEANS_POLYNOMIAL;
     own->polynomial = (tn_polynomial){1, {{1, {[TN_WEIGHT] = 1, [TN_TOTAL] = 1}}}};
-  } else if (has_polynomial && interpret_arithmetic(m, node, own)) {
+  } else if (has_polynomial && (interpret_arithmetic(m, node, own) || interpret_dropout(m, node, own))) {
     own->kind = TN_MEANS_POLYNOMIAL;
   } else if (are_scores_or_ds) {
     own->kind = TN_MEANS_DS;
   }
   return true;
+}
+
+/* A bias's gradient, of which there may be one. */
+static bool take_score_gradient(matcher *m, tn_id id, tn_id ds, tn_ints layout) {
+  tn_ending *slot = &m->match->endings[TN_SCORE_GRADIENT];
+  const tn_meaning *meaning = tn_meaning_of(m->match, ds);
+  tn_dtype dtype = tn_dtype_of(m->graph, id);
+  bool is_first = slot->id == TN_NO_ID;
+  *slot = (tn_ending){id, ds, .layout = layout};
+  return is_first && is_ds(m, meaning) && meaning->layout.count == m->match->extents.count - 1 &&
+         (dtype == TN_BF16 || dtype == TN_F16 || dtype == TN_F32);
 }
 
 /* The first reduction tells which axis is the keys'. */
@@ -247,11 +331,13 @@ static bool interpret_reduce(matcher *m, const tn_node *node, tn_meaning *own) {
   if (!parts) return false;
   tn_ints reduced = join_parts(m, parts, dims);
   if (m->match->key_axis == NO_AXIS && reduced.count == 1) m->match->key_axis = reduced.at[0];
-  if (reduced.count > 0 && !tn_ints_equal(reduced, TN_INTS(m->match->key_axis))) return false;
+  tn_ints layout = join_parts(m, parts, tn_ints_others(m->arena, dims, shape.count));
 
   tn_op op = tn_region_binary_op(node->regions[0]);
   double init = tn_splat_number(m->graph, node->operands[1]);
   bool is_sum = op == TN_OP_ADD && init == 0, is_row_max = op == TN_OP_MAXIMUM && init == -INFINITY;
+  if (reduced.count > 0 && !tn_ints_equal(reduced, TN_INTS(m->match->key_axis)))
+    return is_sum && take_score_gradient(m, own->source, node->operands[0], layout);
   if (reduced.count == 0) {
     if (is_sum) *own = *operand;
   } else if (is_row_max && operand->kind == TN_MEANS_SCORE &&
@@ -261,24 +347,34 @@ static bool interpret_reduce(matcher *m, const tn_node *node, tn_meaning *own) {
   } else if (is_sum && operand->kind == TN_MEANS_POLYNOMIAL) {
     if (tn_polynomial_sum_row(&operand->polynomial, &own->polynomial)) own->kind = TN_MEANS_POLYNOMIAL;
   }
-  own->layout = join_parts(m, parts, tn_ints_others(m->arena, dims, shape.count));
+  own->layout = layout;
   return true;
+}
+
+static bool uses_member(const matcher *m, const tn_node *node) {
+  bool found = false;
+  for (int i = 0; i < node->operand_count; i++) found |= tn_meaning_of(m->match, node->operands[i]) != NULL;
+  return found;
 }
 
 static bool interpret_members(matcher *m) {
   tn_attention_match *match = m->match;
   tn_ints layout = tn_ints_range(m->arena, 0, match->extents.count - 1);
-  match->meanings[0] = (tn_meaning){.kind = TN_MEANS_SCORE, .layout = layout, .source = match->members.at[0]};
-  for (uint32_t i = 1; i < match->members.count; i++) {
-    const tn_node *node = tn_graph_node(m->graph, match->members.at[i]);
-    tn_meaning *own = &match->meanings[i];
+  match->meanings[0] = (tn_meaning){.kind = TN_MEANS_SCORE, .layout = layout, .source = m->candidates.at[0]};
+  TN_PUSH(m->arena, match->members, m->candidates.at[0]);
+  for (uint32_t i = 1; i < m->candidates.count; i++) {
+    tn_id id = m->candidates.at[i];
+    const tn_node *node = tn_graph_node(m->graph, id);
+    if (!uses_member(m, node)) continue;
+    tn_meaning *own = &match->meanings[match->members.count];
     if (tn_is_transparent(m->graph, node)) {
       *own = *tn_meaning_of(match, node->operands[0]);
       if (!lay_out_view(m, node, &own->layout)) return false;
     } else {
-      *own = (tn_meaning){.kind = TN_MEANS_OTHER, .source = match->members.at[i]};
+      *own = (tn_meaning){.kind = TN_MEANS_OTHER, .source = id};
       if (!(node->op == TN_OP_REDUCE ? interpret_reduce : interpret_elementwise)(m, node, own)) return false;
     }
+    if (id != match->endings[TN_SCORE_GRADIENT].id) TN_PUSH(m->arena, match->members, id);
   }
   return match->scores != TN_NO_ID;
 }
@@ -340,14 +436,27 @@ static void follow_ending(const matcher *m, const tn_ints *parts, tn_ints dims, 
   ending->layout = join_parts(m, parts, dims);
 }
 
+/* The output and the values' gradient must take the same multiple of them, which only a dropout may have. */
+static bool takes_weights(matcher *m, const tn_meaning *meaning) {
+  tn_attention_match *match = m->match;
+  double multiple;
+  if (meaning->kind != TN_MEANS_POLYNOMIAL ||
+      !tn_polynomial_is_weight(&meaning->polynomial, tn_has_dropout(match), &multiple))
+    return false;
+  bool is_first =
+      match->endings[TN_ATTENTION_OUTPUT].id == TN_NO_ID && match->endings[TN_VALUE_GRADIENT].id == TN_NO_ID;
+  if (is_first && tn_has_dropout(match) && isnormal((float)multiple)) match->dropout.multiple = multiple;
+  return multiple == match->dropout.multiple;
+}
+
 static bool take_ending(matcher *m, tn_id dot) {
   tn_attention_match *match = m->match;
   int side = tn_meaning_of(match, tn_graph_node(m->graph, dot)->operands[1]) != NULL;
   dot_side own = take_side(m, dot, side), other = take_side(m, dot, 1 - side);
   const tn_meaning *weights = tn_meaning_of(match, own.value);
   const tn_ints *own_parts = divide_layout(m, weights->layout, own.shape);
-  bool has_weights = weights->kind == TN_MEANS_POLYNOMIAL && tn_polynomial_is_weight(&weights->polynomial);
-  if (!own_parts || tn_meaning_of(match, other.value) || !(has_weights || is_ds(weights))) return false;
+  bool has_weights = takes_weights(m, weights);
+  if (!own_parts || tn_meaning_of(match, other.value) || !(has_weights || is_ds(m, weights))) return false;
 
   tn_ints shared = join_parts(m, own_parts, tn_ints_join(m->arena, own.batch, own.contracted));
   tn_ending ending = {dot, own.value, .other = make_factor(m, &other, other.contracted, other.free, shared)};
@@ -422,6 +531,7 @@ static bool ending_fits(const tn_attention_match *match, tn_attention_result res
   const tn_ending *ending = &match->endings[result];
   if (ending->id == TN_NO_ID) return true;
   if (ending->id < match->v.value) return false;
+  if (result == TN_SCORE_GRADIENT) return true;
   if (result == TN_ATTENTION_OUTPUT)
     return ending->layout.count - ending->other.head_dims.count == match->extents.count - 2;
   if (result == TN_QUERY_GRADIENT) return tn_ints_contain(ending->layout, match->query_axis);
@@ -430,11 +540,30 @@ static bool ending_fits(const tn_attention_match *match, tn_attention_result res
          (result == TN_KEY_GRADIENT || tn_ints_product(ending->other.head_dims) == tn_ints_product(match->v.head_dims));
 }
 
+/* Only dots may use the members, but for dS. */
+static bool take_endings(matcher *m) {
+  const tn_attention_match *match = m->match;
+  tn_id reduction = match->endings[TN_SCORE_GRADIENT].id;
+  tn_ids dots = {0};
+  for (uint32_t i = 0; i < match->members.count; i++) {
+    tn_id member = match->members.at[i];
+    const tn_ids *users = &m->users[member];
+    bool escapes = users->count != m->uses[member];
+    for (const tn_id *user = users->at; user < users->at + users->count; user++) {
+      bool is_dot = tn_graph_node(m->graph, *user)->op == TN_OP_DOT;
+      if (is_dot) tn_ids_include(m->arena, &dots, *user);
+      escapes |= !is_dot && *user != reduction && !tn_meaning_of(match, *user);
+    }
+    if (escapes && !take_score_gradient(m, member, member, match->meanings[i].layout)) return false;
+  }
+  for (uint32_t i = 0; i < dots.count; i++) {
+    if (!take_ending(m, dots.at[i])) return false;
+  }
+  return true;
+}
+
 static bool take_dots(matcher *m) {
   tn_attention_match *match = m->match;
-  for (uint32_t i = 0; i < m->dots.count; i++) {
-    if (!take_ending(m, m->dots.at[i])) return false;
-  }
   if (!take_factors(m, match->members.at[0], match->meanings[0].layout, &match->q, &match->k)) return false;
   const tn_ending *output = &match->endings[TN_ATTENTION_OUTPUT];
   if (m->gradient_dot != TN_NO_ID) {
@@ -445,9 +574,10 @@ static bool take_dots(matcher *m) {
   }
   if (output->id != TN_NO_ID) match->v = output->other;
   match->query_axis = choose_query_axis(match);
-  for (int result = 0; result <= TN_VALUE_GRADIENT; result++) {
+  for (int result = 0; result <= TN_SCORE_GRADIENT; result++) {
     if (!ending_fits(match, (tn_attention_result)result)) return false;
   }
+  match->has_one_u = m->gradient_dot != TN_NO_ID && ends_with(m, TN_VALUE_GRADIENT, &match->u);
   return ends_with(m, TN_QUERY_GRADIENT, &match->k) && ends_with(m, TN_KEY_GRADIENT, &match->q);
 }
 
@@ -455,15 +585,17 @@ bool tn_match_attention(const tn_graph *graph, const uint32_t *uses, const tn_id
                         tn_attention_match *out_match) {
   *out_match = (tn_attention_match){0};
   matcher m = {graph, uses, users, arena, .match = out_match};
-  if (!gather_members(&m, dot)) return false;
-  out_match->meanings = TN_NEW(arena, tn_meaning, out_match->members.count);
+  if (!gather_candidates(&m, dot)) return false;
+  out_match->meanings = TN_NEW(arena, tn_meaning, m.candidates.count);
   m.finer_extents = tn_ints_join(arena, longer_than_1(arena, tn_shape_of(graph, dot)), TN_INTS(1));
   while (m.finer_extents.count > out_match->extents.count) {
     out_match->extents = m.finer_extents;
+    out_match->members.count = 0;
     out_match->key_axis = NO_AXIS;
+    out_match->dropout = (tn_dropout){.mask = TN_NO_ID, .multiple = 1};
     out_match->scores = m.maximised = m.gradient_dot = TN_NO_ID;
-    for (int result = 0; result <= TN_VALUE_GRADIENT; result++) out_match->endings[result].id = TN_NO_ID;
-    if (interpret_members(&m) && take_dots(&m)) return true;
+    for (int result = 0; result <= TN_SCORE_GRADIENT; result++) out_match->endings[result].id = TN_NO_ID;
+    if (interpret_members(&m) && take_endings(&m) && take_dots(&m)) return true;
   }
   return false;
 }
