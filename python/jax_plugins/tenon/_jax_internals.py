@@ -17,7 +17,7 @@ import jax
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
 
-from . import _dlpack, _ffi, _linalg, _registrations, _special
+from . import _cudnn, _dlpack, _ffi, _linalg, _registrations, _special
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
@@ -79,6 +79,8 @@ def register(platform: str, library: Path) -> None:
     debugging = _module("debugging", "xla_bridge", *_DEBUG_RULES, *_DEBUG_RULES.values())
     checkify = _module("checkify", "check_p", "check_lowering_rule")
     stages = _module("stages", "Executable")
+    nn = _module("nn.functions", "cudnn_dot_product_attention")
+    scaled = _module("cudnn.scaled_matmul_stablehlo", "_scaled_matmul_p_wrapper")
     dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
     array = _module("array", "ArrayImpl")
     _module("lib.xla_client", *_registrations.NEEDS)
@@ -101,6 +103,8 @@ def register(platform: str, library: Path) -> None:
     _allow_dlpack(dlpack, array, bridge, loaded, platform)
     _show_plans(stages.Executable, platform)
     _name_spill_figures(platform)
+    _stand_in_for_cudnn(nn, platform)
+    lowering.register_lowering(scaled._scaled_matmul_p_wrapper, lowering.lower_fun(_cudnn.scaled_matmul), platform)
     # Each use of a callback has channels of its own, so JAX must not reuse its lowering.
     for name, rule_name in _DEBUG_RULES.items():
         lowering.register_lowering(getattr(debugging, name), getattr(debugging, rule_name), platform, cacheable=False)
@@ -402,6 +406,17 @@ def _allow_dlpack(dlpack: Any, array: Any, bridge: Any, library: ctypes.CDLL, pl
     dlpack._jax = _Overriding(dlpack._jax, buffer_to_dlpack_managed_tensor=export_any)
     dlpack.xla_bridge = _Overriding(bridge, get_backend=get_backend)
     array.ArrayImpl.__dlpack_device__ = locate_any
+
+
+def _stand_in_for_cudnn(nn: Any, platform: str) -> None:
+    """JAX looks for cuDNN while it traces, on the default platform, so this cannot wait for a lowering rule."""
+    with_cudnn = nn.cudnn_dot_product_attention
+
+    @functools.wraps(with_cudnn)
+    def attend(*arguments: Any, **options: Any) -> Any:
+        return (_cudnn.attention if jax.default_backend() == platform else with_cudnn)(*arguments, **options)
+
+    nn.cudnn_dot_product_attention = attend
 
 
 def _show_plans(executable: Any, platform: str) -> None:
