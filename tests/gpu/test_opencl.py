@@ -44,7 +44,9 @@ def attend(q, k, v):
 
 
 def attend_to_lengths(q, k, v):
-    return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=jnp.argmax(k[:, :, 0, 0], 1).astype(np.int32) + 1)
+    return jax.nn.dot_product_attention(
+        q, k, v, key_value_seq_lengths=jnp.argmax(k[:, :, 0, 0], 1).astype(np.int32) + 1
+    )
 
 
 def attend_with_dropout(q, k, v, bias, draws):

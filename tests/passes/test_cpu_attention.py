@@ -8,7 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_attention import BF16, F16, F32, SPELLINGS, assert_fused, attend, check, make_arguments, run_unfused, with_gradients
+from test_attention import (
+    BF16,
+    F16,
+    F32,
+    SPELLINGS,
+    assert_fused,
+    attend,
+    check,
+    make_arguments,
+    run_unfused,
+    with_gradients,
+)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -20,11 +31,7 @@ def test_every_spelling(spelling, length, tmp_path):
 
 @pytest.mark.parametrize(
     ("spelling", "length"),
-    [
-        pytest.param(name, length, marks=[] if name in ("grouped", "capped") and length == 65 else pytest.mark.full)
-        for name in SPELLINGS
-        for length in (65, 700)
-    ],
+    [("grouped", 65), ("masked_rows", 65), *(pytest.param(name, 700, marks=pytest.mark.full) for name in SPELLINGS)],
 )
 def test_gradients(spelling, length, tmp_path):
     tolerance = 5e-5 if spelling == "peaked" else 2e-6

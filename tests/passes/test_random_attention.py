@@ -76,7 +76,8 @@ class Program:
         return output, *pull_back(u)
 
     def make_arguments(self, rng):
-        extents = dict(b=self.batch, h=self.heads, g=self.group, q=self.queries, k=self.keys, d=self.depth)
+        sizes = self.batch, self.heads, self.group, self.queries, self.keys, self.depth
+        extents = dict(zip("bhgqkd", sizes, strict=True))
         u, q, k, v = (
             rng.standard_normal([extents[axis] for axis in axes]).astype(self.dtype)
             for axes in ("bqhgd", "bqhgd", "bkhd", "bkhd")
@@ -138,7 +139,7 @@ def test_random_programs(backend, seed, tmp_path):
     rng = np.random.default_rng(seed)
     program = draw_program(rng)
     graph = check(backend, tmp_path, program, program.make_arguments(rng))
-    if min(program.queries, program.keys) >= 32:
+    if min(program.queries, program.keys) >= 32 and not (backend == "cpu" and program.gradients):
         assert "tenon.matmul" not in graph, program
 
 
@@ -153,15 +154,32 @@ FEATURES = {
 }
 
 
+QUICK = {"decoding": [], "packed_samples": pytest.mark.full("opencl")}
+
+
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "decoding" else pytest.mark.full("opencl")) for name in FEATURES]
+    "name", [pytest.param(name, marks=QUICK.get(name, pytest.mark.full("cpu", "opencl"))) for name in FEATURES]
 )
 def test_features_stay_fused(backend, name, tmp_path):
     program = FEATURES[name]
     graph = check(backend, tmp_path, program, program.make_arguments(np.random.default_rng(1)))
-    if backend == "cuda" or program.queries >= 32 or (name == "decoding" and backend != "cpu"):
+    skips_keys = program.masks and program.masks_by == "select"
+    if skips_keys or backend == "cuda" or (backend != "cpu" and program.queries >= 32):
         assert "tenon.matmul" not in graph
         assert "tenon.attention" in graph
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "program",
+    [
+        Program(1030, 1030, depth=8, group=4, dtype=F32, bias="hgqk", dropout="select", gradients=(0, 1, 2, 3)),
+        Program(2200, 1000, depth=8, masks=("causal",), caps=True, bias="bk", dropout="multiply", gradients=(1, 3)),
+    ],
+    ids=["learnt_bias", "capped"],
+)
+def test_long_attention_with_dropout_is_fused(backend, program, tmp_path):
+    assert "tenon.matmul" not in check(backend, tmp_path, program, program.make_arguments(np.random.default_rng(2)))
 
 
 @pytest.mark.full
@@ -201,8 +219,6 @@ def test_wide_heads_never_store_their_scores(backend):
 )
 def test_keys_past_the_lengths_are_not_read(backend, program):
     """A weight of 0 would make NaN of these values."""
-    if backend == "cpu" and program.queries == 1:
-        pytest.skip("the CPU decodes with matrix-vector products")
     u, q, k, v, bias, _, *others = program.make_arguments(np.random.default_rng(0))
     device, lengths = backends.open_device(backend), np.array([300, 7], np.int32)
     run = functools.partial(backends.execute, device)

@@ -11,9 +11,14 @@ enum {
   TILE_ROWS = 128,
   MOST_KEYS_FOR_FEW_ROWS = 2048, /* of the kernels that do not share a row's keys among groups */
   LEAST_LENGTH = 32,             /* below which tiles are mostly padding, which only 16-bit matrix units can afford */
-  LEAST_DECODED_KEYS = 512,      /* from which sharing out the keys makes up for that */
+  LEAST_DECODED_KEYS = 512,      /* from which skipping or sharing out the keys makes up for that */
   LEAST_DECODED_QUERIES = 4,
 };
+
+/* A gradient's kernels multiply half as much again as the ordinary ops. On a CPU that pays only where a mask lets them
+ * skip, or where the scores would leave the cache. Dropout and a learnt bias make them slower still, and are fused only
+ * to save much memory. Measured on an AMD EPYC. */
+enum { LEAST_CPU_SCORES = 1 << 21, LEAST_HOOKED_CPU_SCORES = 1 << 24 };
 
 typedef tn_attention_builder builder;
 
@@ -86,10 +91,22 @@ static bool affords_padding(const builder *b, const tn_attention *attention) {
   if (b->dtype != TN_F32 && tn_attention_uses_matrix_unit(b->target, attention))
     return !has_gradient(b) || length >= TN_FEW_QUERIES;
   return length >= LEAST_LENGTH ||
-         (may_split_keys(b) && attention->keys >= LEAST_DECODED_KEYS && attention->queries >= LEAST_DECODED_QUERIES);
+         (!has_gradient(b) && attention->keys >= LEAST_DECODED_KEYS && attention->queries >= LEAST_DECODED_QUERIES);
+}
+
+static bool repays_cpu_gradient(const builder *b) {
+  const tn_attention_match *match = &b->match;
+  int64_t scores = tn_ints_product(match->extents);
+  if (tn_has_dropout(match) || has_ending(b, TN_SCORE_GRADIENT)) return scores >= LEAST_HOOKED_CPU_SCORES;
+  bool is_masked = false;
+  for (uint32_t i = 0; i < match->members.count; i++)
+    is_masked |= match->meanings[i].kind == TN_MEANS_SCORE &&
+                 tn_graph_node(b->rewriter->old, match->members.at[i])->op == TN_OP_SELECT;
+  return is_masked || scores >= LEAST_CPU_SCORES;
 }
 
 static bool suits_kernels(const builder *b) {
+  if (b->target->dialect == TN_DIALECT_CPU && has_gradient(b) && !repays_cpu_gradient(b)) return false;
   tn_attention attention = outline(b);
   return affords_padding(b, &attention) && (may_split_keys(b) || fills_device(b, attention.queries, attention.keys)) &&
          (!has_gradient(b) || fills_device(b, attention.keys, attention.queries));

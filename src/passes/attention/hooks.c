@@ -225,14 +225,15 @@ static bool keeps_zeros(const tn_graph *graph, tn_id id, tn_id gradient, int *vi
 
 /* ---- The whole ---- */
 
-/* A mask that several kernels read is packed, so that its random numbers are drawn once and take little room. */
+/* A mask that several kernels read is packed, so that its random numbers are drawn once and take little room. The CPU's
+ * interpreter would be slow to unpack it. */
 static tn_id add_dropout(const tn_attention_builder *b, bool has_gradient) {
   tn_graph *graph = b->graph;
   const tn_dropout *dropout = &b->match.dropout;
   tn_id mask = add_outsider(b, dropout->mask, dropout->layout), kept = add_hook_input(b, TN_HOOK_UNDROPPED);
   if (dropout->multiple != 1) kept = tn_mul(graph, kept, tn_like(graph, kept, dropout->multiple));
   if (tn_dtype_of(graph, mask) != TN_BOOL) return tn_mul(graph, kept, tn_convert(graph, mask, TN_F32));
-  if (has_gradient) mask = tn_mask_pack(graph, mask);
+  if (has_gradient && b->target->dialect != TN_DIALECT_CPU) mask = tn_mask_pack(graph, mask);
   tn_id zeros = tn_like(graph, kept, 0);
   return dropout->keeps_if ? tn_select(graph, mask, kept, zeros) : tn_select(graph, mask, zeros, kept);
 }

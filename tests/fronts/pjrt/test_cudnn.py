@@ -53,7 +53,11 @@ def test_attention_returns_its_residual():
 
 @pytest.mark.parametrize(
     ("dtype", "scale_dtype", "block"),
-    [(jnp.float8_e4m3fn, jnp.float8_e8m0fnu, 32), (jnp.float4_e2m1fn, jnp.float8_e4m3fn, 16), (jnp.int8, np.float32, 8)],
+    [
+        (jnp.float8_e4m3fn, jnp.float8_e8m0fnu, 32),
+        (jnp.float4_e2m1fn, jnp.float8_e4m3fn, 16),
+        (jnp.int8, np.float32, 8),
+    ],
 )
 def test_scaled_matmul(dtype, scale_dtype, block):
     operands = [(3 * backends.normal(2, rows, 64)).astype(dtype) for rows in (24, 40)]
