@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/os/thread.h"
+#include "compile/boundary.h"
 #include "compile/steps.h"
 #include "cpu/code.h"
 #include "gpu/generate.h"
@@ -58,6 +59,13 @@ static const char *const *spell_shardings(tn_arena *arena, const tn_program *pro
   return shardings;
 }
 
+static const tn_placement *copy_placements(tn_arena *arena, const tn_program *program) {
+  uint32_t count = program->graph->parameters.count + program->graph->results.count;
+  tn_placement *placements = TN_COPY(arena, tn_placement, program->placements, count);
+  for (uint32_t i = 0; i < count; i++) placements[i].order = tn_ints_copy(arena, placements[i].order);
+  return placements;
+}
+
 static tn_plan_info describe_signature(tn_arena *arena, const tn_program *program, const tn_spread *spread) {
   const tn_graph *graph = program->graph;
   const char **check_names = TN_NEW(arena, const char *, program->check_count);
@@ -70,6 +78,7 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
       .result_types = copy_types(arena, graph, &graph->results),
       .donated = TN_COPY(arena, bool, program->donated, graph->parameters.count),
       .is_on_host = TN_COPY(arena, bool, program->is_on_host, graph->parameters.count + graph->results.count),
+      .placements = program->placements ? copy_placements(arena, program) : NULL,
       .participant_count = tn_spread_count(spread),
       .shardings = program->shardings ? spell_shardings(arena, program, spread->partition_count) : NULL,
       .check_count = program->check_count,
@@ -96,16 +105,23 @@ static bool is_small(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch
   return accesses <= SMALL_ACCESSES;
 }
 
+static const char *spell_scope(tn_arena *scratch, const tn_scope *scope) {
+  if (!scope || !scope->caller) return scope ? scope->name : "";
+  return tn_arena_format(scratch, "%.1000s/%s", spell_scope(scratch, scope->caller), scope->name);
+}
+
 static void generate(compilation *c, const tn_jobs *jobs, tn_arena *scratch) {
   tn_plan *plan = c->plan;
   tn_text listing = {.arena = scratch};
   tn_tuning tuning = {.arena = scratch, .path = c->settings->tuning_file};
   plan->info.kernel_count = (int)jobs->count;
   plan->codes = TN_NEW(plan->arena, const tn_code *, jobs->count);
+  plan->scopes = TN_NEW(plan->arena, const char *, jobs->count);
   tn_sharing sharing =
       c->settings->share_kernels && is_small(plan, jobs, scratch) ? TN_SHARE_ANY_COUNT : TN_SHARE_ALIKE;
   for (uint32_t i = 0; i < jobs->count; i++) {
     tn_job *job = &jobs->at[i];
+    plan->scopes[i] = tn_arena_format(plan->arena, "%s", spell_scope(scratch, job->scope));
     job->sharing = sharing;
     job->variant = tn_tuning_find(&tuning, c->target, job);
     if (c->source->observe_job) c->source->observe_job(c->source->observer, job, scratch);
@@ -196,9 +212,11 @@ static void compile(tn_arena *arena, void *context) {
     dump_graph(c, "whole", program.graph);
     tn_partition_program(&program, c->settings);
   }
+  (source->takes_placements ? tn_apply_layouts : tn_refuse_layouts)(&program);
   tn_plan *plan = c->plan = TN_NEW(arena, tn_plan, 1);
   plan->arena = arena;
   plan->info = describe_signature(arena, &program, &spread);
+  tn_count_operations(program.graph, &plan->info.costs);
 
   draft chosen = find_draft_that_fits(c, &program);
   *plan = chosen.plan;
@@ -207,6 +225,7 @@ static void compile(tn_arena *arena, void *context) {
   tn_arena_destroy(scratch);
 
   describe_reuse(plan);
+  tn_count_bytes(plan, &plan->steps, &plan->info.costs);
   plan->info.kernel_names = name_kernels(plan);
   plan->info.may_block = may_block(plan, c->target);
   plan->info.text = tn_plan_print(plan);

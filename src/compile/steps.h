@@ -70,6 +70,7 @@ struct tn_plan {
   int64_t peak_live_bytes; /* of the slots that it writes */
   const char *constants;   /* their block */
   const tn_code **codes;   /* info.kernel_count of them */
+  const char **scopes;     /* likewise: the host's name for each, which may be empty */
   TN_VEC(const tn_foreign_call *) foreign_calls;
 };
 
@@ -115,6 +116,10 @@ tn_footprint tn_plan_measure(const tn_plan *plan, const uint32_t *argument_alias
 
 /* The most bytes that the slots which it writes hold at one time. Their deaths must be listed. */
 int64_t tn_plan_find_peak(const tn_plan *plan, tn_arena *scratch);
+
+/* costs.c: these add to `costs`. */
+void tn_count_operations(const tn_graph *graph, tn_costs *costs);
+void tn_count_bytes(const tn_plan *plan, const tn_steps *steps, tn_costs *costs);
 
 /* print.c */
 const char *tn_plan_print(const tn_plan *plan);

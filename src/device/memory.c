@@ -419,6 +419,11 @@ void tn_allocation_destroy(tn_allocation *allocation) {
   free(allocation);
 }
 
+bool tn_allocation_peek(const tn_allocation *allocation, tn_span *out_span) {
+  *out_span = place_of(allocation).span;
+  return is_on_device(allocation) && !allocation->is_busy;
+}
+
 int64_t tn_allocation_guard_bytes(const tn_allocation *allocation) {
   return allocation->foreign.region ? 0 : allocation->memory->guard_bytes;
 }

@@ -61,6 +61,9 @@ void tn_allocation_destroy(tn_allocation *allocation); /* pinned or not; accepts
 /* Forgets the value of one that is not pinned, and so frees its room. */
 void tn_allocation_discard(tn_allocation *allocation);
 
+/* For the child of a fork, so it takes no lock: where a value is, unless it is away or on its way. */
+bool tn_allocation_peek(const tn_allocation *allocation, tn_span *out_span);
+
 /* Under TENON_CHECK, the bytes on each side of its own that nothing else uses. */
 int64_t tn_allocation_guard_bytes(const tn_allocation *allocation);
 

@@ -1,9 +1,10 @@
-/* A device's row in the trace: when its launches ran, found without holding up its stream. */
+/* When a device's launches ran, found without holding up its stream: for the trace, for tallies, and for a profile. */
 #ifndef TN_DEVICE_TIMELINE_H
 #define TN_DEVICE_TIMELINE_H
 
 #include "base/trace.h"
 #include "device/device.h"
+#include "device/profile.h"
 
 typedef struct tn_timeline tn_timeline;
 
@@ -11,13 +12,16 @@ typedef struct {
   int64_t launch_count, total_ns;
 } tn_tally;
 
-/* Yields NULL with neither a trace nor tallies. Those are by kernel, of one plan, and complete once it is destroyed. */
-TN_MUST_USE tn_status tn_timeline_create(tn_device *device, tn_trace *trace, const char *name, tn_tally *tallies,
+/* The trace and the tallies may be NULL. Those are by kernel, of one plan, and complete once it is destroyed. */
+TN_MUST_USE tn_status tn_timeline_create(tn_device *device, int device_id, tn_trace *trace, tn_tally *tallies,
                                          tn_error *err, tn_timeline **out_timeline);
 void tn_timeline_destroy(tn_timeline *timeline); /* waits for the device; accepts NULL */
 
+/* Whether anyone wants launches to be added. */
+bool tn_timeline_is_on(const tn_timeline *timeline);
+
 /* For the thread that holds the stream, which began to put a launch on it at that time and has just done so.
  * `kernel` is its number in the plan, or -1. */
-void tn_timeline_add(tn_timeline *timeline, const char *name, int kernel, int64_t began_ns);
+void tn_timeline_add(tn_timeline *timeline, tn_launch_label label, int kernel, int64_t began_ns);
 
 #endif

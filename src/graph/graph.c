@@ -167,6 +167,7 @@ static tn_id append(tn_graph *graph, const tn_node *node) {
 tn_id tn_graph_add(tn_graph *graph, const tn_node *node) {
   tn_node whole = *node;
   whole.location = graph->location;
+  whole.scope = graph->scope;
   if (whole.result_count > 1 || (whole.result_count == 1 && whole.types)) {
     whole.type = whole.types[0];
   } else {

@@ -114,6 +114,12 @@ typedef struct {
 
 typedef struct tn_graph tn_graph;
 
+/* The host's name for an op, such as JAX's "layer/dot_general", within that of the call which it was inlined from. */
+typedef struct tn_scope {
+  const char *name;
+  const struct tn_scope *caller; /* or NULL */
+} tn_scope;
+
 typedef struct {
   tn_op op;
   int operand_count, attr_count, region_count, result_count;
@@ -124,16 +130,18 @@ typedef struct {
   const tn_type *types; /* of all results */
   const void *data;     /* a constant's elements as they lie in memory; just one if `is_splat` */
   bool is_splat;
-  bool has_effect;      /* its op has one, or a node in its regions; the graph sets this */
-  tn_id storage;        /* see tn_graph_storage; the graph sets this too */
-  const char *location; /* in the user's source, or NULL */
+  bool has_effect;       /* its op has one, or a node in its regions; the graph sets this */
+  tn_id storage;         /* see tn_graph_storage; the graph sets this too */
+  const char *location;  /* in the user's source, or NULL */
+  const tn_scope *scope; /* or NULL */
 } tn_node;
 
 struct tn_graph {
   tn_arena *arena;
   TN_VEC(const tn_node *) nodes;
   tn_ids parameters, results;
-  const char *location; /* given to nodes as they are added; borrowed for the life of the graph */
+  const char *location;  /* given to nodes as they are added; borrowed for the life of the graph */
+  const tn_scope *scope; /* likewise */
   tn_table interned;
   bool has_effect;
 };

@@ -12,6 +12,7 @@ static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *argume
   tn_id *new_ids = tn_ids_unset(scratch, old->nodes.count);
   tn_rewriter rewriter = {graph, old, 0, tn_graph_count_uses(old, scratch), new_ids, context};
   const char *outer_location = graph->location;
+  const tn_scope *outer_scope = graph->scope;
   for (uint32_t i = 0; i < old->parameters.count; i++) new_ids[old->parameters.at[i]] = arguments[i];
 
   tn_ids operands = TN_VEC_WITH_ROOM(scratch, tn_id, 4);
@@ -29,10 +30,12 @@ static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *argume
       node.regions = regions;
     }
     graph->location = node.location ? node.location : outer_location;
+    graph->scope = node.scope ? node.scope : outer_scope;
     rewriter.old_id = id;
     if (!rule || !rule(&rewriter, &node, &new_ids[id])) tn_graph_add_all(graph, &node, &new_ids[id]);
   }
   graph->location = outer_location;
+  graph->scope = outer_scope;
   for (uint32_t i = 0; i < old->results.count; i++) out_results[i] = new_ids[old->results.at[i]];
   tn_arena_destroy(scratch);
 }

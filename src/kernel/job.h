@@ -14,6 +14,7 @@ typedef struct {
   tn_kernel *kernel; /* has the buffers. For a matmul or attention, the epilogue over batch, rows and columns. */
   const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, then any dS and dropout */
   bool follows_launch;         /* the step before it in its plan is another launch */
+  const tn_scope *scope;       /* of the op that it is named after */
   tn_sharing sharing;
   const char *variant; /* the name of the tn_variant to take if it is legal, or NULL for the model's choice */
   union {

@@ -41,7 +41,7 @@ typedef enum {
   TN_MLIR_INTS,  /* an integer, a flag, an enumerator, or a list of them */
   TN_MLIR_FLOAT,
   TN_MLIR_STRING,   /* or a symbol */
-  TN_MLIR_LOCATION, /* a string that lasts */
+  TN_MLIR_LOCATION, /* a string and a scope that last; either may be NULL */
   TN_MLIR_TYPE,
   TN_MLIR_TENSOR,
   TN_MLIR_ARRAY, /* whose fields have empty names */
@@ -61,7 +61,7 @@ struct tn_mlir_attr {
   tn_mlir_kind kind;
   tn_ints ints;
   double number;
-  const char *string;
+  const char *string, *scope;
   size_t length;            /* of a string that was read as an attribute, which may hold zeros; otherwise 0 */
   const tn_mlir_type *type; /* of a tensor too, and of a number or a dense array's items if that is written */
   const void *data;         /* a tensor's elements as in a tn_node; NULL if its type is unsupported */
@@ -80,7 +80,7 @@ typedef struct {
 
 struct tn_mlir_op {
   const char *name;
-  const char *location; /* or NULL */
+  const char *location, *scope; /* or NULL */
   tn_ids operands;
   tn_id first_result;
   uint32_t result_count;

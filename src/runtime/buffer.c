@@ -15,6 +15,7 @@ struct tn_buffer {
   tn_storage *pinned;          /* a further reference, while there are pins */
   int fixed_count;             /* likewise: how often that storage has been pinned in memory, for its address */
   uintptr_t loan_address;
+  void *front;
   tn_type type;
   int64_t extents[];
 };
@@ -78,6 +79,7 @@ void tn_buffer_destroy(tn_buffer *buffer) {
   tn_storage_release(buffer->storage);
   release_pinned(buffer->pinned, buffer->fixed_count);
   tn_client_release(buffer->device->client);
+  free(buffer->front);
   free(buffer);
 }
 
@@ -85,6 +87,22 @@ bool tn_buffer_is_deleted(const tn_buffer *buffer) { return !buffer->storage; }
 tn_type tn_buffer_type(const tn_buffer *buffer) { return buffer->type; }
 tn_client_device *tn_buffer_device(const tn_buffer *buffer) { return buffer->device; }
 uintptr_t tn_buffer_loan_address(const tn_buffer *buffer) { return buffer->loan_address; }
+
+void tn_buffer_set_front(tn_buffer *buffer, void *front) { buffer->front = front; }
+const void *tn_buffer_front(const tn_buffer *buffer) { return buffer->front; }
+
+/* For the child of a fork, where nothing moves or is freed any more. */
+static tn_status find_inherited(const tn_buffer *buffer, tn_error *err, void **out_address) {
+  const tn_storage *storage = buffer->storage;
+  tn_span span;
+  if (!storage || !tn_is_host_memory(buffer->device) || tn_event_failure(storage->written) ||
+      !tn_allocation_peek(storage->allocation, &span)) {
+    *err = *tn_fork_failure();
+    return TN_FAILED_PRECONDITION;
+  }
+  if (out_address) *out_address = tn_span_address(span);
+  return TN_OK;
+}
 
 bool tn_buffer_is_shared(tn_buffer *buffer) {
   pthread_mutex_lock(&buffer->device->buffer_lock);
@@ -144,6 +162,11 @@ tn_status tn_buffer_assign(tn_buffer *to, tn_buffer *from, tn_error *err) {
 }
 
 tn_status tn_buffer_ready_event(tn_buffer *buffer, tn_error *err, tn_event **out_event) {
+  if (tn_fork_failure()) {
+    TN_TRY(find_inherited(buffer, err, NULL));
+    *out_event = buffer->storage->written; /* nothing is released there */
+    return TN_OK;
+  }
   tn_storage *storage;
   TN_TRY(tn_buffer_hold(buffer, err, &storage));
   bool would_hang = tn_queue_is_held(buffer->device->queue) && !tn_event_is_finished(storage->written);
@@ -164,6 +187,7 @@ tn_status tn_buffer_wait(tn_buffer *buffer, tn_error *err) {
 }
 
 tn_status tn_buffer_pin(tn_buffer *buffer, tn_error *err) {
+  if (tn_fork_failure()) return find_inherited(buffer, err, NULL);
   tn_storage *storage;
   TN_TRY(tn_buffer_hold(buffer, err, &storage));
   pthread_mutex_lock(&buffer->device->buffer_lock);
@@ -239,6 +263,7 @@ static tn_status locate_on_host(const location *job, tn_error *err) {
 }
 
 tn_status tn_buffer_address(tn_buffer *buffer, tn_error *err, void **out_address) {
+  if (tn_fork_failure()) return find_inherited(buffer, err, out_address);
   TN_TRY(tn_check_has_addresses(buffer->device, err));
   location job = {.buffer = buffer, .out_address = out_address};
   TN_TRY(tn_buffer_hold(buffer, err, &job.storage));

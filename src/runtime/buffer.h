@@ -1,7 +1,9 @@
 /* Buffers: immutable tensors on a device, whose values may still be on their way. Thread-safe.
  *
  * A buffer is dense and row-major. A type narrower than a byte takes a whole one, with the high bits zero. If the work
- * that makes a buffer fails, so does everything that reads it, with the same error. */
+ * that makes a buffer fails, so does everything that reads it, with the same error.
+ *
+ * The child of a fork may still wait for, pin and locate a value that was finished in the host's memory. */
 #ifndef TN_RUNTIME_BUFFER_H
 #define TN_RUNTIME_BUFFER_H
 
@@ -49,6 +51,10 @@ void tn_buffer_destroy(tn_buffer *buffer);
 bool tn_buffer_is_deleted(const tn_buffer *buffer);
 tn_type tn_buffer_type(const tn_buffer *buffer); /* its shape lives as long as the buffer */
 tn_client_device *tn_buffer_device(const tn_buffer *buffer);
+
+/* For its creator to set, once: a heap block that is freed with it. */
+void tn_buffer_set_front(tn_buffer *buffer, void *front);
+const void *tn_buffer_front(const tn_buffer *buffer);
 
 /* Whether its storage is shared; and where it starts if it is a loan, or else 0. */
 bool tn_buffer_is_shared(tn_buffer *buffer);

@@ -72,12 +72,22 @@ static void close_devices(tn_client *client) {
   client->device_count = 0;
 }
 
+/* RAM is every program's, so much of it is not kept for work that may never come. */
+static void trim_idle_ram(void *memory) {
+  enum { MOST_KEPT_BYTES = 256 << 20 };
+  tn_memory_stats stats = tn_memory_read_stats(memory);
+  if (stats.reserved_bytes - stats.used_bytes > MOST_KEPT_BYTES) tn_memory_trim(memory);
+}
+
 static tn_status start_device(tn_client *client, tn_client_device *device, tn_error *err) {
   tn_spill *spill = device->host ? client->spill : NULL;
   TN_TRY(tn_memory_create(device->hardware, count_sharers(client, device->ordinal), spill, err, &device->memory));
   if (device->host) TN_TRY(tn_queue_create(device->host->hardware, err, &device->reads));
   if (device->host) device->host->reads = device->reads;
-  return tn_queue_create(device->hardware, err, &device->queue);
+  TN_TRY(tn_queue_create(device->hardware, err, &device->queue));
+  if (device->host && device->hardware->backend == TN_BACKEND_CPU)
+    tn_queue_on_idle(device->queue, trim_idle_ram, device->memory);
+  return TN_OK;
 }
 
 static void derive_settings(tn_client *client) {
@@ -92,12 +102,11 @@ static tn_status start_devices(tn_client *client, tn_error *err) {
   TN_TRY(tn_spill_create(&client->settings, client->trace, err, &client->spill));
   for (tn_client_device *device = client->devices; device < client->devices + client->device_count; device++) {
     TN_TRY(tn_cpu_driver.open_device(&client->host_settings, 0, err, &device->host->hardware));
-    char name[192];
-    snprintf(name, sizeof name, "device %d: %s", device->id, device->hardware->name);
     TN_TRY(start_device(client, device, err));
     TN_TRY(start_device(client, device->host, err));
-    TN_TRY(tn_timeline_create(device->hardware, client->trace, name, NULL, err, &device->timeline));
-    tn_log(&client->settings, TN_LOG_INFO, "%s, through %s, with a limit of %s", name, client->driver->name,
+    TN_TRY(tn_timeline_create(device->hardware, device->id, client->trace, NULL, err, &device->timeline));
+    tn_log(&client->settings, TN_LOG_INFO, "device %d: %s, through %s, with a limit of %s", device->id,
+           device->hardware->name, client->driver->name,
            tn_size_format(tn_memory_read_stats(device->memory).limit_bytes).text);
   }
   return TN_OK;

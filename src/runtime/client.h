@@ -24,7 +24,7 @@ typedef struct tn_client_device {
   tn_memory *memory;
   tn_queue *queue;
   tn_queue *reads;       /* of values that are finished, which thus wait for no later work */
-  tn_timeline *timeline; /* NULL without TENON_TRACE */
+  tn_timeline *timeline; /* NULL for a share of the host */
   /* Its share of the host's memory: a CPU device with the same id, which holds buffers but runs no programs, and has no
    * share of its own. */
   struct tn_client_device *host;

@@ -1,5 +1,6 @@
 """What a program asks for is honoured or refused: a dot's precision and algorithm, a result's accuracy, a layout."""
 
+import ctypes
 import functools
 import re
 import subprocess
@@ -212,20 +213,47 @@ def test_a_tolerance_that_cannot_be_promised_is_refused(accuracy, dtype, tmp_pat
 X = backends.normal(3, 1, 4)
 
 
-def format_of(layout):
-    return Format(layout, jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+def format_of(layout, device):
+    return Format(layout, jax.sharding.SingleDeviceSharding(device))
 
 
-@pytest.mark.parametrize(("option", "role"), [("in_shardings", "parameter 0"), ("out_shardings", "result 0")])
-def test_parameters_and_results_are_row_major(option, role):
-    def compile_with(layout):
-        return jax.jit(jnp.negative, **{option: format_of(layout)}).lower(jax.typeof(X)).compile()
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_parameters_and_results_lie_as_asked(device, dtype):
+    x = backends.normal(3, 3, 4).astype(dtype)
+    given, wanted = (format_of(Layout(order), device) for order in [(2, 0, 1), (1, 2, 0)])
+    on_device = jax.device_put(x, given)
+    compiled = jax.jit(jnp.negative, out_shardings=wanted).lower(on_device).compile()
+    found = compiled(on_device)
+    assert compiled.input_formats[0][0].layout.major_to_minor == (2, 0, 1)
+    assert found.format.layout.major_to_minor == (1, 2, 0)
+    assert_array_equal(found, -x)
+    assert_array_equal(jax.device_put(found, found.sharding.with_memory_kind("pinned_host")), -x)
+    if device.backend == "cpu":
+        assert ctypes.string_at(found.unsafe_buffer_pointer(), x.nbytes) == (-x).transpose(1, 2, 0).tobytes()
+        assert_array_equal(np.from_dlpack(found), -x)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"argument 0 does not have the layout \{1,0,2\}"):
+        compiled.runtime_executable().execute([jax.device_put(x, format_of(Layout((2, 1, 0)), device))])
 
-    for layout in Layout((0, 1, 2)), Layout((1, 0, 2)):
-        assert_array_equal(compile_with(layout)(X), -X)
-    for layout in Layout((2, 1, 0)), Layout((0, 1, 2), ((8, 128),)):
-        with refused(f"{role}.*row-major"):
-            compile_with(layout)
+
+def test_an_open_layout_saves_a_transpose():
+    x = jax.device_put(backends.normal(3, 4, 5), backends.open_device("cpu"))
+    turn = jax.jit(lambda x: (x + 1).transpose(1, 2, 0), out_shardings=Format(Layout.AUTO))
+    assert turn(x).format.layout.major_to_minor == (2, 0, 1)
+    assert_array_equal(turn(x), np.transpose(np.asarray(x) + 1, (1, 2, 0)))
+
+
+def test_tiles_are_refused_and_so_are_orders_outside_pjrt(tmp_path):
+    def lower(layout):
+        return jax.jit(jnp.negative, out_shardings=format_of(layout, jax.devices()[0])).lower(jax.typeof(X))
+
+    with refused("result 0.*no tiles"):
+        lower(Layout((0, 1, 2), ((8, 128),))).compile()
+    for order, is_row_major in [((1, 0, 2), True), ((2, 1, 0), False)]:
+        (tmp_path / "p.mlir").write_text(lower(Layout(order)).as_text())
+        done = subprocess.run(
+            [COMMAND, "plan", "--target", "sm_86", tmp_path / "p.mlir"], capture_output=True, text=True, check=False
+        )
+        assert (done.returncode == 0) == is_row_major != ("row-major" in done.stderr)
 
 
 @pytest.mark.parametrize("is_argument", [True, False])

@@ -49,9 +49,9 @@ def is_on_card(array: Any) -> bool:
     return device.backend in ("cuda", "hip") and array.sharding.memory_kind == "device"
 
 
-def strides_of(array: Any) -> tuple[int, ...]:
-    """In bytes, as its layout has them."""
-    strides, stride = [0] * array.ndim, array.dtype.itemsize
+def strides_of(array: Any, element_size: int) -> tuple[int, ...]:
+    """As its layout has them."""
+    strides, stride = [0] * array.ndim, element_size
     for dim in reversed(array.format.layout.major_to_minor):
         strides[dim] = stride
         stride *= max(array.shape[dim], 1)
@@ -79,10 +79,10 @@ def export(library: ctypes.CDLL, address: Callable[[Any], int], array: Any) -> A
     managed = ctypes.POINTER(_Managed)()
     call(library.tn_buffer_to_dlpack, buffer, False, out=managed, raises=BufferError)
     # A capsule's destructor must be C, and we link no Python. So it is NumPy's capsule, made to describe our tensor.
-    anchor = np.empty(0)
+    anchor = np.lib.stride_tricks.as_strided(np.empty(0, np.uint8), array.shape, strides_of(array, 1))
     weakref.finalize(anchor, managed.contents.deleter, managed).atexit = False
     capsule = anchor.__dlpack__()
-    ctypes.memmove(capsule_pointer(capsule), managed, ctypes.sizeof(Tensor))
+    ctypes.memmove(capsule_pointer(capsule), managed, Tensor.shape.offset)
     return capsule
 
 

@@ -83,6 +83,7 @@ def register(platform: str, library: Path) -> None:
     scaled = _module("cudnn.scaled_matmul_stablehlo", "_scaled_matmul_p_wrapper")
     dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
     array = _module("array", "ArrayImpl")
+    pxla = _module("interpreters.pxla", "MeshComputation")
     _module("lib.xla_client", *_registrations.NEEDS)
 
     if platform in lowering._platforms_with_donation:
@@ -102,6 +103,7 @@ def register(platform: str, library: Path) -> None:
     _allow_callbacks(callback, debugging, bridge, platform)
     _allow_dlpack(dlpack, array, bridge, loaded, platform)
     _show_plans(stages.Executable, platform)
+    _analyse_lowered_costs(pxla, bridge, platform)
     _name_spill_figures(platform)
     _stand_in_for_cudnn(nn, platform)
     lowering.register_lowering(scaled._scaled_matmul_p_wrapper, lowering.lower_fun(_cudnn.scaled_matmul), platform)
@@ -183,12 +185,17 @@ def _allow_callbacks(callback: Any, debugging: Any, bridge: Any, platform: str) 
     callback.emit_python_callback = mlir.emit_python_callback = emit_transfers
 
     # A callback gets its arguments on XLA's CPU. Tenon's first device may be waiting for the one that called back.
-    spare_client = functools.cache(bridge.xla_client.make_cpu_client)
+    callback.xb = debugging.xla_bridge = _Overriding(bridge, local_devices=lambda **_: _xla_cpu(bridge).local_devices())
 
-    def local_devices(backend: str) -> Any:
-        return (bridge.backends().get(f"xla_{backend}") or spare_client()).local_devices()
 
-    callback.xb = debugging.xla_bridge = _Overriding(bridge, local_devices=local_devices)
+@functools.cache
+def _spare_cpu(bridge: Any) -> Any:
+    return bridge.xla_client.make_cpu_client()
+
+
+def _xla_cpu(bridge: Any) -> Any:
+    """XLA's CPU client, even if JAX_PLATFORMS leaves it out."""
+    return bridge.backends().get("xla_cpu") or _spare_cpu(bridge)
 
 
 def _ask_for_cpu_devices(bridge: Any) -> dict[str, int]:
@@ -212,16 +219,19 @@ def _answer_to_usual_names(bridge: Any, platform: str) -> None:
         bridge.canonicalize_platform,
     )
 
+    def listed() -> list[str]:
+        return [name for name in (jax.config.values["jax_platforms"] or "").split(",") if name]
+
     def take_name(client: Any) -> None:
         name = _XLA_NAMES.get(_backend_of(client))
-        if name and name not in (jax.config.jax_platforms or "").split(","):
+        if name and name not in listed():
             bridge._backends[name] = client
 
     def open_backend(name: str) -> Any:
         client = init_backend(name)
         if name in _XLA_NAMES.values():
             bridge._backends[f"xla_{name}"] = client
-        if name == platform and jax.config.jax_platforms:
+        if name == platform and listed():
             take_name(client)
         return client
 
@@ -236,7 +246,7 @@ def _answer_to_usual_names(bridge: Any, platform: str) -> None:
         if name != "gpu":
             return canonicalize(name)
         default = bridge.get_backend()
-        is_listed = {"gpu", "cuda", "rocm"} & set((jax.config.jax_platforms or "").split(","))
+        is_listed = {"gpu", "cuda", "rocm"} & set(listed())
         is_ours = default.platform == platform and _backend_of(default) != "cpu" and not is_listed
         return platform if is_ours else canonicalize(name)
 
@@ -399,7 +409,7 @@ def _allow_dlpack(dlpack: Any, array: Any, bridge: Any, library: ctypes.CDLL, pl
     def describe_any(self: Any) -> Any:
         if not is_on_our_card(self):
             return describe.__get__(self)
-        return _dlpack.cuda_interface(address_any(self), self, False, _dlpack.strides_of(self))
+        return _dlpack.cuda_interface(address_any(self), self, False, _dlpack.strides_of(self, self.dtype.itemsize))
 
     array.ArrayImpl.unsafe_buffer_pointer = address_any
     array.ArrayImpl.__cuda_array_interface__ = property(describe_any)
@@ -429,6 +439,19 @@ def _show_plans(executable: Any, platform: str) -> None:
         return loaded.cost_analysis()["plan"] if loaded.client.platform == platform else as_text(self)
 
     executable.as_text = plan_or_text
+
+
+def _analyse_lowered_costs(pxla: Any, bridge: Any, platform: str) -> None:
+    """Before compiling, jaxlib counts a program's operations itself, but will not for a plugin."""
+    analyse = pxla.MeshComputation.cost_analysis
+
+    @functools.wraps(analyse)
+    def analyse_any(self: Any) -> Any:
+        if self.compile_args["backend"].platform != platform:
+            return analyse(self)
+        return analyse(_Overriding(self, compile_args={"backend": _xla_cpu(bridge)}))
+
+    pxla.MeshComputation.cost_analysis = analyse_any
 
 
 def _name_spill_figures(platform: str) -> None:

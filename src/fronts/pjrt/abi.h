@@ -209,7 +209,12 @@ typedef struct {
   int type;                      \
   const void *next
 
-enum { TN_PJRT_STREAM_EXTENSION = 3, TN_PJRT_RAW_BUFFER_EXTENSION = 8 };
+enum {
+  TN_PJRT_PROFILER_EXTENSION = 1,
+  TN_PJRT_STREAM_EXTENSION = 3,
+  TN_PJRT_LAYOUTS_EXTENSION = 4,
+  TN_PJRT_RAW_BUFFER_EXTENSION = 8
+};
 
 /* Four of its slots take the same arguments as a buffer's own. */
 typedef struct {

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "fronts/pjrt/objects.h"
+#include "fronts/pjrt/layouts.h"
 #include "fronts/pjrt/shim.h"
 #include "runtime/queue/fork.h"
 #include "runtime/strided.h"
@@ -41,31 +41,42 @@ static tn_status check_rank(const char *what, size_t count, tn_type type, tn_err
                  type.shape.count);
 }
 
-/* The strides of a layout, which must cover exactly the bytes that the dense form does. */
-static tn_status read_layout(const tn_pjrt_layout *layout, tn_type type, tn_error *err, int64_t *out_stride_bytes) {
-  if (layout->type != TN_PJRT_TILED || layout->tiled.num_tiles > 0) {
+/* An array that the host describes, as the runtime keeps it. It points into itself. */
+typedef struct {
+  tn_type type;
+  tn_placement placement;
+  int64_t order[TN_MAX_INPUT_RANK], extents[TN_MAX_INPUT_RANK];
+} stored_array;
+
+/* No layout is row-major. */
+static tn_status read_layout(const tn_pjrt_layout *layout, tn_type type, tn_error *err, stored_array *out_array) {
+  int rank = type.shape.count;
+  if (layout && (layout->type != TN_PJRT_TILED || layout->tiled.num_tiles > 0))
     return TN_FAIL(err, TN_UNIMPLEMENTED, "Tenon supports only layouts that order the dimensions, without tiles");
+  if (layout) TN_TRY(check_rank("the layout", layout->tiled.minor_to_major_size, type, err));
+  if (layout && !tn_ints_is_permutation((tn_ints){layout->tiled.minor_to_major, rank}))
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the layout must name each of the %d dimensions once", rank);
+  for (int i = 0; i < rank; i++) {
+    out_array->order[i] = layout ? layout->tiled.minor_to_major[rank - 1 - i] : i;
+    out_array->extents[i] = type.shape.at[out_array->order[i]];
   }
-  TN_TRY(check_rank("the layout", layout->tiled.minor_to_major_size, type, err));
-  tn_ints order = {layout->tiled.minor_to_major, type.shape.count};
-  int64_t stride_bytes = tn_dtype_bytes(type.dtype);
-  for (int i = 0; i < order.count; i++) {
-    int64_t dimension = order.at[i];
-    if (dimension < 0 || dimension >= order.count || tn_ints_find(order, dimension) != i) {
-      return TN_FAIL(err, TN_INVALID_ARGUMENT, "the layout must name each of the %d dimensions once", order.count);
-    }
-    out_stride_bytes[dimension] = stride_bytes;
-    stride_bytes *= type.shape.at[dimension];
-  }
+  out_array->type = (tn_type){type.dtype, {out_array->extents, rank}};
+  out_array->placement = (tn_placement){.order = {out_array->order, rank}};
   return TN_OK;
 }
 
-static tn_status check_device_layout(const tn_pjrt_layout *layout, tn_type type, tn_error *err) {
-  if (!layout) return TN_OK;
-  int64_t stride_bytes[TN_MAX_INPUT_RANK];
-  TN_TRY(read_layout(layout, type, err, stride_bytes));
-  if (tn_strided_is_dense(type, stride_bytes)) return TN_OK;
-  return TN_FAIL(err, TN_UNIMPLEMENTED, "Tenon keeps buffers row-major, and cannot give one another layout");
+/* The strides of the host's array, for the dimensions in `order`. They are given, or else are those of `dense`. */
+static void arrange_strides(const stored_array *dense, const int64_t *given_bytes, tn_ints order, int64_t *out_bytes) {
+  int64_t own_bytes[TN_MAX_INPUT_RANK], stride_bytes = tn_dtype_bytes(dense->type.dtype);
+  for (int i = dense->type.shape.count - 1; i >= 0; stride_bytes *= dense->extents[i--])
+    own_bytes[dense->order[i]] = stride_bytes;
+  for (int i = 0; i < dense->type.shape.count; i++)
+    out_bytes[i] = (given_bytes ? given_bytes : own_bytes)[tn_order_at(order, i)];
+}
+
+static tn_status place(tn_buffer **buffer, tn_placement placement, const tn_pjrt_memory *memory, tn_error *err) {
+  placement.is_unpinned = memory && memory->kind == TN_PJRT_UNPINNED_MEMORY;
+  return tn_pjrt_place_buffer(buffer, placement, err);
 }
 
 static tn_status create_finished_event(const tn_error *failure, tn_error *err, tn_event **out_event) {
@@ -88,8 +99,10 @@ tn_status tn_pjrt_buffer_reserve(tn_pjrt_buffer_reserve_args *args, tn_error *er
   TN_TRY(tn_fork_check(err));
   TN_TRY(find_home(args->device, args->memory, err, &device));
   TN_TRY(read_type(args->shape_element_type, args->shape_dims, args->shape_num_dims, err, &type));
-  TN_TRY(check_device_layout(args->shape_layout, type, err));
-  return tn_buffer_reserve(device, type, err, &args->buffer);
+  stored_array stored;
+  TN_TRY(read_layout(args->shape_layout, type, err, &stored));
+  TN_TRY(tn_buffer_reserve(device, stored.type, err, &args->buffer));
+  return place(&args->buffer, stored.placement, args->memory, err);
 }
 
 /* The host's bytes are read before this returns, which satisfies every kind of promise that it can make about them. */
@@ -100,8 +113,13 @@ tn_status tn_pjrt_buffer_from_host(tn_pjrt_buffer_from_host_args *args, tn_error
   TN_TRY(read_type(args->type, args->dims, args->num_dims, err, &type));
   const int64_t *stride_bytes = args->num_byte_strides > 0 ? args->byte_strides : NULL;
   if (stride_bytes) TN_TRY(check_rank("the list of strides", args->num_byte_strides, type, err));
-  TN_TRY(check_device_layout(args->device_layout, type, err));
-  TN_TRY(tn_buffer_from_host(device, type, args->data, stride_bytes, err, &args->buffer));
+  stored_array given, stored;
+  int64_t arranged_bytes[TN_MAX_INPUT_RANK];
+  TN_TRY(read_layout(NULL, type, err, &given));
+  TN_TRY(read_layout(args->device_layout, type, err, &stored));
+  arrange_strides(&given, stride_bytes, stored.placement.order, arranged_bytes);
+  TN_TRY(tn_buffer_from_host(device, stored.type, args->data, arranged_bytes, err, &args->buffer));
+  TN_TRY(place(&args->buffer, stored.placement, args->memory, err));
   tn_status status = create_finished_event(NULL, err, &args->done_with_host_buffer);
   if (status != TN_OK) tn_buffer_destroy(args->buffer);
   return status;
@@ -120,10 +138,6 @@ static void release_view(void *context) {
 
 /* A host that finds these words about alignment goes on to make a copy. */
 static tn_status check_view(const tn_pjrt_buffer_view_args *args, tn_type type, tn_error *err) {
-  int64_t stride_bytes[TN_MAX_INPUT_RANK];
-  if (args->layout) TN_TRY(read_layout(args->layout, type, err, stride_bytes));
-  if (args->layout && !tn_strided_is_dense(type, stride_bytes))
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the array is not row-major, so it needs a copy; make it contiguous");
   int align_bytes = tn_dtype_bytes(tn_dtype_part(type.dtype));
   if (align_bytes > 0 && (uintptr_t)args->device_buffer_ptr % (uintptr_t)align_bytes != 0)
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "the address is not aligned to %d bytes.", align_bytes);
@@ -135,10 +149,13 @@ tn_status tn_pjrt_buffer_view(tn_pjrt_buffer_view_args *args, tn_error *err) {
   tn_client_device *device;
   tn_type type;
   TN_TRY(tn_fork_check(err));
-  TN_TRY(find_home(args->device, TN_PJRT_HAS(args, memory) ? args->memory : NULL, err, &device));
+  stored_array stored;
+  const tn_pjrt_memory *memory = TN_PJRT_HAS(args, memory) ? args->memory : NULL;
+  TN_TRY(find_home(args->device, memory, err, &device));
   TN_TRY(read_type(args->element_type, args->dims, args->num_dims, err, &type));
   TN_TRY(tn_check_has_addresses(device, err));
   TN_TRY(check_view(args, type, err));
+  TN_TRY(read_layout(args->layout, type, err, &stored));
   void *stream = (void *)args->stream; /* NOLINT(performance-no-int-to-ptr) */
   if (stream && device->hardware->native_stream && stream != device->hardware->native_stream)
     TN_TRY(tn_turn_take(device, (tn_adoption){true, stream}, NULL, NULL, err)); /* so that ours follows it */
@@ -146,13 +163,14 @@ tn_status tn_pjrt_buffer_view(tn_pjrt_buffer_view_args *args, tn_error *err) {
   if (!own) return TN_FAIL_HOST_MEMORY(err);
   *own = (view){args->on_delete_callback, args->device_buffer_ptr, args->on_delete_callback_arg};
   tn_status status =
-      tn_buffer_from_address(device, type, (tn_loan){own->address, release_view, own}, err, &args->buffer);
+      tn_buffer_from_address(device, stored.type, (tn_loan){own->address, release_view, own}, err, &args->buffer);
   if (status != TN_OK) free(own);
-  return status;
+  TN_TRY(status);
+  return place(&args->buffer, stored.placement, memory, err);
 }
 
 tn_status tn_pjrt_buffer_to_host(tn_pjrt_buffer_to_host_args *args, tn_error *err) {
-  tn_type type = tn_buffer_type(args->src);
+  tn_type type = {tn_buffer_type(args->src).dtype, tn_pjrt_shape_of(args->src)};
   size_t size_bytes = (size_t)tn_type_bytes(type);
   if (!args->dst) { /* it asks for the size, or has nothing to read */
     args->dst_size = size_bytes;
@@ -163,9 +181,13 @@ tn_status tn_pjrt_buffer_to_host(tn_pjrt_buffer_to_host_args *args, tn_error *er
     return TN_FAIL(err, TN_INVALID_ARGUMENT, "the host gave room for %zu bytes; expected at least %zu", args->dst_size,
                    size_bytes);
   }
-  int64_t stride_bytes[TN_MAX_RANK];
-  if (args->host_layout) TN_TRY(read_layout(args->host_layout, type, err, stride_bytes));
-  return tn_buffer_to_host(args->src, args->dst, args->host_layout ? stride_bytes : NULL, err, &args->event);
+  /* With no layout given, the host gets the buffer's own. */
+  if (!args->host_layout) return tn_buffer_to_host(args->src, args->dst, NULL, err, &args->event);
+  stored_array wanted;
+  int64_t stride_bytes[TN_MAX_INPUT_RANK];
+  TN_TRY(read_layout(args->host_layout, type, err, &wanted));
+  arrange_strides(&wanted, NULL, tn_pjrt_placement_of(args->src).order, stride_bytes);
+  return tn_buffer_to_host(args->src, args->dst, stride_bytes, err, &args->event);
 }
 
 tn_status tn_pjrt_buffer_bytes_to_host(tn_pjrt_buffer_bytes_to_host_args *args, tn_error *err) {
@@ -174,11 +196,13 @@ tn_status tn_pjrt_buffer_bytes_to_host(tn_pjrt_buffer_bytes_to_host_args *args, 
 
 tn_status tn_pjrt_buffer_to_device(tn_pjrt_buffer_to_device_args *args, tn_error *err) {
   TN_TRY(tn_pjrt_device_check_local(args->dst_device, err));
-  return tn_buffer_copy(args->buffer, args->dst_device->runtime, err, &args->dst_buffer);
+  TN_TRY(tn_buffer_copy(args->buffer, args->dst_device->runtime, err, &args->dst_buffer));
+  return place(&args->dst_buffer, tn_pjrt_placement_of(args->buffer), NULL, err);
 }
 
 tn_status tn_pjrt_buffer_to_memory(tn_pjrt_buffer_to_memory_args *args, tn_error *err) {
-  return tn_buffer_copy(args->buffer, args->dst_memory->runtime, err, &args->dst_buffer);
+  TN_TRY(tn_buffer_copy(args->buffer, args->dst_memory->runtime, err, &args->dst_buffer));
+  return place(&args->dst_buffer, tn_pjrt_placement_of(args->buffer), args->dst_memory, err);
 }
 
 /* Hosts abort if this call fails, so a deleted buffer gets an event that has failed. */
@@ -217,7 +241,13 @@ tn_status tn_pjrt_buffer_address(tn_pjrt_buffer_address_args *args, tn_error *er
 
 void tn_pjrt_buffer_destroy(tn_pjrt_buffer_destroy_args *args) { tn_buffer_destroy(args->buffer); }
 void tn_pjrt_buffer_delete(tn_pjrt_buffer_delete_args *args) { tn_buffer_delete(args->buffer); }
-void tn_pjrt_buffer_memory(tn_pjrt_buffer_memory_args *args) { args->memory = tn_buffer_device(args->buffer)->front; }
+
+void tn_pjrt_buffer_memory(tn_pjrt_buffer_memory_args *args) {
+  tn_pjrt_memory *memory = args->memory = tn_buffer_device(args->buffer)->front;
+  if (memory->kind == TN_PJRT_DEVICE_MEMORY) return;
+  bool is_unpinned = tn_pjrt_placement_of(args->buffer).is_unpinned;
+  args->memory = &memory->device->memories[is_unpinned ? TN_PJRT_UNPINNED_MEMORY : TN_PJRT_HOST_MEMORY];
+}
 
 void tn_pjrt_buffer_device(tn_pjrt_buffer_device_args *args) {
   const tn_pjrt_memory *memory = tn_buffer_device(args->buffer)->front;
@@ -243,13 +273,13 @@ void tn_pjrt_buffer_size(tn_pjrt_buffer_size_args *args) {
 }
 
 void tn_pjrt_buffer_shape(tn_pjrt_buffer_shape_args *args) {
-  tn_ints shape = tn_buffer_type(args->buffer).shape;
+  tn_ints shape = tn_pjrt_shape_of(args->buffer);
   args->dims = shape.at;
   args->num_dims = (size_t)shape.count;
 }
 
 void tn_pjrt_buffer_unpadded_shape(tn_pjrt_buffer_unpadded_shape_args *args) {
-  tn_ints shape = tn_buffer_type(args->buffer).shape;
+  tn_ints shape = tn_pjrt_shape_of(args->buffer);
   args->unpadded_dims = shape.at;
   args->num_dims = (size_t)shape.count;
 }
@@ -262,7 +292,8 @@ void tn_pjrt_buffer_dynamic_dimensions(tn_pjrt_buffer_dynamic_dimensions_args *a
 /* ---- Raw buffers, through which a host writes into a buffer that exists ---- */
 
 tn_status tn_pjrt_raw_alias(tn_pjrt_raw_alias_args *args, tn_error *err) {
-  return tn_buffer_alias(args->buffer, err, &args->raw_buffer);
+  TN_TRY(tn_buffer_alias(args->buffer, err, &args->raw_buffer));
+  return tn_pjrt_place_buffer(&args->raw_buffer, tn_pjrt_placement_of(args->buffer), err);
 }
 
 /* Even the host's own memory may move, so there is no address to give. */

@@ -114,7 +114,8 @@ static void make_local(tn_pjrt_device *device, tn_client_device *runtime) {
       runtime->hardware->backend == TN_BACKEND_CPU && tn_client_settings(runtime->client)->backend == TN_BACKEND_AUTO;
   device->attributes[device->attribute_count++] = integer_attribute("is_fallback", is_fallback);
   init_memory(device, TN_PJRT_DEVICE_MEMORY, "device", runtime);
-  init_memory(device, TN_PJRT_HOST_MEMORY, "pinned_host", runtime->host); /* the name that hosts ask for */
+  init_memory(device, TN_PJRT_HOST_MEMORY, "pinned_host", runtime->host); /* the names that hosts ask for */
+  init_memory(device, TN_PJRT_UNPINNED_MEMORY, "unpinned_host", runtime->host);
 }
 
 tn_status tn_pjrt_device_create(tn_client *client, int id, tn_error *err, tn_pjrt_device **out_device) {

@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/table.h"
-#include "fronts/pjrt/objects.h"
+#include "fronts/pjrt/layouts.h"
 #include "fronts/pjrt/options.h"
 #include "runtime/saved.h"
 
@@ -16,7 +16,7 @@ struct tn_pjrt_executable {
   atomic_bool is_deleted;
   tn_arena *arena;
   tn_executable *runtime;
-  const tn_plan_info *info;
+  const tn_plan_info *info; /* with its types as the host sees them */
   tn_spread spread;
   bool is_portable;
   tn_ints device_ids;       /* by participant */
@@ -32,7 +32,8 @@ struct tn_pjrt_executable {
   int64_t *result_extents;
   const char **memory_kinds; /* of the parameters, and then of the results */
   size_t *memory_kind_sizes;
-  tn_pjrt_value costs[3];
+  tn_pjrt_layout_text **layouts; /* likewise */
+  tn_pjrt_value costs[6];
 };
 
 static void release(void *object) {
@@ -82,6 +83,33 @@ static void place(tn_pjrt_executable *executable, const tn_pjrt_client *client) 
   executable->assignment = tn_pjrt_write_assignment(arena, &options);
 }
 
+static tn_placement placement_at(const tn_plan_info *info, size_t position) {
+  return info->placements ? info->placements[position] : (tn_placement){TN_NO_INTS, false, false};
+}
+
+static void describe_layouts(tn_pjrt_executable *executable, const tn_plan_info *stored) {
+  tn_arena *arena = executable->arena;
+  int parameter_count = stored->parameter_count, count = parameter_count + stored->result_count;
+  tn_type *types = TN_NEW(arena, tn_type, count);
+  executable->layouts = TN_NEW(arena, tn_pjrt_layout_text *, count);
+  for (int i = 0; i < count; i++) {
+    tn_ints order = placement_at(stored, (size_t)i).order;
+    types[i] = i < parameter_count ? stored->parameter_types[i] : stored->result_types[i - parameter_count];
+    if (order.count > 0) types[i].shape = tn_ints_pick(arena, types[i].shape, tn_ints_invert(arena, order));
+    executable->layouts[i] = tn_pjrt_write_layout(arena, types[i].shape.count, order);
+  }
+  tn_plan_info *info = TN_COPY(arena, tn_plan_info, stored, 1);
+  info->parameter_types = types;
+  info->result_types = types + parameter_count;
+  executable->info = info;
+}
+
+tn_pjrt_layout_text **tn_pjrt_executable_layouts(const tn_pjrt_executable *executable, bool of_results,
+                                                 size_t *out_count) {
+  *out_count = (size_t)(of_results ? executable->info->result_count : executable->info->parameter_count);
+  return executable->layouts + (of_results ? executable->info->parameter_count : 0);
+}
+
 static void describe_results(tn_pjrt_executable *executable) {
   tn_arena *arena = executable->arena;
   const tn_plan_info *info = executable->info;
@@ -103,27 +131,29 @@ static void describe_memories(tn_pjrt_executable *executable) {
   executable->memory_kind_sizes = TN_NEW(executable->arena, size_t, count);
   for (size_t i = 0; i < count; i++) {
     int kind = executable->info->is_on_host[i] ? TN_PJRT_HOST_MEMORY : TN_PJRT_DEVICE_MEMORY;
+    if (placement_at(executable->info, i).is_unpinned) kind = TN_PJRT_UNPINNED_MEMORY;
     executable->memory_kinds[i] = executable->home->memories[kind].kind_name;
     executable->memory_kind_sizes[i] = strlen(executable->memory_kinds[i]);
   }
 }
 
+static tn_pjrt_value cost(const char *name, double number) {
+  return (tn_pjrt_value){sizeof(tn_pjrt_value),        NULL, name, strlen(name), TN_PJRT_FLOAT,
+                         .float_value = (float)number, 1};
+}
+
 /* The plan's text goes out among the costs, since PJRT's slot for an optimised program takes only XLA's formats. */
 static void describe_costs(tn_pjrt_executable *executable) {
-  tn_pjrt_value *kernels = &executable->costs[0], *plan = &executable->costs[1], *received = &executable->costs[2];
-  *kernels = (tn_pjrt_value){.struct_size = sizeof *kernels,
-                             .type = TN_PJRT_FLOAT,
-                             .float_value = (float)executable->info->kernel_count,
-                             .value_size = 1};
-  *plan = (tn_pjrt_value){.struct_size = sizeof *plan,
-                          .type = TN_PJRT_STRING,
-                          .string_value = executable->info->text,
-                          .value_size = strlen(executable->info->text)};
-  *received = *kernels;
-  received->float_value = (float)executable->info->received_bytes;
-  TN_PJRT_LEND(received, name, "bytes received");
-  TN_PJRT_LEND(kernels, name, "kernels");
-  TN_PJRT_LEND(plan, name, "plan");
+  const tn_plan_info *info = executable->info;
+  const tn_pjrt_value costs[TN_COUNT_OF(executable->costs)] = {
+      cost("flops", info->costs.flops),
+      cost("transcendentals", info->costs.transcendentals),
+      cost("bytes accessed", info->costs.accessed_bytes),
+      cost("bytes received", (double)info->received_bytes),
+      cost("kernels", info->kernel_count),
+      {sizeof(tn_pjrt_value), NULL, "plan", strlen("plan"), TN_PJRT_STRING, .string_value = info->text,
+       strlen(info->text)}};
+  memcpy(executable->costs, costs, sizeof costs);
 }
 
 typedef struct {
@@ -143,11 +173,12 @@ static void build(tn_arena *arena, void *context) {
   tn_source source = {.bytes = job->source.program,
                       .size_bytes = job->source.program_bytes,
                       .name = "program",
-                      .spread = &executable->spread};
+                      .spread = &executable->spread,
+                      .takes_placements = true};
   if (tn_executable_create(executable->home->runtime, &source, &err, &executable->runtime) != TN_OK) {
     tn_arena_raise(arena, &err);
   }
-  executable->info = tn_executable_describe(executable->runtime);
+  describe_layouts(executable, tn_executable_describe(executable->runtime));
   if (executable->info->check_count > 0) {
     tn_arena_fail(arena, TN_UNIMPLEMENTED, "%s: only `tenon run` honours checks; return the values and compare them",
                   executable->info->check_names[0]);
@@ -212,6 +243,29 @@ static tn_status find_participant(const tn_pjrt_executable *executable, const tn
                  device->id);
 }
 
+/* The runtime checks the rest, but to it two orders of a square matrix look alike. */
+static tn_status check_layouts(const tn_pjrt_executable *executable, const tn_call *call, tn_error *err) {
+  const tn_plan_info *info = executable->info;
+  for (size_t i = 0; i < call->argument_count && i < (size_t)info->parameter_count; i++) {
+    if (!call->arguments[i] || (!info->placements && !tn_buffer_front(call->arguments[i]))) continue;
+    if (tn_orders_equal(tn_pjrt_placement_of(call->arguments[i]).order, placement_at(info, i).order)) continue;
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "cannot run %s: argument %zu does not have the layout %s that it expects",
+                   info->name, i, executable->layouts[i]->text);
+  }
+  return TN_OK;
+}
+
+/* If one cannot be given its note, there are none. */
+static tn_status place_results(const tn_plan_info *info, tn_buffer **const *results, size_t count, tn_error *err) {
+  tn_status status = TN_OK;
+  size_t each = (size_t)info->result_count;
+  for (size_t i = 0; status == TN_OK && i < count * each; i++)
+    status = tn_pjrt_place_buffer(&results[i / each][i % each],
+                                  info->placements[(size_t)info->parameter_count + i % each], err);
+  for (size_t i = 0; status != TN_OK && i < count * each; i++) tn_buffer_destroy(results[i / each][i % each]);
+  return status;
+}
+
 static tn_status make_call(const tn_pjrt_loaded_execute_args *args, size_t position, tn_error *err, tn_call *out_call) {
   const tn_pjrt_device *device = args->execute_device ? args->execute_device : args->executable->devices[position];
   const tn_pjrt_execute_options *options = args->options;
@@ -221,6 +275,7 @@ static tn_status make_call(const tn_pjrt_loaded_execute_args *args, size_t posit
   if (options && TN_PJRT_HAS(options, num_non_donatable_input_indices)) {
     out_call->kept = (tn_ints){options->non_donatable_input_indices, (int)options->num_non_donatable_input_indices};
   }
+  TN_TRY(check_layouts(args->executable, out_call, err));
   TN_TRY(find_participant(args->executable, device, err, &out_call->participant));
   return tn_pjrt_host_create(options, position, err, &out_call->host);
 }
@@ -244,7 +299,8 @@ tn_status tn_pjrt_loaded_execute(tn_pjrt_loaded_execute_args *args, tn_error *er
     while (i > 0) free(calls[--i].host);
     return err->status;
   }
-  return tn_executable_run_all(executable->runtime, calls, count, err, results, args->device_complete_events);
+  TN_TRY(tn_executable_run_all(executable->runtime, calls, count, err, results, args->device_complete_events));
+  return executable->info->placements ? place_results(executable->info, results, count, err) : TN_OK;
 }
 
 /* It is called for the size, and then with room for the code. */

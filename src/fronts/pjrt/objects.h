@@ -7,12 +7,12 @@
 #include "fronts/pjrt/abi.h"
 #include "runtime/runner/runner.h"
 
-/* Each device has one memory of each kind. */
-enum { TN_PJRT_DEVICE_MEMORY, TN_PJRT_HOST_MEMORY, TN_PJRT_MEMORY_KINDS };
+/* Each device has one memory of each kind. The last two are the same share of the host's. */
+enum { TN_PJRT_DEVICE_MEMORY, TN_PJRT_HOST_MEMORY, TN_PJRT_UNPINNED_MEMORY, TN_PJRT_MEMORY_KINDS };
 
 struct tn_pjrt_memory {
   const tn_pjrt_memory_methods *methods;
-  tn_client_device *runtime; /* whose `front` points back */
+  tn_client_device *runtime; /* whose `front` points back to one of the device's memories */
   tn_pjrt_device *device;
   int kind;
   const char *kind_name;
@@ -62,10 +62,12 @@ TN_MUST_USE tn_status tn_pjrt_device_at(const tn_pjrt_client *client, int64_t id
 /* Fails for a device of another process. */
 TN_MUST_USE tn_status tn_pjrt_device_check_local(const tn_pjrt_device *device, tn_error *err);
 
-/* It lives in `arena`, and may unwind through it. */
+/* It lives in `arena`, and may unwind through it. The types in `info` are as the host sees them. */
 tn_pjrt_program tn_pjrt_write_outline(tn_arena *arena, const tn_plan_info *info, int replica_count);
 
 extern const struct tn_pjrt_stream_extension tn_pjrt_stream_extension;
+extern const struct tn_pjrt_layouts_extension tn_pjrt_layouts_extension;
+extern const struct tn_pjrt_profiler_extension tn_pjrt_profiler_extension;
 
 int tn_pjrt_element_type(tn_dtype dtype);
 int tn_pjrt_xla_type(tn_dtype dtype);

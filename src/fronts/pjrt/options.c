@@ -135,8 +135,8 @@ static void check_layouts(tn_arena *arena, tn_pjrt_bytes message, uint64_t numbe
     bool has_tiles = find(arena, layout, LAYOUT_TILE).number != 0;
     if (!has_tiles && (order.count == 0 || tn_is_row_major(shape, order))) continue;
     tn_arena_fail(arena, TN_UNIMPLEMENTED,
-                  "the compile options give %s of shape %s the layout %s%s, but buffers are row-major and have no "
-                  "tiles; leave the layout out, or transpose the array",
+                  "the compile options give %s of shape %s the layout %s%s, but only row-major can be asked "
+                  "for there; give the program's parameter or result an mhlo.layout_mode instead",
                   role, tn_ints_string(arena, shape), tn_ints_string(arena, order), has_tiles ? " with tiles" : "");
   }
 }

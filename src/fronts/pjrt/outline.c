@@ -3,14 +3,43 @@
  *
  * JAX asks several times for each program, and takes 2 ms to convert MLIR. So only an outline with shardings, which we
  * have as text, is MLIR. Any other is XLA's own protocol buffer. */
-#include "fronts/pjrt/objects.h"
+#include "fronts/pjrt/layouts.h"
 #include "fronts/pjrt/proto.h"
+
+static tn_type type_at(const tn_plan_info *info, int position) {
+  return position < info->parameter_count ? info->parameter_types[position]
+                                          : info->result_types[position - info->parameter_count];
+}
+
+/* The dimension that is `i` places from the innermost. */
+static int64_t minor_dim(const tn_plan_info *info, int position, int i) {
+  return tn_order_at(info->placements ? info->placements[position].order : TN_NO_INTS,
+                     type_at(info, position).shape.count - 1 - i);
+}
+
+static void write_mlir_layouts(tn_text *text, const tn_plan_info *info, int first, int count) {
+  for (int position = first; position < first + count; position++) {
+    int rank = type_at(info, position).shape.count;
+    tn_text_print(text, "%sdense<", position > first ? ", " : "");
+    for (int i = 0; i < rank; i++)
+      tn_text_print(text, "%s%d%s", i == 0 ? "[" : ", ", (int)minor_dim(info, position, i), i == rank - 1 ? "]" : "");
+    tn_text_print(text, "> : tensor<%dxindex>", rank);
+  }
+}
 
 static tn_text write_mlir(tn_arena *arena, const tn_plan_info *info) {
   tn_text text = {.arena = arena}, results = {.arena = arena};
   for (int i = 0; i < info->result_count; i++)
     tn_text_print(&results, "%s%s", i > 0 ? ", " : "", tn_type_string(arena, info->result_types[i]));
-  tn_text_print(&text, "module attributes {mhlo.spmd_parameters_shardings = [");
+  tn_text_print(&text, "module attributes {");
+  if (info->placements) {
+    tn_text_print(&text, "mhlo.xla_entry_computation_parameter_layouts = [");
+    write_mlir_layouts(&text, info, 0, info->parameter_count);
+    tn_text_print(&text, "], mhlo.xla_entry_computation_result_layout = [");
+    write_mlir_layouts(&text, info, info->parameter_count, info->result_count);
+    tn_text_print(&text, "], ");
+  }
+  tn_text_print(&text, "mhlo.spmd_parameters_shardings = [");
   for (int i = 0; i < info->parameter_count; i++)
     tn_text_print(&text, "%s\"%s\"", i > 0 ? ", " : "", info->shardings[i]);
   tn_text_print(&text, "], mhlo.spmd_output_sharding = \"%s", info->result_count == 1 ? "" : "{");
@@ -44,24 +73,25 @@ enum { LAYOUT_MINOR_TO_MAJOR = 1 };
 
 enum { XLA_TUPLE = 13 };
 
-static tn_text write_shape(tn_arena *arena, tn_type type) {
+static tn_text write_shape(tn_arena *arena, const tn_plan_info *info, int position) {
+  tn_type type = type_at(info, position);
   tn_text shape = {.arena = arena}, layout = {.arena = arena};
   tn_proto_put_int(&shape, SHAPE_ELEMENT, tn_pjrt_xla_type(type.dtype));
   for (int dim = 0; dim < type.shape.count; dim++) {
     tn_proto_put_int(&shape, SHAPE_EXTENT, type.shape.at[dim]);
     tn_proto_put_int(&shape, SHAPE_IS_DYNAMIC, false);
-    tn_proto_put_int(&layout, LAYOUT_MINOR_TO_MAJOR, type.shape.count - 1 - dim);
+    tn_proto_put_int(&layout, LAYOUT_MINOR_TO_MAJOR, minor_dim(info, position, dim));
   }
   if (type.dtype != TN_TOKEN) tn_proto_put_message(&shape, SHAPE_LAYOUT, layout);
   return shape;
 }
 
 static tn_text write_result_shape(tn_arena *arena, const tn_plan_info *info) {
-  if (info->result_count == 1) return write_shape(arena, info->result_types[0]);
+  if (info->result_count == 1) return write_shape(arena, info, info->parameter_count);
   tn_text tuple = {.arena = arena};
   tn_proto_put_int(&tuple, SHAPE_ELEMENT, XLA_TUPLE);
   for (int i = 0; i < info->result_count; i++)
-    tn_proto_put_message(&tuple, SHAPE_MEMBER, write_shape(arena, info->result_types[i]));
+    tn_proto_put_message(&tuple, SHAPE_MEMBER, write_shape(arena, info, info->parameter_count + i));
   return tuple;
 }
 
@@ -79,7 +109,7 @@ static tn_text write_computation(tn_arena *arena, const tn_plan_info *info, tn_t
   tn_text computation = {.arena = arena}, result = write_result_shape(arena, info);
   for (int i = 0; i < info->parameter_count; i++) {
     const char *name = tn_arena_format(arena, "p%d", i);
-    tn_text shape = write_shape(arena, info->parameter_types[i]), parameter = start_op(name, "parameter", i, shape);
+    tn_text shape = write_shape(arena, info, i), parameter = start_op(name, "parameter", i, shape);
     tn_proto_put_int(&parameter, OP_PARAMETER, i);
     tn_proto_put_message(&computation, COMPUTATION_OP, parameter);
     tn_proto_put_message(signature, SIGNATURE_PARAMETER, shape);

@@ -34,5 +34,6 @@ static tn_pjrt_error *wait_stream(wait_args *args) {
 
 const struct tn_pjrt_stream_extension tn_pjrt_stream_extension = {.struct_size = sizeof tn_pjrt_stream_extension,
                                                                   .type = TN_PJRT_STREAM_EXTENSION,
+                                                                  .next = &tn_pjrt_layouts_extension,
                                                                   .get_stream = get_stream,
                                                                   .wait_stream = wait_stream};

@@ -294,9 +294,9 @@ static tn_lowering start_lowering(const tn_root_set *root_set, const tn_node *na
 }
 
 tn_job tn_lower_group(const tn_root_set *root_set, const tn_group *group, tn_arena *arena) {
-  tn_lowering lowering =
-      start_lowering(root_set, tn_graph_node(root_set->graph, namesake_of(root_set->graph, group)), arena);
-  tn_job job = {.kind = TN_JOB_LOOP, .kernel = lowering.kernel};
+  const tn_node *namesake = tn_graph_node(root_set->graph, namesake_of(root_set->graph, group));
+  tn_lowering lowering = start_lowering(root_set, namesake, arena);
+  tn_job job = {.kind = TN_JOB_LOOP, .kernel = lowering.kernel, .scope = namesake->scope};
   if (group->kind == TN_GROUP_TEMPLATE) {
     lower_template(&lowering, root_set, group, &job);
   } else if (group->kind == TN_GROUP_ROUTINE) {

@@ -290,6 +290,7 @@ static tn_id find_dot(const tn_rewriter *rewriter, tn_ints *out_permutation) {
   const tn_node *source = tn_graph_node(rewriter->old, node->operands[0]);
   if (source->op != TN_OP_DOT || rewriter->old_uses[node->operands[0]] != 1) return TN_NO_ID;
   rewriter->graph->location = source->location;
+  rewriter->graph->scope = source->scope;
   return node->operands[0];
 }
 

@@ -328,6 +328,7 @@ static const tn_graph *partition_graph(partitioner outer, const tn_graph *old, c
   for (; p.at < old->nodes.count; p.at++) {
     const tn_node *node = tn_graph_node(old, p.at);
     p.graph->location = node->location;
+    p.graph->scope = node->scope;
     if (p.uses[p.at] > 0 && node->op != TN_OP_PARAMETER && node->op != TN_OP_RESULT) run_node(&p, node);
   }
   for (uint32_t i = 0; i < old->results.count; i++)

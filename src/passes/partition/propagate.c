@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
   tn_arena *arena;
+  const tn_likenesses *likenesses;
   TN_VEC(link) links;
 } propagation;
 
@@ -126,7 +127,19 @@ static void link_control(propagation *p, const tn_graph *graph, tn_wishes *wishe
   }
 }
 
+/* Even a value that is free to make follows the one that it should lie like. */
+static void link_likenesses(propagation *p, const tn_graph *graph, tn_wishes *wishes) {
+  for (uint32_t i = 0; i < p->likenesses->count; i++) {
+    tn_likeness pair = p->likenesses->at[i];
+    if (pair.graph != graph) continue;
+    if (is_free(graph, tn_graph_node(graph, pair.first))) wishes->of[pair.first].sharding.open_dims = UINT64_MAX;
+    if (is_free(graph, tn_graph_node(graph, pair.second))) wishes->of[pair.second].sharding.open_dims = UINT64_MAX;
+    link_alike(p, tn_shape_of(graph, pair.first), &wishes->of[pair.first], &wishes->of[pair.second]);
+  }
+}
+
 static void link_graph(propagation *p, const tn_graph *graph, tn_wishes *wishes) {
+  link_likenesses(p, graph, wishes);
   const uint32_t *uses = tn_graph_count_uses(graph, p->arena);
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     const tn_node *node = tn_graph_node(graph, id);
@@ -187,7 +200,7 @@ static bool sweep(propagation *p, bool only_plain) {
 
 tn_wishes tn_propagate(const tn_program *program, tn_arena *arena, const tn_wish **out_results) {
   const tn_graph *graph = program->graph;
-  propagation p = {.arena = arena};
+  propagation p = {arena, &program->likenesses, .links = {0}};
   tn_wishes wishes = create_wishes(graph, arena);
   for (uint32_t i = 0; i < graph->parameters.count; i++)
     wishes.of[graph->parameters.at[i]].sharding = program->shardings[i];

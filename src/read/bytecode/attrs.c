@@ -249,9 +249,20 @@ static const tn_mlir_attr *read_file_location(tn_cursor *in, bool is_range) {
 static const tn_mlir_attr *read_first_location(tn_cursor *in, uint32_t count) {
   for (; count > 0; count--) {
     const tn_mlir_attr *location = tn_cursor_attr(in);
-    if (location->kind == TN_MLIR_LOCATION) return location;
+    if (location->kind == TN_MLIR_LOCATION && location->string) return location;
   }
   return &other;
+}
+
+/* The outermost name is the op's scope, unless it ends in a colon, as that of the op's kind does. */
+static const tn_mlir_attr *read_named_location(tn_cursor *in) {
+  tn_mlir_module *module = in->file->module;
+  const char *name = read_name(in);
+  const tn_mlir_attr *inner = tn_cursor_attr(in);
+  if (name[0] == '\0' || name[strlen(name) - 1] == ':') return inner;
+  return tn_mlir_attr_create(module, (tn_mlir_attr){.kind = TN_MLIR_LOCATION,
+                                                    .string = inner->kind == TN_MLIR_LOCATION ? inner->string : NULL,
+                                                    .scope = tn_arena_format(module->lasting, "%.400s", name)});
 }
 
 static const tn_mlir_attr *read_builtin_attr(tn_cursor *in) {
@@ -264,8 +275,8 @@ static const tn_mlir_attr *read_builtin_attr(tn_cursor *in) {
     case BUILTIN_INTEGER: return read_number(in);
     case BUILTIN_POINT_LOCATION: return read_file_location(in, false);
     case BUILTIN_RANGE_LOCATION: return read_file_location(in, true);
-    case BUILTIN_CALL_LOCATION:
-    case BUILTIN_NAMED_LOCATION: return read_first_location(in, 2);
+    case BUILTIN_CALL_LOCATION: return read_first_location(in, 2);
+    case BUILTIN_NAMED_LOCATION: return read_named_location(in);
     case BUILTIN_FUSED_LOCATION:
     case BUILTIN_TAGGED_FUSED_LOCATION: return read_first_location(in, tn_cursor_count(in));
     default: return &other;
@@ -295,7 +306,9 @@ static const void *decode(const tn_cursor *in, bool is_type, uint64_t index) {
 const tn_mlir_attr *tn_bytecode_attr(const tn_cursor *in, uint64_t index) { return decode(in, false, index); }
 const tn_mlir_type *tn_bytecode_type(const tn_cursor *in, uint64_t index) { return decode(in, true, index); }
 
-const char *tn_bytecode_location(const tn_cursor *in, uint64_t index) {
-  const tn_mlir_attr *attr = tn_bytecode_attr(in, index);
-  return attr->kind == TN_MLIR_LOCATION ? attr->string : NULL;
+void tn_cursor_location(tn_cursor *in, tn_mlir_op *op) {
+  const tn_mlir_attr *attr = tn_cursor_attr(in);
+  if (attr->kind != TN_MLIR_LOCATION) return;
+  op->location = attr->string;
+  op->scope = attr->scope;
 }

@@ -316,7 +316,7 @@ static const tn_mlir_op *read_op(reader *r, tn_cursor *in, slot_range *vacant) {
   uint8_t parts = read_byte(in);
   tn_mlir_op *op = TN_NEW(r->arena, tn_mlir_op, 1);
   op->name = kind->name;
-  op->location = tn_bytecode_location(in, tn_cursor_number(in));
+  tn_cursor_location(in, op);
   if (parts & HAS_ATTRS) op->attrs = tn_cursor_attr(in)->fields;
   if (parts & HAS_PROPERTIES) read_properties(r, in, kind, op);
   tn_mlir_types results = parts & HAS_RESULTS ? tn_cursor_types(in) : (tn_mlir_types){0};

@@ -49,7 +49,7 @@ uint32_t tn_cursor_check_index(const tn_cursor *in, uint64_t index, uint32_t cou
 /* attrs.c: entries by their index, which was read from `in`. */
 const tn_mlir_attr *tn_bytecode_attr(const tn_cursor *in, uint64_t index);
 const tn_mlir_type *tn_bytecode_type(const tn_cursor *in, uint64_t index);
-const char *tn_bytecode_location(const tn_cursor *in, uint64_t index); /* "file:line:column", or NULL */
+void tn_cursor_location(tn_cursor *in, tn_mlir_op *op); /* sets its "file:line:column" and its scope, if it has them */
 
 static inline const tn_mlir_attr *tn_cursor_attr(tn_cursor *in) { return tn_bytecode_attr(in, tn_cursor_number(in)); }
 static inline const tn_mlir_type *tn_cursor_type(tn_cursor *in) { return tn_bytecode_type(in, tn_cursor_number(in)); }

@@ -32,6 +32,38 @@ bool tn_import_special(tn_site *site, const char *name) {
 
 static void import_special(tn_site *site) { apply_special(site, find_special(site->op->name)); }
 
+/* By 32-bit halves, none of whose sums overflows. The shifts of a signed type keep the signs in the high halves. */
+static tn_id multiply_high_64(tn_graph *graph, tn_id x, tn_id y, tn_op shift) {
+  tn_id half = tn_like(graph, x, 32), mask = tn_like(graph, x, UINT32_MAX);
+  tn_id x_low = tn_binary(graph, TN_OP_AND, x, mask), x_high = tn_binary(graph, shift, x, half);
+  tn_id y_low = tn_binary(graph, TN_OP_AND, y, mask), y_high = tn_binary(graph, shift, y, half);
+  tn_id carry = tn_binary(graph, TN_OP_SHIFT_RIGHT_LOGICAL, tn_mul(graph, x_low, y_low), half);
+  tn_id first = tn_add(graph, tn_mul(graph, x_high, y_low), carry),
+        first_low = tn_binary(graph, TN_OP_AND, first, mask);
+  tn_id second = tn_add(graph, tn_mul(graph, x_low, y_high), first_low), high = tn_mul(graph, x_high, y_high);
+  high = tn_add(graph, high, tn_binary(graph, shift, first, half));
+  return tn_add(graph, high, tn_binary(graph, shift, second, half));
+}
+
+void tn_import_mulhi(tn_site *site) {
+  tn_site_require_counts(site, 2, 1);
+  tn_graph *graph = site->graph;
+  tn_type type = tn_site_operand(site, 0), other = tn_site_operand(site, 1);
+  TN_SITE_REQUIRE(site, tn_dtype_is(type.dtype, TN_CLASS_INTEGER) && tn_type_equal(type, other),
+                  "expected integers of one type, found %s and %s", tn_site_show(site, type),
+                  tn_site_show(site, other));
+  int bits = tn_dtypes[type.dtype].bits, signedness = tn_dtypes[type.dtype].classes;
+  tn_op shift = signedness == TN_CLASS_SIGNED ? TN_OP_SHIFT_RIGHT_ARITHMETIC : TN_OP_SHIFT_RIGHT_LOGICAL;
+  if (bits == 64) {
+    site->results[0] = multiply_high_64(graph, site->operands[0], site->operands[1], shift);
+    return;
+  }
+  tn_dtype wide = tn_dtype_integer(signedness, bits <= 16 ? 32 : 64);
+  tn_id x = tn_convert(graph, site->operands[0], wide),
+        product = tn_mul(graph, x, tn_convert(graph, site->operands[1], wide));
+  site->results[0] = tn_convert(graph, tn_binary(graph, shift, product, tn_like(graph, product, bits)), type.dtype);
+}
+
 static void import_constant_like(tn_site *site) {
   tn_site_require_counts(site, 1, 1);
   tn_type type = {site->types[0].dtype, tn_site_operand(site, 0).shape};

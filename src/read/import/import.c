@@ -48,11 +48,14 @@ struct tn_importer {
   tn_names function_names;
   TN_VEC(function) functions;
   binding *bindings;
-  scope *scope; /* has no graph outside `main` */
+  scope *scope;           /* has no graph outside `main` */
+  const tn_scope *caller; /* of the function in hand */
   int depth, manual_depth;
   tn_names mesh_names;
   TN_VEC(const char *) meshes;
   tn_splits mesh_axes;
+  tn_names group_members; /* the latest of each sharding group in each graph */
+  tn_likenesses likenesses;
   TN_VEC(const char *) check_names;
   tn_ids check_results;
   int64_t work; /* ops, operands and results so far: calls can multiply them without adding a node */
@@ -224,7 +227,10 @@ static void import_op(tn_importer *importer, const tn_mlir_op *op) {
   tn_site site = site_of(importer, op);
   tn_graph *graph = importer->scope->graph;
   const char *outer_location = graph->location;
+  const tn_scope *outer_scope = graph->scope, *caller = importer->caller;
   if (op->location) graph->location = op->location;
+  graph->scope = op->scope ? TN_COPY(graph->arena, tn_scope, (&(tn_scope){op->scope, caller}), 1) : caller;
+  if (op->regions.count == 0) importer->caller = graph->scope; /* a region's ops repeat the name of their op */
   spend(&site, 1);
   gather_operands(&site);
   site.result_count = flatten_types(&site, op->first_result, op->result_count, &site.types);
@@ -233,6 +239,8 @@ static void import_op(tn_importer *importer, const tn_mlir_op *op) {
   tn_site_constrain_results(&site);
   bind(&site, "result", op->first_result, op->result_count, site.results);
   graph->location = outer_location;
+  graph->scope = outer_scope;
+  importer->caller = caller;
 }
 
 /* Adds the region's ops to the graph in hand, and returns the site of its return op. */
@@ -399,6 +407,15 @@ void tn_site_note_axis(const tn_site *site, tn_split axis) {
   TN_PUSH(site->module->lasting, *axes, axis);
 }
 
+void tn_site_join_group(const tn_site *site, int64_t group, tn_id value) {
+  tn_importer *importer = site->importer;
+  const char *key = tn_arena_format(importer->scratch, "%p %" PRId64, (void *)site->graph, group);
+  tn_id other = tn_names_get(&importer->group_members, key, strlen(key));
+  tn_names_set(importer->scratch, &importer->group_members, key, strlen(key), value);
+  if (other != TN_NO_ID && tn_ints_equal(tn_shape_of(site->graph, other), tn_shape_of(site->graph, value)))
+    TN_PUSH(site->module->lasting, importer->likenesses, {site->graph, other, value});
+}
+
 const char *tn_site_find_mesh(const tn_site *site, const char *name) {
   tn_id position = tn_names_get(&site->importer->mesh_names, name, strlen(name));
   return position == TN_NO_ID ? NULL : site->importer->meshes.at[position];
@@ -467,11 +484,13 @@ static void list_leaves(const tn_site *entry, const char *attribute, uint32_t po
     TN_PUSH(entry->module->arena, *leaves, {attrs, i});
 }
 
-static bool is_host_kind(const tn_site *entry, tn_mlir_fields attrs) {
-  const char *kind = tn_mlir_find_string(attrs, "mhlo.memory_kind");
+static bool is_host_kind(const tn_site *site, tn_placement *placement) {
+  const char *kind = tn_mlir_find_string(site->attrs, "mhlo.memory_kind");
   if (!kind || strcmp(kind, "device") == 0) return false;
-  if (strcmp(kind, "pinned_host") == 0) return true;
-  tn_site_fail(entry, TN_UNIMPLEMENTED, "the memory kind '%s' is not supported; use 'device' or 'pinned_host'", kind);
+  placement->is_unpinned = strcmp(kind, "unpinned_host") == 0;
+  if (placement->is_unpinned || strcmp(kind, "pinned_host") == 0) return true;
+  tn_site_fail(site, TN_UNIMPLEMENTED,
+               "the memory kind '%s' is not supported; use 'device', 'pinned_host' or 'unpinned_host'", kind);
 }
 
 static bool is_flagged(tn_ints flags, uint32_t position) {
@@ -490,6 +509,7 @@ static void read_signature(const tn_site *entry, tn_program *program) {
   for (uint32_t i = 0; i < returned->count; i++) list_leaves(entry, "res_attrs", i, returned->at[i], &leaves);
   uint32_t parameter_count = graph->parameters.count, count = parameter_count + graph->results.count;
   bool *donated = TN_NEW(graph->arena, bool, parameter_count), *is_on_host = TN_NEW(graph->arena, bool, count);
+  tn_placement *placements = TN_NEW(graph->arena, tn_placement, count);
   tn_sharding *shardings = spread->partition_count > 1 ? TN_NEW(graph->arena, tn_sharding, count) : NULL;
   for (uint32_t i = 0; i < count; i++) {
     bool is_parameter = i < parameter_count;
@@ -499,8 +519,10 @@ static void read_signature(const tn_site *entry, tn_program *program) {
     site.attrs = own.attrs;
     if (is_parameter)
       donated[i] = tn_mlir_find(own.attrs, "tf.aliasing_output") || tn_site_int(&site, "jax.buffer_donor", 0);
-    is_on_host[i] = is_host_kind(entry, own.attrs);
-    tn_site_check_entry_layout(&site, type, is_parameter, is_parameter ? i : i - parameter_count);
+    placements[i] = tn_site_read_entry_layout(&site, type, is_parameter, is_parameter ? i : i - parameter_count);
+    is_on_host[i] = is_host_kind(&site, &placements[i]);
+    if (placements[i].order.count > 0 || placements[i].is_open || placements[i].is_unpinned)
+      program->placements = placements;
     bool is_open =
         is_parameter ? is_flagged(spread->open_parameters, i) : is_flagged(spread->open_results, i - parameter_count);
     if (shardings) shardings[i] = tn_read_entry_sharding(entry, own.attrs, own.position, type, is_open);
@@ -532,6 +554,7 @@ tn_program tn_import_module(const tn_mlir_module *module) {
                         .check_names = importer.check_names.at};
   read_signature(&site, &program);
   program.mesh_axes = importer.mesh_axes;
+  program.likenesses = importer.likenesses;
   return program;
 }
 

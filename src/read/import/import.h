@@ -68,6 +68,9 @@ const char *tn_site_find_mesh(const tn_site *site, const char *name);
 /* Adds to the program's `mesh_axes`. */
 void tn_site_note_axis(const tn_site *site, tn_split axis);
 
+/* Asks that `value` lie as the others of its graph in this group do. */
+void tn_site_join_group(const tn_site *site, int64_t group, tn_id value);
+
 /* ops.c. Whether the op only says where values lie. Its own types may then be ones that the readers do not
  * decode. */
 bool tn_import_is_annotation(const tn_mlir_op *op);
@@ -122,11 +125,15 @@ tn_import_rule tn_import_layout_constraint;
 /* The dimensions of a tensor with this layout, the outermost first. They live as long as the graph. */
 tn_ints tn_site_order_of(const tn_site *site, tn_type type, tn_ints minor_to_major);
 
-/* Refuses a parameter or a result of the program unless its attributes, which the site has, allow row-major order. */
-void tn_site_check_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position);
+/* Of a parameter or a result of the program, whose attributes the site has. */
+tn_placement tn_site_read_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position);
+
+/* scan.c */
+tn_import_rule tn_import_scan;
 
 /* chlo.c: NULL unless this is the name of an elementwise op of CHLO. */
 tn_import_rule *tn_find_chlo_rule(const char *name);
+tn_import_rule tn_import_mulhi;
 
 /* False unless this is the name of one of CHLO's special functions. */
 bool tn_import_special(tn_site *site, const char *name);

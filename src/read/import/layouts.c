@@ -1,5 +1,4 @@
-/* Layouts that a program asks for. Buffers are row-major, so a parameter or a result can have no other order. A value
- * between them can. */
+/* Layouts that a program asks for: any order of dimensions, but no tiles. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,14 +18,16 @@ static bool parse_layout(tn_arena *arena, const char *text, tn_ints *out_minor_t
   return strcmp(text, "}") == 0;
 }
 
-void tn_site_check_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position) {
+tn_placement tn_site_read_entry_layout(const tn_site *site, tn_type type, bool is_parameter, uint32_t position) {
   const char *mode = tn_mlir_find_string(site->attrs, "mhlo.layout_mode");
-  if (!mode || strcmp(mode, "default") == 0 || strcmp(mode, "auto") == 0) return;
-  tn_ints order;
-  if (parse_layout(site->module->arena, mode, &order) && tn_is_row_major(type.shape, order)) return;
+  bool is_open = mode && strcmp(mode, "auto") == 0;
+  if (!mode || is_open || strcmp(mode, "default") == 0 || type.dtype == TN_TOKEN)
+    return (tn_placement){.is_open = is_open};
+  tn_ints minor_to_major;
+  if (parse_layout(site->module->arena, mode, &minor_to_major))
+    return (tn_placement){.order = tn_site_order_of(site, type, minor_to_major)};
   tn_site_fail(site, TN_UNIMPLEMENTED,
-               "%s %u, a %s, has the layout %.100s, but buffers are row-major and have no tiles; leave the layout out, "
-               "or transpose the array",
+               "%s %u, a %s, has the layout %.100s, but buffers have no tiles; give only an order of dimensions",
                is_parameter ? "parameter" : "result", position, tn_site_show(site, type), mode);
 }
 

@@ -137,6 +137,11 @@ static void import_identity(tn_site *site) {
   site->results = site->operands;
 }
 
+static void import_sharding_group(tn_site *site) {
+  tn_site_require_counts(site, 1, 0);
+  tn_site_join_group(site, tn_site_int(site, "group_id", 0), site->operands[0]);
+}
+
 static void import_barrier(tn_site *site) {
   import_identity(site);
   for (int i = 0; i < site->result_count; i++) {
@@ -270,6 +275,22 @@ static void refuse_dynamic(tn_site *site) {
   tn_site_fail(site, TN_UNIMPLEMENTED, "dynamic shapes are not supported; refine the program to static shapes first");
 }
 
+/* With a static result and strides of 1 it is a dynamic_slice, which is how hosts spell CHLO's scan. */
+static void import_real_dynamic_slice(tn_site *site) {
+  tn_site_require_counts(site, 4, 1);
+  tn_graph *graph = site->graph;
+  tn_ints sizes = site->types[0].shape;
+  int64_t stride = 0;
+  if (!tn_graph_is_integer(graph, site->operands[3], &stride) || stride != 1) refuse_dynamic(site);
+  TN_SITE_REQUIRE(site, tn_ints_equal(tn_site_operand(site, 1).shape, TN_INTS(sizes.count)),
+                  "expected a start for each of %d dimensions, found %s", sizes.count,
+                  tn_site_show(site, tn_site_operand(site, 1)));
+  tn_id *starts = TN_NEW(site->module->arena, tn_id, sizes.count);
+  for (int d = 0; d < sizes.count; d++)
+    starts[d] = tn_reshape(graph, tn_slice_dim(graph, site->operands[1], 0, d, d + 1), TN_NO_INTS);
+  site->results[0] = tn_dynamic_slice(graph, site->operands[0], starts, sizes);
+}
+
 /* A plan has no state of its own, so each run would draw the same numbers. */
 static void refuse_rng(tn_site *site) {
   tn_site_fail(site, TN_UNIMPLEMENTED,
@@ -294,6 +315,7 @@ typedef struct {
 
 static const named_rule extensions[] = {
     {"chlo.erf", import_erf},
+    {"chlo.mulhi", tn_import_mulhi},
     {"chlo.top_k", import_top_k},
     {"mhlo.erf", import_erf},
     {"mhlo.topk", import_top_k},
@@ -378,6 +400,7 @@ static const named_rule rules[] = {
     {"case", import_case},
     {"if", import_if},
     {"map", import_map},
+    {"chlo.scan", tn_import_scan},
     {"func.call", import_call},
     {"composite", import_composite},
     {"custom_call", import_custom_call},
@@ -387,7 +410,7 @@ static const named_rule rules[] = {
 
     {"builtin.unrealized_conversion_cast", import_identity},
     {"sdy.sharding_constraint", tn_import_constraint},
-    {"sdy.sharding_group", import_identity},
+    {"sdy.sharding_group", import_sharding_group},
     {"sdy.propagation_barrier", import_identity},
     {"sdy.reshard", tn_import_constraint},
     {"sdy.manual_computation", tn_import_manual_computation},
@@ -404,7 +427,7 @@ static const named_rule rules[] = {
     {"dynamic_iota", refuse_dynamic},
     {"dynamic_pad", refuse_dynamic},
     {"dynamic_reshape", refuse_dynamic},
-    {"real_dynamic_slice", refuse_dynamic},
+    {"real_dynamic_slice", import_real_dynamic_slice},
     {"set_dimension_size", refuse_dynamic},
 };
 

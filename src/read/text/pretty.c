@@ -243,6 +243,20 @@ static tn_mlir_types parse_reduce(tn_parser *p, tn_mlir_op *op) {
   return types;
 }
 
+/* (%input, ...) inits(%initial, ...) dimension=0 {...} : types */
+static tn_mlir_types parse_scan(tn_parser *p, tn_mlir_op *op) {
+  tn_parse_operands(p, op);
+  int64_t input_count = op->operands.count;
+  tn_expect(p, "inits");
+  tn_parse_operands(p, op);
+  tn_add_field(p, &op->attrs, "operandSegmentSizes",
+               tn_mlir_ints_attr(p->module, TN_INTS(input_count, op->operands.count - input_count)));
+  parse_keyword(p, op);
+  if (tn_accept(p, "attributes")) tn_parse_dictionary(p, &op->attrs);
+  tn_parse_region(p, op, (tn_arguments){0});
+  return parse_ending(p, op);
+}
+
 /* (%state = %initial, ...) : types cond {...} do {...} */
 static tn_mlir_types parse_while(tn_parser *p, tn_mlir_op *op) {
   tn_arguments state = {0};
@@ -348,14 +362,18 @@ static tn_arguments parse_parameters(tn_parser *p, tn_mlir_op *op) {
   return arguments;
 }
 
-static tn_mlir_types parse_function_results(tn_parser *p) {
+static tn_mlir_types parse_function_results(tn_parser *p, tn_mlir_op *op) {
   if (!tn_accept(p, "->")) return no_results;
   if (tn_peek(p) != '(') return tn_parse_type_group(p);
   tn_mlir_types types = {0};
+  tn_mlir_attr all = {.kind = TN_MLIR_ARRAY};
   for (bool more = tn_list_open(p, "(", ")"); more; more = tn_list_next(p, ")")) {
+    tn_mlir_attr own = {.kind = TN_MLIR_DICTIONARY};
     TN_PUSH(p->arena, types, tn_parse_type(p));
-    tn_parse_dictionary(p, &(tn_mlir_fields){0});
+    tn_parse_dictionary(p, &own.fields);
+    tn_add_field(p, &all.fields, "", tn_mlir_attr_create(p->module, own));
   }
+  tn_add_field(p, &op->attrs, "res_attrs", tn_mlir_attr_create(p->module, all));
   return types;
 }
 
@@ -364,7 +382,7 @@ static tn_mlir_types parse_function(tn_parser *p, tn_mlir_op *op) {
   tn_add_string(p, &op->attrs, "sym_name", tn_parse_symbol(p));
   tn_arguments arguments = parse_parameters(p, op);
   tn_text_position place = p->here;
-  tn_mlir_types results = parse_function_results(p);
+  tn_mlir_types results = parse_function_results(p, op);
   if (tn_accept(p, "attributes")) tn_parse_dictionary(p, &op->attrs);
   if (tn_peek(p) != '{') return no_results;
 
@@ -424,6 +442,7 @@ static const struct {
     {"dynamic_conv", parse_convolution},
     {"reduce", parse_reduce},
     {"while", parse_while},
+    {"chlo.scan", parse_scan},
     {"optimization_barrier", parse_barrier},
     {"custom_call", parse_custom_call},
     {"composite", parse_composite},

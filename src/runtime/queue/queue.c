@@ -18,6 +18,7 @@ enum {
   SPIN_NS = 100000, /* a caller that waits for each result is back with more work within this */
   NAP_NS = 1000000,
   NAPS_BEFORE_SLEEP = 50,
+  IDLE_NS = 1000000000,
   /* The backlog is the weight of the unfinished tasks, where a brief one weighs 1. Without a bound, a host that runs
    * ahead would fill memory with the inputs of its calls, or with the driver's commands. */
   LONG_TASK_WEIGHT = 12,
@@ -53,6 +54,8 @@ struct tn_queue {
   int onlooker_count; /* of the threads that wait for a given turn */
   tn_label last_label;
   helper_thread worker, watcher;
+  void (*on_idle)(void *context);
+  void *idle_context;
   tn_error fence_failure; /* for the batches that end in no fence */
 };
 
@@ -181,6 +184,16 @@ static void run_and_unlock(tn_queue *queue, tn_task *task) {
   if (!has_failed && !is_pending) finish(task, NULL);
 }
 
+static void wait_or_tidy(tn_queue *queue) {
+  uint64_t run_count = queue->run_count;
+  int64_t began_ns = tn_now_ns();
+  wait_at_most(queue, &queue->worker.bell, IDLE_NS);
+  if (queue->run_count != run_count || queue->is_busy || tn_now_ns() - began_ns < IDLE_NS) return;
+  pthread_mutex_unlock(&queue->lock);
+  queue->on_idle(queue->idle_context);
+  pthread_mutex_lock(&queue->lock);
+}
+
 static void *work(void *context) {
   tn_queue *queue = context;
   bool has_just_worked = false;
@@ -193,6 +206,8 @@ static void *work(void *context) {
       pthread_mutex_lock(&queue->lock);
     } else if (has_just_worked) {
       spin(queue, &queue->worker);
+    } else if (queue->on_idle) {
+      wait_or_tidy(queue);
     } else {
       pthread_cond_wait(&queue->worker.bell, &queue->lock);
     }
@@ -275,6 +290,14 @@ static void enqueue(tn_queue *queue, tn_task *task) {
 }
 
 /* The rest are called without the lock. */
+
+void tn_queue_on_idle(tn_queue *queue, void (*callback)(void *context), void *context) {
+  pthread_mutex_lock(&queue->lock);
+  queue->on_idle = callback;
+  queue->idle_context = context;
+  ring(&queue->worker);
+  pthread_mutex_unlock(&queue->lock);
+}
 
 const atomic_bool *tn_queue_closing_flag(const tn_queue *queue) { return &queue->is_closed; }
 

@@ -38,7 +38,7 @@ struct tn_runner {
   tn_replay_cache **caches; /* by the time of the first step that each covers */
   const tn_run *run;        /* in hand */
   int64_t run_id;           /* its number in the process, if it has foreign calls */
-  bool may_replay;
+  bool may_replay, is_timed;
   int scan_trips;           /* of the innermost scan in hand, if its bindings are kept */
   tn_clock pace;            /* ticks in long loops */
   int64_t unpaced_launches; /* since it last did */
@@ -116,6 +116,12 @@ static tn_status released(tn_runner *runner, tn_status status) {
   return status;
 }
 
+static void note_launch(const tn_runner *runner, const char *name, int kernel, int64_t began_ns) {
+  if (!runner->is_timed) return;
+  tn_launch_label label = {runner->plan->info.name, name, kernel < 0 ? "" : runner->plan->scopes[kernel]};
+  tn_timeline_add(runner->timeline, label, kernel, began_ns);
+}
+
 /* To slots[0], from slots[1]. */
 static tn_status copy_slot(tn_runner *runner, const uint32_t *slots, tn_error *err) {
   const tn_span *spans = runner->binder.spans;
@@ -141,9 +147,9 @@ static tn_status launch_held(tn_runner *runner, const tn_step *step, tn_error *e
   const tn_code *code = runner->plan->codes[step->kernel];
   for (uint32_t i = 0; i < step->slots.count; i++) runner->buffers[i] = runner->binder.spans[step->slots.at[i]];
   if (device->settings->check) TN_TRY(tn_check_before(device, &runner->binder, step, err));
-  int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
+  int64_t began_ns = runner->is_timed ? tn_now_ns() : 0;
   TN_TRY(device->ops->launch(device, code, runner->functions[step->kernel], runner->buffers, err));
-  if (runner->timeline) tn_timeline_add(runner->timeline, code->name, (int)step->kernel, began_ns);
+  note_launch(runner, code->name, (int)step->kernel, began_ns);
   return device->settings->check ? tn_check_after(device, &runner->binder, step, err) : TN_OK;
 }
 
@@ -221,17 +227,17 @@ static tn_status exchange_held(tn_runner *runner, const tn_step *step, tn_error 
   const tn_span *spans = runner->binder.spans;
   tn_place wanted = {device, spans[step->slots.at[0]]}, held = {device, spans[step->slots.at[1]]};
   if (device->ops->finish) TN_TRY(device->ops->finish(device, err));
-  int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
+  int64_t began_ns = runner->is_timed ? tn_now_ns() : 0;
   TN_TRY(tn_rendezvous_exchange(runner->run->rendezvous, runner->run->participant, step->exchange, wanted, held, err));
-  if (runner->timeline) tn_timeline_add(runner->timeline, tn_collective_name(step->collective), -1, began_ns);
+  note_launch(runner, tn_collective_name(step->collective), -1, began_ns);
   return TN_OK;
 }
 
 static tn_status call_held(tn_runner *runner, const tn_step *step, tn_error *err) {
   tn_binding *binding = runner->bindings[step->kernel];
-  int64_t began_ns = runner->timeline ? tn_now_ns() : 0;
+  int64_t began_ns = runner->is_timed ? tn_now_ns() : 0;
   TN_TRY(tn_binding_run(binding, runner->binder.spans, step->slots.at, runner->run_id, err));
-  if (runner->timeline) tn_timeline_add(runner->timeline, binding->call->target, -1, began_ns);
+  note_launch(runner, binding->call->target, -1, began_ns);
   return TN_OK;
 }
 
@@ -326,8 +332,9 @@ tn_status tn_runner_run(tn_runner *runner, tn_run *run, tn_error *err) {
   static _Atomic int64_t run_count;
   if (runner->plan->info.has_foreign_calls) runner->run_id = ++run_count;
   runner->run = run;
+  runner->is_timed = tn_timeline_is_on(runner->timeline);
   runner->scan_trips = 0;
-  runner->may_replay = runner->device->ops->replay && !runner->binder.is_stepwise && !runner->timeline;
+  runner->may_replay = runner->device->ops->replay && !runner->binder.is_stepwise && !runner->is_timed;
   tn_status status = run_steps(runner, &runner->plan->steps, err);
   runner->run = NULL;
   tn_binder_end(&runner->binder);

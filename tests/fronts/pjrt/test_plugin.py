@@ -293,7 +293,7 @@ def test_a_forked_child_is_refused_and_its_parent_carries_on():
         x = double(1)
         if os.fork() == 0:
             signal.alarm(30)
-            for call in (lambda: double(x), lambda: jax.device_put(1.5), lambda: int(x)):
+            for call in (lambda: double(x), lambda: jax.device_put(1.5), x.device.memory_stats):
                 try:
                     call()
                 except Exception as error:

@@ -13,7 +13,7 @@ static tn_status run(void *program, int64_t count, tn_error *err) { return tn_lo
 static tn_status tally(const tn_bench *bench, tn_loaded *program, tn_error *err, tn_tally *out_tallies) {
   tn_runner *runner = tn_executable_runner(program->executable);
   tn_timeline *timeline;
-  TN_TRY(tn_timeline_create(program->device->hardware, NULL, "", out_tallies, err, &timeline));
+  TN_TRY(tn_timeline_create(program->device->hardware, program->device->id, NULL, out_tallies, err, &timeline));
   tn_runner_set_timeline(runner, timeline);
   double us;
   tn_status status = tn_bench_time(&(tn_bench){.hot_count = bench->hot_count}, run, program, err, &us);
