@@ -281,6 +281,31 @@ def test_a_matrix_that_is_not_finite_spoils_only_itself(function, n):
         assert np.isfinite(result[1]).all()
 
 
+def test_only_the_results_that_are_asked_for():
+    a = random((2, 5, 5), np.float32)
+    values, left, right = run(lax.linalg.eig, a)
+    assert_array_equal(run(lax.linalg.eig, a, compute_left_eigenvectors=False)[1], right)
+    assert_array_equal(run(lax.linalg.eig, a, compute_right_eigenvectors=False)[1], left)
+    assert_near(run(jnp.linalg.eigvals, a), values)
+    assert_near(run(lax.linalg.schur, a, compute_schur_vectors=False)[0], run(lax.linalg.schur, a)[0])
+
+
+@pytest.mark.parametrize(
+    ("target", "shapes", "message"),
+    [
+        ("TenonSvd", [(3,), (3, 3)], "1 result or 3"),
+        ("TenonSvd", [(3,), (3, 2), (3, 3)], "result 1"),
+        ("TenonHessenberg", [(3, 3), (3,)], "result 1"),
+        ("TenonSchur", [(3, 3)] * 3, "1 result or 2"),
+        ("TenonEig", [(3,)], "result 0"),
+    ],
+)
+def test_wrong_results_are_refused(target, shapes, message):
+    call = jax.ffi.ffi_call(target, [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes])
+    with pytest.raises(jax.errors.JaxRuntimeError, match=message):
+        run(call, random((3, 3), np.float32))
+
+
 @pytest.mark.parametrize(("function", "sign"), [(lax.approx_max_k, -1), (lax.approx_min_k, 1)])
 def test_approximate_top_k_is_exact(function, sign):
     x = random((300, 3), np.float32)

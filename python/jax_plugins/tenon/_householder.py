@@ -1,4 +1,4 @@
-"""Factorisations by Householder reflectors, of one matrix each and in LAPACK's packed forms.
+"""QR with column pivoting, of one matrix and in LAPACK's packed form.
 
 These are JAX functions that are traced into the program: Tenon compiles them like any other code.
 """
@@ -19,10 +19,6 @@ class Reflector(NamedTuple):
     def apply_to_columns(self, a: Array) -> Array:
         """H* a."""
         return a - jnp.outer(jnp.conj(self.tau) * self.v, jnp.sum(jnp.conj(self.v)[:, None] * a, 0))
-
-    def apply_to_rows(self, a: Array) -> Array:
-        """a H."""
-        return a - jnp.outer(jnp.sum(a * self.v, 1), self.tau * jnp.conj(self.v))
 
 
 def squares(x: Array) -> Array:
@@ -63,31 +59,6 @@ def find_reflector(x: Array, head: Array | int) -> Reflector:
 def _packed(column: Array, h: Reflector, head: Array) -> Array:
     index = jnp.arange(len(column))
     return jnp.where(index < head, column, jnp.where(index == head, h.beta, h.v))
-
-
-def hessenberg(a: Array) -> tuple[Array, Array]:
-    """Q* a Q, with the reflectors of Q below the subdiagonal, and their factors."""
-    n = len(a)
-    col = jnp.arange(n)[None, :]
-
-    def reduce_column(a: Array, j: Array) -> tuple[Array, Array]:
-        h = find_reflector(a[:, j], j + 1)
-        done = jnp.where(col == j, _packed(a[:, j], h, j + 1)[:, None], a)
-        return jnp.where(col > j, h.apply_to_columns(h.apply_to_rows(a)), done), h.tau
-
-    return lax.scan(reduce_column, a, jnp.arange(n - 1))
-
-
-def tridiagonal(a: Array, *, lower: bool) -> tuple[Array, Array, Array, Array]:
-    """The packed reduction of a Hermitian matrix, its diagonal, the diagonal next to that, and the factors."""
-    if not lower:
-        packed, diagonal, beside, taus = tridiagonal(jnp.flip(a), lower=True)
-        return jnp.flip(packed), jnp.flip(diagonal), jnp.flip(beside), jnp.flip(taus)
-    below = jnp.tril(a, -1)
-    reduced, taus = hessenberg(below + jnp.conj(below.T) + jnp.diag(jnp.real(jnp.diag(a)).astype(a.dtype)))
-    diagonal = jnp.real(jnp.diag(reduced))
-    packed = jnp.tril(reduced, -1) + jnp.diag(diagonal.astype(a.dtype)) + jnp.triu(a, 1)
-    return packed, diagonal, jnp.real(jnp.diag(reduced, -1)), taus
 
 
 def pivoted_qr(a: Array, is_leading: Array) -> tuple[Array, Array, Array]:

@@ -12,60 +12,61 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from . import _banded, _householder, _schur, _svd
+from . import _banded, _householder
 
+Shape = tuple[int, ...]
 Subset = tuple[int, int] | None
 
 
 def eigh(a: Array, *, lower: bool, subset_by_index: Subset, **_: Any) -> Sequence[Array]:
-    """The plugin has this one itself, under the name and with the settings that XLA uses."""
-    types = jax.ShapeDtypeStruct(a.shape, a.dtype), jax.ShapeDtypeStruct(a.shape[:-1], jnp.finfo(a.dtype).dtype)
-    call = jax.ffi.ffi_call("Eigh", types, custom_call_api_version=2, legacy_backend_config=f"{int(lower)},1,100,1e-6")
-    return [x[..., slice(*subset_by_index or (None,))] for x in call(a)]
+    """This goes under the name and with the settings that XLA uses, as `lu` does."""
+    types = [(a.shape, a.dtype), (a.shape[:-1], jnp.finfo(a.dtype).dtype)]
+    return [x[..., slice(*subset_by_index or (None,))] for x in _call("Eigh", a, types, f"{int(lower)},1,100,1e-6")]
 
 
 def lu(a: Array) -> Sequence[Array]:
-    """This one too."""
     *batch, m, n = a.shape
-    indices = [jax.ShapeDtypeStruct((*batch, count), jnp.int32) for count in (min(m, n), m)]
-    return jax.ffi.ffi_call("LuDecomposition", [jax.ShapeDtypeStruct(a.shape, a.dtype), *indices])(a)
+    return _call("LuDecomposition", a, [(a.shape, a.dtype), ((*batch, min(m, n)), jnp.int32), ((*batch, m), jnp.int32)])
 
 
 def svd(a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: Subset, **_: Any) -> Sequence[Array]:
     *batch, m, n = a.shape
-    if min(m, n) == 0:
-        shapes = [(m, m * full_matrices), (n * full_matrices, n)] if compute_uv else []
-        vectors = [jnp.broadcast_to(jnp.eye(*shape, dtype=a.dtype), (*batch, *shape)) for shape in shapes]
-        return [jnp.zeros((*batch, 0), jnp.finfo(a.dtype).dtype), *vectors]
-    results = _for_each(functools.partial(_svd.svd, full_matrices=full_matrices, compute_uv=compute_uv), a)
-    if subset_by_index in (None, (0, min(m, n))):
+    k = min(m, n)
+    shapes = [] if not compute_uv else [(m, m), (n, n)] if full_matrices else [(m, k), (k, n)]
+    types = [((*batch, k), jnp.finfo(a.dtype).dtype), *(((*batch, *shape), a.dtype) for shape in shapes)]
+    results = _call("TenonSvd", a, types)
+    if subset_by_index in (None, (0, k)):
         return results
     kept = slice(*subset_by_index or (None,))
     return [x[..., kept, :] if i == 2 else x[..., kept] for i, x in enumerate(results)]
 
 
 def eig(a: Array, *, compute_left_eigenvectors: bool, compute_right_eigenvectors: bool, **_: Any) -> Sequence[Array]:
-    left, right = compute_left_eigenvectors, compute_right_eigenvectors
-    if a.shape[-1] == 0:
-        dtype = jnp.complex128 if jnp.finfo(a.dtype).bits == 64 else jnp.complex64
-        return [jnp.zeros(a.shape[:-1], dtype)] + [a.astype(dtype)] * (left + right)
-    return _for_each(functools.partial(_schur.eig, left=left, right=right), a)
+    dtype = jnp.complex128 if jnp.finfo(a.dtype).bits == 64 else jnp.complex64
+    types = [(a.shape[:-1], dtype)] + [(a.shape, dtype)] * (compute_left_eigenvectors + compute_right_eigenvectors)
+    return _call("TenonEig", a, types, "left" if compute_left_eigenvectors else "")
 
 
 def schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_: Any) -> Sequence[Array]:
     if sort_eig_vals:
         raise NotImplementedError("Tenon cannot sort the eigenvalues of a Schur form; pass sort_eig_vals=False.")
-    if a.shape[-1] == 0:
-        return [a] * (1 + compute_schur_vectors)
-    return _for_each(functools.partial(_schur.schur, compute_schur_vectors=compute_schur_vectors), a)
+    return _call("TenonSchur", a, [(a.shape, a.dtype)] * (1 + compute_schur_vectors))
 
 
 def hessenberg(a: Array) -> Sequence[Array]:
-    return _for_each(_householder.hessenberg, a)
+    return _call("TenonHessenberg", a, [(a.shape, a.dtype), ((*a.shape[:-2], max(a.shape[-1] - 1, 0)), a.dtype)])
 
 
 def tridiagonal(a: Array, *, lower: bool) -> Sequence[Array]:
-    return _for_each(functools.partial(_householder.tridiagonal, lower=lower), a)
+    """The packed reduction of a Hermitian matrix, its diagonal, the diagonal next to that, and the factors."""
+    if not lower:
+        packed, *vectors = tridiagonal(jnp.flip(a, (-2, -1)), lower=True)
+        return jnp.flip(packed, (-2, -1)), *(jnp.flip(x, -1) for x in vectors)
+    is_diagonal = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=bool), a.shape)
+    below = jnp.tril(a, -1)
+    reduced, taus = hessenberg(jnp.where(is_diagonal, jnp.real(a).astype(a.dtype), below + jnp.conj(below.mT)))
+    packed = jnp.where(is_diagonal, jnp.real(reduced).astype(a.dtype), jnp.tril(reduced, -1) + jnp.triu(a, 1))
+    return packed, *(jnp.real(jnp.diagonal(reduced, k, -2, -1)) for k in (0, -1)), taus
 
 
 def geqp3(a: Array, is_leading: Array, **_: Any) -> Sequence[Array]:
@@ -79,6 +80,12 @@ def tridiagonal_solve(dl: Array, d: Array, du: Array, b: Array, *, perturb_singu
     if b.size == 0:
         return [b]
     return _for_each(functools.partial(_banded.solve, perturb_singular=perturb_singular), b, dl, d, du)
+
+
+def _call(target: str, a: Array, types: Sequence[tuple[Shape, Any]], settings: str = "") -> Sequence[Array]:
+    """One of the factorisations that the plugin has itself."""
+    results = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in types]
+    return jax.ffi.ffi_call(target, results, custom_call_api_version=2, legacy_backend_config=settings)(a)
 
 
 def _for_each(function: Callable[..., Sequence[Array]], a: Array, *others: Array) -> Sequence[Array]:

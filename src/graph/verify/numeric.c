@@ -395,6 +395,45 @@ void tn_verify_eigh(const tn_check *c) {
   tn_check_result_type(c, 1, tn_dtype_part(a.dtype), tn_ints_slice(a.shape, 0, a.shape.count - 1));
 }
 
+void tn_verify_svd(const tn_check *c) {
+  tn_check_min_rank(c, 0, 2);
+  tn_type a = tn_check_operand(c, 0);
+  int rank = a.shape.count, count = c->node->result_count;
+  int64_t rows = a.shape.at[rank - 2], cols = a.shape.at[rank - 1], extents[TN_MAX_RANK];
+  TN_REQUIRE(c, count == 1 || count == 3, "expected 1 result or 3, found %d", count);
+  tn_check_result_type(c, 0, tn_dtype_part(a.dtype), vectors_for(a.shape, tn_min(rows, cols), extents));
+  for (int i = 1; i < count; i++) {
+    tn_ints found = c->node->types[i].shape;
+    int64_t side = i == 1 ? rows : cols;
+    int free_dim = rank - i;
+    extents[rank - 2] = extents[rank - 1] = side;
+    if (found.count != rank || found.at[free_dim] != side) extents[free_dim] = tn_min(rows, cols);
+    tn_check_result_type(c, i, a.dtype, (tn_ints){extents, rank});
+  }
+}
+
+void tn_verify_hessenberg(const tn_check *c) {
+  tn_type a = check_square_matrices(c);
+  int64_t extents[TN_MAX_RANK];
+  tn_check_result_type(c, 0, a.dtype, a.shape);
+  tn_check_result_type(c, 1, a.dtype, vectors_for(a.shape, tn_max(a.shape.at[a.shape.count - 1] - 1, 0), extents));
+}
+
+void tn_verify_schur(const tn_check *c) {
+  tn_type a = check_square_matrices(c);
+  TN_REQUIRE(c, c->node->result_count <= 2, "expected 1 result or 2, found %d", c->node->result_count);
+  for (int i = 0; i < c->node->result_count; i++) tn_check_result_type(c, i, a.dtype, a.shape);
+}
+
+void tn_verify_eig(const tn_check *c) {
+  tn_type a = check_square_matrices(c);
+  int least = 1 + (int)tn_check_option(c, TN_ATTR_LEFT_SIDE, 1), count = c->node->result_count;
+  TN_REQUIRE(c, count == least || count == least + 1, "expected %d results or %d, found %d", least, least + 1, count);
+  tn_dtype dtype = tn_dtype_part(a.dtype) == TN_F64 ? TN_C128 : TN_C64;
+  for (int i = 0; i < count; i++)
+    tn_check_result_type(c, i, dtype, tn_ints_slice(a.shape, 0, a.shape.count - (i == 0)));
+}
+
 void tn_verify_rng_bits(const tn_check *c) {
   /* The state is a key and a counter, which may have a second word unless the algorithm is Threefry. */
   bool is_threefry = tn_check_option(c, TN_ATTR_RNG_ALGORITHM, TN_RNG_PHILOX) == TN_RNG_THREEFRY;

@@ -135,7 +135,8 @@ typedef struct {
 static arity arity_of(tn_op op) {
   if (op == TN_OP_SCATTER || op == TN_OP_REDUCE || op == TN_OP_REDUCE_WINDOW || op == TN_OP_SORT) return (arity){-1, 1};
   if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT || op == TN_OP_ATTENTION) return (arity){-1, 0};
-  if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL) return (arity){2, 0};
+  if (op == TN_OP_SVD || op == TN_OP_SCHUR || op == TN_OP_EIG) return (arity){-1, 0};
+  if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL || op == TN_OP_HESSENBERG) return (arity){2, 0};
   if (op == TN_OP_LU || op == TN_OP_LU_PANEL) return (arity){3, 0};
   if (op == TN_OP_FOREIGN) return (arity){-1, 0};
   if (op == TN_OP_WHILE) return (arity){-1, 2};
@@ -420,6 +421,10 @@ static void verify(const tn_check *c) {
     case TN_OP_LU: tn_verify_lu(c); break;
     case TN_OP_REFLECTOR_PRODUCT: tn_verify_reflector_product(c); break;
     case TN_OP_EIGH: tn_verify_eigh(c); break;
+    case TN_OP_SVD: tn_verify_svd(c); break;
+    case TN_OP_HESSENBERG: tn_verify_hessenberg(c); break;
+    case TN_OP_SCHUR: tn_verify_schur(c); break;
+    case TN_OP_EIG: tn_verify_eig(c); break;
     case TN_OP_RNG_BITS: tn_verify_rng_bits(c); break;
   }
 }

@@ -87,6 +87,10 @@ void tn_verify_qr(const tn_check *c);
 void tn_verify_lu(const tn_check *c);
 void tn_verify_reflector_product(const tn_check *c);
 void tn_verify_eigh(const tn_check *c);
+void tn_verify_svd(const tn_check *c);
+void tn_verify_hessenberg(const tn_check *c);
+void tn_verify_schur(const tn_check *c);
+void tn_verify_eig(const tn_check *c);
 void tn_verify_rng_bits(const tn_check *c);
 
 /* routines.c */

@@ -7,10 +7,13 @@
 #include "passes/expand/route_sort.h"
 #include "passes/expand/sort.h"
 #include "passes/expand/windows.h"
+#include "passes/linalg/eig.h"
 #include "passes/linalg/eigh.h"
+#include "passes/linalg/hessenberg.h"
 #include "passes/linalg/lu.h"
 #include "passes/linalg/qr.h"
 #include "passes/linalg/route_triangular.h"
+#include "passes/linalg/svd.h"
 #include "passes/linalg/triangular.h"
 #include "passes/passes.h"
 
@@ -36,6 +39,10 @@ static const struct {
     {TN_OP_QR, tn_expand_qr},
     {TN_OP_REFLECTOR_PRODUCT, tn_expand_reflector_product},
     {TN_OP_EIGH, tn_expand_eigh},
+    {TN_OP_SVD, tn_expand_svd},
+    {TN_OP_HESSENBERG, tn_expand_hessenberg},
+    {TN_OP_SCHUR, tn_expand_schur},
+    {TN_OP_EIG, tn_expand_eig},
     {TN_OP_RNG_BITS, tn_expand_rng_bits},
 };
 

@@ -10,17 +10,13 @@
 /* The steps of a stage all work on what was left of the matrix when it began. */
 enum { MOST_STAGES = 6, LEAST_STAGE_STEPS = 64 };
 
-static value is_on_diagonal(value a, int64_t shift, tn_direction direction) {
-  return compare(plus(tn_matrices_indices(a, ROWS), (double)shift), direction, tn_matrices_indices(a, COLS));
-}
-
 static value complete_triangle(value a, bool is_lower) {
-  value whole = choose(is_on_diagonal(a, 0, is_lower ? TN_GT : TN_LT), a, conjugate_of(transpose(a)));
-  return choose(is_on_diagonal(a, 0, TN_EQ), convert(real_part(a), dtype_of(a)), whole);
+  value whole = choose(tn_matrices_compare_places(a, 0, is_lower ? TN_GT : TN_LT), a, adjoint(a));
+  return choose(tn_matrices_compare_places(a, 0, TN_EQ), convert(real_part(a), dtype_of(a)), whole);
 }
 
 static value real_diagonal(value a, int64_t shift) {
-  return tn_matrices_reduce(TN_OP_ADD, unless(is_on_diagonal(a, shift, TN_NE), 0, real_part(a)), COLS);
+  return tn_matrices_reduce(TN_OP_ADD, unless(tn_matrices_compare_places(a, shift, TN_NE), 0, real_part(a)), COLS);
 }
 
 /* V and W are the rows that wait. Row j of PACKED has the tridiagonal matrix's two elements, and then a tail. */
@@ -77,18 +73,13 @@ static value reflect_back(tn_rewriter *rewriter, value rows, reduction r) {
   return rows;
 }
 
-static value nan_where(value failed, value x) {
-  value real = unless(failed, NAN, real_part(x));
-  return is_complex(x) ? binary(TN_OP_COMPLEX, real, unless(failed, NAN, imag_part(x))) : real;
-}
-
 bool tn_expand_eigh(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   value a = complete_triangle(tn_matrices_of(rewriter->graph, node->operands[0]), tn_node_int(node, TN_ATTR_LOWER));
   value scale = tn_matrices_scale(a), failed = is_not_finite(scale);
   reduction r = tridiagonalise(by_parts(TN_OP_DIVIDE, a, scale));
   tn_eigenpairs pairs = tn_tridiagonal_eigh(real_diagonal(r.packed, 0), real_diagonal(r.packed, 1));
   value rows = reflect_back(rewriter, convert(pairs.vectors, dtype_of(a)), r);
-  out_results[0] = tn_matrices_to(nan_where(failed, transpose(rows)), node->types[0]);
-  out_results[1] = tn_matrices_to(nan_where(failed, mul(pairs.numbers, scale)), node->types[1]);
+  out_results[0] = tn_matrices_to(tn_matrices_spoil(failed, transpose(rows)), node->types[0]);
+  out_results[1] = tn_matrices_to(tn_matrices_spoil(failed, mul(pairs.numbers, scale)), node->types[1]);
   return true;
 }

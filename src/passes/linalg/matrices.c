@@ -1,7 +1,5 @@
 #include "passes/linalg/matrices.h"
 
-#include <float.h>
-
 #include "base/numbers.h"
 #include "kernel/routine.h"
 #include "passes/passes.h"
@@ -36,8 +34,25 @@ value tn_matrices_indices(value x, int dim) {
   return (value){x.graph, tn_iota(x.graph, (tn_type){TN_I64, shape}, dim)};
 }
 
-value tn_matrices_identity(value x) {
-  return unless(compare(tn_matrices_indices(x, ROWS), TN_EQ, tn_matrices_indices(x, COLS)), 1, like(x, 0));
+value tn_matrices_identity(value x) { return unless(tn_matrices_compare_places(x, 0, TN_EQ), 1, like(x, 0)); }
+
+value tn_matrices_compare_places(value x, int64_t shift, tn_direction direction) {
+  value rows = tn_matrices_indices(x, ROWS);
+  return compare(shift == 0 ? rows : plus(rows, (double)shift), direction, tn_matrices_indices(x, COLS));
+}
+
+value tn_matrices_at(value x, value rows, value cols) {
+  value column = reshape(x, TN_INTS(extent(x, BATCH), extent(x, ROWS) * extent(x, COLS), 1));
+  return tn_matrices_reorder(column, add(times(rows, (double)extent(x, COLS)), cols));
+}
+
+value tn_matrices_diagonal(value x, int64_t shift) {
+  value rows = tn_matrices_indices(x, ROWS), cols = plus(rows, (double)shift);
+  return unless(either(is(cols, TN_LT, 0), is(cols, TN_GE, (double)extent(x, COLS))), 0, tn_matrices_at(x, rows, cols));
+}
+
+value tn_matrices_shift(value x, int dim, int64_t count, double number) {
+  return (value){x.graph, tn_pad_dim(x.graph, x.id, tn_scalar(x.graph, dtype_of(x), number), dim, count, -count)};
 }
 
 value tn_matrices_put(value x, int64_t row, int64_t col, value block) {
@@ -53,12 +68,14 @@ value tn_matrices_take(value x, int dim, value first, int64_t count) {
   return (value){x.graph, tn_dynamic_slice(x.graph, x.id, starts, shape_with(x, dim, count))};
 }
 
-value tn_matrices_put_rows(value x, value first, value rows) {
-  tn_id zero = like(first, 0).id;
-  return (value){x.graph, tn_dynamic_update(x.graph, x.id, rows.id, (const tn_id[]){zero, first.id, zero})};
+value tn_matrices_replace(value x, int dim, value first, value part) {
+  tn_id zero = like(first, 0).id, starts[] = {zero, zero, zero};
+  starts[dim] = first.id;
+  return (value){x.graph, tn_dynamic_update(x.graph, x.id, part.id, starts)};
 }
 
 value tn_matrices_reorder(value x, value order) {
+  order = stretch(order, span(span(x, ROWS, 0, 1), COLS, 0, 1));
   tn_attr attrs[] = {{TN_ATTR_OFFSET_DIMS, TN_INTS(COLS)},
                      {TN_ATTR_COLLAPSED_DIMS, TN_INTS(ROWS)},
                      {TN_ATTR_OPERAND_BATCH_DIMS, TN_INTS(BATCH)},
@@ -73,6 +90,19 @@ value tn_matrices_reorder(value x, value order) {
                   .attrs = attrs,
                   .attr_count = TN_COUNT_OF(attrs)};
   return (value){x.graph, tn_graph_add(x.graph, &node)};
+}
+
+value tn_matrices_ranks(value numbers) {
+  value others = transpose(numbers);
+  value is_earlier = compare(tn_matrices_indices(others, COLS), TN_LT, tn_matrices_indices(numbers, ROWS));
+  value comes_before = choose(is_earlier, compare(others, TN_LE, numbers), compare(others, TN_LT, numbers));
+  return tn_matrices_reduce(TN_OP_ADD, convert(comes_before, dtype_of(numbers)), COLS);
+}
+
+value tn_matrices_invert_order(value places) {
+  value others = transpose(convert(places, TN_I64));
+  value is_elsewhere = compare(others, TN_NE, tn_matrices_indices(places, ROWS));
+  return tn_matrices_reduce(TN_OP_ADD, unless(is_elsewhere, 0, tn_matrices_indices(others, COLS)), COLS);
 }
 
 value tn_matrices_reduce(tn_op op, value x, int dim) {
@@ -91,9 +121,14 @@ value tn_matrices_squares(value x) {
 
 value tn_matrices_scale(value x) {
   value size = tn_matrices_reduce(TN_OP_MAXIMUM, tn_matrices_reduce(TN_OP_MAXIMUM, tn_matrices_sizes(x), COLS), ROWS);
-  size = binary(TN_OP_MAXIMUM, size, like(size, is_double(x) ? DBL_MIN : FLT_MIN));
+  size = larger(size, like(size, least_normal_of(x)));
   tn_dtype bits = is_double(x) ? TN_U64 : TN_U32;
   return bitcast(binary(TN_OP_AND, bitcast(size, bits), bitcast(like(size, INFINITY), bits)), dtype_of(size));
+}
+
+value tn_matrices_spoil(value test, value x) {
+  value real = unless(test, NAN, real_part(x));
+  return is_complex(x) ? binary(TN_OP_COMPLEX, real, unless(test, NAN, imag_part(x))) : real;
 }
 
 static value contract(value x, value y, int y_dim) {
@@ -103,6 +138,24 @@ static value contract(value x, value y, int y_dim) {
 
 value tn_matrices_matmul(value x, value y) { return contract(x, y, ROWS); }
 value tn_matrices_inner_products(value x, value y) { return contract(x, conjugate_of(y), COLS); }
+
+void tn_matrices_expand(tn_rewriter *rewriter, tn_node node, value *out_results) {
+  tn_id *results = TN_NEW(rewriter->graph->arena, tn_id, node.result_count);
+  node.type = node.types[0];
+  tn_expand(rewriter, &node, results);
+  for (int i = 0; i < node.result_count; i++) out_results[i] = (value){rewriter->graph, results[i]};
+}
+
+value tn_matrices_reflector_product(tn_rewriter *rewriter, value packed, value taus, int64_t cols) {
+  value product = tn_matrices_resize(packed, extent(packed, ROWS), cols);
+  tn_node node = {.op = TN_OP_REFLECTOR_PRODUCT,
+                  .operands = (const tn_id[]){product.id, taus.id},
+                  .operand_count = 2,
+                  .types = (const tn_type[]){tn_type_of(product.graph, product.id)},
+                  .result_count = 1};
+  tn_matrices_expand(rewriter, node, &product);
+  return product;
+}
 
 value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, value b) {
   tn_attr attrs[] = {{TN_ATTR_LEFT_SIDE, TN_INTS(1)},
@@ -154,12 +207,19 @@ static value *open_region(const value *variables, int count) {
   return parameters;
 }
 
-void tn_matrices_repeat(tn_matrices_loop loop, value *variables) {
-  value goes_on = is(open_region(variables, loop.count)[0], TN_LT, (double)loop.trips);
+static void add_loop(tn_matrices_loop loop, bool has_flags, value *variables) {
+  value *tested = open_region(variables, loop.count), goes_on = is(tested[0], TN_LT, (double)loop.trips);
+  int64_t flag_count = has_flags ? tn_elements_of(variables[0].graph, variables[0].id) : 0;
+  if (has_flags) {
+    value flags = reshape(tested[1], TN_INTS(flag_count));
+    goes_on = both(goes_on, (value){flags.graph, tn_reduce(flags.graph, TN_OP_OR, flags.id, TN_INTS(0))});
+  }
   tn_graph_add_result(goes_on.graph, goes_on.id);
 
   value *state = open_region(variables, loop.count);
+  const value *before = TN_COPY(state[0].graph->arena, value, state, loop.count + 1);
   loop.body(state[0], state + 1);
+  for (int i = 1; flag_count > 1 && i <= loop.state_count; i++) state[i] = choose(before[1], state[i], before[i]);
   state[0] = plus(state[0], 1);
   for (int i = 0; i <= loop.state_count; i++) tn_graph_add_result(state[0].graph, state[i].id);
 
@@ -170,3 +230,6 @@ void tn_matrices_repeat(tn_matrices_loop loop, value *variables) {
   tn_id counter = tn_while(graph, operands, goes_on.graph, state[0].graph);
   for (int i = 0; i < loop.state_count; i++) variables[i].id = counter + 1 + (tn_id)i;
 }
+
+void tn_matrices_repeat(tn_matrices_loop loop, value *variables) { add_loop(loop, false, variables); }
+void tn_matrices_iterate(tn_matrices_loop loop, value *variables) { add_loop(loop, true, variables); }

@@ -12,22 +12,11 @@
  * All the blocks of one size are one batch. Roots run down the rows of a matrix, and poles along its columns. */
 #include "passes/linalg/tridiagonal_eigh.h"
 
-#include <float.h>
-
 /* Once the elements are below 2, every block's eigenvalues are below this. */
 enum { BEYOND_SPECTRUM = 8 };
 enum { MOST_IN_SMALL_BLOCK = 64 };
 
-static double epsilon_of(value x) { return is_double(x) ? DBL_EPSILON : FLT_EPSILON; }
 static value sum_of_row(value x) { return tn_matrices_reduce(TN_OP_ADD, x, COLS); }
-
-/* The place of each number of a column in ascending order, which is how many others come before it. */
-static value ranks_of(value numbers) {
-  value others = transpose(numbers);
-  value is_earlier = compare(tn_matrices_indices(others, COLS), TN_LT, tn_matrices_indices(numbers, ROWS));
-  value comes_before = choose(is_earlier, compare(others, TN_LE, numbers), compare(others, TN_LT, numbers));
-  return sum_of_row(convert(comes_before, dtype_of(numbers)));
-}
 
 /* Roots. */
 
@@ -102,7 +91,7 @@ static roots find_roots(poles d, value z, value b) {
 static tn_eigenpairs solve_update(value diagonal, value z, value b) {
   double epsilon = epsilon_of(z), least = epsilon / 8 / sqrt((double)extent(z, COLS));
   z = flip_sign(binary(TN_OP_MAXIMUM, absolute(z), like(z, least)), z);
-  poles d = {diagonal, ranks_of(diagonal)};
+  poles d = {diagonal, tn_matrices_ranks(diagonal)};
   value is_negligible = is(b, TN_LT, epsilon / 4);
   b = unless(is_negligible, 1, b);
   roots x = find_roots(d, z, b);
@@ -154,7 +143,7 @@ tn_eigenpairs tn_tridiagonal_eigh(value diagonal, value beside) {
   value scale = tn_matrices_scale(join(diagonal, COLS, beside));
   tn_eigenpairs pairs = solve(over(diagonal, scale), over(beside, scale), BEYOND_SPECTRUM);
   value places = tn_matrices_indices(diagonal, ROWS);
-  value is_placed = compare(transpose(ranks_of(pairs.numbers)), TN_EQ, convert(places, dtype_of(diagonal)));
+  value is_placed = compare(transpose(tn_matrices_ranks(pairs.numbers)), TN_EQ, convert(places, dtype_of(diagonal)));
   value order = sum_of_row(choose(is_placed, transpose(places), like(places, 0)));
   return (tn_eigenpairs){mul(tn_matrices_reorder(pairs.numbers, order), scale),
                          tn_matrices_reorder(pairs.vectors, order)};

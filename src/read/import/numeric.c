@@ -1,4 +1,6 @@
 /* Rules for the numerical custom calls that XLA defines, and for StableHLO's batch normalisation. */
+#include <string.h>
+
 #include <inttypes.h>
 
 #include "graph/formula.h"
@@ -10,6 +12,20 @@
 void tn_import_lu(tn_site *site) { tn_site_import_as(site, TN_OP_LU); }
 void tn_import_qr(tn_site *site) { tn_site_import_as(site, TN_OP_QR); }
 void tn_import_reflector_product(tn_site *site) { tn_site_import_as(site, TN_OP_REFLECTOR_PRODUCT); }
+void tn_import_svd(tn_site *site) { tn_site_import_as(site, TN_OP_SVD); }
+void tn_import_hessenberg(tn_site *site) { tn_site_import_as(site, TN_OP_HESSENBERG); }
+void tn_import_schur(tn_site *site) { tn_site_import_as(site, TN_OP_SCHUR); }
+
+static void import_with_option(tn_site *site, tn_op op, tn_attr_key key, bool is_set) {
+  tn_node node = {.op = op,
+                  .operands = site->operands,
+                  .operand_count = 1,
+                  .types = site->types,
+                  .result_count = site->result_count,
+                  .attrs = &(tn_attr){key, TN_INTS(is_set)},
+                  .attr_count = 1};
+  tn_graph_add_all(site->graph, &node, site->results);
+}
 
 /* The settings are "lower,sorted,sweeps,tolerance". Only the first matters: we always sort, and always go on until
  * what is left is rounding error. */
@@ -18,14 +34,17 @@ void tn_import_eigh(tn_site *site) {
   const char *settings = tn_mlir_find_string(site->attrs, "backend_config");
   TN_SITE_REQUIRE(site, settings && (settings[0] == '0' || settings[0] == '1') && settings[1] == ',',
                   "expected a backend_config for @Eigh such as \"1,1,100,1e-6\"");
-  tn_node node = {.op = TN_OP_EIGH,
-                  .operands = site->operands,
-                  .operand_count = 1,
-                  .types = site->types,
-                  .result_count = 2,
-                  .attrs = &(tn_attr){TN_ATTR_LOWER, TN_INTS(settings[0] == '1')},
-                  .attr_count = 1};
-  tn_graph_add_all(site->graph, &node, site->results);
+  import_with_option(site, TN_OP_EIGH, TN_ATTR_LOWER, settings[0] == '1');
+}
+
+/* The settings are "left" if the left eigenvectors are wanted. */
+void tn_import_eig(tn_site *site) {
+  TN_SITE_REQUIRE(site, site->result_count > 0, "expected results");
+  tn_site_require_counts(site, 1, site->result_count);
+  const char *settings = tn_mlir_find_string(site->attrs, "backend_config");
+  bool has_left = settings && strcmp(settings, "left") == 0;
+  TN_SITE_REQUIRE(site, has_left || !settings || !settings[0], "expected no backend_config for @TenonEig, or \"left\"");
+  import_with_option(site, TN_OP_EIG, TN_ATTR_LEFT_SIDE, has_left);
 }
 
 /* The exact answer meets any target for recall: sort, and keep as many as the results hold. The operands are the

@@ -325,6 +325,10 @@ static const named_rule extensions[] = {
     {"LuDecomposition", tn_import_lu},
     {"ProductOfElementaryHouseholderReflectors", tn_import_reflector_product},
     {"Qr", tn_import_qr},
+    {"TenonEig", tn_import_eig},
+    {"TenonHessenberg", tn_import_hessenberg},
+    {"TenonSchur", tn_import_schur},
+    {"TenonSvd", tn_import_svd},
     /* Only the program's parameters and results have a memory kind. */
     {"annotate_device_placement", import_identity},
     /* The sharding of the first two is applied as any op's is. The last two are only advice. */

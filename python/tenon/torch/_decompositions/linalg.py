@@ -128,7 +128,7 @@ def _solve_triangular(b: Tensor, a: Tensor, upper: bool, transpose: bool, unitri
     return x, a.expand(*x.shape[:-2], -1, -1)
 
 
-# QR and the SVD.
+# QR.
 
 
 def _reflect(reflectors: Tensor, factors: Tensor, columns: int) -> Tensor:
@@ -166,28 +166,3 @@ def _least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None
     nothing = a.new_empty(0, dtype=a.dtype.to_real())
     residuals = (a @ x - b).abs().square().sum(-2) if m > n else nothing
     return x.squeeze(-1) if is_vector else x, residuals, nothing.long(), nothing
-
-
-def _square_svd(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """[0 a; a* 0] has the eigenvalues ±s and the vectors (u, ±v). Where s is tiny the two signs mix, so each half is
-    made orthonormal again."""
-    n = a.shape[-1]
-    values, vectors = torch.linalg.eigh(aten.constant_pad_nd(a.mH, [0, n, n, 0]))
-    q, r = torch.linalg.qr(vectors[..., n:].flip(-1).unflatten(-2, (2, n)))
-    u, v = torch.where(_diagonal(r).real.unsqueeze(-2) < 0, -q, q).unbind(-3)
-    return u, (values[..., n:].flip(-1) - values[..., :n]) / 2, v.mH
-
-
-@decomposes("_linalg_svd")
-def _svd(a: Tensor, full_matrices: bool, computes_vectors: bool, driver: str | None) -> tuple[Tensor, Tensor, Tensor]:
-    m, n = a.shape[-2:]
-    if m < n:
-        v, s, uh = _svd(a.mH, full_matrices, True, driver)
-        u, vh = uh.mH, v.mH
-    elif m == n:
-        u, s, vh = _square_svd(a)
-    else:
-        q, r = torch.linalg.qr(a, "complete" if full_matrices else "reduced")
-        u, s, vh = _square_svd(r[..., :n, :])
-        u = torch.cat([q[..., :n] @ u, q[..., n:]], -1)
-    return (u, s, vh) if computes_vectors else (a.new_empty(0), s, a.new_empty(0))

@@ -109,3 +109,12 @@ def _eigh(site: Site, a: Value, triangle: str, computes_vectors: bool) -> list[V
         site, "Eigh", [a], types, backend_config=f'"{int(triangle.upper() == "L")},1,100,1e-6"'
     )
     return [values, vectors if computes_vectors else site.builder.full(site.results[1].shape, 0, a.dtype)]
+
+
+@lowers("_linalg_svd")
+def _svd(site: Site, a: Value, full_matrices: bool, computes_vectors: bool, driver: str | None) -> list[Value]:
+    u, s, vh = ((x.dtype, x.shape) for x in site.results)
+    types = [s, u, vh] if computes_vectors else [s]
+    values, *vectors = site.builder.ops("custom_call", [a], types, (), call_target_name='"TenonSvd"')
+    left, right = vectors or (site.builder.full(shape, 0, dtype) for dtype, shape in (u, vh))
+    return [left, values, right]
