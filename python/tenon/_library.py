@@ -78,6 +78,11 @@ def load() -> ctypes.CDLL:
     return ctypes.CDLL(str(library_path()))
 
 
+def keep_for_ever(x: object) -> None:
+    """For memory that native code may read even while Python exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))
+
+
 _clients: dict[Any, c_void_p] = {}
 _clients_lock = threading.Lock()
 

@@ -131,7 +131,7 @@ def test_growing_keeps_the_elements_and_refuses_to_leave_an_alias_behind():
         (lambda x: functional.embedding(-x.long(), x[:, None]).cpu(), RuntimeError, "embedding.*out of range"),
         (lambda x: torch.linalg.cholesky(-x.diag()), torch.linalg.LinAlgError, "positive-definite"),
         (lambda x: torch.special.airy_ai(x), NotImplementedError, "no lowering for aten.special_airy_ai"),
-        (lambda x: x.to("tenon:1"), RuntimeError, "there is no tenon:1"),
+        (lambda x: x.to("tenon:99"), RuntimeError, "there is no tenon:99"),
     ],
 )
 def test_mistakes_are_refused_and_work_goes_on(call, error, words):
@@ -139,6 +139,43 @@ def test_mistakes_are_refused_and_work_goes_on(call, error, words):
     with pytest.raises(error, match=words):
         call(x)
     assert (x + 1).tolist() == [2, 2, 2]
+
+
+def test_an_exception_in_a_backward_pass_does_not_end_the_process():
+    def interrupt(gradient):
+        raise KeyboardInterrupt
+
+    x = torch.ones(3, device="tenon", requires_grad=True)
+    y = x * 2
+    y.register_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        y.sum().backward()
+    assert torch.autograd.grad(x @ x, x)[0].tolist() == [2, 2, 2]
+
+
+# Several devices.
+
+TWO_DEVICES = """
+import copy, pytest
+v, w = (torch.arange(6.0, device=f"tenon:{i}").view(2, 3).requires_grad_() for i in range(2))
+y = (v.T * 2).to("tenon:1") @ w
+y.sum().backward()
+assert [x.device.index for x in (y, v.grad, w.grad, copy.deepcopy(w), w[w > 2])] == [1, 0, 1, 1, 1]
+assert v.grad.tolist() == w.grad.tolist() == [[6, 6, 6], [24, 24, 24]]
+with pytest.raises(RuntimeError, match="same device, but found tenon:0 and tenon:1"):
+    v + w
+with torch.tenon.device(1):
+    assert torch.ones(1, device="tenon").device == torch.ones(1).to("tenon").device == w.device
+assert torch.tenon.device_count() == 2 and torch.ones(1, device="tenon").device == v.device
+before = torch.tenon.memory_allocated(0)
+kept = torch.ones(1 << 20).to("tenon:1")
+torch.accelerator.synchronize(1)
+assert torch.tenon.memory_allocated(1) >= kept.nbytes > torch.tenon.memory_allocated(0) - before
+"""
+
+
+def test_a_model_spans_two_devices():
+    run_alone(TWO_DEVICES, TENON_BACKEND="cpu", TENON_DEVICE_COUNT="2")
 
 
 # Training.
@@ -307,7 +344,9 @@ def test_seeds_states_and_generators():
     torch.manual_seed(1)
     first, state, second = draw(), torch.tenon.get_rng_state(), draw()
     torch.tenon.set_rng_state(state)
-    assert draw(generator=torch.Generator().manual_seed(2)) == draw(generator=torch.Generator().manual_seed(2))
+    ours, hosts = (torch.Generator(device).manual_seed(2) for device in ("tenon", "cpu"))
+    assert draw(generator=ours) == draw(generator=hosts) != draw(generator=ours)
+    assert ours.device == torch.device("tenon:0") and isinstance(hosts, torch.Generator)
     assert draw() == second != first
     torch.manual_seed(1)
     assert draw() == first

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-os.environ["HF_HUB_OFFLINE"] = "1"  # the data is a local file
+os.environ["HF_DATASETS_OFFLINE"] = "1"  # the data is a local file
 pytest.importorskip("torchtune")
 
 import sentencepiece

@@ -3,6 +3,7 @@
 docs/pytorch.md describes all three. Each is imported only when it is first used.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +29,10 @@ def register_device() -> None:
 def _autoload() -> None:
     """What `import torch` calls once tenon-torch is installed. It leaves a PyTorch that has an accelerator alone."""
     if hasattr(torch._C, "_acc") and torch._C._get_accelerator().type == "cpu":
-        register_device()
+        try:
+            register_device()
+        except (OSError, RuntimeError) as error:  # which must not stop torch from being imported
+            warnings.warn(f"there is no device 'tenon': {error}", stacklevel=1)
 
 
 def enable(*device_types: str) -> None:

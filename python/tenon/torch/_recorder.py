@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DispatchKey, DispatchKeySet, Generator
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
@@ -47,11 +47,9 @@ class Recorder:
     """A subclass says what its tensors are, and where seeds come from."""
 
     tape: Tape
+    allocate: Callable[[Layout], Tensor]
 
-    def allocate(self, layout: Layout) -> Tensor:
-        raise NotImplementedError
-
-    def add_seed(self, generator: torch.Generator | None) -> int:
+    def add_seed(self, generator: Generator | None) -> int:
         raise NotImplementedError
 
     def read(self, tensor: Tensor) -> int:
@@ -98,7 +96,7 @@ class Recorder:
             self._take(kwargs.values(), pure.numbers_vary, parts, slots)
         plan = _plans.get(key := tuple(parts)) or _make_plan(key, pure, args, kwargs)
         if plan.is_random:
-            generators = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator)]
+            generators = [x for x in (*args, *kwargs.values()) if isinstance(x, Generator)]
             slots.append(self.add_seed(generators[0] if generators else None))
         return plan, self.tape.add_step(plan, tuple(slots))
 
@@ -117,7 +115,7 @@ class Recorder:
                 key += x.shape, x.stride(), x.dtype
                 slots.append(self.read(x))
             else:
-                key.append(None if kind is torch.Generator else exact(x))
+                key.append(None if issubclass(kind, Generator) else exact(x))
 
     def hold(self, slot: int, layout: Layout) -> Tensor:
         """A new tensor with that value, and a dense layout."""
@@ -160,7 +158,7 @@ def _substitute(args: Arguments, kwargs: dict[str, Any], numbers_vary: bool, new
             return new(x)
         if isinstance(x, list | tuple):
             return [visit(own, False) for own in x]
-        return _META if isinstance(x, torch.device) else None if isinstance(x, torch.Generator) else x
+        return _META if isinstance(x, torch.device) else None if isinstance(x, Generator) else x
 
     return [visit(x, numbers_vary) for x in args], {name: visit(x, numbers_vary) for name, x in kwargs.items()}
 
@@ -299,7 +297,7 @@ class Tracer(Recorder, TorchDispatchMode):
 
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self)
-        self.tape = Tape()
+        self.tape, self.allocate = Tape(), Layout.meta
         self.seed: int | None = None  # the input that all random steps draw on
 
     @classmethod
@@ -330,15 +328,12 @@ class Tracer(Recorder, TorchDispatchMode):
             return tensor
         return self.record(op, args, kwargs)
 
-    def allocate(self, layout: Layout) -> Tensor:
-        return layout.meta()
-
     def resize(self, tensor: Tensor, layout: Layout) -> None:
         storage = layout.meta().untyped_storage()
         storage.content = None
         tensor.set_(storage, 0, layout.shape, layout.strides)
 
-    def add_seed(self, generator: torch.Generator | None) -> int:
+    def add_seed(self, generator: Generator | None) -> int:
         if generator is not None:
             raise NotImplementedError("Tenon cannot compile an op that is given a generator")
         if self.seed is None:

@@ -59,9 +59,9 @@ def array_type(dtype: torch.dtype, shape: Sequence[int] | None) -> _library.Arra
     return _library.ArrayType(CODES[dtype], len(shape), (c_int64 * len(shape))(*shape))
 
 
-def stream(client: c_void_p, native: int | None = None) -> _library.Stream:
-    """The client's first device, on its own stream or on the caller's."""
-    return _library.Stream(sizeof(_library.Stream), client, 0, native is not None, native)
+def _stream(client: c_void_p, device: int, native: int | None = None) -> _library.Stream:
+    """The device's own stream, or the caller's."""
+    return _library.Stream(sizeof(_library.Stream), client, device, native is not None, native)
 
 
 class Buffer:
@@ -76,9 +76,14 @@ class Buffer:
         free(pointer(self.handle))
 
     @staticmethod
-    def upload(client: c_void_p, host: torch.Tensor) -> "Buffer":
+    def upload(client: c_void_p, device: int, host: torch.Tensor) -> "Buffer":
         made, kind = c_void_p(), array_type(host.dtype, host.shape)
-        call(library.tn_buffer_upload, client, 0, byref(kind), *_host_array(host), out=[byref(made)])
+        call(library.tn_buffer_upload, client, device, byref(kind), *_host_array(host), out=[byref(made)])
+        return Buffer(made.value)
+
+    def copy_to(self, device: int) -> "Buffer":
+        made = c_void_p()
+        call(library.tn_buffer_clone, c_void_p(self.handle), device, out=[byref(made)])
         return Buffer(made.value)
 
     def type(self) -> tuple[torch.dtype, Shape]:
@@ -97,10 +102,10 @@ def _host_array(host: torch.Tensor) -> tuple[c_void_p, Any]:
 class Executable:
     """A compiled program."""
 
-    def __init__(self, client: c_void_p, text: bytes) -> None:
-        self._client, self._handle = client, c_void_p()
+    def __init__(self, client: c_void_p, text: bytes, device: int = 0) -> None:
+        self._client, self._device, self._handle = client, device, c_void_p()
         made = c_void_p()
-        call(library.tn_compile, client, 0, text, c_size_t(len(text)), out=[byref(made)])
+        call(library.tn_compile, client, device, text, c_size_t(len(text)), out=[byref(made)])
         self._handle = made
 
     def __del__(self, free: Any = library.tn_executable_free) -> None:
@@ -110,12 +115,12 @@ class Executable:
         """Starts a run on buffers."""
         results = (c_void_p * result_count)()
         given = *_pointers([buffer.handle for buffer in arguments]), results, c_size_t(result_count)
-        call(library.tn_execute, self._handle, byref(stream(self._client)), *given, out=[None])
+        call(library.tn_execute, self._handle, byref(_stream(self._client, self._device)), *given, out=[None])
         return [Buffer(handle) for handle in results]
 
     def run_at(self, native_stream: int | None, arguments: Sequence[int], results: Sequence[int]) -> None:
         """Runs on the caller's memory and stream."""
-        own = stream(self._client, native_stream)
+        own = _stream(self._client, self._device, native_stream)
         call(library.tn_execute_at, self._handle, byref(own), *_pointers(arguments), *_pointers(results))
 
 

@@ -44,10 +44,10 @@ _programs: Cache[_Program] = Cache(512)
 
 
 class Batch(Tape):
-    def __init__(self, client: c_void_p, verdicts: list[Verdicts]) -> None:
+    def __init__(self, client: c_void_p, device: int, verdicts: list[Verdicts]) -> None:
         """Each run adds to `verdicts`."""
         super().__init__()
-        self._client, self._verdicts = client, verdicts
+        self._client, self._device, self._verdicts = client, device, verdicts
         self._slots: dict[Buffer, int] = {}
         self._inputs: dict[int, tuple[Buffer, weakref.ref[Node]]] = {}
         self._kept: list[Node | None] = []
@@ -75,7 +75,7 @@ class Batch(Tape):
         if not wanted and all(plan.results for plan, _, _ in self.steps):
             return
         donated = tuple([slot for slot, (_, ref) in self._inputs.items() if may_donate and ref() is None])
-        key = tuple(self.steps), wanted, donated
+        key = tuple(self.steps), wanted, donated, self._device
         program = _programs.get(key)
         changed = [slot for slot, x in program.constants.items() if exact(self.numbers[slot]) != x] if program else []
         if program is None or changed:
@@ -96,7 +96,7 @@ class Batch(Tape):
         """Integers are read from the vector of int64, and floats from one of the others."""
         numbers = [x if isinstance(x := self.numbers[slot], int) == (dtype == torch.int64) else 0 for slot in slots]
         exactly = torch.tensor(numbers, dtype=dtype if dtype == torch.int64 else torch.float64, device="cpu")
-        return Buffer.upload(self._client, exactly.to(dtype))
+        return Buffer.upload(self._client, self._device, exactly.to(dtype))
 
     def _compile(self, wanted: Sequence[int], donated: set[int], varying: list[int]) -> _Program:
         builder, places = Builder(), {slot: place for place, slot in enumerate(varying)}
@@ -121,9 +121,8 @@ class Batch(Tape):
 
         results = self.emit(builder, wanted, given)
         messages, verdicts = builder.take_verdicts()
-        return _Program(
-            Executable(self._client, builder.finish(results + verdicts)), parameters, constants, varying, messages
-        )
+        executable = Executable(self._client, builder.finish(results + verdicts), self._device)
+        return _Program(executable, parameters, constants, varying, messages)
 
 
 def computed(node: Node) -> Buffer:

@@ -1,6 +1,6 @@
-"""The device: it records ops in a batch, decides when to run that, and moves values to and from the host."""
+"""A device: it records ops in a batch, decides when to run that, and moves values to and from the host."""
 
-import threading
+import functools
 from ctypes import byref, sizeof
 from typing import Any
 
@@ -23,21 +23,23 @@ _MOST_UNCHECKED_RUNS = 64
 _MOST_WASTED_BYTES = 1 << 16  # that a download may bring along, to save compiling a view
 
 
+def mixed_devices(a: Any, b: Any) -> RuntimeError:
+    return RuntimeError(f"Expected all tensors to be on the same device, but found {a} and {b}")
+
+
 class Device(Recorder):
-    """Callers hold `lock`."""
+    """Its methods take only its own tensors, and serve one thread at a time."""
 
     tape: Batch
 
-    def __init__(self, generator: torch.Generator) -> None:
-        self.lock = threading.RLock()
-        self._client, self._generator = _library.client(), generator
+    def __init__(self, index: int, generator: torch.Generator) -> None:
+        self.index, self._client, self._generator = index, _library.client(), generator
         self._verdicts: list[Verdicts] = []
         self._last_cut: Plan | None = None
-        self.tape = Batch(self._client, self._verdicts)
+        self.tape = Batch(self._client, index, self._verdicts)
+        self.allocate = functools.partial(storage.allocate, index)
 
     # Recording.
-
-    allocate = staticmethod(storage.allocate)
 
     def resize(self, tensor: Tensor, layout: Layout) -> None:
         own, layout = tensor.untyped_storage(), layout._replace(offset=tensor.storage_offset())
@@ -45,7 +47,7 @@ class Device(Recorder):
         if layout.size and size_bytes > own.nbytes():
             if own.nbytes() and storage.is_shared(tensor):
                 raise RuntimeError("Tenon cannot grow a storage that other tensors share; clone() the tensor first")
-            old, own = own, storage.create(size_bytes)
+            old, own = own, storage.create(self.index, size_bytes)
             if old.content is not None:
                 self.tape.write(storage.as_bytes(own)[: old.nbytes()], self.tape.read(storage.as_bytes(old)))
         storage.place(tensor, own, layout)
@@ -61,14 +63,14 @@ class Device(Recorder):
         except AttributeError:  # its storage has no content
             pass
         if tensor.dim() > 0 or not tensor.is_cpu:
-            raise RuntimeError(f"Expected all tensors to be on the same device, but found tenon:0 and {tensor.device}")
+            raise mixed_devices(f"tenon:{self.index}", tensor.device)
         return self.tape.slot_of(self._upload(tensor))
 
     # Running.
 
     def flush(self) -> None:
         """Starts all that has been recorded."""
-        batch, self.tape, self._last_cut = self.tape, Batch(self._client, self._verdicts), None
+        batch, self.tape, self._last_cut = self.tape, Batch(self._client, self.index, self._verdicts), None
         batch.run()
         if len(self._verdicts) > _MOST_UNCHECKED_RUNS:
             self._verdicts.pop(0).check()
@@ -81,7 +83,7 @@ class Device(Recorder):
 
     def synchronize(self) -> None:
         self.flush()
-        _runtime.call(library.tn_device_wait, self._client, 0)
+        _runtime.call(library.tn_device_wait, self._client, self.index)
         self._check()
 
     def _check(self) -> None:
@@ -91,7 +93,7 @@ class Device(Recorder):
     # Transfers.
 
     def _upload(self, host: Tensor) -> Node:
-        return Node(None, 0, Buffer.upload(self._client, host.resolve_conj().resolve_neg()))
+        return Node(None, 0, Buffer.upload(self._client, self.index, host.resolve_conj().resolve_neg()))
 
     def upload(self, tensor: Tensor, host: Tensor) -> None:
         """The host's tensor may have any type, and any shape that broadcasts."""
@@ -100,6 +102,15 @@ class Device(Recorder):
             tensor.untyped_storage().content = node, layout
         else:
             self.tape.write(tensor, self.tape.slot_of(node))
+
+    def receive(self, tensor: Tensor, sender: "Device") -> Tensor:
+        """A copy of another device's tensor."""
+        layout = Layout.dense(tensor.shape, tensor.dtype)
+        node = sender.tape.node(sender.read(tensor))
+        sender.flush()
+        copy = self.allocate(layout)
+        copy.untyped_storage().content = Node(None, 0, computed(node).copy_to(self.index)), layout
+        return copy
 
     def download(self, tensor: Tensor) -> Tensor:
         """A tensor on the host with the same value, and any strides."""
@@ -121,8 +132,9 @@ class Device(Recorder):
 
     def describe(self) -> Any:
         info = _library.DeviceInfo(sizeof(_library.DeviceInfo))
-        _runtime.call(library.tn_device_describe, self._client, 0, out=[byref(info)])
+        _runtime.call(library.tn_device_describe, self._client, self.index, out=[byref(info)])
         return info
 
     def trim_memory(self) -> None:
+        """On every device."""
         _runtime.call(library.tn_client_trim_memory, self._client)

@@ -16,66 +16,68 @@ from .._layout import Layout
 from .._lowerings import LOWERINGS, NeedsValues
 from .._recorder import hide_from_dynamo, operator
 from .._schemas import Op, name_of
-from . import autocast, dynamic, layers, module, storage
+from . import autocast, devices, dynamic, layers, storage
 from .device import Device
 
 aten = torch.ops.aten
-device = Device(module.default_generator)
+Work = Callable[[Device, Any, dict[str, Any]], Any]
+
+_CONVERT = operator(aten._to_copy.default)
 _library = torch.library.Library("aten", "IMPL")
 
 
-def _empty_strided(shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
-    _check_options(**options)
-    return storage.allocate(Layout.of(torch.empty_strided(shape, strides, dtype=options.get("dtype"), device="meta")))
+def _empty_strided(device: Device, shape: Sequence[int], strides: Sequence[int], /, **options: Any) -> Tensor:
+    _refuse_pinning(options)
+    return device.allocate(Layout.of(torch.empty_strided(shape, strides, dtype=options.get("dtype"), device="meta")))
 
 
-def _empty(shape: Sequence[int], memory_format: Any = None, **options: Any) -> Tensor:
-    _check_options(**options)
+def _empty(device: Device, shape: Sequence[int], /, memory_format: Any = None, **options: Any) -> Tensor:
+    _refuse_pinning(options)
     like = torch.empty(shape, dtype=options.get("dtype"), device="meta", memory_format=memory_format)
-    return storage.allocate(Layout.of(like))
+    return device.allocate(Layout.of(like))
 
 
-def _check_options(device: torch.device | None = None, pin_memory: bool | None = None, **_: Any) -> None:
-    if device is not None and device.index:
-        raise RuntimeError(f"there is no {device}: Tenon gives torch one device, which TENON_VISIBLE_DEVICES chooses")
-    if pin_memory:
+def _refuse_pinning(options: dict[str, Any]) -> None:
+    if options.get("pin_memory"):
         raise RuntimeError("Only dense CPU tensors can be pinned")
 
 
-def _resize(x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
+def _resize(device: Device, x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
     if tuple(shape) != x.shape or memory_format is not None:
         device.resize(x, Layout.of(torch.empty(shape, dtype=x.dtype, device="meta", memory_format=memory_format)))
     return x
 
 
 def _is_ours(x: Tensor) -> bool:
-    return bool(x.device.type == "tenon")
+    return not x.is_cpu and bool(x.device.type == "tenon")
 
 
-def _copy(destination: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
+def _copy(device: Device, destination: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     if not isinstance(source, Tensor):
         return destination.fill_(source)
     if not _is_ours(destination):
         return destination if destination.is_meta else destination.copy_(device.download(source))
     if source._is_zerotensor():
         return destination.zero_()
-    if _is_ours(source):
-        return device.record(aten.copy_.default, (destination, source), {})
-    device.upload(destination, source.cpu())
-    return destination
+    if not _is_ours(source):
+        device.upload(destination, source.cpu())
+        return destination
+    if source.get_device() != device.index:
+        source = device.receive(source, devices.find(source.get_device()))
+    return device.record(aten.copy_.default, (destination, source), {})
 
 
-def _move(x: Tensor, **options: Any) -> Tensor:
+def _move(device: Device, x: Tensor, /, **options: Any) -> Tensor:
     """A transfer has always finished when it returns, so it needs no pinned memory."""
     options.pop("non_blocking", None)
-    if _is_ours(x) and (options.get("device") or x.device).type == "tenon":
-        _check_options(**options)
-        return device.record(aten._to_copy.default, (x,), options)
+    if _is_ours(x) and options.get("device") in (None, x.device):
+        _refuse_pinning(options)
+        return device.record_pure(_CONVERT, (x,), options)
     return aten._to_copy.default._op_dk(DispatchKey.CompositeExplicitAutograd, x, **options)
 
 
 def _indexing(op: Op) -> Callable[..., Any]:
-    def index(x: Tensor, indices: Sequence[Tensor | None], *rest: Any) -> Any:
+    def index(device: Device, x: Tensor, indices: Sequence[Tensor | None], *rest: Any) -> Any:
         if not _is_ours(x):
             raise RuntimeError(f"indices should be on the same device as the indexed tensor ({x.device})")
         indices = [own if own is None else own.to(x.device) for own in indices]
@@ -88,27 +90,32 @@ def _indexing(op: Op) -> Callable[..., Any]:
     return index
 
 
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a kernel that only calls other ops."""
+    return lambda _, /, *args, **kwargs: function(*args, **kwargs)
+
+
+# Each takes the device, and then the op's arguments.
 _OWN: dict[str, Callable[..., Any]] = {
     "empty.memory_format": _empty,
     "empty_strided": _empty_strided,
     "resize_": _resize,
-    "set_": lambda x: storage.place(x, storage.create(0), Layout.dense([0], x.dtype)),
+    "set_": lambda device, x: storage.place(x, storage.create(device.index, 0), Layout.dense([0], x.dtype)),
     "copy_": _copy,
     "_to_copy": _move,
-    "_local_scalar_dense": lambda x: device.download(x).item(),
-    "record_stream": lambda x, stream: None,
+    "_local_scalar_dense": lambda device, x: device.download(x).item(),
+    "record_stream": lambda device, x, stream: None,
     **{name: _indexing(_schemas.find(name)) for name in ("index.Tensor", "index_put", "index_put_")},
-    **dynamic.KERNELS,
-    **_decompositions.INLINE,
+    **{name: _plain(function) for name, function in (dynamic.KERNELS | _decompositions.INLINE).items()},
 }
 
 
-def _recording(op: Op) -> Callable[..., Any]:
+def _recording(op: Op) -> Work:
     if op._schema.is_mutable:
-        return lambda args, kwargs: device.record(op, args, kwargs)
+        return lambda device, args, kwargs: device.record(op, args, kwargs)
     pure = operator(op)
 
-    def record(args: Any, kwargs: dict[str, Any]) -> Any:
+    def record(device: Device, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
             return device.record_pure(pure, args, kwargs)
         except NeedsValues:
@@ -136,13 +143,16 @@ def kernel(op: Op) -> Callable[..., Any]:
         return functools.partial(op._op_dk, DispatchKey.CPU)
     writer = _schemas.as_writer(op)
     has_own_pure_form = writer and writer.outs and name_of(writer.pure) in _OWN
-    own = _OWN.get(name_of(op), functools.partial(_write_out, op) if has_own_pure_form else None)
-    work: Callable[..., Any] = _recording(op) if own is None else lambda args, kwargs: own(*args, **kwargs)
+    own = _OWN.get(name_of(op), _plain(functools.partial(_write_out, op)) if has_own_pure_form else None)
+    work: Work = _recording(op) if own is None else lambda device, args, kwargs: own(device, *args, **kwargs)
+    may_mix, opened, lock = own is not None, devices.opened, devices.lock
 
     @hide_from_dynamo
     def run(*args: Any, **kwargs: Any) -> Any:
-        with device.lock:
-            result = work(args, kwargs)
+        with lock:
+            is_sure = len(opened) == 1 and "device" not in kwargs
+            device = opened[0] if is_sure else devices.of_call(args, kwargs, may_mix)
+            result = work(device, args, kwargs)
             device.flush_if_long()
             return result
 
@@ -172,11 +182,6 @@ def _in_place(name: str) -> str:
     return f"{packet}_{dot}{overload}"
 
 
-def _flush(*_: Any) -> None:
-    with device.lock:
-        device.flush()
-
-
 def register() -> None:
     """Any op that is left out here reaches `kernel` through the fallback, which is slower."""
     own = filter(None, map(_schemas.find, [*_OWN, "as_strided", "view", "_reshape_alias"]))
@@ -191,5 +196,5 @@ def register() -> None:
     storage.register()
     torch.backends.mha.set_fastpath_enabled(False)  # it would make nested tensors, and Tenon fuses the plain path
     # So a training step that runs out of memory does so before the weights depend on it.
-    register_optimizer_step_pre_hook(_flush)
-    register_optimizer_step_post_hook(_flush)
+    register_optimizer_step_pre_hook(lambda *_: devices.flush())
+    register_optimizer_step_post_hook(lambda *_: devices.flush())

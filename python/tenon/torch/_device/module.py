@@ -1,37 +1,52 @@
-"""`torch.tenon`, with the functions of `torch.cuda` that have a meaning here. A `device` can only be the one."""
+"""`torch.tenon`, with the functions of `torch.cuda` that have a meaning here."""
 
 import contextlib
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ... import _library
+
 if TYPE_CHECKING:
     from .device import Device
 
-default_generator = torch.Generator().manual_seed(torch.initial_seed())
+default_generator = torch.Generator().manual_seed(torch.initial_seed())  # which all devices share
 _initialized = True  # torch.utils.checkpoint saves the generator's state only if this is set
-_opened: list["Device"] = []
-_opening = threading.RLock()
-
-
-def _lazy_init() -> "Device":
-    """torch calls this before it first uses the device."""
-    with _opening:
-        if not _opened:
-            from . import kernels
-
-            kernels.register()
-            _opened.append(kernels.device)
-    return _opened[0]
+_has_kernels = False
+_registering = threading.RLock()
 
 
 def init() -> None:
-    _lazy_init()
+    global _has_kernels
+    with _registering:
+        if not _has_kernels:
+            from . import kernels
+
+            kernels.register()
+            _has_kernels = True
+
+
+_lazy_init = init  # torch calls this before it first uses a device
 
 
 def is_initialized() -> bool:
-    return bool(_opened)
+    return _has_kernels
+
+
+def index_of(device: Any) -> int:
+    index = device if device is None or isinstance(device, int) else torch.device(device).index
+    return current_device() if index is None or index < 0 else index
+
+
+@contextlib.contextmanager
+def _use(device: Any) -> Iterator["Device"]:
+    init()
+    from . import devices
+
+    with devices.lock:
+        yield devices.find(index_of(device))
 
 
 def is_available() -> bool:
@@ -44,28 +59,31 @@ def _is_in_bad_fork() -> bool:
 
 
 def device_count() -> int:
-    return 1
+    return int(_library.load().tn_device_count(_library.client()))
 
 
 def current_device() -> int:
-    return 0
+    return int(torch._C._accelerator_getDeviceIndex())
 
 
 def set_device(device: Any) -> None:
-    index = device if isinstance(device, int) else device and torch.device(device).index
-    if index is not None and index > 0:
-        raise RuntimeError(
-            f"there is no tenon:{index}: Tenon gives torch one device, which TENON_VISIBLE_DEVICES chooses"
-        )
+    with _use(device) as own:
+        torch._C._accelerator_setDeviceIndex(own.index)
 
 
-def device(device: Any) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def device(device: Any) -> Iterator[None]:
+    old = current_device()
     set_device(device)
-    return contextlib.nullcontext()
+    try:
+        yield
+    finally:
+        set_device(old)
 
 
 def get_device_name(device: Any = None) -> str:
-    return str(_lazy_init().describe().name.decode())
+    with _use(device) as own:
+        return str(own.describe().name.decode())
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
@@ -76,15 +94,15 @@ def is_bf16_supported() -> bool:
     return True
 
 
-def flush() -> None:
+def flush(device: Any = None) -> None:
     """Starts the ops that have been recorded, as one program, and does not wait for it."""
-    with _lazy_init().lock:
-        _opened[0].flush()
+    with _use(device) as own:
+        own.flush()
 
 
 def synchronize(device: Any = None) -> None:
-    with _lazy_init().lock:
-        _opened[0].synchronize()
+    with _use(device) as own:
+        own.synchronize()
 
 
 # Random numbers.
@@ -114,21 +132,23 @@ def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
 
 def memory_stats(device: Any = None) -> dict[str, int]:
     """In bytes: used, peak_used, reserved, limit and spilled."""
-    info = _lazy_init().describe()
+    with _use(device) as own:
+        info = own.describe()
     return {name: getattr(info, name) for name, _ in info._fields_ if name.endswith("_bytes")}
 
 
 def memory_allocated(device: Any = None) -> int:
-    return memory_stats()["used_bytes"]
+    return memory_stats(device)["used_bytes"]
 
 
 def max_memory_allocated(device: Any = None) -> int:
-    return memory_stats()["peak_used_bytes"]
+    return memory_stats(device)["peak_used_bytes"]
 
 
 def memory_reserved(device: Any = None) -> int:
-    return memory_stats()["reserved_bytes"]
+    return memory_stats(device)["reserved_bytes"]
 
 
 def empty_cache() -> None:
-    _lazy_init().trim_memory()
+    with _use(None) as own:
+        own.trim_memory()

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
+from ... import _library
 from .._layout import Layout
-
-DEVICE = torch.device("tenon", 0)
 
 # Libraries tell storages apart by their addresses. No processor maps these, so a kernel that follows one just faults.
 _FIRST_ADDRESS, _ADDRESS_COUNT, _ALIGN_BYTES = 1 << 61, 1 << 61, 512
@@ -30,9 +29,11 @@ def _take_address(size_bytes: int) -> int:
     return _FIRST_ADDRESS + address
 
 
-def create(size_bytes: int) -> Storage:
+def create(index: int, size_bytes: int) -> Storage:
+    """On the device of that number."""
     with _lock:
-        storage = torch._C._construct_storage_from_data_pointer(_take_address(size_bytes), DEVICE, size_bytes)
+        address = _take_address(size_bytes)
+    storage = torch._C._construct_storage_from_data_pointer(address, torch.device("tenon", index), size_bytes)
     storage.content = None
     return storage
 
@@ -42,9 +43,9 @@ def register() -> None:
     others = torch.UntypedStorage.clone
 
     def clone(original: Storage) -> Storage:
-        if not hasattr(original, "content") or original.device != DEVICE:
+        if original.device.type != "tenon":
             return others(original)
-        copy = create(original.nbytes())
+        copy = create(original.device.index, original.nbytes())
         copy.content = original.content
         return copy
 
@@ -61,11 +62,11 @@ def place(tensor: Tensor, storage: Storage, layout: Layout) -> Tensor:
 
 
 def over(storage: Storage, layout: Layout) -> Tensor:
-    return place(torch._C._acc.create_empty_tensor((0,), layout.dtype), storage, layout)
+    return place(allocate(storage.device.index, Layout.dense((), layout.dtype)), storage, layout)
 
 
 class _Managed(ctypes.Structure):
-    """DLPack's DLManagedTensor. Importing one makes a tensor and its storage five times as fast as `over` does."""
+    """DLPack's DLManagedTensor. Importing one is by far the quickest way to make a tensor with its storage."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -80,10 +81,11 @@ class _Managed(ctypes.Structure):
 _EXTENSION_DEVICE = 12
 _CODES = dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], 0) | {torch.uint8: 1, torch.bfloat16: 4}
 _CODES |= dict.fromkeys([torch.float16, torch.float32, torch.float64], 2) | {torch.bool: 6}
+_CODES |= dict.fromkeys([torch.complex64, torch.complex128], 5)
 
-# Every import is made from this one. A dying storage looks there for a deleter, even at exit, so it is never freed.
+# Every import is made from this one. A dying storage looks there for a deleter, even at exit.
 _imported = (_Managed * 1)()
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_imported))
+_library.keep_for_ever(_imported)
 _capsule = functools.partial(
     ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi)),
     _imported,
@@ -93,31 +95,27 @@ _capsule = functools.partial(
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _describe(layout: Layout) -> tuple[_Managed | None, int]:
-    """With the size of its storage."""
+def _describe(index: int, layout: Layout) -> tuple[_Managed, int, bool]:
+    """With the size of its storage, and whether its type is one that integers of the same width stand in for."""
     shape, strides, _, dtype = layout
-    if dtype not in _CODES or layout.size == 0:
-        return None, layout.span * dtype.itemsize
     lists = [(ctypes.c_int64 * len(shape))(*own) for own in (shape, strides)]
-    managed = _Managed(None, _EXTENSION_DEVICE, 0, len(shape), _CODES[dtype], 8 * dtype.itemsize, 1, *lists)
-    return managed, layout.span * dtype.itemsize
+    managed = _Managed(None, _EXTENSION_DEVICE, index, len(shape), _CODES.get(dtype, 0), 8 * dtype.itemsize, 1, *lists)
+    return managed, layout.span * dtype.itemsize, dtype not in _CODES
 
 
-def allocate(layout: Layout) -> Tensor:
-    """Its offset is 0."""
-    managed, size_bytes = _describe(layout)
-    if managed is None:
-        return over(create(size_bytes), layout)
+def allocate(index: int, layout: Layout) -> Tensor:
+    """On the device of that number, with an offset of 0."""
+    managed, size_bytes, is_disguised = _describe(index, layout)
     with _lock:
         managed.data = _take_address(size_bytes)
         _imported[0] = managed
         tensor = torch._C._from_dlpack(_capsule())
     tensor.untyped_storage().content = None
-    return tensor
+    return tensor.view(layout.dtype).detach() if is_disguised else tensor
 
 
 def is_shared(tensor: Tensor) -> bool:
     """Whether any other tensor has its storage."""
-    lone = allocate(Layout.dense((), tensor.dtype))
+    lone = allocate(0, Layout.dense((), torch.uint8))
     counts = [torch._C._storage_Use_Count(x.untyped_storage()._cdata) for x in (tensor, lone)]
     return bool(counts[0] > counts[1])
