@@ -116,6 +116,13 @@ def test_growing_keeps_the_elements_and_refuses_to_leave_an_alias_behind():
         x[0].resize_(100)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-6), (torch.float64, 1e-14)], ids=str)
+def test_bessel_functions_on_both_sides_of_their_border(dtype, tolerance):
+    x = torch.linspace(-60, 60, 961, dtype=dtype)
+    functions = torch.special.i0e, torch.special.i0, torch.special.i1
+    agree(lambda device: [function(x.to(device)) for function in functions], rtol=tolerance, atol=0)
+
+
 # Errors.
 
 

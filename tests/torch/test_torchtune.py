@@ -127,7 +127,8 @@ def test_packed_samples_give_the_same_losses_on_the_device(inputs, tmp_path, mon
     """The adapters start from the CPU's random numbers on both sides."""
 
     def initialise_on_the_cpu(x, **options):
-        return x if x.is_meta else x.detach().copy_(initialise(torch.empty_like(x, device="cpu"), **options))
+        with torch._C.DisableTorchFunction():  # the mode that sets the default device would come back here
+            return x if x.is_meta else x.detach().copy_(initialise(torch.empty_like(x, device="cpu"), **options))
 
     initialise = torch.nn.init.kaiming_uniform_
     monkeypatch.setattr(torch.nn.init, "kaiming_uniform_", initialise_on_the_cpu)

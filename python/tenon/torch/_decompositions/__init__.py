@@ -8,7 +8,7 @@ from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 
 from .._schemas import Op, has_kernel, name_of
-from . import gradients, linalg, neural, optimisers, tensors  # noqa: F401 (each adds its rows)
+from . import gradients, linalg, neural, optimisers, special, tensors  # noqa: F401 (each adds its rows)
 from .table import DECOMPOSITIONS, INLINE
 
 __all__ = ["DECOMPOSITIONS", "INLINE", "find", "find_inline"]
