@@ -178,9 +178,10 @@ set_up_torch() {
     echo "Installing conda-forge's PyTorch for the CPU into .venv-torch"
     has_program micromamba && micromamba create -y -q -p "$PWD/.venv-torch" -c conda-forge python=3.12 pip \
       'pytorch=2.13=cpu_generic*' 'torchvision=*=cpu*' ||
-      { echo "That needs micromamba, so tenon.torch will not be tested." >&2 && return; }
+      { echo "That needs micromamba, so PyTorch will not be tested." >&2 && return; }
   fi
-  install_requirements .venv-torch tests/torch/requirements.txt
+  # The tests import few of these modules, and compiling them all would take longer than installing them.
+  (export PIP_COMPILE=false && install_requirements .venv-torch tests/torch/requirements.txt)
 }
 
 # set_up_language NAME puts it in .NAME. The tests that need it skip without it.

@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 
 import aliasing
 import tenon.torch
-from tenon.torch import _runtime
+from tenon.torch import _compile, _runtime
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
@@ -56,12 +56,19 @@ def test_new_lengths_are_not_traced_again(device):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
 
 
-def test_an_encoder_in_inference(device):
-    layer = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, device=device).eval()
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}], ids=["post", "pre"])
+def test_an_encoder_in_inference(device, options, monkeypatch):
+    """torch's fast path, which the device "tenon" would turn off, is one op for the layer or for its attention."""
+
+    def run(x):
+        padded = layer(x, src_key_padding_mask=ignored)
+        return layer(x), padded, layer.self_attn(x, x, x, ignored), layer.self_attn(x, x, x, need_weights=False)
+
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", True)
+    layer = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, device=device, **options).eval()
     x, ignored = torch.randn(2, 9, 32, device=device), (torch.arange(9) >= torch.tensor([[9], [5]])).to(device)
     with torch.no_grad():
-        for options in ({}, {"src_key_padding_mask": ignored}):
-            assert_close(on_tenon(layer)(x, **options), layer(x, **options), rtol=1e-3, atol=1e-3)
+        assert_close(on_tenon(run)(x), run(x), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -120,6 +127,14 @@ def test_arguments_with_gaps_offsets_and_overlaps(device):
         return x, function(x[1:, :3], x[:1, 1::2], torch.arange(4.0, device=device)[1:].expand(3, 3))
 
     assert_close(run(on_tenon(step)), run(step))
+
+
+def test_a_graph_notices_arguments_that_lie_otherwise(device):
+    """Dynamo's own guards do not cover a backward graph's arguments, so this calls the back end without them."""
+    x = torch.randn(4, 4, dtype=torch.complex64, device=device)
+    graph = _compile._Graph(make_fx(lambda x: [x * 2])(x), [x])
+    for own in (x, x, x.T, x.T, x.T.conj(), x[1:], x[:3], x):
+        assert_close(graph([own]), [own * 2])
 
 
 def test_a_cache_is_updated_in_place(device, compiled):

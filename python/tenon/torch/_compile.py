@@ -6,6 +6,8 @@ costs little, for every set of sizes that it meets. So a new length needs neithe
 
 import contextlib
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,10 +21,12 @@ from torch.utils import _pytree
 
 from . import _decompositions, _ops, _schemas
 from ._layout import Layout
-from ._program import Programs, prepare
+from ._lowerings import Settings
+from ._program import Program, Programs, prepare
 from ._recorder import Tracer, hide_from_dynamo, lacks
 
 _MOST_PROGRAMS = 256  # of one graph
+_WIDEST_ELEMENT_BYTES = 16
 
 
 def backend(graph: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
@@ -68,6 +72,31 @@ def _fused_attention() -> Iterator[None]:
         op._dispatch_cache.clear()
 
 
+class _Call:
+    """Recognises arguments like those of an earlier call. The card waits meanwhile, so Dynamo's C++ checks them."""
+
+    def __init__(self, arguments: Sequence[Any], program: Program) -> None:
+        self.program = program
+        self._is_tensor = [isinstance(x, Tensor) for x in arguments]
+        self._others = [i for i, x in enumerate(arguments) if not isinstance(x, Tensor)]
+        self._key = self._describe(arguments)
+        tensors = itertools.compress(arguments, self._is_tensor)
+        self._guards = torch._C._dynamo.guards.TensorGuards(
+            *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
+
+    def _describe(self, arguments: Sequence[Any]) -> Any:
+        return Settings.key(), [arguments[i] for i in self._others]
+
+    def matches(self, arguments: Sequence[Any]) -> bool:
+        tensors = list(itertools.compress(arguments, self._is_tensor))
+        return (
+            self._describe(arguments) == self._key
+            and self._guards.check(*tensors)
+            and functools.reduce(operator.or_, map(Tensor.data_ptr, tensors), 0) % _WIDEST_ELEMENT_BYTES == 0
+        )
+
+
 class _Graph:
     """It runs on its GPU if it has one. Tensors on the CPU, such as Python's floats, then travel there and back."""
 
@@ -83,7 +112,9 @@ class _Graph:
             if isinstance(target, torch._ops.HigherOrderOperator) and target is not with_effects:
                 raise lacks(target)
         ops = [target for target in calls if isinstance(target, torch._ops.OpOverload)]
-        self._programs = Programs(_MOST_PROGRAMS, sees_storages=any("as_strided" in op.name() for op in ops))
+        self._sees_storages = any("as_strided" in op.name() for op in ops)
+        self._programs = Programs(_MOST_PROGRAMS, self._sees_storages)
+        self._last: _Call | None = None
 
         devices = {x.device for node in self._nodes for x in _examples(node) if isinstance(x, Tensor)}
         gpus = devices - {torch.device("cpu")}
@@ -101,10 +132,16 @@ class _Graph:
     def __call__(self, given: list[Any]) -> list[Any]:
         originals = given + self._constants
         given.clear()
-        arguments = prepare(originals)
-        for i in self._visitors:
-            arguments[i] = arguments[i].to(self._device, non_blocking=True)
-        program = self._programs.find(self._trace, arguments, self._device)
+        arguments, last = originals, self._last
+        if last and last.matches(originals):
+            program = last.program
+        else:
+            arguments = prepare(originals)
+            for i in self._visitors:
+                arguments[i] = arguments[i].to(self._device, non_blocking=True)
+            program = self._programs.find(self._trace, arguments, self._device)
+            is_plain = not self._sees_storages and all(map(operator.is_, arguments, originals))
+            self._last = _Call(originals, program) if is_plain else None
         results = program(arguments)
         for i in program.changed:
             if arguments[i] is not originals[i]:

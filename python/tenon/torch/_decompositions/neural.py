@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from .._ops import scaled_dot_product_attention
 from .table import decomposes, inlines
 
 aten = torch.ops.aten
 
 _MEAN = 1  # of the reductions of a loss
+_PADDING_MASK = 1  # of the types of mask: one row for each sequence
 
 
 @inlines("native_batch_norm _native_batch_norm_legit")
@@ -56,6 +59,62 @@ def _random_relu(x: Tensor, noise: Tensor, low: float, high: float, is_training:
 @inlines("rrelu_with_noise_")
 def _random_relu_in_place(x: Tensor, *args: Any) -> Tensor:
     return x.copy_(_random_relu(x, *args))
+
+
+# The fast paths that nn.MultiheadAttention and nn.TransformerEncoderLayer take in inference.
+
+
+@decomposes("_native_multi_head_attention")
+def _multi_head_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    width: int,
+    heads: int,
+    weight: Tensor,
+    bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None,
+    gives_weights: bool,
+    averages_weights: bool,
+    mask_type: int | None,
+) -> tuple[Tensor, Tensor | None]:
+    """The mask is not zero where a key is hidden."""
+    q, k, v = (
+        functional.linear(*own).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for own in zip((q, k, v), weight.chunk(3), bias.chunk(3), strict=True)
+    )
+    sees = None if mask is None else (mask[:, None, None] if mask_type == _PADDING_MASK else mask) == 0
+    y, weights = scaled_dot_product_attention(q, k, v, sees), None
+    if gives_weights:
+        scores = q @ k.mT / math.sqrt(q.shape[-1])
+        weights = (scores if sees is None else torch.where(sees, scores, -math.inf)).softmax(-1)
+        weights = weights.mean(1) if averages_weights else weights
+    return functional.linear(y.transpose(1, 2).flatten(2), out_weight, out_bias), weights
+
+
+@decomposes("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
+    attention, (uses_gelu, norms_first, eps), weights = arguments[:6], arguments[6:9], arguments[9:17]
+    mask, mask_type = arguments[17:]
+
+    def attend(x: Tensor) -> Tensor:
+        return aten._native_multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        activation = functional.gelu if uses_gelu else functional.relu
+        return functional.linear(activation(functional.linear(x, *weights[4:6])), *weights[6:])
+
+    for block, scale, shift in ((attend, *weights[:2]), (feed_forward, *weights[2:4])):
+        norm = functools.partial(
+            functional.layer_norm, normalized_shape=x.shape[-1:], weight=scale, bias=shift, eps=eps
+        )
+        x = x + block(norm(x)) if norms_first else norm(x + block(x))
+    return x
+
+
+# Resampling and pooling.
 
 
 def _triangle(distance: Tensor) -> Tensor:
