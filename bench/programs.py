@@ -40,6 +40,8 @@ def make_argument(index: int, name: str, type_name: str, shape: list[int]) -> np
         return np.random.default_rng(index).integers(1, 1000, shape).astype(TYPES[type_name])
     if name.endswith("gamma"):
         mean, deviation = 1.0, 0.1
+    elif name.endswith("token_embedding.kernel"):
+        mean, deviation = 0.0, 8.0  # or deep layers drown the last token, and a decoder repeats itself
     elif name.endswith("kernel") and "_embedding.kernel" not in name:
         mean, deviation = 0.0, (count // shape[-1]) ** -0.5
     else:
