@@ -285,27 +285,47 @@ def test_threads_share_the_device():
 # Attention.
 
 
-@pytest.mark.parametrize("masking", ["none", "causal", "bool", "float"])
+@pytest.mark.parametrize("masking", ["none", "causal", "bool", "float", "learnt"])
 def test_attention(masking):
     def run(device):
         q, k, v = (torch.randn(2, 40, heads, 16).to(device).requires_grad_() for heads in (4, 2, 2))
         sees = (torch.rand(2, 1, 40, 40) < 0.5).index_fill(2, torch.tensor(3), False)
         mask = {"bool": sees, "float": torch.randn(sees.shape).masked_fill(~sees, -math.inf)}.get(masking)
+        learnt = [torch.randn(4, 40, 40).to(device).requires_grad_()] if masking == "learnt" else []
         heads = (x.transpose(1, 2) for x in (q, k, v))
         y = functional.scaled_dot_product_attention(
-            *heads, mask if mask is None else mask.to(device), is_causal=masking == "causal", enable_gqa=True
+            *heads, *(learnt if mask is None else [mask.to(device)]), is_causal=masking == "causal", enable_gqa=True
         )
-        return y, torch.autograd.grad(y.square().sum(), (q, k, v))
+        return y, torch.autograd.grad(y.square().sum(), (q, k, v, *learnt))
 
     agree(run, rtol=1e-4, atol=1e-4)
+
+
+def test_attention_drops_the_same_weights_for_its_gradient():
+    """Values that are the identity show which weights were kept."""
+    torch.manual_seed(0)
+    q, k = (torch.randn(2, 2, 64, 64, requires_grad=True) for _ in range(2))
+    v = torch.eye(64).repeat(2, 2, 1, 1).requires_grad_()
+    y = functional.scaled_dot_product_attention(*(x.to("tenon") for x in (q, k, v)), dropout_p=0.25).cpu()
+    expected = ((q @ k.mT / 8).softmax(-1) * (y != 0) / 0.75) @ v
+    assert (y == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    found, expected = ((own, torch.autograd.grad(own.square().sum(), (q, k, v))) for own in (y, expected))
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_function_transforms():
+    def loss(x):
+        return functional.scaled_dot_product_attention(x, x, x).sin().sum()
+
+    agree(lambda device: torch.func.vmap(torch.func.grad(loss))(torch.randn(3, 2, 5, 4).to(device)))
 
 
 @pytest.mark.skipif(os.environ.get("TENON_BACKEND", "cpu") == "cpu", reason="the CPU does not fuse the gradient")
 def test_attention_stores_nothing_of_the_size_of_its_scores():
     run_alone("""
-for mask in (None, torch.rand(512, 512).to("tenon") < 0.5):
+for mask, dropout in (None, 0), (torch.rand(512, 512).to("tenon") < 0.5, 0), (None, 0.1):
     q, k, v = (torch.randn(1, heads, 512, 16).to("tenon").requires_grad_() for heads in (8, 4, 4))
-    y = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=True)
+    y = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, dropout, mask is None, enable_gqa=True)
     y.sum().item()
     y.sum().backward()
     torch.tenon.synchronize()

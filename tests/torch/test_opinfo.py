@@ -65,12 +65,18 @@ def recomposed(u, s, vh):
     return s, u[..., :k] * s.unsqueeze(-2) @ vh[..., :k, :]
 
 
+def power_sums(values):
+    """They decide the values, whatever their order."""
+    return [(values**power).sum(-1) for power in range(1, values.shape[-1] + 1)]
+
+
 # These have many right answers. What is compared is the same for all of them.
 INVARIANTS = {
     "linalg.eigh": lambda result, _: recomposed(result[1], result[0], result[1].mH),
     "linalg.svd": lambda result, _: recomposed(*result),
     "svd": lambda result, _: recomposed(result[0], result[1], result[2].mH),
-    "linalg.eig": lambda result, _: result[0],
+    "linalg.eig": lambda result, _: (power_sums(result[0]), result[1] * result[0].unsqueeze(-2) @ result[1].inverse()),
+    "linalg.eigvals": lambda result, _: power_sums(result),
     "mode": lambda result, _: result[0],
     "topk": lambda result, _: result[0],
     "kthvalue": lambda result, _: result[0],

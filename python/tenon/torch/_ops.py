@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 _library = torch.library.Library("tenon", "DEF")
-_ATTENDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool is_causal, float? scale"
+_ATTENDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, bool is_causal, float? scale, float dropout"
 
 # torch's fused ops would also give each row's logsumexp to their gradients, and Tenon's kernels keep that to themselves.
 _library.define(f"attention({_ATTENDS}) -> Tensor")
-_library.define(f"attention_backward(Tensor gradient, {_ATTENDS}) -> (Tensor, Tensor, Tensor)")
+_library.define(f"attention_backward(Tensor gradient, bool mask_learns, {_ATTENDS}) -> Tensor[]")
 # Which row of a matrix each row of its LU factors stands for.
 _library.define("row_order(Tensor pivots, int count) -> Tensor")
 # One parameter's step of Adam. The state is the parameter, its two moments, and for AMSGrad the peak of the second.
@@ -27,21 +27,28 @@ def _output(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
     return torch.empty_like(q) if q.shape[-1] == v.shape[-1] else q.new_empty((*q.shape[:-1], v.shape[-1]))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.options = inputs[4:]
-
-
-def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        raise RuntimeError("Tenon's fused attention has no second derivative; use sdpa_kernel(SDPBackend.MATH)")
-    return *torch.ops.tenon.attention_backward(gradient, *ctx.saved_tensors, *ctx.options), None, None, None
+def _gradients(gradient: Tensor, mask_learns: bool, *inputs: Any) -> list[Tensor]:
+    return [torch.empty_like(x) for x in inputs[: 3 + mask_learns]]
 
 
 _library.impl("attention", _output, "Meta")
-_library.impl("attention_backward", lambda _, *inputs: tuple(map(torch.empty_like, inputs[:3])), "Meta")
+_library.impl("attention_backward", _gradients, "Meta")
 _library.impl("row_order", lambda x, count: x.new_empty((*x.shape[:-1], count), dtype=torch.int64), "Meta")
-torch.library.register_autograd("tenon::attention", _differentiate, setup_context=_save, lib=_library)
+
+
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        ctx.save_for_backward(*inputs[:5])
+        ctx.options = inputs[5:]
+        return torch.ops.tenon.attention.default(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("Tenon's fused attention has no second derivative; use sdpa_kernel(SDPBackend.MATH)")
+        found = torch.ops.tenon.attention_backward(gradient, ctx.needs_input_grad[3], *ctx.saved_tensors, *ctx.options)
+        return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
 
 
 def _can_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, groups_heads: bool) -> bool:
@@ -49,11 +56,13 @@ def _can_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: b
     settings = torch.backends.cuda
     if not (settings.flash_sdp_enabled() or settings.mem_efficient_sdp_enabled() or settings.cudnn_sdp_enabled()):
         return False
+    if torch._C._are_functorch_transforms_active():
+        return False
     if not (q.dim() == k.dim() == v.dim() >= 3 and q.dtype == k.dtype == v.dtype and q.is_floating_point()):
         return False
     if any(x.numel() == 0 for x in (q, k, v)):
         return False
-    if mask is not None and (is_causal or mask.requires_grad or not 2 <= mask.dim() <= q.dim()):
+    if mask is not None and (is_causal or not 2 <= mask.dim() <= q.dim()):
         return False
     if mask is not None and mask.dtype not in (torch.bool, torch.float32, q.dtype):
         return False
@@ -75,8 +84,9 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """What stands in for torch's, above autograd."""
-    if dropout_p == 0 and _can_fuse(q, k, v, attn_mask, is_causal, enable_gqa):
-        return torch.ops.tenon.attention(q, k, v, attn_mask, is_causal, scale)
+    if 0 <= dropout_p < 1 and _can_fuse(q, k, v, attn_mask, is_causal, enable_gqa):
+        seed = torch.randint(1 << 62, (), device=q.device) if dropout_p else None  # the gradient draws from it again
+        return _Attention.apply(q, k, v, attn_mask, seed, is_causal, scale, dropout_p)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = q.new_zeros(attn_mask.shape).masked_fill(~attn_mask, -torch.inf)
     plain = torch.ops.aten._scaled_dot_product_attention_math

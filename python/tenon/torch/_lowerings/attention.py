@@ -1,10 +1,11 @@
 """Attention and its gradient, spelt so that the compiler's matcher makes fused kernels of them.
 
-Nothing but the output and the three gradients may leave the pattern. So the gradient starts again from the queries and
+Nothing but the output and the gradients may leave the pattern. So the gradient starts again from the queries and
 keys, and where both are in one program the builder finds that they share those ops.
 """
 
 import math
+from typing import Any
 
 import torch
 
@@ -16,11 +17,29 @@ from .table import Site, lowers
 _MASKED = -1e30
 
 
+def _hash(seed: Value, shape: tuple[int, ...]) -> Value:
+    """SplitMix64, less a last step that changes only low bits. Philox makes four numbers at once, so a kernel could not
+    draw one for each score as it goes."""
+    counts = seed.builder.iota([math.prod(shape)], 0, torch.uint64).reshape(shape)
+    x = counts * 0x9E3779B97F4A7C15 + seed.bitcast(torch.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x = x.apply("xor", x.apply("shift_right_logical", shift)) * factor
+    return x
+
+
 class _Attention:
     """Queries are [batch..., key heads, group, queries, depth]. Keys and values lack the group."""
 
     def __init__(
-        self, site: Site, q: Value, k: Value, mask: Value | None, is_causal: bool, scale: float | None
+        self,
+        site: Site,
+        q: Value,
+        k: Value,
+        mask: Value | None,
+        seed: Value | None,
+        is_causal: bool,
+        scale: float | None,
+        dropout: float,
     ) -> None:
         self.site, self.batch_rank, self.dtype = site, k.rank - 2, q.dtype
         self.groups = (*k.shape[:-2], q.shape[-3] // k.shape[-3])
@@ -41,6 +60,11 @@ class _Attention:
                 scores = scores + self.group(mask.where(sees_any, 0).broadcast(full))
         exponentials = (scores - scores.reduce("maximum", [-1], keeps_dims=True)).apply("exponential")
         self.weights = exponentials / exponentials.reduce("add", [-1], keeps_dims=True)
+        self.dropout = dropout
+        self.kept = None if seed is None else _hash(seed, scores.shape) >= int(dropout * 2**64)
+
+    def drop(self, x: Value) -> Value:
+        return x if self.kept is None else (x * (1 / (1 - self.dropout))).where(self.kept, 0)
 
     def group(self, x: Value) -> Value:
         return x.reshape((*self.groups, *x.shape[-2:]))
@@ -54,23 +78,25 @@ class _Attention:
 
 
 @lowers("tenon::attention")
-def _attend(
-    site: Site, q: Value, k: Value, v: Value, mask: Value | None, is_causal: bool, scale: float | None
-) -> Value:
-    own = _Attention(site, q, k, mask, is_causal, scale)
-    return own.zero_blind_rows(own.contract(own.weights, v, [-1], [-2])).reshape(site.shape)
+def _attend(site: Site, q: Value, k: Value, v: Value, *rest: Any) -> Value:
+    own = _Attention(site, q, k, *rest)
+    return own.zero_blind_rows(own.contract(own.drop(own.weights), v, [-1], [-2])).reshape(site.shape)
 
 
 @lowers("tenon::attention_backward")
 def _attend_backward(
-    site: Site, gradient: Value, q: Value, k: Value, v: Value, mask: Value | None, is_causal: bool, scale: float | None
+    site: Site, gradient: Value, mask_learns: bool, q: Value, k: Value, v: Value, mask: Value | None, *rest: Any
 ) -> list[Value]:
-    own = _Attention(site, q, k, mask, is_causal, scale)
+    own = _Attention(site, q, k, mask, *rest)
     gradient = own.zero_blind_rows(own.group(gradient))
-    of_weights = own.contract(gradient, v, [-1], [-1], own.weights.dtype)
-    of_scores = own.weights * (of_weights - (own.weights * of_weights).reduce("add", [-1], keeps_dims=True)) * own.scale
-    return [
-        own.contract(of_scores, k, [-1], [-2]).reshape(q.shape),
-        own.contract(of_scores, own.q, [-3, -2], [-3, -2]),
-        own.contract(own.weights, gradient, [-3, -2], [-3, -2]),
+    of_weights = own.drop(own.contract(gradient, v, [-1], [-1], own.weights.dtype))
+    of_scores = own.weights * (of_weights - (own.weights * of_weights).reduce("add", [-1], keeps_dims=True))
+    gradients = [
+        own.contract(of_scores * own.scale, k, [-1], [-2]).reshape(q.shape),
+        own.contract(of_scores * own.scale, own.q, [-3, -2], [-3, -2]),
+        own.contract(own.drop(own.weights), gradient, [-3, -2], [-3, -2]),
     ]
+    if mask is not None and mask_learns:
+        of_scores, sizes = of_scores.reshape((*q.shape[:-1], k.shape[-2])), (1,) * (q.rank - mask.rank) + mask.shape
+        gradients.append(of_scores.reduce("add", [dim for dim, n in enumerate(sizes) if n == 1]).reshape(mask.shape))
+    return gradients

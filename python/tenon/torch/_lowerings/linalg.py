@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._builder import Builder, Value, common_shape
+from .._builder import Builder, Value, common_shape, is_inexact
 from .table import Site, lowers
 
 
@@ -118,3 +118,19 @@ def _svd(site: Site, a: Value, full_matrices: bool, computes_vectors: bool, driv
     values, *vectors = site.builder.ops("custom_call", [a], types, (), call_target_name='"TenonSvd"')
     left, right = vectors or (site.builder.full(shape, 0, dtype) for dtype, shape in (u, vh))
     return [left, values, right]
+
+
+def _eigenpair_types(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    if a.dim() < 2 or a.shape[-1] != a.shape[-2] or not is_inexact(a.dtype):
+        raise RuntimeError(f"linalg.eig: expected square matrices of floats, found {a.dtype} of {list(a.shape)}")
+    return a.new_empty(a.shape[:-1], dtype=a.dtype.to_complex()), a.new_empty(a.shape, dtype=a.dtype.to_complex())
+
+
+@lowers("linalg_eig", meta=_eigenpair_types)
+def _eig(site: Site, a: Value) -> list[Value]:
+    return _custom_call(site, "TenonEig", [a], [(x.dtype, x.shape) for x in site.results])
+
+
+@lowers("_linalg_eigvals", meta=lambda a: _eigenpair_types(a)[0])
+def _eigenvalues(site: Site, a: Value) -> list[Value]:
+    return _eig(site, a)
