@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 
 import backends
 import jax
@@ -194,6 +195,17 @@ def test_long_attention_with_dropout_is_fused(backend, program, tmp_path):
 )
 def test_wide_heads_run_in_slices(backend, program, tmp_path):
     assert "while" in check(backend, tmp_path, program, program.make_arguments(np.random.default_rng(2)))
+
+
+@pytest.mark.full("opencl")
+def test_the_gradient_of_a_small_bias_fills_the_device(backend, tmp_path):
+    """It has one tile for each head, so the windows are added up in parts, which then need a reduction."""
+    shapes = [jax.ShapeDtypeStruct((8192, 49, 1, 32), BF16)] * 3 + [jax.ShapeDtypeStruct((1, 1, 49, 49), F32)]
+    gradient = jax.grad(lambda *x: (jax.nn.dot_product_attention(*x).astype(F32) ** 2).sum(), 3)
+    backends.compile_text(backends.open_device(backend, dump=str(tmp_path)), backends.lower(gradient, *shapes))
+    (graph,) = tmp_path.glob("*.arranged.txt")
+    (summed,) = re.findall(r"summed_batches = \[(\d+),", graph.read_text())
+    assert 1 < int(summed) < 8192
 
 
 def test_wide_heads_never_store_their_scores(backend):

@@ -150,6 +150,13 @@ TN_DEVICE void copy_statistics(const tn_args &args, char *to, int batch, int key
 #endif
 }
 
+/* At a band's edge, some of a tall tile's warps see none of the step's keys. Only the output takes the trouble to skip.
+ */
+TN_DEVICE bool warp_is_idle(const tn_args &args, const tn_tile &tile, int key) {
+  const int row = tile.row + strip_row(0), band_first = args.size.band_first, band_last = args.size.band_last;
+  return !TN_IS_GRADIENT && (key >= row + 16 * TN_STRIPS + band_last || key + TN_KEYS <= row + band_first);
+}
+
 /* For when the whole group has done with the lines from `key` on. */
 template <typename key_operand>
 TN_DEVICE void copy_next(const tn_tile &tile, const key_operand &lines, int key) {
@@ -174,7 +181,7 @@ TN_DEVICE void for_steps(const tn_args &args, const tn_tile &tile, const row_ope
       late.copy(key);
     }
     warp_scores logits = {};
-    add_logits(logits, rows, early);
+    if (!warp_is_idle(args, tile, key)) add_logits(logits, rows, early);
 
     late.receive();
     TN_BARRIER();
@@ -200,8 +207,8 @@ TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &
   TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) statistics[i] =
       tn_strip_find_statistics(args, tile.batch, tile.row + strip_row(i), in.statistics);
   const auto weigh = [&](int key, warp_scores &logits, warp_scores &gradients) {
-    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++)
-        tn_strip_weigh_again(args, logits[i], gradients[i], statistics[i], tile, tile.row + strip_row(i), key);
+    TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) tn_strip_weigh_again(
+        args, logits[i], gradients[i], statistics[i], statistics[i].has_origins(), tile, tile.row + strip_row(i), key);
   };
 #if TN_SUMS_DS
   in.q.copy(tile.row);
@@ -233,6 +240,7 @@ TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &
   tn_strip_softmax softmax[TN_STRIPS];
   for_steps(args, tile, in.q, in.k, in.v, in.statistics, [&](int key, warp_scores &scores) {
     copy_next(tile, in.k, key);
+    if (warp_is_idle(args, tile, key)) return;
     tn_strip_weights weights[TN_STRIPS];
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
       tn_strip_score(args, scores[i], tile, tile.row + strip_row(i), key);

@@ -77,6 +77,11 @@ TN_DEVICE bool tn_strip_is_clear(const tn_args &args, const tn_tile &tile, int k
   return !TN_HAS_HOOK || (saves_work && tn_step_is_clear(&args, &tile, key));
 }
 
+TN_DEVICE bool tn_strip_has_edge(const tn_args &args, int row, int key) {
+  const int band_first = args.size.band_first, band_last = args.size.band_last, last_key = args.size.keys - 1;
+  return key + TN_KEYS - 1 > min(row + band_last, last_key) || key < row + 15 + band_first;
+}
+
 /* Puts `fill` outside the band and after the last key. */
 TN_DEVICE void tn_strip_mask(const tn_args &args, tn_strip_scores &scores, int row, int key, tn_f32 fill) {
   const int band_first = args.size.band_first, band_last = args.size.band_last, last_key = args.size.keys - 1;
@@ -96,7 +101,8 @@ TN_DEVICE void tn_strip_mask(const tn_args &args, tn_strip_scores &scores, int r
 
 #if TN_IS_GRADIENT
 
-/* The statistics that a strip needs: those of its own rows, or else of TN_KEYS columns, in shared memory. */
+/* The statistics that a strip needs: those of its own rows, or else of TN_KEYS columns, in shared memory. A hook
+ * always subtracts their origins, and otherwise that is done apart, where any is not 0. */
 struct tn_strip_statistics {
 #if TN_IS_EXCHANGED
   const tn_statistics *cols;
@@ -105,12 +111,14 @@ struct tn_strip_statistics {
     bool has_own = false;
     TN_UNROLL for (int col = 0; col < TN_KEYS; col += 32) has_own |=
         cols[(col + threadIdx.x % 32) % TN_KEYS].origin != 0;
-    return __any_sync(~0u, has_own);
+    return !TN_HAS_HOOK && __any_sync(~0u, has_own);
   }
 #else
   tn_statistics rows[2];
   __device__ tn_statistics of(int i) const { return rows[tn_half(i)]; }
-  __device__ bool has_origins() const { return __any_sync(~0u, rows[0].origin != 0 || rows[1].origin != 0); }
+  __device__ bool has_origins() const {
+    return !TN_HAS_HOOK && __any_sync(~0u, rows[0].origin != 0 || rows[1].origin != 0);
+  }
 #endif
 };
 
@@ -136,8 +144,9 @@ TN_DEVICE void tn_strip_recall(const tn_args &args, tn_strip_scores &logits, tn_
 
 /* Turns the logits into the first term, and the weights' gradients, which only dS needs, into any second. */
 TN_DEVICE void tn_strip_weigh_again(const tn_args &args, tn_strip_scores &logits, tn_strip_scores &gradients,
-                                    const tn_strip_statistics &statistics, const tn_tile &tile, int row, int key) {
-  if (!TN_HAS_HOOK && statistics.has_origins()) {
+                                    const tn_strip_statistics &statistics, bool has_origins, const tn_tile &tile,
+                                    int row, int key) {
+  if (has_origins) {
     TN_UNROLL for (int i = 0; i < TN_KEYS / 2; i++) logits[i] -= statistics.of(i).origin;
   }
   if (tn_strip_is_clear(args, tile, key)) {
@@ -145,6 +154,7 @@ TN_DEVICE void tn_strip_weigh_again(const tn_args &args, tn_strip_scores &logits
   } else {
     tn_strip_recall<false>(args, logits, gradients, statistics, tile, row, key);
   }
+  if (!tn_strip_has_edge(args, row, key)) return;
   tn_strip_mask(args, logits, row, key, 0);
   if (TN_TERMS == 2) tn_strip_mask(args, gradients, row, key, 0);
 }

@@ -198,15 +198,16 @@ TN_DEVICE void add_tile(const tn_args &args, int warp, shared_memory &shared, ri
     if (TN_SUMS_DS) start_scores<TN_VALUE_DIM>(gradients, queries + QUERY_BYTES, from.values.address());
     pass_turn(worker);
 
+#if TN_IS_EXCHANGED
+    statistics.cols = shared.statistics[from.keys.slot];
+#endif
+    const bool has_origins = statistics.has_origins();
     tn_wgmma_wait<0>();
     tn_wgmma_acquire(logits);
     if (TN_SUMS_DS) tn_wgmma_acquire(gradients);
     if (!SUMS_WEIGHTS) release_slot(from.values);
     if (key + TN_KEYS >= tile.end_key) release_slot(from.queries);
-#if TN_IS_EXCHANGED
-    statistics.cols = shared.statistics[from.keys.slot];
-#endif
-    tn_strip_weigh_again(args, logits, gradients, statistics, tile, row, key);
+    tn_strip_weigh_again(args, logits, gradients, statistics, has_origins, tile, row, key);
 
 #if TN_KEEPS_DS
     tn_strip_add(sums[0], logits);

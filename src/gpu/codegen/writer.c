@@ -238,6 +238,21 @@ int tn_gpu_add_epilogue(tn_gpu_writer *writer, int max_width) {
   return width;
 }
 
+/* A soft cap may be as coarse as the bf16 operands have left the logits. */
+static void coarsen_caps(tn_substitution *substitution, tn_arena *scratch) {
+  const tn_kernel *hook = substitution->from;
+  bool *has_logit = TN_NEW(scratch, bool, hook->exprs.count);
+  for (tn_id id = 0; id < hook->exprs.count; id++) {
+    tn_expr expr = *tn_expr_at(hook, id);
+    has_logit[id] = expr.op == TN_EXPR_SUM && expr.number == TN_HOOK_LOGIT;
+    for (int i = 0; i < tn_expr_child_count(&expr); i++) has_logit[id] |= has_logit[tn_expr_child(&expr, i)];
+    if (expr.op != TN_EXPR_TANH || expr.dtype != TN_F32 || !has_logit[id]) continue;
+    tn_id operand = tn_substitute(substitution, expr.operands[0]);
+    substitution->copies[id] = tn_expr_make(
+        substitution->to, (tn_expr){.op = TN_EXPR_TANH, .dtype = TN_F32, .operands = {operand}, .number = 1});
+  }
+}
+
 static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_parameters, tn_id value, int run_keys,
                      int lane_keys) {
   static const char *const inputs[TN_HOOK_INPUTS] = {[TN_HOOK_LOGIT] = "logit",
@@ -265,6 +280,7 @@ static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_p
           i == TN_HOOK_IS_CLEAR ? inputs[i] : tn_arena_format(writer->scratch, "%s.at[%d]", inputs[i], own);
       tn_substitute_sum(&substitution, TN_F32, i, tn_print_variable(&printer, TN_F32, input));
     }
+    if (writer->job->attention.dtype == TN_BF16) coarsen_caps(&substitution, writer->scratch);
     values[own] = tn_substitute(&substitution, value);
   }
   tn_text names = {.arena = writer->scratch};

@@ -13,6 +13,8 @@ enum {
   LEAST_LENGTH = 32,             /* below which tiles are mostly padding, which only 16-bit matrix units can afford */
   LEAST_DECODED_KEYS = 512,      /* from which skipping or sharing out the keys makes up for that */
   LEAST_DECODED_QUERIES = 4,
+  SCORE_TILES_PER_UNIT = 3, /* for the scores' gradient, whose steps are short and wait for memory */
+  MOST_EXCESS = 16,         /* of tiles over those wanted, before no batches are added up at all */
 };
 
 /* A gradient's kernels multiply half as much again as the ordinary ops. On a CPU that pays only where a mask lets them
@@ -156,32 +158,50 @@ static int64_t row_axis_of(const builder *b, tn_attention_result result) {
   return tn_attention_sums_over_queries(result) ? b->match.key_axis : b->match.query_axis;
 }
 
-/* Lets the kernel add up the innermost run of batch axes that the ending lacks, unless that leaves it too few tiles.
- * Returns the others. */
-static tn_ints sum_batches(const builder *b, tn_attention_result result, placement *placed) {
+/* How many tiles should share out `count` batches that are added up, for the kernel to have enough. */
+static int64_t count_sharers(const builder *b, tn_attention_result result, int64_t count) {
+  const int64_t *extents = b->match.extents.at;
+  int64_t tiles = count_batches(b) / count * tn_ceil_div(extents[row_axis_of(b, result)], TILE_ROWS);
+  int64_t wanted = b->target->unit_count;
+  if (result == TN_SCORE_GRADIENT) {
+    tiles *= tn_ceil_div(extents[b->match.key_axis], TILE_ROWS);
+    wanted *= SCORE_TILES_PER_UNIT;
+  }
+  int64_t least = tn_ceil_div(wanted, tiles);
+  for (int64_t sharers = least; !b->is_sliced && sharers < tn_min(count, MOST_EXCESS * least); sharers++) {
+    if (count % sharers == 0) return sharers;
+  }
+  return count;
+}
+
+/* Lets the kernel add up the innermost run of batch axes that the ending lacks. Returns the axes of its sums, in which
+ * the first of that run stands for what is left of it, and sets that one's extent. */
+static tn_ints sum_batches(const builder *b, tn_attention_result result, placement *placed, tn_ints *extents) {
   tn_ints axes = b->batch_axes, layout = b->match.endings[result].layout;
   int end = axes.count;
   while (end > 0 && tn_ints_contain(layout, axes.at[end - 1])) end--;
   int first = end;
   while (first > 0 && !tn_ints_contain(layout, axes.at[first - 1])) first--;
+  if (first == end) return axes;
   int64_t count = tn_ints_product(extents_of(b, tn_ints_slice(axes, first, end - first)));
-  int64_t tiles = count_batches(b) / count * tn_ceil_div(b->match.extents.at[row_axis_of(b, result)], TILE_ROWS);
-  if (count == 1 || b->is_sliced || (result != TN_SCORE_GRADIENT && tiles < b->target->unit_count)) return axes;
+  int64_t sharers = count_sharers(b, result, count);
   tn_ints inner = tn_ints_slice(axes, end, axes.count - end);
-  placed->summed_batches = count;
+  placed->summed_batches = count / sharers;
   placed->summed_stride = tn_ints_product(extents_of(b, inner));
-  return tn_ints_join(b->arena, tn_ints_slice(axes, 0, first), inner);
+  *extents = tn_ints_with(b->arena, *extents, (int)axes.at[first], sharers);
+  return tn_ints_join(b->arena, tn_ints_slice(axes, 0, first + 1), inner);
 }
 
 static placement place_sums(const builder *b, tn_attention_result result) {
   const tn_attention_match *match = &b->match;
   const tn_ending *ending = &match->endings[result];
   placement placed = {.summed_batches = 1, .summed_stride = 1};
-  tn_ints axes = has_ending(b, result) ? sum_batches(b, result, &placed) : b->batch_axes;
+  tn_ints extents = match->extents;
+  tn_ints axes = has_ending(b, result) ? sum_batches(b, result, &placed, &extents) : b->batch_axes;
   axes = tn_ints_join(b->arena, axes, TN_INTS(row_axis_of(b, result)));
   if (result == TN_SCORE_GRADIENT) axes = tn_ints_join(b->arena, axes, TN_INTS(match->key_axis));
   tn_ints head_dims = has_ending(b, result) ? ending->other.head_dims : match->v.head_dims;
-  tn_ints shape = tn_ints_join(b->arena, extents_of(b, axes), head_dims);
+  tn_ints shape = tn_ints_join(b->arena, tn_ints_pick(b->arena, extents, axes), head_dims);
   placed.type = (tn_type){b->dtype, shape};
   placed.permutation = tn_ints_range(b->arena, 0, shape.count);
   if (!has_ending(b, result)) return placed;

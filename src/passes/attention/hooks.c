@@ -107,6 +107,9 @@ static tn_id rebuild_member(const hook_writer *w, tn_id id, const tn_meaning *me
   tn_id operands[3] = {0};
   for (int i = 0; i < node.operand_count; i++) operands[i] = rebuild(w, node.operands[i], meaning->layout);
   if (tn_is_transparent(b->rewriter->old, &node)) return convert(graph, operands[0], node.type.dtype);
+  double reciprocal =
+      node.op == TN_OP_DIVIDE && node.type.dtype == TN_F32 ? 1 / tn_splat_number(graph, operands[1]) : NAN;
+  if (isnormal((float)reciprocal)) return tn_mul(graph, operands[0], tn_like(graph, operands[0], reciprocal));
   /* A band's stand-in drops out. */
   double first = tn_splat_number(graph, operands[0]);
   if (node.op == TN_OP_SELECT && !isnan(first)) return operands[first != 0 ? 1 : 2];

@@ -549,10 +549,11 @@ static bool take_endings(matcher *m) {
     tn_id member = match->members.at[i];
     const tn_ids *users = &m->users[member];
     bool escapes = users->count != m->uses[member];
-    for (const tn_id *user = users->at; user < users->at + users->count; user++) {
-      bool is_dot = tn_graph_node(m->graph, *user)->op == TN_OP_DOT;
-      if (is_dot) tn_ids_include(m->arena, &dots, *user);
-      escapes |= !is_dot && *user != reduction && !tn_meaning_of(match, *user);
+    for (uint32_t u = 0; u < users->count; u++) {
+      tn_id user = users->at[u];
+      bool is_dot = tn_graph_node(m->graph, user)->op == TN_OP_DOT;
+      if (is_dot) tn_ids_include(m->arena, &dots, user);
+      escapes |= !is_dot && user != reduction && !tn_meaning_of(match, user);
     }
     if (escapes && !take_score_gradient(m, member, member, match->meanings[i].layout)) return false;
   }

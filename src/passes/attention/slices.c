@@ -187,7 +187,7 @@ static tn_id add_loop(slicer *s) {
   s->piece.shape = choose_slice(body->arena, s->whole, s->query_dim + s->key_dim - row_dim);
   tn_ints sums = tn_ints_join(body->arena, tn_ints_slice(s->whole, 0, s->query_dim),
                               TN_INTS(tn_attention_rows(attention), tn_attention_cols(attention)));
-  tn_id state[3], found[3];
+  tn_id state[3] = {0}, found[3] = {0};
   state[TRIP] = add_state(s, (tn_type){TN_I64, TN_NO_INTS});
   state[SUMS] = add_state(s, (tn_type){node->type.dtype, sums});
   if (node->result_count > 1) state[STATISTICS] = add_state(s, node->types[1]);
