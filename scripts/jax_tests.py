@@ -119,7 +119,7 @@ def run(arguments: argparse.Namespace, side: str, file: str) -> None:
     if arguments.devices:
         variables |= dict.fromkeys(["JAX_NUM_CPU_DEVICES", "TENON_DEVICE_COUNT"], str(arguments.devices))
     if side == "tenon":
-        variables["PYTHONPATH"] = str(ROOT / "python")
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, __file__, *sys.argv[1:], "--child", side, file]
     log = journal.path.with_suffix(".log")
     with log.open("w") as output:

@@ -57,6 +57,8 @@ def register(platform: str, library: Path) -> None:
         "xla_bridge",
         "register_plugin",
         "_backends",
+        "_backend_factories",
+        "_default_backend",
         "_nonexperimental_plugins",
         "_init_backend",
         "_suggest_missing_backends",
@@ -212,7 +214,7 @@ def _backend_of(client: Any) -> str:
 
 def _answer_to_usual_names(bridge: Any, platform: str) -> None:
     """Code that asks for "cpu", "cuda", "rocm" or "gpu" gets Tenon's devices of that kind, unless JAX_PLATFORMS lists
-    that name too or another plugin is the default. XLA's own are always there as "xla_cpu" and so on."""
+    XLA's platform of that name or another plugin is the default. XLA's own are always there as "xla_cpu" and so on."""
     init_backend, suggest, canonicalize = (
         bridge._init_backend,
         bridge._suggest_missing_backends,
@@ -228,7 +230,11 @@ def _answer_to_usual_names(bridge: Any, platform: str) -> None:
             bridge._backends[name] = client
 
     def open_backend(name: str) -> Any:
-        client = init_backend(name)
+        if name in ("cuda", "rocm") and name not in bridge._backend_factories:  # so JAX_PLATFORMS asks for it in vain
+            ours = open_backend(platform)
+            if _XLA_NAMES.get(_backend_of(ours)) == name:
+                return bridge._backends.setdefault(platform, ours)
+        client = (name == platform and bridge._backends.get(name)) or init_backend(name)
         if name in _XLA_NAMES.values():
             bridge._backends[f"xla_{name}"] = client
         if name == platform and listed():
@@ -245,7 +251,8 @@ def _answer_to_usual_names(bridge: Any, platform: str) -> None:
     def canonicalize_gpu(name: str) -> Any:
         if name != "gpu":
             return canonicalize(name)
-        default = bridge.get_backend()
+        bridge.backends()
+        default = bridge._default_backend
         is_listed = {"gpu", "cuda", "rocm"} & set(listed())
         is_ours = default.platform == platform and _backend_of(default) != "cpu" and not is_listed
         return platform if is_ours else canonicalize(name)

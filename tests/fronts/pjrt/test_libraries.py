@@ -29,17 +29,28 @@ def test_the_usual_names_find_tenons_devices(backend):
     program = """
         import sys, jax
         jax.config.update("jax_num_cpu_devices", 3)
+        jax.config.update("jax_platform_name", "cpu" if sys.argv[1] == "cpu" else "gpu")
         device = jax.devices()[0]
         print(device.platform, jax.devices(device.platform) == jax.devices("tenon"), len(jax.devices("cpu")))
         print(jax.devices("xla_cpu")[0].client.platform, str(device))
     """
-    words = run_python(program, TENON_BACKEND=backend, JAX_PLATFORMS="").stdout.split()
+    words = run_python(program, backend, TENON_BACKEND=backend, JAX_PLATFORMS="").stdout.split()
     assert words == ["cpu" if backend == "cpu" else "gpu", "True", "3", "cpu", f"{XLA_NAMES.get(backend, backend)}:0"]
 
 
 def test_a_name_that_is_listed_stays_xlas():
     program = "import jax; print(*(jax.devices(name)[0].client.platform for name in (None, 'cpu')))"
     assert run_python(program, TENON_BACKEND="cpu", JAX_PLATFORMS="tenon,cpu").stdout.split() == ["tenon", "cpu"]
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_a_listed_gpu_is_tenons_if_xla_has_no_plugin_for_it(backend):
+    program = """
+        import sys, jax
+        sys.modules.update({f"jax_plugins.xla_cuda{version}": None for version in (12, 13)})
+        print(jax.devices()[0].client.platform, jax.devices("gpu") == jax.devices("tenon"), jax.numpy.ones(2).sum())
+    """
+    assert run_python(program, JAX_PLATFORMS="cuda").stdout.split() == ["tenon", "True", "2.0"]
 
 
 def test_a_branch_is_chosen_by_the_hardware(device):

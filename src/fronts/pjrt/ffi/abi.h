@@ -1,5 +1,5 @@
-/* The C interface of XLA's FFI, which handlers for jax.ffi are compiled against: versions 0.2 to 0.5. A test checks it
- * against the header that jaxlib ships. Enumerations travel as int, and element types have XLA's numbers. */
+/* The C interface of XLA's FFI, which handlers for jax.ffi are compiled against: versions 0.2 to 0.5. Enumerations
+ * travel as int, and element types have XLA's numbers. */
 #ifndef TN_FRONTS_PJRT_FFI_ABI_H
 #define TN_FRONTS_PJRT_FFI_ABI_H
 
