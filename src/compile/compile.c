@@ -220,6 +220,7 @@ static void compile(tn_arena *arena, void *context) {
 
   draft chosen = find_draft_that_fits(c, &program);
   *plan = chosen.plan;
+  if (tn_has_dependent_launch(c->target)) tn_plan_overlap_launches(plan, &chosen.jobs);
   tn_plan_lay_out(plan);
   generate(c, &chosen.jobs, scratch);
   tn_arena_destroy(scratch);

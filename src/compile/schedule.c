@@ -112,7 +112,7 @@ static uint32_t take_operand(region *r, const tn_node *node, int i, bool is_read
 /* Whether the kernel can write buffer `written` over buffer `read`: each point loads only what it then replaces. */
 static bool may_overwrite(const tn_job *job, uint32_t written, uint32_t read, tn_arena *scratch) {
   const tn_kernel *kernel = job->kernel;
-  bool is_epilogue = job->kind == TN_JOB_GEMM && read != job->gemm.a.buffer && read != job->gemm.b.buffer;
+  bool is_epilogue = job->kind == TN_JOB_GEMM && !tn_gemm_reads(&job->gemm, read);
   /* Other threads of a row may load late, but then nothing uses what they get. */
   bool ends_each_row = kernel->stores.count == 1 && kernel->stores.at[0].is_per_row;
   if ((job->kind != TN_JOB_LOOP && !is_epilogue) || (kernel->reductions.count > 0 && !ends_each_row) ||
@@ -184,7 +184,7 @@ static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_gro
     }
     r->slot_of[buffers[i].value] = slots[i];
   }
-  job.follows_launch = r->steps->count > 0 && r->steps->at[r->steps->count - 1].kind == TN_STEP_LAUNCH;
+  job.order.follows_launch = r->steps->count > 0 && r->steps->at[r->steps->count - 1].kind == TN_STEP_LAUNCH;
   for (uint32_t i = 0; i < count; i++) job.kernel->buffers.at[i].is_stable = s->facts.at[slots[i]].owner == TN_NO_ID;
   add_step(
       r, (tn_step){.kind = TN_STEP_LAUNCH, .slots = {slots, count, count}, .kernel = s->jobs.count, .launch_count = 1});

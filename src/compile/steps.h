@@ -99,6 +99,9 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
 /* Of kernels and copies, in all trips of their loops; -1 if a step waits for the device. */
 int64_t tn_steps_count_launches(const tn_steps *steps);
 
+/* overlap.c: marks the jobs that may run side by side, and lengthens their slots' lives to suit. */
+void tn_plan_overlap_launches(tn_plan *plan, const tn_jobs *jobs);
+
 /* buffer_assignment.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time.
  */
 void tn_plan_lay_out(tn_plan *plan);

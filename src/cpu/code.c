@@ -172,6 +172,7 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
   if (code->gemm) {
     tn_gemm_call call = {.a = buffers[code->gemm->a.buffer],
                          .b = buffers[code->gemm->b.buffer],
+                         .bounds = buffers[code->gemm->bounds],
                          .result = program ? NULL : buffers[code->result_buffer],
                          .finish = run_epilogue,
                          .context = &work,

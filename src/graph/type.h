@@ -110,4 +110,19 @@ bool tn_shape_is_valid(tn_ints shape);
 const char *tn_type_format(tn_type type, char *buffer, size_t size_bytes);
 const char *tn_type_string(tn_arena *arena, tn_type type);
 
+/* Whether every value of `narrow` is one of the float type `wide`. */
+static inline bool tn_dtype_holds(tn_dtype wide, tn_dtype narrow) {
+  const tn_dtype_info *outer = &tn_dtypes[wide], *inner = &tn_dtypes[narrow];
+  if (inner->classes != TN_CLASS_FLOAT) return inner->bits <= outer->mantissa_bits + 1;
+  return inner->mantissa_bits <= outer->mantissa_bits && inner->exponent_bits <= outer->exponent_bits;
+}
+
+/* A ragged matmul has one batch dimension, whose every element is a group with bounds of its own, found at run time.
+ * Groups are consecutive. */
+typedef enum {
+  TN_RAGGED_NONE,
+  TN_RAGGED_ROWS, /* each row is multiplied in its own group only, so the sums have no batch; every row has a group */
+  TN_RAGGED_K,    /* each group sums over its own part of K */
+} tn_ragged;
+
 #endif

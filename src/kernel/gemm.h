@@ -47,6 +47,8 @@ typedef struct {
   int64_t m, n, k;
   tn_matrix a, b;
   tn_patches patches;
+  tn_ragged ragged; /* on a GPU, the ragged side of an operand is never its contiguous one */
+  uint32_t bounds;  /* the buffer with each group's start and end, as i64 */
 } tn_gemm_problem;
 
 /* Whether the target multiplies this type with mma.sync or wgmma. Those take bytes only if they are K-major, and
@@ -66,12 +68,21 @@ static inline bool tn_reads_unaligned(const tn_target *target, tn_dtype dtype, i
          stride_elems < 1 << 27;
 }
 
+/* Whether the template itself reads the buffer, whatever the epilogue does. */
+static inline bool tn_gemm_reads(const tn_gemm_problem *problem, uint32_t buffer) {
+  return buffer == problem->a.buffer || buffer == problem->b.buffer ||
+         (problem->ragged != TN_RAGGED_NONE && buffer == problem->bounds);
+}
+
 static inline bool tn_gemm_is_f8(const tn_gemm_problem *problem) {
   return problem->dtype == TN_F8E4M3FN || problem->dtype == TN_F8E5M2;
 }
 
+static inline int64_t tn_gemm_groups(const tn_gemm_problem *problem) { return problem->batch[TN_MAX_BATCH_DIMS - 1]; }
+
+/* Of the sums. */
 static inline int64_t tn_gemm_batches(const tn_gemm_problem *problem) {
-  return tn_ints_product((tn_ints){problem->batch, TN_MAX_BATCH_DIMS});
+  return problem->ragged == TN_RAGGED_ROWS ? 1 : tn_ints_product((tn_ints){problem->batch, TN_MAX_BATCH_DIMS});
 }
 
 #endif

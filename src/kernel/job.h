@@ -9,12 +9,19 @@
 
 typedef enum { TN_JOB_LOOP, TN_JOB_GEMM, TN_JOB_ATTENTION, TN_JOB_ROUTINE } tn_job_kind;
 
+/* How a launch stands to its neighbours in a plan. */
+typedef struct {
+  bool follows_launch;       /* the step before it is another launch */
+  bool runs_beside_previous; /* it need not wait for that one; see compile/overlap.c */
+  bool runs_beside_next;
+} tn_launch_order;
+
 typedef struct {
   tn_job_kind kind;
   tn_kernel *kernel; /* has the buffers. For a matmul or attention, the epilogue over batch, rows and columns. */
   const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, then any dS and dropout */
-  bool follows_launch;         /* the step before it in its plan is another launch */
-  const tn_scope *scope;       /* of the op that it is named after */
+  tn_launch_order order;
+  const tn_scope *scope; /* of the op that it is named after */
   tn_sharing sharing;
   const char *variant; /* the name of the tn_variant to take if it is legal, or NULL for the model's choice */
   union {

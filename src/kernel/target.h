@@ -41,4 +41,7 @@ typedef struct {
   int max_fused_buffers; /* of one kernel; 0, unless a plan sets it because its kernels did not fit */
 } tn_target;
 
+/* Programmatic dependent launch: a kernel may start before the one ahead of it ends. */
+static inline bool tn_has_dependent_launch(const tn_target *target) { return target->cuda_version >= 90; }
+
 #endif

@@ -17,7 +17,7 @@ import jax
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
 
-from . import _cudnn, _dlpack, _ffi, _linalg, _registrations, _special
+from . import _cudnn, _dlpack, _ffi, _linalg, _ragged, _registrations, _special
 
 _TESTED_VERSIONS = "0.9.0 to 0.12.1"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
@@ -75,7 +75,7 @@ def register(platform: str, library: Path) -> None:
         "_platform_specific_lowerings",
     )
     linalg = _module("lax.linalg", *(f"{name}_p" for name in _linalg.RULES))
-    elementwise = _module("lax.lax", "_nary_lower_hlo")
+    ops = _module("lax.lax", "_nary_lower_hlo", "_ragged_dot_general_impl", "ragged_dot_general_p")
     cache = _module("compilation_cache", "is_cache_used")
     callback = _module("callback", "emit_python_callback", "xb")
     debugging = _module("debugging", "xla_bridge", *_DEBUG_RULES, *_DEBUG_RULES.values())
@@ -115,8 +115,10 @@ def register(platform: str, library: Path) -> None:
     lowering.register_lowering(checkify.check_p, checkify.check_lowering_rule, platform, cacheable=False)
     for name, rule in _linalg.RULES.items():
         lowering.register_lowering(getattr(linalg, f"{name}_p"), lowering.lower_fun(rule), platform=platform)
+    ragged_dot = functools.partial(_ragged.as_composite, ops._ragged_dot_general_impl)
+    lowering.register_lowering(ops.ragged_dot_general_p, lowering.lower_fun(ragged_dot, False), platform=platform)
     for name in _special.NAMES:
-        special = functools.partial(_lower_special, elementwise._nary_lower_hlo, name)
+        special = functools.partial(_lower_special, ops._nary_lower_hlo, name)
         lowering.register_lowering(getattr(jax.lax, f"{name}_p"), special, platform=platform)
 
 

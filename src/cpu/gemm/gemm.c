@@ -8,6 +8,8 @@
  * A sum is the total of its blocks, in order, whichever worker runs it and wherever it goes. */
 #include "cpu/gemm/gemm.h"
 
+#include <string.h>
+
 #include "cpu/gemm/gemm_image.h"
 
 enum { RUN_BYTES = 4 * TN_CACHE_LINE_BYTES };
@@ -22,7 +24,7 @@ typedef struct {
 typedef struct {
   const job *job;
   int worker;
-  int64_t batch;
+  int64_t batch; /* of the operands */
   tn_gemm_range rows, cols, k;
   tn_gemm_patch b;
   char *packed_a, *packed_b;
@@ -153,12 +155,14 @@ static tn_gemm_tile prepare_a(const piece *p, tn_gemm_range rows, tn_gemm_range 
   return (tn_gemm_tile){.a = p->packed_a, .a_stride_bytes = plan->a_stride_bytes};
 }
 
+static int64_t batch_of_sums(const piece *p) { return p->job->problem->ragged == TN_RAGGED_ROWS ? 0 : p->batch; }
+
 /* Adds a block of K to the sums of a block of rows, and finishes them if it is the last. */
 static void multiply_block(const piece *p, place at) {
   const tn_gemm_plan *plan = &p->job->plan;
   tn_gemm_range rows = {p->rows.first + at.row, tn_min(plan->block_rows, p->rows.count - at.row)},
                 k = {p->k.first + at.first, tn_min(plan->block_k, p->k.count - at.first)};
-  tn_gemm_tile tile = prepare_a(p, rows, k);
+  tn_gemm_tile tile = k.count > 0 ? prepare_a(p, rows, k) : (tn_gemm_tile){0};
   tile.sums_stride_bytes = p->sums_stride_bytes;
   tile.steps = tn_ceil_div(k.count, plan->format->k_per_step);
   tile.accumulates = at.first > 0;
@@ -166,15 +170,22 @@ static void multiply_block(const piece *p, place at) {
   for (int64_t start = 0; start < p->cols.count; start += plan->finish_cols) {
     int64_t cols = tn_min(plan->finish_cols, p->cols.count - start);
     char *sums = p->sums + (finishes && at.first == 0 ? 0 : at.row * p->sums_stride_bytes + start * plan->sum_bytes);
-    for (at.col = start; at.col < start + cols; at.col += plan->panel_cols) {
+    for (int64_t row = 0; k.count == 0 && row < rows.count; row++)
+      memset(sums + row * p->sums_stride_bytes, 0, (size_t)(cols * plan->sum_bytes));
+    for (at.col = start; k.count > 0 && at.col < start + cols; at.col += plan->panel_cols) {
       tn_gemm_patch b = narrow(&p->b, at.col, plan->panel_cols, at.first, k.count);
       runs ahead = next_panel(p, at);
       tile.sums = sums + (at.col - start) * plan->sum_bytes;
       multiply_panel(plan, tile, rows.count, &b, packed_panel(p, at.col), is_packed_already(plan, at), &ahead);
     }
     if (finishes) {
-      tn_gemm_block block = {
-          p->batch, rows.first, p->cols.first + start, rows.count, cols, sums, p->sums_stride_bytes / plan->sum_bytes};
+      tn_gemm_block block = {batch_of_sums(p),
+                             rows.first,
+                             p->cols.first + start,
+                             rows.count,
+                             cols,
+                             sums,
+                             p->sums_stride_bytes / plan->sum_bytes};
       p->job->call->finish(p->job->call->context, &block, p->worker);
     }
   }
@@ -196,6 +207,29 @@ static int64_t take_part(int64_t *task, const tn_gemm_split *cut) {
   return part;
 }
 
+/* Of ragged rows, a task takes those that lie in its own range. Of a ragged K, it takes its share of the group's. */
+static piece within_group(piece p, int64_t k_part) {
+  const int64_t *bounds = p.job->call->bounds + 2 * p.batch;
+  if (p.job->problem->ragged == TN_RAGGED_ROWS) {
+    int64_t first = tn_max(p.rows.first, bounds[0]);
+    p.rows = (tn_gemm_range){first, tn_min(p.rows.first + p.rows.count, bounds[1]) - first};
+  } else {
+    p.k = tn_gemm_part(&(tn_gemm_split){bounds[1] - bounds[0], 1, p.job->plan.k.parts}, k_part);
+    p.k.first += bounds[0];
+  }
+  return p;
+}
+
+static void multiply_piece(piece p, char *dense) {
+  const tn_gemm_plan *plan = &p.job->plan;
+  p.b = patch_of(&p, p.job->call->b, &p.job->problem->b, p.cols, p.k);
+  int64_t row = batch_of_sums(&p) * plan->rows.extent + p.rows.first;
+  if (dense) p.sums = dense + row * p.sums_stride_bytes + p.cols.first * plan->sum_bytes;
+  for (place at = {0}; at.first < tn_max(p.k.count, 1); at.first += plan->block_k) {
+    for (at.row = 0; at.row < p.rows.count; at.row += plan->block_rows) multiply_block(&p, at);
+  }
+}
+
 static void multiply_task(void *context, int64_t task, int worker) {
   const job *j = context;
   const tn_gemm_plan *plan = &j->plan;
@@ -211,14 +245,9 @@ static void multiply_task(void *context, int64_t task, int worker) {
   p.finishes = dense == NULL;
   p.sums = own + plan->sums_offset_bytes;
   p.sums_stride_bytes = dense ? plan->cols.extent * plan->sum_bytes : plan->sums_stride_bytes;
-  for (p.batch = batches.first; p.batch < batches.first + batches.count; p.batch++) {
-    p.b = patch_of(&p, j->call->b, &j->problem->b, p.cols, p.k);
-    int64_t row = p.batch * plan->rows.extent + p.rows.first;
-    if (dense) p.sums = dense + row * p.sums_stride_bytes + p.cols.first * plan->sum_bytes;
-    for (place at = {0}; at.first < p.k.count; at.first += plan->block_k) {
-      for (at.row = 0; at.row < p.rows.count; at.row += plan->block_rows) multiply_block(&p, at);
-    }
-  }
+  if (j->problem->ragged == TN_RAGGED_ROWS) batches.count = tn_gemm_groups(j->problem);
+  for (p.batch = batches.first; p.batch < batches.first + batches.count; p.batch++)
+    multiply_piece(j->problem->ragged == TN_RAGGED_NONE ? p : within_group(p, k_part), dense);
 }
 
 /* Partial sums are added up in about as many tasks as made them, each some whole rows of one matrix. */

@@ -14,7 +14,8 @@ typedef struct {
 } tn_gemm_block;
 
 typedef struct {
-  const void *a, *b; /* where the operands' buffers start */
+  const void *a, *b;     /* where the operands' buffers start */
+  const int64_t *bounds; /* of a ragged matmul's groups */
   /* Either the sums go to `result`, a dense [batch, m, n] array, or `result` is NULL and every sum is in exactly one
    * block passed to `finish`, which workers call side by side while the block is in cache. */
   void *result;

@@ -179,6 +179,7 @@ static tn_status measure(const search *s, tn_error *err) {
 
 static search prepare(tn_device *device, tn_job *job, tn_arena *arena) {
   job->variant = NULL;
+  job->order.runs_beside_previous = false; /* which here is itself */
   const tn_gpu_code *model = (const tn_gpu_code *)tn_gpu_generate(&device->target, job, arena);
   uint32_t buffer_count = job->kernel->buffers.count;
   search s = {.device = device,

@@ -101,6 +101,9 @@ TN_INSTRUCTION_1(tn_coarse_tanh_f32, tn_f32, "f", "tanh.approx.f32 %0, %1;")
 #endif
 #define tn_coarse_exp_f32 __expf
 
+/* Good to 2 ULP. No quotient of two bf16 lies that near to a tie, unless it is one, so it still rounds correctly. */
+TN_INSTRUCTION_2(tn_coarse_div_f32, tn_f32, "f", "div.full.f32 %0, %1, %2;")
+
 TN_DEVICE tn_f32 tn_coarse_logistic_f32(tn_f32 x) {
   tn_f32 small = __expf(-fabsf(x));
   return __fdividef(x >= 0 ? 1 : small, 1 + small);

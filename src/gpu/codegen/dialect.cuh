@@ -119,20 +119,51 @@ TN_DEVICE tn_f32 tn_f32_from_f16(tn_u16 x) { return vload_half(0, (const __priva
 
 #endif
 
-/* A kernel may start while the one before it still runs, which hides its launch and the latency of its first loads.
- * It touches only stable buffers until it has waited for that one, and then lets the next start. */
+/* A kernel may start while those before it still run, which hides its launch and the latency of its first loads. From
+ * TN_ENTER until TN_AWAIT_PREVIOUS it touches only stable buffers.
+ *
+ * One that runs beside the previous kernel does not wait there. The first of such a run admits the next only after its
+ * own wait, so all that came before the run has ended. No kernel ends before the previous one, so a wait for one is a
+ * wait for all. */
 #if defined(TN_CUDA) && TN_CUDA >= 90
-#define TN_ADMIT_NEXT() asm volatile("griddepcontrol.launch_dependents;")
-#define TN_AWAIT_PREVIOUS() asm volatile("griddepcontrol.wait;" ::: "memory")
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define TN_ACQUIRE "fence.acquire.gpu;"
 #else
-#define TN_ADMIT_NEXT() (void)0
+#define TN_ACQUIRE "fence.acq_rel.gpu;"
+#endif
+
+struct tn_launch_order {
+  const bool beside_previous, beside_next;
+
+  static __device__ void admit_next() { asm volatile("griddepcontrol.launch_dependents;"); }
+  static __device__ void wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+  __device__ tn_launch_order(bool previous, bool next) : beside_previous(previous), beside_next(next) {
+    if (beside_previous || !beside_next) admit_next();
+    if (beside_previous) asm volatile(TN_ACQUIRE ::: "memory"); /* as the wait would have */
+  }
+
+  __device__ void await_previous() const {
+    if (beside_previous) return;
+    wait();
+    if (beside_next) admit_next();
+  }
+
+  __device__ ~tn_launch_order() {
+    if (beside_previous && blockIdx.x == 0) wait();
+  }
+};
+#define TN_ENTER() const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next)
+#define TN_AWAIT_PREVIOUS() tn_order.await_previous()
+#else
+#define TN_ENTER() (void)0
 #define TN_AWAIT_PREVIOUS() (void)0
 #endif
 
 #define TN_BIND_ARGUMENTS(args)      \
   const tn_args args = TN_ARGUMENTS; \
-  TN_AWAIT_PREVIOUS();               \
-  TN_ADMIT_NEXT()
+  TN_ENTER();                        \
+  TN_AWAIT_PREVIOUS()
 
 TN_DEVICE tn_f32 tn_f32_from_bf16(tn_u16 x) { return tn_f32_from_bits((tn_u32)x << 16); }
 

@@ -379,7 +379,6 @@ static void await_previous(emitter *e, tn_gpu_writer *writer) {
   bool hides_latency = tn_gpu_allows_dependent_launch(writer) && !e->schedule.loops;
   if (hides_latency) print_loads_here(e, writer, find_ready_loads(e, true), 0);
   tn_print_line(&e->printer, "TN_AWAIT_PREVIOUS();");
-  tn_print_line(&e->printer, "TN_ADMIT_NEXT();");
   if (hides_latency && e->from->reductions.count > 0)
     print_loads_here(e, writer, find_ready_loads(e, false), tn_axis_only(1));
 }
@@ -423,6 +422,7 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
     tn_print_line(&e.printer, "TN_SHARED tn_%s parts%u[%d][%d][%d];", tn_c_type(reduction_dtype(&e, r)), r,
                   s->row_lanes, parts, s->row_threads);
   }
+  tn_print_line(&e.printer, "TN_ENTER();");
   place_thread(&e);
   await_previous(&e, writer);
   print_phases(&e);

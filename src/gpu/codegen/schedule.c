@@ -17,6 +17,7 @@ enum {
   MOST_UNROLLED_EXPRS = 2048, /* bounds the time to compile */
   MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
+  MOST_SHARING_SUMS = 32,
   ANY_COUNT_STEPS = 4,
   LEAST_STENCIL_LOADS = 8,
   MOST_SHARED_BYTES = 16384,
@@ -31,6 +32,7 @@ typedef struct {
   int64_t loaded_bytes;              /* from those, for each point */
   int most_points;                   /* for one thread, unrolled */
   int group_threads, most_threads;
+  int sharing_rows, sharing_cols; /* runs of so many neighbours make the same heavy load */
 } survey;
 
 static survey take_survey(const tn_kernel *kernel, const tn_target *target, tn_arena *arena) {
@@ -220,6 +222,29 @@ static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
       (int)(schedule->loops ? tn_min(choose_steps(s, lanes, 2 * (int64_t)BYTES_IN_FLIGHT), steps) : steps);
 }
 
+/* A thread takes all the points that share its heavy loads, as the few rows of a matmul's thin side do. */
+static void schedule_sharing(const survey *s, bool is_along_memory, tn_gpu_schedule *schedule) {
+  int64_t rows = s->rows / s->sharing_rows, cols = s->cols / s->sharing_cols;
+  int lanes = choose_lanes(s, is_along_memory ? cols : rows, MOST_SHARING_SUMS / s->sharing_rows);
+  schedule->row_lanes = s->sharing_rows * (is_along_memory ? 1 : lanes);
+  schedule->col_lanes = s->sharing_cols * (is_along_memory ? lanes : 1);
+  int64_t row_tiles = s->rows / schedule->row_lanes, col_tiles = s->cols / schedule->col_lanes;
+  int64_t wide = is_along_memory ? 1 : tn_min(32, tn_ceil_power_of_two(row_tiles));
+  while (wide > 1 && wide * lanes * s->narrowest_bytes > SECTOR_BYTES && row_tiles / wide < s->target->unit_count)
+    wide /= 2;
+  int64_t most_threads = s->target->subgroup_threads > 0 ? 2 * GROUP_THREADS / wide
+                                                         : tn_min(s->group_threads / wide, MOST_UNSHUFFLED_THREADS);
+  int64_t deep = tn_min(tn_ceil_power_of_two(tn_ceil_div(s->device_threads / 2, row_tiles)),
+                        tn_floor_power_of_two(tn_max(col_tiles / 4, 1)));
+  schedule->col_threads = (int)tn_max(
+      tn_min(tn_max(deep, is_along_memory ? tn_min(32, tn_ceil_power_of_two(col_tiles)) : 1), most_threads), 1);
+  schedule->row_threads = (int)tn_max(wide, tn_min(64, s->group_threads) / schedule->col_threads);
+  schedule->rows_are_fastest = !is_along_memory;
+  int64_t steps = tn_ceil_div(col_tiles, schedule->col_threads);
+  schedule->steps = (int)tn_min(steps, tn_max(s->most_points * 4 / (schedule->row_lanes * schedule->col_lanes), 1));
+  schedule->loops = steps > schedule->steps;
+}
+
 int tn_gpu_shuffling_threads(const tn_gpu_schedule *schedule, const tn_target *target) {
   return (int)tn_clamp(target->subgroup_threads / (schedule->rows_are_fastest ? schedule->row_threads : 1), 1,
                        schedule->col_threads);
@@ -314,6 +339,39 @@ static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
   return moving >= LEAST_STENCIL_LOADS && 4 * distinct.count <= 3 * moving;
 }
 
+/* The short axes along which no load from a large array varies. */
+static tn_axis_set find_sharing_axes(const tn_kernel *kernel, tn_arena *arena) {
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  tn_axis_set varying = 0, sharing = 0;
+  int64_t large_elements = tn_kernel_points(kernel) / (2 * TN_MOST_SHARING_POINTS);
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (live[id] && expr->op == TN_EXPR_LOAD && kernel->buffers.at[expr->number].elements >= large_elements)
+      varying |= expr->axes;
+  }
+  for (uint32_t axis = 0; varying != 0 && axis < kernel->axes.count; axis++) {
+    bool is_inner = !kernel->axes.at[axis].is_reduced || tn_kernel_reduced_axes(kernel) >> axis == 1;
+    if (!(varying & tn_axis_only(axis)) && is_inner) sharing |= tn_axis_only(axis);
+  }
+  return sharing;
+}
+
+static int64_t count_points(const tn_kernel *kernel, tn_axis_set axes) {
+  int64_t points = 1;
+  for (uint32_t axis = 0; axis < kernel->axes.count; axis++)
+    points *= axes >> axis & 1 ? kernel->axes.at[axis].extent : 1;
+  return points;
+}
+
+/* In each, the `shared` axes come last, and `fastest` before them. */
+static const tn_kernel *as_rows_and_cols(const tn_kernel *kernel, tn_axis_set cols, uint32_t fastest,
+                                         tn_axis_set shared, tn_arena *arena) {
+  if (shared == 0) return tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
+  const tn_axis_set quarters[] = {~cols & ~shared, ~cols & shared, cols & ~shared, cols & shared};
+  const tn_axis_set halves[] = {tn_axis_only(0) | tn_axis_only(1), tn_axis_only(2) | tn_axis_only(3)};
+  return tn_kernel_regroup(tn_kernel_regroup(kernel, quarters, 4, fastest, arena), halves, 2, TN_NO_ID, arena);
+}
+
 tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_sharing sharing,
                                        tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
@@ -344,10 +402,19 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     if (shares_loads) fastest = kernel->axes.count - 2;
     if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
-  schedule.kernel = tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
+  tn_axis_set shared = reduces && !tn_gpu_is_generic(&schedule) ? find_sharing_axes(kernel, arena) : 0;
+  if (count_points(kernel, shared & ~cols) > TN_MOST_SHARING_POINTS ||
+      count_points(kernel, shared) > 2 * TN_MOST_SHARING_POINTS)
+    shared = 0;
+  schedule.kernel = as_rows_and_cols(kernel, cols, fastest, shared, arena);
   survey s = take_survey(schedule.kernel, target, arena);
+  s.sharing_rows = (int)count_points(kernel, shared & ~cols);
+  s.sharing_cols = (int)count_points(kernel, shared & cols);
   if (schedule.store_mode == TN_STORES_SERIAL) {
     schedule_serial(&s, &schedule);
+  } else if (shared != 0) {
+    schedule_sharing(&s, cols & tn_axis_only(fastest), &schedule);
+    fit_shared_memory(target, &schedule);
   } else if (reduces) {
     (cols & tn_axis_only(fastest) ? schedule_along_memory : schedule_across_memory)(&s, &schedule);
     fit_shared_memory(target, &schedule);

@@ -54,7 +54,7 @@ bool tn_gpu_allows_dependent_launch(const tn_gpu_writer *writer) {
   bool reads_unstable = false;
   for (uint32_t i = 0; i < kernel->buffers.count; i++)
     reads_unstable |= !kernel->buffers.at[i].is_stable && !kernel->buffers.at[i].is_written;
-  return writer->target->cuda_version >= 90 && (writer->job->follows_launch || !reads_unstable);
+  return tn_has_dependent_launch(writer->target) && (writer->job->order.follows_launch || !reads_unstable);
 }
 
 static bool is_asked_for(const tn_gpu_writer *writer, const tn_variant *variant) {
@@ -365,6 +365,10 @@ static void keep_variants(const tn_gpu_writer *writer, tn_arena *arena, tn_gpu_c
 tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   const tn_target *target = writer->target;
   const tn_kernel *kernel = writer->job->kernel;
+  if (tn_has_dependent_launch(target)) {
+    tn_gpu_add_size(writer, "beside_previous", writer->job->order.runs_beside_previous);
+    tn_gpu_add_size(writer, "beside_next", writer->job->order.runs_beside_next);
+  }
   if (writer->sizes.sizes.count == 0) tn_gpu_add_size(writer, "unused", 0);
   tn_text source = {.arena = writer->scratch};
   if (target->dialect == TN_DIALECT_CUDA) tn_text_print(&source, "#define TN_CUDA %d\n", target->cuda_version);
@@ -385,7 +389,7 @@ tn_gpu_code *tn_gpu_writer_finish(tn_gpu_writer *writer, tn_arena *arena) {
   code->base.compile_cost = (int64_t)source.length * (writer->job->kind == TN_JOB_ATTENTION ? 3 : 2);
   code->tensor_maps = TN_COPY(arena, tn_tensor_map, writer->maps.at, writer->maps.count);
   code->tensor_map_count = (int)writer->maps.count;
-  code->is_dependent_launch = tn_gpu_allows_dependent_launch(writer) && writer->job->follows_launch;
+  code->is_dependent_launch = tn_gpu_allows_dependent_launch(writer) && writer->job->order.follows_launch;
   pack_sizes(&writer->sizes, arena, code);
   keep_variants(writer, arena, code);
   return code;

@@ -13,6 +13,8 @@ extern const char tn_embedded_gemm_tiles_cuh[], tn_embedded_gemm_patches_cuh[], 
 static tn_gpu_operand describe_operand(const tn_gemm_problem *problem, const tn_matrix *matrix, int64_t rows) {
   /* If both strides are 1, the choice that makes a single line is the aligned one. */
   bool k_major = matrix->k_stride_elems == 1 && (matrix->row_stride_elems != 1 || problem->k > 1);
+  if (problem->ragged == TN_RAGGED_K) k_major = false;
+  if (problem->ragged == TN_RAGGED_ROWS && matrix == &problem->a) k_major = true;
   return tn_gpu_describe_operand(matrix, problem->dtype, problem->batch, rows, problem->k, k_major);
 }
 
@@ -59,9 +61,14 @@ static void add_patches(tn_gpu_writer *writer, const tn_patches *patches) {
   tn_gpu_add_file(writer, "gemm_patches.cuh", tn_embedded_gemm_patches_cuh);
 }
 
+static int64_t count_row_tiles(const tn_gemm_problem *problem, int rows) {
+  return problem->ragged == TN_RAGGED_ROWS ? problem->m / rows + tn_gemm_groups(problem)
+                                           : tn_ceil_div(problem->m, rows);
+}
+
 int64_t tn_gemm_count_tiles(const tn_gemm *gemm, int rows, int cols) {
   const tn_gemm_problem *problem = gemm->problem;
-  return tn_gemm_batches(problem) * tn_ceil_div(problem->m, rows) * tn_ceil_div(problem->n, cols);
+  return tn_gemm_batches(problem) * count_row_tiles(problem, rows) * tn_ceil_div(problem->n, cols);
 }
 
 void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurrent) {
@@ -74,6 +81,9 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
   tn_gpu_define(writer, "TN_F8", tn_gemm_is_f8(problem));
   tn_gpu_define(writer, "TN_INT8", tn_dtype_is(problem->dtype, TN_CLASS_INTEGER));
   tn_gpu_define(writer, "TN_PATCHES", tn_gemm_has_patches(gemm));
+  tn_gpu_define(writer, "TN_RAGGED_ROWS", problem->ragged == TN_RAGGED_ROWS);
+  tn_gpu_define(writer, "TN_RAGGED_K", problem->ragged == TN_RAGGED_K);
+  if (problem->ragged != TN_RAGGED_NONE) tn_gpu_name_buffer(writer, "bounds", problem->bounds);
   tn_gpu_add_size(writer, "m", problem->m);
   tn_gpu_add_size(writer, "n", problem->n);
   tn_gpu_add_size(writer, "k", problem->k);
@@ -85,7 +95,7 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
   tn_gpu_add_operand(writer, "b", &gemm->b);
 
   /* Tiles that run together read the least when they cover a square. */
-  int64_t row_tiles = tn_ceil_div(problem->m, rows);
+  int64_t row_tiles = count_row_tiles(problem, rows);
   int64_t square_tiles = llround(sqrt((double)concurrent * cols / rows));
   tn_gpu_add_size(writer, "row_tiles", row_tiles);
   tn_gpu_add_size(writer, "col_tiles", tn_ceil_div(problem->n, cols));

@@ -46,7 +46,7 @@ struct operand_a : tn_stage<TN_ROWS, TN_TILE_K, true> {
 #else
 struct operand_a : matrix<TN_ROWS, TN_A_K_MAJOR> {
   TN_METHOD operand_a(const tn_args &args, const tn_tile &tile)
-      : matrix(tn_tile_a(&args, &tile), args.size.a_stride, args.size.m - tile.row) {}
+      : matrix(tn_tile_a(&args, &tile), args.size.a_stride, tile.m - tile.row) {}
 };
 #endif
 
@@ -57,15 +57,16 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
   TN_SHARED operand_a::memory a_stage;
   TN_SHARED operand_b::memory b_stage;
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
+  if (tn_tile_is_empty(&tile)) return;
   const int wave_row = (tn_u32)tn_wave() / (TN_COLS / TN_WAVE_COLS) * TN_WAVE_ROWS;
   const int wave_col = (tn_u32)tn_wave() % (TN_COLS / TN_WAVE_COLS) * TN_WAVE_COLS;
   operand_a a(args, tile);
   operand_b b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col);
   tn_patch sums[DOWN][ACROSS] = {};
 
-  a.advance(args.size.k);
-  b.advance(args.size.k);
-  TN_NO_UNROLL for (tn_index k_left = args.size.k; k_left > 0; k_left -= TN_TILE_K) {
+  a.advance(tile.k);
+  b.advance(tile.k);
+  TN_NO_UNROLL for (tn_index k_left = tile.k; k_left > 0; k_left -= TN_TILE_K) {
     a.stash(a_stage);
     b.stash(b_stage);
     if (k_left < TN_TILE_K && k_left % TN_CHUNK != 0) {
@@ -83,5 +84,5 @@ TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
     }
     TN_BARRIER();
   }
-  tn_finish_patches(args, sums, tile.batch, tile.row + wave_row, tile.col + wave_col, args.size.m, args.size.n);
+  tn_finish_patches(args, sums, tile.batch, tile.row + wave_row, tile.col + wave_col, tile.m, args.size.n);
 }

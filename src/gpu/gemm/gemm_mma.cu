@@ -125,7 +125,7 @@ struct operand_a : stage_layout<TN_ROWS, false, TN_A_PITCH> {
 #else
 struct operand_a : matrix<TN_ROWS, TN_A_K_MAJOR, TN_A_PITCH> {
   __device__ operand_a(const tn_args &args, const tn_tile &tile)
-      : matrix(tn_tile_a(&args, &tile), args.size.a_stride, args.size.m - tile.row) {}
+      : matrix(tn_tile_a(&args, &tile), args.size.a_stride, tile.m - tile.row) {}
 };
 #endif
 
@@ -168,7 +168,7 @@ TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ri
   operand_a a(args, tile);
   operand_b b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col);
   TN_NO_UNROLL for (int i = 0; i < TN_STAGES - 1; i++) {
-    copy_stage(a, b, ring + i * STAGE_BYTES, args.size.k - i * TN_TILE_K);
+    copy_stage(a, b, ring + i * STAGE_BYTES, tile.k - i * TN_TILE_K);
   }
   tn_copy_wait<TN_STAGES - 2>();
   TN_BARRIER();
@@ -176,7 +176,7 @@ TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ri
   tn_u32 stage = ring, spare = ring + (TN_STAGES - 1) * STAGE_BYTES;
   slice slices[2];
   slices[0].read(stage, 0);
-  TN_NO_UNROLL for (tn_index k_left = args.size.k; k_left > 0; k_left -= TN_TILE_K) {
+  TN_NO_UNROLL for (tn_index k_left = tile.k; k_left > 0; k_left -= TN_TILE_K) {
     TN_UNROLL for (int i = 0; i < SLICES; i++) {
       if (i == SLICES - 1) {
         tn_copy_wait<TN_STAGES - 2>();
@@ -209,7 +209,7 @@ TN_DEVICE void finish_tile(const tn_args &args, const tn_tile &tile, char *strip
     __syncwarp();
     TN_NO_UNROLL for (tn_u32 run = lane; run < 16 * row_runs; run += 32) {
       int row = warp_row() + 16 * turn + run / row_runs, col = warp_col() + run % row_runs * TN_EPILOGUE_WIDTH;
-      if (row >= args.size.m - tile.row || col >= args.size.n - tile.col) continue;
+      if (row >= tile.m - tile.row || col >= args.size.n - tile.col) continue;
       const tn_sum *from = (const tn_sum *)(strip + run / row_runs * TN_SUM_PITCH) + run % row_runs * TN_EPILOGUE_WIDTH;
       tn_sum values[TN_EPILOGUE_WIDTH];
       TN_UNROLL for (int i = 0; i < TN_EPILOGUE_WIDTH; i += chunk_sums) {
@@ -232,6 +232,7 @@ PRODUCT_KERNEL tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
   extern __shared__ __attribute__((aligned(128))) char shared[];
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
+  if (tn_tile_is_empty(&tile)) return;
   warp_sums sums = {};
   multiply_tile(args, tile, tn_shared_address(shared), sums);
   TN_BARRIER(); /* the strips take the ring's place */

@@ -100,7 +100,7 @@ typedef struct {
 TN_DEVICE void start_a(a_source *a, const tn_args *args, const tn_tile *tile) {
   a->next = tn_tile_a(args, tile) + quad_element(TN_ROWS, TN_A_K_MAJOR) +
             (tn_i64)quad_line(0, TN_ROWS, TN_A_K_MAJOR) * args->size.a_stride;
-  a->rows = (int)tn_lesser(args->size.m - tile->row, TN_ROWS);
+  a->rows = (int)tn_lesser(tile->m - tile->row, TN_ROWS);
 }
 
 TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn_index k_left) {
@@ -152,7 +152,7 @@ TN_DEVICE void finish_tile(const tn_args *args, const tn_tile *tile, const tn_su
     const int i = at / TN_THREAD_COLS, j = at % TN_THREAD_COLS;
     const int row = (i / 4 * GRID_ROWS + thread_row()) * 4 + i % 4;
     const int col = (j / 4 * GRID_COLS + thread_col()) * 4 + j % 4;
-    if (row < args->size.m - tile->row && col < args->size.n - tile->col) {
+    if (row < tile->m - tile->row && col < args->size.n - tile->col) {
       tn_epilogue(args, tile->batch, tile->row + row, tile->col + col, copy + at);
     }
   }
@@ -163,6 +163,7 @@ TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS) tn_main(TN_PARAMETERS) {
   TN_SHARED sum_quad a_stages[2][TN_TILE_K * A_PITCH];
   TN_SHARED sum_quad b_stages[2][TN_TILE_K * B_PITCH];
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
+  if (tn_tile_is_empty(&tile)) return;
   const int cols = (int)tn_lesser(args.size.n - tile.col, TN_COLS);
   a_source a;
   start_a(&a, &args, &tile);
@@ -173,12 +174,12 @@ TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS) tn_main(TN_PARAMETERS) {
 
   /* A turn fills one stage and multiplies the other. The first has nothing to multiply, and the last fills in zeros. */
   int stage = 0;
-  TN_NO_UNROLL for (tn_index k_left = args.size.k; k_left > -TN_TILE_K; k_left -= TN_TILE_K) {
+  TN_NO_UNROLL for (tn_index k_left = tile.k; k_left > -TN_TILE_K; k_left -= TN_TILE_K) {
     element_quad a_quads[A_QUADS], b_quads[B_QUADS];
     fetch_a(a_quads, &a, &args, k_left);
     fetch(b_quads, b, args.size.b_stride, cols, k_left, TN_COLS, TN_B_K_MAJOR, TN_B_WIDTH);
     b += TN_TILE_K * (TN_B_K_MAJOR ? 1 : (tn_i64)args.size.b_stride);
-    if (k_left != args.size.k) multiply_stage(sums, a_stages[stage], b_stages[stage]);
+    if (k_left != tile.k) multiply_stage(sums, a_stages[stage], b_stages[stage]);
     stage ^= 1;
     stash(a_stages[stage], a_quads, TN_ROWS, TN_A_K_MAJOR);
     stash(b_stages[stage], b_quads, TN_COLS, TN_B_K_MAJOR);

@@ -51,15 +51,24 @@ TN_DEVICE tn_u32 converted(const stage_ring &stages) {
 
 /* Tiles. The numbered ones are a cluster's. */
 
+TN_DEVICE tn_tile cluster_tile(const tn_args &args, tn_index number) {
+  return tn_tile_at(&args, number, TN_ROWS * TN_CLUSTER_ROWS, TN_COLS * TN_CLUSTER_COLS);
+}
+
+TN_DEVICE bool is_empty(const tn_args &args, tn_index number) {
+  const tn_tile tile = cluster_tile(args, number);
+  return tn_tile_is_empty(&tile);
+}
+
 #define FOR_EACH_TILE(number)                                                                 \
   TN_NO_UNROLL for (tn_index number = TN_GROUP / CLUSTER_SIZE; number < args.size.tile_count; \
-                    number += TN_GROUP_COUNT / CLUSTER_SIZE)
+                    number += TN_GROUP_COUNT / CLUSTER_SIZE) if (!is_empty(args, number))
 
 TN_DEVICE int cluster_rank() { return blockIdx.x % CLUSTER_SIZE; }
 
 /* It may lie outside the result. */
 TN_DEVICE tn_tile own_tile(const tn_args &args, tn_index number) {
-  tn_tile tile = tn_tile_at(&args, number, TN_ROWS * TN_CLUSTER_ROWS, TN_COLS * TN_CLUSTER_COLS);
+  tn_tile tile = cluster_tile(args, number);
   tile.row += cluster_rank() % TN_CLUSTER_ROWS * TN_ROWS;
   tile.col += cluster_rank() % TN_CLUSTER_COLS * TN_COLS;
   return tile;
@@ -478,7 +487,7 @@ TN_DEVICE void finish(const tn_args &args, tn_u32 thread, slab_ring slabs) {
   const int first_row = thread / ROW_THREADS, first_col = thread % ROW_THREADS * TN_EPILOGUE_WIDTH;
   FOR_EACH_TILE(number) {
     tn_tile tile = own_tile(args, number);
-    int rows = (int)tn_lesser(args.size.m - tile.row, TN_ROWS), cols = (int)tn_lesser(args.size.n - tile.col, TN_COLS);
+    int rows = (int)tn_lesser(tile.m - tile.row, TN_ROWS), cols = (int)tn_lesser(args.size.n - tile.col, TN_COLS);
     TN_NO_UNROLL for (int left = 0; left < TN_COLS; left += SLAB_COLS, slabs.advance()) {
       TN_NO_UNROLL for (int turn = 0; turn < ROW_RUNS / ROW_THREADS; turn++) {
         const int col = left + first_col + turn * ROW_THREADS * TN_EPILOGUE_WIDTH;

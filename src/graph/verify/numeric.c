@@ -213,9 +213,26 @@ static void check_placed_sums(const tn_check *c, tn_ints sums) {
   tn_check_dims(c, TN_ATTR_PERMUTATION, &(tn_dim_set){.rank = result.count});
 }
 
+void tn_verify_ragged_dot(const tn_check *c) {
+  for (int i = 0; i < 3; i++) tn_check_min_rank(c, i, 2);
+  tn_type lhs = tn_check_operand(c, 0), rhs = tn_check_operand(c, 1);
+  bool cuts_rows = rhs.shape.count > 2;
+  int64_t groups = tn_check_operand(c, 2).shape.at[0], m = lhs.shape.at[0], k = lhs.shape.at[1];
+  int64_t n = rhs.shape.at[cuts_rows];
+  tn_check_operand_type(c, 0, lhs.dtype, TN_INTS(m, k));
+  tn_check_operand_type(c, 1, rhs.dtype, cuts_rows ? TN_INTS(groups, n, k) : TN_INTS(n, k));
+  tn_check_operand_type(c, 2, TN_I64, TN_INTS(groups, 2));
+  tn_check_result_type(c, 0, c->node->type.dtype, cuts_rows ? TN_INTS(m, n) : TN_INTS(groups, m, n));
+  check_precision(c);
+}
+
 void tn_verify_matmul(const tn_check *c) {
-  int64_t extents[TN_MAX_RANK];
-  check_placed_sums(c, check_factor(c, tn_check_operand(c, 0).shape, 1, extents));
+  int64_t extents[TN_MAX_RANK], ragged = tn_check_option(c, TN_ATTR_RAGGED, TN_RAGGED_K);
+  int count = ragged == TN_RAGGED_NONE ? 2 : 3;
+  TN_REQUIRE(c, c->node->operand_count == count, "expected %d operands, found %d", count, c->node->operand_count);
+  tn_ints sums = check_factor(c, tn_check_operand(c, 0).shape, 1, extents);
+  if (ragged != TN_RAGGED_NONE) tn_check_operand_type(c, 2, TN_I64, TN_INTS(sums.at[0], 2));
+  check_placed_sums(c, ragged == TN_RAGGED_ROWS ? tn_ints_slice(sums, 1, sums.count - 1) : sums);
   check_precision(c);
 }
 

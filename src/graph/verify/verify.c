@@ -397,6 +397,7 @@ static void verify(const tn_check *c) {
     case TN_OP_SELECT_AND_SCATTER: tn_verify_select_and_scatter(c); break;
     case TN_OP_CONVOLUTION: tn_verify_convolution(c); break;
     case TN_OP_DOT: tn_verify_dot(c); break;
+    case TN_OP_RAGGED_DOT: tn_verify_ragged_dot(c); break;
     case TN_OP_MATMUL: tn_verify_matmul(c); break;
     case TN_OP_ATTENTION: tn_verify_attention(c); break;
     case TN_OP_ATTENTION_GRADIENT: tn_verify_attention_gradient(c); break;

@@ -75,6 +75,7 @@ void tn_verify_reduce_window(const tn_check *c);
 void tn_verify_select_and_scatter(const tn_check *c);
 void tn_verify_convolution(const tn_check *c);
 void tn_verify_dot(const tn_check *c);
+void tn_verify_ragged_dot(const tn_check *c);
 void tn_verify_matmul(const tn_check *c);
 void tn_verify_attention(const tn_check *c);
 void tn_verify_attention_gradient(const tn_check *c);

@@ -37,6 +37,10 @@ typedef struct {
   tn_id index;
 } tn_term;
 
+/* A GPU thread takes up to so many points of a reduction that differ only where its heaviest load does not, so what
+ * they have in common is computed once. */
+enum { TN_MOST_SHARING_POINTS = 8 };
+
 typedef uint64_t tn_axis_set;
 enum { TN_MAX_AXES = 64 };
 

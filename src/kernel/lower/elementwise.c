@@ -175,6 +175,10 @@ static tn_id lower_float(const site *at, const tn_target *target) {
     return tn_lower_reduce_precision(kernel, at->stored[0], at->dtype, tn_node_int(at->node, TN_ATTR_EXPONENT_BITS),
                                      tn_node_int(at->node, TN_ATTR_MANTISSA_BITS));
   }
+  if (op == TN_OP_DIVIDE && at->dtype == TN_BF16 && target->dialect == TN_DIALECT_CUDA) {
+    tn_expr coarse = {.op = TN_EXPR_DIVIDE, .dtype = TN_F32, .operands = {wide(at, 0), wide(at, 1)}, .number = 1};
+    return tn_narrow(kernel, tn_expr_make(kernel, coarse), at->dtype);
+  }
   tn_id result = op == TN_OP_SIGN         ? lower_sign(kernel, wide(at, 0))
                  : op == TN_OP_ROUND_AWAY ? lower_round_away(kernel, wide(at, 0))
                  : op == TN_OP_CLAMP      ? lower_clamp(at)
@@ -208,11 +212,28 @@ static tn_id lower_compare(const site *at) {
   return tn_expr_binary(at->kernel, TN_EXPR_LESS, x, y);
 }
 
+/* NVIDIA's conversion from a byte has an eighth of the rate of an addition, and sets the pace of quantised weights. */
+static bool converts_slowly(const tn_target *target, tn_dtype from, tn_dtype to) {
+  return target->dialect == TN_DIALECT_CUDA && (from == TN_I8 || from == TN_U8) && tn_dtype_is(to, TN_CLASS_FLOAT) &&
+         tn_compute_dtype(to) == TN_F32;
+}
+
+/* The byte becomes the low bits of 2^23, which is then taken away. */
+static tn_id float_from_byte(const site *at) {
+  uint64_t bias = at->dtype == TN_I8 ? 128 : 0;
+  tn_id bits = tn_expr_with_bits(at->kernel, TN_EXPR_XOR, bits_of(at, 0, TN_CLASS_UNSIGNED),
+                                 tn_dtype_encode(TN_F32, 0x1p23) | bias);
+  return tn_expr_with_number(at->kernel, TN_EXPR_SUBTRACT, tn_expr_bitcast(at->kernel, bits, TN_F32),
+                             0x1p23 + (double)bias);
+}
+
 tn_id tn_lower_elementwise(tn_kernel *kernel, const tn_target *target, const tn_graph *graph, const tn_node *node,
                            const tn_id *operands) {
   site at = {kernel, graph, node, tn_dtype_of(graph, node->operands[node->operand_count - 1]), operands};
   if (node->op == TN_OP_SELECT) return tn_expr_select(kernel, operands[0], operands[1], operands[2]);
   if (node->op == TN_OP_BITCAST) return tn_expr_bitcast(kernel, operands[0], tn_storage_dtype(node->type.dtype));
+  if (node->op == TN_OP_CONVERT && converts_slowly(target, at.dtype, node->type.dtype))
+    return tn_narrow(kernel, float_from_byte(&at), node->type.dtype);
   if (node->op == TN_OP_CONVERT) return tn_lower_convert(kernel, operands[0], at.dtype, node->type.dtype);
   if (node->op == TN_OP_COMPARE) return lower_compare(&at);
   if (at.dtype == TN_BOOL) return lower_bool(&at);

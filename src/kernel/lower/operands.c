@@ -112,6 +112,8 @@ tn_gemm_problem tn_describe_gemm(tn_kernel *kernel, const tn_target *target, con
                              .k = cols_of(left.shape),
                              .b = describe_matrix(kernel, graph, matmul, 1)};
   align_batch(left.shape, 1, problem.batch);
+  problem.ragged = (tn_ragged)tn_node_int(matmul, TN_ATTR_RAGGED);
+  if (problem.ragged != TN_RAGGED_NONE) problem.bounds = use_storage(kernel, graph, matmul->operands[2]);
   tn_patches patches;
   tn_id image = tn_find_patches(graph, matmul->operands[0], &patches);
   if (image == TN_NO_ID) {

@@ -217,9 +217,9 @@ static const char *format_operation(tn_printer *printer, const tn_expr *expr) {
     return FORMAT(printer, "tn_within(%s, %s)", in[0], tn_print_size(printer, expr->number));
   if (expr->op == TN_EXPR_CONVERT || expr->op == TN_EXPR_BITCAST || expr->op == TN_EXPR_POSITION)
     return format_cast(printer, expr, in[0]);
-  if (info->c_operator[0] == '\0' || expr->dtype == TN_F16 || expr->dtype == TN_BF16) {
-    bool is_coarse =
-        expr->number == 1 && (expr->op == TN_EXPR_TANH || expr->op == TN_EXPR_EXP || expr->op == TN_EXPR_LOGISTIC);
+  bool is_coarse = expr->number == 1 && (expr->op == TN_EXPR_TANH || expr->op == TN_EXPR_EXP ||
+                                         expr->op == TN_EXPR_LOGISTIC || expr->op == TN_EXPR_DIVIDE);
+  if (info->c_operator[0] == '\0' || expr->dtype == TN_F16 || expr->dtype == TN_BF16 || is_coarse) {
     return FORMAT(printer, "tn_%s%s_%s(%s%s%s%s%s)", is_coarse ? "coarse_" : "", info->name, short_name(expr->dtype),
                   in[0], *in[1] ? ", " : "", in[1], *in[2] ? ", " : "", in[2]);
   }

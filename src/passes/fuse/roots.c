@@ -16,6 +16,7 @@ enum {
   MOST_STACKED_VIEWS = 32,
   LIGHT_COST = 8,
   COSTLY_COST = 16,
+  GPU_COST_PER_BYTE = 3,
   NEGLIGIBLE_RATIO = 8, /* an operand this many times smaller than its user is as good as free to read */
 };
 
@@ -28,7 +29,8 @@ typedef struct {
   context contexts[MOST_CONTEXTS];
   int context_count;
   bool has_more, is_repeated;
-  bool needs_scores; /* so it exists only inside an attention's hook */
+  bool has_heavy_operand; /* which `cost` and `read_bytes` then do not tell the whole of */
+  bool needs_scores;      /* so it exists only inside an attention's hook */
   int stacked_views;
   int64_t extra_copies; /* of it in each context, from reductions that are unrolled on the way */
   int cost;             /* of computing an element from what is in memory anyway, if it is light; else more than that */
@@ -132,6 +134,7 @@ static void weigh_operand(const chooser *c, const tn_node *user, tn_id operand, 
     own->read_bytes += tn_dtype_bytes(source->type.dtype) + (tn_matrix_operand_count(source->op) > 0);
   } else {
     own->cost += LIGHT_COST;
+    own->has_heavy_operand = true;
   }
 }
 
@@ -170,16 +173,13 @@ static void ask(chooser *c, tn_id id, context asker) {
 
 static bool is_transparent(const tn_node *node) { return tn_view_is_static(node->op) || node->op == TN_OP_COPY; }
 
-/* Whether it is the exponential of a light value, wanted by a reduction and by one other root, as a softmax's weights
- * are. Should those get a kernel each, a GPU computes it twice sooner than the reduction could store it. */
-static bool is_worth_computing_twice(const chooser *c, tn_id id) {
-  const tn_node *node = tn_graph_node(c->graph, id);
+/* Whether a GPU computes it in each of its contexts sooner than it could store it once and load it in each. */
+static bool is_worth_recomputing(const chooser *c, tn_id id) {
   const demand *own = &c->demands[id];
-  if (!c->is_for_gpu || node->op != TN_OP_EXP || node->type.dtype == TN_F64) return false;
-  if (own->context_count != 2 || own->is_repeated || own->cost > COSTLY_COST + LIGHT_COST) return false;
-  bool is_reduced = false;
-  for (int i = 0; i < 2; i++) is_reduced |= tn_graph_node(c->graph, own->contexts[i].root)->op == TN_OP_REDUCE;
-  return is_reduced && own->read_bytes <= tn_dtype_bytes(node->type.dtype);
+  tn_dtype dtype = tn_dtype_of(c->graph, id);
+  if (!c->is_for_gpu || own->is_repeated || own->has_heavy_operand || dtype == TN_F64) return false;
+  int64_t count = own->context_count, once = own->cost + GPU_COST_PER_BYTE * own->read_bytes;
+  return (count - 1) * once <= (count + 1) * GPU_COST_PER_BYTE * tn_dtype_bytes(dtype);
 }
 
 static bool may_inline(const chooser *c, tn_id id) {
@@ -196,7 +196,7 @@ static bool may_inline(const chooser *c, tn_id id) {
   if (node->op == TN_OP_REDUCE &&
       (own->contexts[0].path == 0 || (own->extra_copies + 1) * tn_unrolled_length(c->graph, node) > TN_MOST_UNROLLED))
     return false;
-  return is_light(c, id) || is_worth_computing_twice(c, id) || (own->context_count == 1 && !own->is_repeated);
+  return is_light(c, id) || is_worth_recomputing(c, id) || (own->context_count == 1 && !own->is_repeated);
 }
 
 /* A root that a loop reads in place is better left to share that loop's kernel. */
@@ -214,6 +214,14 @@ int64_t tn_root_points(const tn_graph *graph, const tn_node *node) {
   if (node->op == TN_OP_SCATTER) return tn_elements_of(graph, node->operands[node->operand_count - 1]);
   return tn_root_kind(graph, node) == TN_GROUP_UPDATE ? tn_elements_of(graph, node->operands[1])
                                                       : tn_type_elements(node->type);
+}
+
+/* How many times over a node may ask for its operand's elements before computing them again is too dear. */
+static int64_t free_repeats(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  bool is_shared = c->is_for_gpu && own->context_count == 1 && tn_graph_node(c->graph, id)->op == TN_OP_BROADCAST &&
+                   tn_graph_node(c->graph, own->contexts[0].root)->op == TN_OP_REDUCE;
+  return is_shared ? TN_MOST_SHARING_POINTS : 2;
 }
 
 static void pass_on(chooser *c, tn_id id) {
@@ -238,7 +246,8 @@ static void pass_on(chooser *c, tn_id id) {
     demand *asked = &c->demands[node->operands[i]];
     asked->has_more |= own->has_more;
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
-    asked->is_repeated |= own->is_repeated || 2 * tn_elements_of(c->graph, node->operands[i]) < points;
+    asked->is_repeated |=
+        own->is_repeated || free_repeats(c, id) * tn_elements_of(c->graph, node->operands[i]) < points;
     for (int k = 0; k < own->context_count; k++) {
       context asker = own->contexts[k];
       if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);

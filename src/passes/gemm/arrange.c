@@ -113,6 +113,22 @@ static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_no
   }
 }
 
+/* A group may start anywhere, so lines run across the ragged side. An operand that all groups share is copied once. */
+static void arrange_ragged(tn_graph *graph, const tn_target *target, tn_ragged ragged, tn_id *operands) {
+  for (int i = 0; i < 2; i++) {
+    tn_id x = operands[i];
+    int64_t align_elems = alignment_elems(graph, target, x);
+    tn_ints shape = tn_shape_of(graph, x);
+    if (ragged == TN_RAGGED_ROWS && i == 1) {
+      operands[i] = arrange(graph, x, align_elems, false);
+      continue;
+    }
+    x = tn_reshape(graph, tn_slice_dim(graph, x, 0, 0, 1), tn_ints_slice(shape, 1, 2));
+    x = arrange(graph, ragged == TN_RAGGED_K ? tn_transpose_matrices(graph, x) : x, align_elems, true);
+    operands[i] = tn_broadcast(graph, x, shape, ragged == TN_RAGGED_K ? TN_INTS(2, 1) : TN_INTS(1, 2));
+  }
+}
+
 bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   if (tn_matrix_operand_count(node->op) == 0) return false;
   tn_graph *graph = rewriter->graph;
@@ -125,6 +141,8 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
                           : tn_transpose_matrices(
                                 graph, arrange(graph, tn_transpose_matrices(graph, operands[i]), align_elems, true));
     }
+  } else if (tn_node_int(node, TN_ATTR_RAGGED) != TN_RAGGED_NONE) {
+    arrange_ragged(graph, target, (tn_ragged)tn_node_int(node, TN_ATTR_RAGGED), operands);
   } else {
     arrange_matmul(graph, target, node, operands);
   }

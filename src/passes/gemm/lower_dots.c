@@ -2,10 +2,13 @@
  *
  * A dot whose operands are each used many times becomes a matmul. One that is bound by memory or too small to fill a
  * tile, a matrix-vector product for instance, becomes a multiplication and a sum, which fuse with their neighbours. */
+
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "kernel/gemm.h"
 #include "kernel/lower/convert.h"
+#include "kernel/lower/view.h"
+#include "passes/fuse/fuse.h"
 #include "passes/passes.h"
 
 enum {
@@ -14,6 +17,8 @@ enum {
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
   GPU_STEP_K = 64,
+  THIN_ROWS = 1,
+  UNPACKING_DEPTH = 10,
   FEW_TILES = 16,
   LEAST_SPLIT_K = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
   LEAST_UNEVEN_K = 8192, /* repays a further launch, for what is left over */
@@ -25,6 +30,7 @@ typedef struct {
   tn_ints free_extents;
   int64_t rows;
   bool is_k_last; /* in the dot's own operand */
+  tn_id scale;    /* TN_NO_ID, or what each row is still to be multiplied by, as [batch..., rows, 1] */
 } side;
 
 typedef struct {
@@ -36,13 +42,6 @@ typedef struct {
   int precision;
   tn_dtype dtype; /* of the result */
 } contraction;
-
-/* Whether every value of `narrow` is one of `wide`. */
-static bool holds(tn_dtype wide, tn_dtype narrow) {
-  const tn_dtype_info *outer = &tn_dtypes[wide], *inner = &tn_dtypes[narrow];
-  if (inner->classes != TN_CLASS_FLOAT) return inner->bits <= outer->mantissa_bits + 1;
-  return inner->mantissa_bits <= outer->mantissa_bits && inner->exponent_bits <= outer->exponent_bits;
-}
 
 tn_id tn_before_widening(const tn_graph *graph, tn_id x) {
   const tn_node *node = tn_graph_node(graph, x);
@@ -56,7 +55,7 @@ static tn_dtype choose_operand_dtype(const tn_graph *graph, tn_id lhs, tn_id rhs
   const tn_dtype choices[] = {TN_BF16, TN_F16, TN_F32};
   tn_dtype left = tn_dtype_of(graph, lhs), right = tn_dtype_of(graph, rhs);
   for (size_t i = 0; i < TN_COUNT_OF(choices); i++) {
-    if (holds(choices[i], left) && holds(choices[i], right)) return choices[i];
+    if (tn_dtype_holds(choices[i], left) && tn_dtype_holds(choices[i], right)) return choices[i];
   }
   return left == TN_F64 || right == TN_F64 ? TN_F64 : TN_F32;
 }
@@ -65,7 +64,7 @@ static side make_side(contraction *c, tn_id x, tn_ints batch_dims, tn_ints contr
   tn_arena *arena = c->graph->arena;
   tn_ints shape = tn_shape_of(c->graph, x);
   tn_ints free_dims = tn_ints_others(arena, tn_ints_join(arena, batch_dims, contracted_dims), shape.count);
-  side made = {.free_extents = tn_ints_pick(arena, shape, free_dims)};
+  side made = {.free_extents = tn_ints_pick(arena, shape, free_dims), .scale = TN_NO_ID};
   made.rows = tn_ints_product(made.free_extents);
   int last = shape.count - 1;
   while (last > 0 && shape.at[last] == 1) last--;
@@ -75,6 +74,56 @@ static side make_side(contraction *c, tn_id x, tn_ints batch_dims, tn_ints contr
   x = tn_transpose(c->graph, x, tn_ints_join(arena, batch_dims, tn_ints_join(arena, free_dims, contracted_dims)));
   made.value = tn_reshape(c->graph, x, tn_ints_join(arena, c->batch, TN_INTS(made.rows, c->k)));
   return made;
+}
+
+/* Whether `x` widens bytes. */
+static bool is_quantised(const tn_graph *graph, tn_id x) {
+  const tn_node *node = tn_graph_node(graph, x);
+  return node->op == TN_OP_CONVERT && tn_dtype_bytes(tn_dtype_of(graph, node->operands[0])) == 1;
+}
+
+static bool varies_along(const tn_graph *graph, const tn_node *broadcast, tn_ints dims) {
+  tn_ints places = tn_node_ints(broadcast, TN_ATTR_BROADCAST_DIMS);
+  bool varies = false;
+  for (int i = 0; i < places.count; i++)
+    varies |= tn_shape_of(graph, broadcast->operands[0]).at[i] > 1 && tn_ints_contain(dims, places.at[i]);
+  return varies;
+}
+
+/* Quantised values times a scale that is the same all along K need only their sums scaled. */
+static side make_unscaled_side(contraction *c, tn_id x, tn_ints batch_dims, tn_ints contracted_dims) {
+  const tn_node *product = tn_graph_node(c->graph, x);
+  for (int i = 0; i < 2 && product->op == TN_OP_MULTIPLY && tn_dtype_is(product->type.dtype, TN_CLASS_FLOAT); i++) {
+    const tn_node *scale = tn_graph_node(c->graph, product->operands[1 - i]);
+    if (!is_quantised(c->graph, product->operands[i]) || scale->op != TN_OP_BROADCAST ||
+        varies_along(c->graph, scale, contracted_dims))
+      continue;
+    tn_id values = product->operands[i],
+          scales = make_side(c, product->operands[1 - i], batch_dims, contracted_dims).value;
+    side made = make_side(c, values, batch_dims, contracted_dims);
+    made.scale = tn_slice_dim(c->graph, scales, batch_dims.count + 1, 0, 1);
+    return made;
+  }
+  return make_side(c, x, batch_dims, contracted_dims);
+}
+
+/* Whether `x` is computed from an array of its own size or thereabouts, with narrower elements. */
+static bool is_unpacked(const tn_graph *graph, tn_id x, int64_t least_elements, int depth) {
+  const tn_node *node = tn_graph_node(graph, x);
+  if (tn_type_elements(node->type) < least_elements || depth == 0) return false;
+  bool found = is_quantised(graph, x);
+  for (int i = 0; tn_op_is(node->op, TN_ELEMENTWISE | TN_VIEW) && i < node->operand_count; i++)
+    found |= is_unpacked(graph, node->operands[i], least_elements, depth - 1);
+  return found;
+}
+
+/* On a GPU a few rows do not repay tiles. A reduction keeps their sums in registers, and reads the other side once,
+ * in whatever form that is stored. */
+static bool is_thin(const contraction *c) {
+  const side *few = c->left.rows < c->right.rows ? &c->left : &c->right, *many = few == &c->left ? &c->right : &c->left;
+  if (c->target->dialect == TN_DIALECT_CPU || few->rows > TN_MOST_SHARING_POINTS) return few->rows == 1;
+  return few->rows <= THIN_ROWS ||
+         is_unpacked(c->graph, many->value, tn_elements_of(c->graph, many->value), UNPACKING_DEPTH);
 }
 
 static tn_ints sums_shape(const contraction *c) {
@@ -102,6 +151,12 @@ static tn_id multiply_and_sum(const contraction *c) {
     factors[i] = tn_broadcast(graph, x, (tn_ints){shape, 4}, TN_INTS(0, row_dims[i], k_dim));
   }
   tn_id sums = tn_reduce(graph, TN_OP_ADD, tn_mul(graph, factors[0], factors[1]), TN_INTS(k_dim));
+  for (int i = 0; i < 2; i++) {
+    const side *own = i == 0 ? &c->left : &c->right;
+    if (own->scale == TN_NO_ID) continue;
+    tn_id scale = tn_reshape(graph, tn_convert(graph, own->scale, wide), TN_INTS(batches, own->rows));
+    sums = tn_mul(graph, sums, tn_broadcast(graph, scale, tn_shape_of(graph, sums), TN_INTS(0, 1 + i)));
+  }
   return tn_reshape(graph, tn_convert(graph, sums, c->dtype), sums_shape(c));
 }
 
@@ -257,8 +312,12 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   c.right = make_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
 
   double work = (double)c.left.rows * (double)c.right.rows * (double)c.k;
-  bool fills_tiles = c.left.rows > 1 && c.right.rows > 1 && c.k >= LEAST_K &&
-                     work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
+  bool fills_tiles =
+      !is_thin(&c) && c.k >= LEAST_K && work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
+  if (!fills_tiles && c.precision != TN_PRECISION_TF32) {
+    c.left = make_unscaled_side(&c, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
+    c.right = make_unscaled_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
+  }
   if (c.precision == TN_PRECISION_TF32 && dtype == TN_F32 &&
       !(fills_tiles && tn_has_tensor_cores(c.target, dtype, true))) {
     c.left.value = tn_round_to_tf32(graph, c.left.value);
@@ -275,6 +334,53 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   if (!fills_tiles || !tn_dtype_is(dtype, TN_CLASS_FLOAT))
     return tn_transpose(graph, multiply_and_sum(&c), permutation);
   return multiply_tiles(&c, permutation);
+}
+
+/* The bounds with the first group reaching back to 0, and the last on to `length`. */
+static tn_id cover_rows(tn_graph *graph, tn_id bounds, int64_t length) {
+  int64_t count = tn_elements_of(graph, bounds);
+  tn_id inner = tn_slice_dim(graph, tn_reshape(graph, bounds, TN_INTS(count)), 0, 1, count - 1);
+  inner = tn_pad_dim(graph, inner, tn_scalar(graph, TN_I64, 0), 0, 1, 0);
+  inner = tn_pad_dim(graph, inner, tn_scalar(graph, TN_I64, (double)length), 0, 0, 1);
+  return tn_reshape(graph, inner, tn_shape_of(graph, bounds));
+}
+
+static tn_id clear_rows_outside(tn_graph *graph, tn_id sums, tn_id bounds) {
+  int64_t count = tn_elements_of(graph, bounds);
+  tn_id row = tn_iota(graph, (tn_type){TN_I64, tn_shape_of(graph, sums)}, 0);
+  bounds = tn_reshape(graph, bounds, TN_INTS(count));
+  tn_id first = tn_reshape(graph, tn_slice_dim(graph, bounds, 0, 0, 1), TN_NO_INTS);
+  tn_id end = tn_reshape(graph, tn_slice_dim(graph, bounds, 0, count - 1, count), TN_NO_INTS);
+  tn_id is_inside =
+      tn_binary(graph, TN_OP_AND, tn_compare(graph, TN_GE, row, first), tn_compare(graph, TN_LT, row, end));
+  return tn_select(graph, is_inside, sums, tn_like(graph, sums, 0));
+}
+
+static tn_id lower_ragged_dot(tn_graph *graph, const tn_target *target, const tn_node *dot) {
+  tn_id operands[] = {dot->operands[0], dot->operands[1], dot->operands[2]};
+  tn_ragged ragged = tn_shape_of(graph, operands[1]).count > 2 ? TN_RAGGED_ROWS : TN_RAGGED_K;
+  tn_dtype dtype = choose_operand_dtype(graph, operands[0], operands[1], dot->type.dtype);
+  int64_t precision = tn_node_int(dot, TN_ATTR_PRECISION), groups = tn_shape_of(graph, operands[2]).at[0];
+  for (int i = 0; i < 2; i++) {
+    operands[i] = tn_convert(graph, operands[i], dtype);
+    if (precision == TN_PRECISION_TF32 && dtype == TN_F32 && !tn_has_tensor_cores(target, dtype, true))
+      operands[i] = tn_round_to_tf32(graph, operands[i]);
+    tn_ints shape = tn_shape_of(graph, operands[i]);
+    if (shape.count == 2)
+      operands[i] = tn_broadcast(graph, operands[i], TN_INTS(groups, shape.at[0], shape.at[1]), TN_INTS(1, 2));
+  }
+  if (ragged == TN_RAGGED_ROWS) operands[2] = cover_rows(graph, operands[2], dot->type.shape.at[0]);
+  operands[2] = tn_copy(graph, operands[2]);
+  const tn_attr attrs[] = {{TN_ATTR_PERMUTATION, tn_ints_range(graph->arena, 0, dot->type.shape.count)},
+                           {TN_ATTR_PRECISION, TN_INTS(precision)},
+                           {TN_ATTR_RAGGED, TN_INTS(ragged)}};
+  tn_id sums = tn_graph_add(graph, &(tn_node){.op = TN_OP_MATMUL,
+                                              .type = dot->type,
+                                              .operands = operands,
+                                              .operand_count = 3,
+                                              .attrs = attrs,
+                                              .attr_count = TN_COUNT_OF(attrs)});
+  return ragged == TN_RAGGED_ROWS ? clear_rows_outside(graph, sums, dot->operands[2]) : sums;
 }
 
 /* The old dot that the node in hand is, or is the only use of and a transpose of; else TN_NO_ID. Such a transpose goes
@@ -295,7 +401,10 @@ static tn_id find_dot(const tn_rewriter *rewriter, tn_ints *out_permutation) {
 }
 
 bool tn_lower_dots(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
-  (void)node;
+  if (node->op == TN_OP_RAGGED_DOT) {
+    out_results[0] = lower_ragged_dot(rewriter->graph, rewriter->context, node);
+    return true;
+  }
   tn_ints permutation;
   tn_id id = find_dot(rewriter, &permutation);
   if (id == TN_NO_ID) return false;

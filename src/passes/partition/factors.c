@@ -121,6 +121,13 @@ static void describe_dot(description *s) {
   }
 }
 
+static void describe_ragged_dot(description *s) {
+  bool cuts_rows = shape_of(s, 1).count > 2;
+  tie(s, 2, 0, cuts_rows ? 1 : s->result, 0);
+  tie(s, 0, cuts_rows, cuts_rows ? 1 : s->result, cuts_rows ? 2 : 1);
+  tie(s, 1, cuts_rows, s->result, cuts_rows ? 1 : 2);
+}
+
 static void describe_convolution(description *s) {
   const tn_node *node = s->node;
   bool groups_features = tn_node_int(node, TN_ATTR_FEATURE_GROUPS) > 1,
@@ -207,6 +214,7 @@ static void describe(description *s) {
       break;
     case TN_OP_REDUCE: describe_reduce(s); break;
     case TN_OP_DOT: describe_dot(s); break;
+    case TN_OP_RAGGED_DOT: describe_ragged_dot(s); break;
     case TN_OP_CONVOLUTION: describe_convolution(s); break;
     case TN_OP_GATHER:
       describe_indexing(s, (indexing){0, 1, 2, TN_ATTR_OFFSET_DIMS, TN_ATTR_COLLAPSED_DIMS, TN_ATTR_OPERAND_BATCH_DIMS,

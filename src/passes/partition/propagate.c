@@ -87,8 +87,8 @@ static void link_op(propagation *p, const tn_graph *graph, tn_wishes *wishes, tn
   tn_factors factors = wishes->factors[id] = tn_find_factors(graph, node, p->arena);
   if (factors.extents.count == 0) return;
   link added = {factors, TN_NEW(p->arena, tn_wish *, factors.tensor_count),
-                .is_plain = node->op != TN_OP_DOT && node->op != TN_OP_CONVOLUTION && node->op != TN_OP_GATHER &&
-                            node->op != TN_OP_SCATTER};
+                .is_plain = node->op != TN_OP_DOT && node->op != TN_OP_RAGGED_DOT && node->op != TN_OP_CONVOLUTION &&
+                            node->op != TN_OP_GATHER && node->op != TN_OP_SCATTER};
   int64_t *order = TN_NEW(p->arena, int64_t, factors.tensor_count),
           *sizes = TN_NEW(p->arena, int64_t, factors.tensor_count);
   tn_tiling *tilings = TN_NEW(p->arena, tn_tiling, factors.tensor_count);

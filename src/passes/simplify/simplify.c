@@ -196,6 +196,36 @@ static tn_id scatter_to_update(tn_graph *graph, const tn_node *node) {
   return tn_dynamic_update(graph, node->operands[0], update, starts);
 }
 
+/* A scatter of one element to each line of a constant, as the gradient of a loss that picks labels is, is a selection
+ * by position. That fuses, and the constant is never stored. */
+static tn_id scatter_to_select(tn_graph *graph, const tn_node *node) {
+  tn_ints batch = tn_node_ints(node, TN_ATTR_INPUT_BATCH_DIMS), map = tn_node_ints(node, TN_ATTR_SCATTER_MAP);
+  tn_ints shape = node->type.shape, lines = tn_ints_pick(graph->arena, shape, batch);
+  int64_t count = tn_ints_product(lines);
+  if (node->result_count > 1 || !is_splat(operand_of(graph, node, 0)) || !is_mappable(node->regions[0]) ||
+      map.count != 1 || shape.at[map.at[0]] > INT32_MAX || count * shape.at[map.at[0]] != tn_ints_product(shape) ||
+      tn_elements_of(graph, node->operands[1]) != count || tn_elements_of(graph, node->operands[2]) != count)
+    return TN_NO_ID;
+  /* The indices and the updates both have the lines in the order of the former's batch dimensions. */
+  tn_ints places = tn_node_ints(node, TN_ATTR_SCATTER_BATCH_DIMS);
+  int64_t *dims = TN_NEW(graph->arena, int64_t, batch.count);
+  for (int i = 0; i < batch.count; i++) {
+    int rank = 0;
+    for (int j = 0; j < batch.count; j++) rank += places.at[j] < places.at[i];
+    dims[rank] = batch.at[i];
+  }
+  batch.at = dims;
+  tn_id spread[2], updated;
+  for (int i = 0; i < 2; i++) {
+    tn_id x = tn_reshape(graph, node->operands[1 + i], tn_ints_pick(graph->arena, shape, batch));
+    bool is_narrow = i == 0 && tn_dtype_bytes(tn_dtype_of(graph, x)) < 4;
+    spread[i] = tn_broadcast(graph, is_narrow ? tn_convert(graph, x, TN_I32) : x, shape, batch);
+  }
+  tn_graph_map(graph, node->regions[0], (tn_id[]){node->operands[0], spread[1]}, shape, &updated);
+  tn_id position = tn_iota(graph, tn_type_of(graph, spread[0]), (int)map.at[0]);
+  return tn_select(graph, tn_compare(graph, TN_EQ, position, spread[0]), updated, node->operands[0]);
+}
+
 static bool simplify_scatter(tn_graph *graph, const tn_node *node, tn_id *out_results) {
   int count = node->result_count;
   tn_ints updates = tn_shape_of(graph, node->operands[count + 1]);
@@ -203,6 +233,8 @@ static bool simplify_scatter(tn_graph *graph, const tn_node *node, tn_id *out_re
     for (int i = 0; i < count; i++) out_results[i] = node->operands[i];
     return true;
   }
+  out_results[0] = scatter_to_select(graph, node);
+  if (out_results[0] != TN_NO_ID) return true;
   if (tn_ints_product(tn_ints_pick(graph->arena, updates, tn_node_ints(node, TN_ATTR_UPDATE_WINDOW_DIMS))) !=
       tn_ints_product(updates))
     return false;
@@ -284,10 +316,20 @@ static bool is_neutral(const tn_node *node, const tn_node *operand) {
   return node->op == TN_OP_AND && node->type.dtype == TN_BOOL && is_number(operand, 1);
 }
 
+/* Whether it converts integers to a float type that holds them all. */
+static bool is_exact_integer(const tn_graph *graph, const tn_node *node) {
+  if (node->op != TN_OP_CONVERT || !tn_dtype_is(node->type.dtype, TN_CLASS_FLOAT)) return false;
+  tn_dtype from = tn_dtype_of(graph, node->operands[0]);
+  return tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(node->type.dtype) > 1 &&
+         tn_dtype_holds(node->type.dtype, from);
+}
+
 static tn_id simplify_elementwise(tn_graph *graph, const tn_node *node) {
   const tn_id *in = node->operands;
   const tn_node *first = operand_of(graph, node, 0);
   if ((node->op == TN_OP_CONVERT || node->op == TN_OP_BITCAST) && first->type.dtype == node->type.dtype) return in[0];
+  if (node->op == TN_OP_CONVERT && is_exact_integer(graph, first) && tn_dtype_is(node->type.dtype, TN_CLASS_FLOAT))
+    return tn_convert(graph, first->operands[0], node->type.dtype);
   if (node->op == TN_OP_SELECT && (in[1] == in[2] || is_splat(first))) return is_number(first, 0) ? in[2] : in[1];
   if ((node->op == TN_OP_REAL || node->op == TN_OP_IMAG) && first->op == TN_OP_COMPLEX)
     return first->operands[node->op == TN_OP_IMAG];

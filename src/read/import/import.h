@@ -83,6 +83,12 @@ tn_id tn_site_constant(const tn_site *site); /* from the attribute `value` */
 /* Copies the op as one of the op table, with the attributes that the table lists. */
 void tn_site_import_as(tn_site *site, tn_op op);
 
+/* The higher of the op's two precisions. */
+int tn_site_precision(const tn_site *site);
+
+/* ragged_dot.c */
+tn_import_rule tn_import_ragged_dot;
+
 /* effects.c */
 tn_import_rule tn_import_send, tn_import_receive;
 

@@ -37,11 +37,11 @@ static void add_node(tn_site *site, tn_node node) {
 
 /* Ops of the op table. */
 
-static int64_t precision_of(const tn_site *site) {
+int tn_site_precision(const tn_site *site) {
   tn_ints each = tn_site_ints(site, tn_attr_names[TN_ATTR_PRECISION]);
   int64_t highest = TN_PRECISION_DEFAULT;
   for (int i = 0; i < each.count; i++) highest = tn_max(highest, each.at[i]);
-  return highest;
+  return (int)highest;
 }
 
 /* What a missing attribute stands for. */
@@ -66,7 +66,7 @@ static tn_ints attribute_of(const tn_site *site, tn_op op, tn_attr_key key) {
   tn_arena *arena = site->module->arena;
   const char *name = tn_attr_names[key];
   tn_type first = site->operand_count > 0 ? tn_site_operand(site, 0) : (tn_type){TN_TOKEN, TN_NO_INTS};
-  if (key == TN_ATTR_PRECISION) return tn_ints_repeat(arena, precision_of(site), 2);
+  if (key == TN_ATTR_PRECISION) return tn_ints_repeat(arena, tn_site_precision(site), 2);
   if (key == TN_ATTR_COMPARE_TYPE) {
     bool is_total = tn_site_int(site, name, 0) == TN_COMPARE_TOTAL_ORDER && tn_dtype_is(first.dtype, TN_CLASS_FLOAT);
     return tn_ints_repeat(arena, is_total ? TN_COMPARE_TOTAL_ORDER : TN_COMPARE_DEFAULT, 1);
@@ -180,7 +180,7 @@ static void import_broadcast(tn_site *site) {
 static void import_dot(tn_site *site) {
   tn_site_require_counts(site, 2, 1);
   require_regions(site, 0);
-  int64_t precision = precision_of(site);
+  int64_t precision = tn_site_precision(site);
   tn_attr attrs[] = {{TN_ATTR_LHS_CONTRACTED_DIMS, TN_INTS(tn_site_operand(site, 0).shape.count - 1)},
                      {TN_ATTR_RHS_CONTRACTED_DIMS, TN_INTS(0)},
                      {TN_ATTR_PRECISION, TN_INTS(precision, precision)}};
@@ -316,9 +316,11 @@ typedef struct {
 static const named_rule extensions[] = {
     {"chlo.erf", import_erf},
     {"chlo.mulhi", tn_import_mulhi},
+    {"chlo.ragged_dot", tn_import_ragged_dot},
     {"chlo.top_k", import_top_k},
     {"mhlo.erf", import_erf},
     {"mhlo.topk", import_top_k},
+    {"tenon.ragged_dot", tn_import_ragged_dot},
     {"ApproxTopK", tn_import_approximate_top_k},
     {"Eigh", tn_import_eigh},
     {"LayoutConstraint", tn_import_layout_constraint},
@@ -364,10 +366,13 @@ static void import_custom_call(tn_site *site) {
   rule(site);
 }
 
-/* Users name composites as they please, so only a name in CHLO is taken to mean anything. */
+/* Users name composites as they please, so only a name in CHLO or in our own dialect is taken to mean anything. XLA
+ * packs the dimension numbers of a ragged dot in a way of its own, so that one takes its decomposition. */
 static void import_composite(tn_site *site) {
   const char *name = tn_mlir_find_string(site->attrs, "name");
-  tn_import_rule *rule = name && strncmp(name, "chlo.", strlen("chlo.")) == 0 ? find_extension(name) : NULL;
+  bool is_ours =
+      name && (strncmp(name, "chlo.", strlen("chlo.")) == 0 || strncmp(name, "tenon.", strlen("tenon.")) == 0);
+  tn_import_rule *rule = is_ours && strcmp(name, "chlo.ragged_dot") != 0 ? find_extension(name) : NULL;
   if (rule) {
     site->attrs = tn_mlir_find_fields(site->attrs, "composite_attributes");
     rule(site);

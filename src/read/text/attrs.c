@@ -285,7 +285,7 @@ static const tn_mlir_attr *parse_dialect_attr(tn_parser *p) {
   if (tn_word_is(name, "#stablehlo.gather") || tn_word_is(name, "#stablehlo.scatter") ||
       tn_word_is(name, "#stablehlo.dot") || tn_word_is(name, "#stablehlo.dot_algorithm") ||
       tn_word_is(name, "#stablehlo.channel_handle") || tn_word_is(name, "#stablehlo.result_accuracy") ||
-      tn_word_is(name, "#stablehlo.output_operand_alias")) {
+      tn_word_is(name, "#stablehlo.output_operand_alias") || tn_word_is(name, "#chlo.ragged_dot")) {
     return parse_stablehlo_struct(p, false);
   }
   if (tn_word_is(name, "#stablehlo.result_accuracy_mode")) {
