@@ -38,6 +38,7 @@ typedef struct {
   int spill;                  /* TN_SPILL_TO_* */
   tn_cpu_compile cpu_compile; /* which CPU kernels go to the C compiler */
   bool fuse;                  /* off gives every op a kernel of its own: the reference for fused results */
+  bool resident_loops;        /* off leaves every loop to the host */
   bool share_kernels;         /* a small program gets shape-generic GPU kernels; see tn_sharing */
   bool self_test;             /* a GPU must pass a known-answer test before its first use */
   tn_log_level log;

@@ -66,12 +66,12 @@ static int compare_events(const void *first, const void *second) {
   return (a->slot > b->slot) - (a->slot < b->slot);
 }
 
-static void place_constants(tn_plan *plan) {
+void tn_plan_place_constants(tn_plan *plan, int64_t align_bytes) {
   tn_slot *end = plan->slots.at + plan->slots.count;
   for (tn_slot *slot = plan->slots.at; slot != end; slot++) {
     if (slot->kind != TN_SLOT_CONSTANT) continue;
     slot->offset_bytes = plan->info.constant_bytes;
-    plan->info.constant_bytes += tn_slot_padded_bytes(slot);
+    plan->info.constant_bytes += tn_round_up(slot->size_bytes, align_bytes);
   }
   char *constants = TN_NEW(plan->arena, char, plan->info.constant_bytes);
   for (tn_slot *slot = plan->slots.at; slot != end; slot++) {
@@ -95,13 +95,13 @@ static void list_deaths(tn_plan *plan, tn_arena *scratch) {
   }
 }
 
-static void place_temporaries(tn_plan *plan, tn_arena *scratch) {
+int64_t tn_plan_place_slots(const tn_plan *plan, const bool *is_chosen, int64_t align_bytes, tn_arena *scratch) {
   TN_VEC(event) events = {0};
   for (uint32_t i = 0; i < plan->slots.count; i++) {
     tn_slot *slot = &plan->slots.at[i];
-    if (slot->kind == TN_SLOT_TEMPORARY && slot->size_bytes > 0) {
-      TN_PUSH(scratch, events, {2 * (int64_t)slot->first, tn_slot_padded_bytes(slot), i});
-      TN_PUSH(scratch, events, {2 * (int64_t)slot->last + 1, tn_slot_padded_bytes(slot), i});
+    if (is_chosen[i] && slot->size_bytes > 0) {
+      TN_PUSH(scratch, events, {2 * (int64_t)slot->first, tn_round_up(slot->size_bytes, align_bytes), i});
+      TN_PUSH(scratch, events, {2 * (int64_t)slot->last + 1, tn_round_up(slot->size_bytes, align_bytes), i});
     }
   }
   if (events.count > 0) qsort(events.at, events.count, sizeof(event), compare_events);
@@ -109,18 +109,20 @@ static void place_temporaries(tn_plan *plan, tn_arena *scratch) {
   for (uint32_t i = 0; i < events.count; i++) {
     tn_slot *slot = &plan->slots.at[events.at[i].slot];
     if (events.at[i].order % 2 == 0) {
-      slot->offset_bytes = take(&temporaries, tn_slot_padded_bytes(slot));
+      slot->offset_bytes = take(&temporaries, events.at[i].size_bytes);
     } else {
-      give_back(&temporaries, (gap){slot->offset_bytes, slot->offset_bytes + tn_slot_padded_bytes(slot)});
+      give_back(&temporaries, (gap){slot->offset_bytes, slot->offset_bytes + events.at[i].size_bytes});
     }
   }
-  plan->info.temporary_bytes = temporaries.size_bytes;
+  return temporaries.size_bytes;
 }
 
 void tn_plan_lay_out(tn_plan *plan) {
   tn_arena *scratch = tn_arena_create_scratch(plan->arena);
-  place_constants(plan);
-  place_temporaries(plan, scratch);
+  tn_plan_place_constants(plan, TN_BUFFER_ALIGN_BYTES);
+  bool *is_temporary = TN_NEW(scratch, bool, plan->slots.count);
+  for (uint32_t i = 0; i < plan->slots.count; i++) is_temporary[i] = plan->slots.at[i].kind == TN_SLOT_TEMPORARY;
+  plan->info.temporary_bytes = tn_plan_place_slots(plan, is_temporary, TN_BUFFER_ALIGN_BYTES, scratch);
   list_deaths(plan, scratch);
   plan->peak_live_bytes = tn_plan_find_peak(plan, scratch);
   tn_arena_destroy(scratch);

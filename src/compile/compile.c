@@ -87,7 +87,7 @@ static tn_plan_info describe_signature(tn_arena *arena, const tn_program *progra
 
 /* Loads and stores of one element each, or what takes as long. */
 static double count_accesses(const tn_job *job, tn_arena *scratch) {
-  if (job->kind == TN_JOB_ATTENTION) return INFINITY;
+  if (job->kind == TN_JOB_ATTENTION || job->kind == TN_JOB_RESIDENT) return INFINITY;
   double accesses = (double)tn_kernel_points(job->kernel) * (double)tn_kernel_count_accesses(job->kernel, scratch);
   if (job->kind != TN_JOB_GEMM) return accesses;
   double m = (double)job->gemm.m, n = (double)job->gemm.n;
@@ -126,6 +126,8 @@ static void generate(compilation *c, const tn_jobs *jobs, tn_arena *scratch) {
     job->variant = tn_tuning_find(&tuning, c->target, job);
     if (c->source->observe_job) c->source->observe_job(c->source->observer, job, scratch);
     if (dumps(c)) tn_kernel_print(job->kernel, &listing);
+    for (uint32_t k = 0; dumps(c) && job->kind == TN_JOB_RESIDENT && k < job->kernel_count; k++)
+      tn_kernel_print(job->kernels[k], &listing);
     plan->codes[i] =
         (c->target->dialect == TN_DIALECT_CPU ? tn_cpu_generate : tn_gpu_generate)(c->target, job, plan->arena);
   }
@@ -242,6 +244,7 @@ tn_status tn_plan_create(const tn_source *source, const tn_target *target, const
   static atomic_int compilation_count; /* keeps the dumps of one process apart */
   tn_target asked = *target;
   asked.is_deterministic = settings->deterministic;
+  asked.allows_resident_loops = settings->resident_loops && !settings->check; /* which looks at each op's results */
   compilation c = {source, &asked, settings, .dump_number = compilation_count++};
   tn_status status = tn_arena_create(err, &c.arena);
   if (status == TN_OK) status = tn_thread_call(compile_in_arena, &c, err);

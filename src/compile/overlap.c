@@ -33,7 +33,8 @@ static int64_t dying_bytes(const tn_plan *plan, const tn_step *launch) {
 }
 
 static bool may_join(const tn_plan *plan, const tn_jobs *jobs, const tn_step *first, const tn_step *next) {
-  if (next->kind != TN_STEP_LAUNCH || next - first == MOST_RUN_LAUNCHES) return false;
+  if (next->kind != TN_STEP_LAUNCH || !jobs->at[next->kernel].order.follows_launch || next - first == MOST_RUN_LAUNCHES)
+    return false;
   int64_t lingering_bytes = 0;
   for (const tn_step *member = first; member < next; member++) {
     if (conflict(plan, jobs, member, next)) return false;

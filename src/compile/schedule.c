@@ -3,6 +3,8 @@
  * Each stored value gets a slot of its own, except that an update or a loop takes over its operand's when nothing
  * else needs it. Once a region's steps are known, each of its results is moved into the slot where it is wanted by
  * merging the two, if their lifetimes allow; only otherwise is it copied. */
+#include <string.h>
+
 #include "base/numbers.h"
 #include "compile/steps.h"
 #include "passes/fuse/fuse.h"
@@ -35,6 +37,8 @@ typedef struct {
   uint32_t *slot_of;          /* by root */
   const uint32_t *last_group; /* by root: the last that reads it */
   uint32_t group;             /* the one in hand */
+  tn_id selector;             /* of the latest case, and when it was first read */
+  uint32_t selector_time;
 } region;
 
 static tn_slot *slot_at(const scheduler *s, uint32_t slot) { return &s->plan->slots.at[slot]; }
@@ -47,9 +51,12 @@ static uint32_t add_slot(scheduler *s, tn_slot slot, uint32_t owner) {
   return s->plan->slots.count - 1;
 }
 
-static uint32_t add_temporary(region *r, int64_t size_bytes) {
-  return add_slot(r->s, (tn_slot){.kind = TN_SLOT_TEMPORARY, .size_bytes = size_bytes}, r->id);
+static uint32_t add_elements(region *r, tn_dtype dtype, int64_t count) {
+  return add_slot(
+      r->s, (tn_slot){.kind = TN_SLOT_TEMPORARY, .dtype = dtype, .size_bytes = count * tn_dtype_bytes(dtype)}, r->id);
 }
+
+static uint32_t add_temporary(region *r, tn_type type) { return add_elements(r, type.dtype, tn_type_elements(type)); }
 
 static void touch(scheduler *s, uint32_t slot) {
   slot_at(s, slot)->last = (uint32_t)tn_max(slot_at(s, slot)->last, s->time);
@@ -78,7 +85,9 @@ static void add_copy(region *r, uint32_t to, uint32_t from) {
 }
 
 static uint32_t copy_of(region *r, uint32_t slot) {
-  uint32_t copy = add_temporary(r, slot_at(r->s, slot)->size_bytes);
+  const tn_slot *from = slot_at(r->s, slot);
+  uint32_t copy =
+      add_slot(r->s, (tn_slot){.kind = TN_SLOT_TEMPORARY, .dtype = from->dtype, .size_bytes = from->size_bytes}, r->id);
   add_copy(r, copy, slot);
   return copy;
 }
@@ -89,6 +98,7 @@ static uint32_t slot_of(region *r, tn_id value) {
   if (r->slot_of[value] == TN_NO_ID) {
     const tn_node *node = tn_graph_node(r->graph, value);
     tn_slot constant = {.kind = node->op == TN_OP_PARTICIPANT ? TN_SLOT_PARTICIPANT : TN_SLOT_CONSTANT,
+                        .dtype = node->type.dtype,
                         .size_bytes = tn_type_bytes(node->type),
                         .data = node->data};
     r->slot_of[value] = add_slot(r->s, constant, TN_NO_ID);
@@ -162,6 +172,18 @@ static bool try_routine_in_place(region *r, const tn_job *job) {
   return true;
 }
 
+static void add_launch(region *r, tn_job job, uint32_t *slots) {
+  scheduler *s = r->s;
+  const tn_step *previous = r->steps->count > 0 ? &r->steps->at[r->steps->count - 1] : NULL;
+  job.order.follows_launch = previous && previous->kind == TN_STEP_LAUNCH && job.kind != TN_JOB_RESIDENT &&
+                             s->jobs.at[previous->kernel].kind != TN_JOB_RESIDENT;
+  uint32_t count = job.kernel->buffers.count;
+  for (uint32_t i = 0; i < count; i++) job.kernel->buffers.at[i].is_stable = s->facts.at[slots[i]].owner == TN_NO_ID;
+  add_step(
+      r, (tn_step){.kind = TN_STEP_LAUNCH, .slots = {slots, count, count}, .kernel = s->jobs.count, .launch_count = 1});
+  TN_PUSH(s->scratch, s->jobs, job);
+}
+
 static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_group *group) {
   scheduler *s = r->s;
   tn_job job = tn_lower_group(root_set, group, s->scratch);
@@ -178,17 +200,13 @@ static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_gro
     } else if (job.kind == TN_JOB_ROUTINE && try_routine_in_place(r, &job)) {
       slots[i] = take_operand(r, job.routine.node, 0, false);
     } else {
-      slots[i] = add_temporary(r, buffers[i].elements * tn_dtype_bytes(buffers[i].dtype));
+      slots[i] = add_elements(r, buffers[i].dtype, buffers[i].elements);
       s->facts.at[slots[i]].maker = s->jobs.count;
       s->facts.at[slots[i]].maker_slots = slots;
     }
     r->slot_of[buffers[i].value] = slots[i];
   }
-  job.order.follows_launch = r->steps->count > 0 && r->steps->at[r->steps->count - 1].kind == TN_STEP_LAUNCH;
-  for (uint32_t i = 0; i < count; i++) job.kernel->buffers.at[i].is_stable = s->facts.at[slots[i]].owner == TN_NO_ID;
-  add_step(
-      r, (tn_step){.kind = TN_STEP_LAUNCH, .slots = {slots, count, count}, .kernel = s->jobs.count, .launch_count = 1});
-  TN_PUSH(s->scratch, s->jobs, job);
+  add_launch(r, job, slots);
 }
 
 /* Whether `slot` can live in the memory of `other`, whose value is dead by the time that it is first written. */
@@ -259,8 +277,7 @@ static uint32_t *take_loop_operands(region *r, const tn_node *loop) {
   uint32_t *slots = TN_NEW(r->s->scratch, uint32_t, loop->operand_count);
   for (int i = 0; i < loop->operand_count; i++) {
     const tn_node *operand = tn_graph_node(r->graph, loop->operands[i]);
-    slots[i] =
-        operand->op == TN_OP_UNDEFINED ? add_temporary(r, tn_type_bytes(operand->type)) : slot_of(r, loop->operands[i]);
+    slots[i] = operand->op == TN_OP_UNDEFINED ? add_temporary(r, operand->type) : slot_of(r, loop->operands[i]);
     r->s->facts.at[slots[i]].last_operand = i;
   }
   for (int i = 0; i < loop->result_count; i++) {
@@ -277,6 +294,7 @@ static const uint32_t *add_rows(scheduler *s, const tn_node *loop, const uint32_
     if (tn_row_step(loop, i) == 0) continue;
     tn_slot row = {.kind = TN_SLOT_ROW,
                    .index = slots[i],
+                   .dtype = slot_at(s, slots[i])->dtype,
                    .size_bytes = slot_at(s, slots[i])->size_bytes / step->trip_count,
                    .is_reversed = tn_row_step(loop, i) < 0};
     seen[i] = add_slot(s, row, s->facts.at[slots[i]].owner);
@@ -315,24 +333,110 @@ static void schedule_while(region *r, tn_id id) {
   add_step(r, step);
 }
 
+/* Each result moves into its home, or else is copied there once nothing more is read. A resident loop's small results
+ * are always copied, so that it works on them on the chip. */
+static void send_home(region *r, const uint32_t *homes, int64_t least_moved_bytes) {
+  const uint32_t *slots = settle_results(r, homes);
+  for (uint32_t i = 0; i < r->graph->results.count; i++) {
+    if (slots[i] == homes[i]) continue;
+    if (slot_at(r->s, slots[i])->size_bytes >= least_moved_bytes && try_follow(r->s, slots[i], homes[i])) {
+      merge_slot(r->s, slots[i], homes[i]);
+    } else {
+      add_copy(r, homes[i], slots[i]);
+    }
+  }
+}
+
+/* A result takes over the operand that a branch passes on or updates, if nothing else needs that. */
+static uint32_t *find_case_homes(region *r, const tn_node *node, const uint32_t *slots) {
+  uint32_t *homes = TN_NEW(r->s->scratch, uint32_t, node->result_count);
+  for (int i = 0; i < node->result_count; i++) {
+    int source = tn_find_case_source(node, i), sharers = 0;
+    for (int k = 0; source > 0 && k < node->operand_count + i; k++)
+      sharers += slots[source] == (k < node->operand_count ? slots[k] : homes[k - node->operand_count]);
+    bool takes_over = sharers == 1 && is_expendable(r, tn_graph_storage(r->graph, node->operands[source]));
+    homes[i] = takes_over ? slots[source] : add_temporary(r, node->types[i]);
+  }
+  return homes;
+}
+
 static void schedule_case(region *r, tn_id id) {
   scheduler *s = r->s;
   const tn_node *node = tn_graph_node(r->graph, id);
   uint32_t *slots = TN_NEW(s->scratch, uint32_t, node->operand_count);
   for (int i = 0; i < node->operand_count; i++) slots[i] = slot_of(r, node->operands[i]);
-  for (int i = 0; i < node->result_count; i++)
-    r->slot_of[id + (tn_id)i] = add_temporary(r, tn_type_bytes(node->types[i]));
+  const uint32_t *homes = find_case_homes(r, node, slots);
+  slot_facts *outer = TN_NEW(s->scratch, slot_facts, node->result_count);
+  for (int i = 0; i < node->result_count; i++) outer[i] = s->facts.at[homes[i]];
   tn_step step = {.kind = TN_STEP_CASE,
                   .regions = TN_NEW(s->plan->arena, tn_steps, node->region_count),
                   .region_count = node->region_count,
                   .launch_count = -1};
   TN_PUSH(s->plan->arena, step.slots, slots[0]);
   for (int b = 0; b < node->region_count; b++) {
-    region branch = schedule_region(s, s->region_count++, node->regions[b], slots + 1, &step.regions[b]);
-    const uint32_t *results = settle_results(&branch, NULL);
-    for (int i = 0; i < node->result_count; i++) merge_slot(s, results[i], r->slot_of[id + (tn_id)i]);
+    uint32_t owner = s->region_count++;
+    s->time++; /* so that a new home is free from the branch's first step on */
+    for (int i = 0; i < node->result_count; i++)
+      s->facts.at[homes[i]] = (slot_facts){.owner = owner, .maker = TN_NO_ID};
+    region branch = schedule_region(s, owner, node->regions[b], slots + 1, &step.regions[b]);
+    send_home(&branch, homes, 0);
+  }
+  for (int i = 0; i < node->result_count; i++) {
+    s->facts.at[homes[i]] = outer[i];
+    r->slot_of[id + (tn_id)i] = homes[i];
+    touch(s, homes[i]);
   }
   for (int i = 0; i < node->operand_count; i++) touch(s, slots[i]);
+  if (r->selector != node->operands[0]) r->selector_time = s->time;
+  r->selector = node->operands[0];
+  step.kernel = r->selector_time;
+  add_step(r, step);
+}
+
+static void set_control(region *r, uint32_t slot, bool is_resumed) {
+  tn_slot block = {.kind = TN_SLOT_CONSTANT, .size_bytes = sizeof(tn_control_block)};
+  block.data = TN_COPY(r->s->scratch, tn_control_block, &(tn_control_block){.is_resumed = is_resumed}, 1);
+  add_copy(r, slot, add_slot(r->s, block, TN_NO_ID));
+}
+
+/* One that may run out of fuel is the condition of a loop of the host's. */
+static void schedule_resident(region *r, tn_id id) {
+  scheduler *s = r->s;
+  const tn_node *node = tn_graph_node(r->graph, id);
+  tn_resident_launch launch = tn_plan_resident(r->graph, node, s->target, s->refusals, s->plan->arena);
+  const tn_resident *resident = launch.job.resident;
+  uint32_t count = launch.job.kernel->buffers.count, *slots = TN_NEW(s->plan->arena, uint32_t, count);
+  memcpy(slots, take_loop_operands(r, node), (size_t)node->operand_count * sizeof *slots);
+  for (uint32_t i = 0; i < launch.extras.count; i++) {
+    tn_slot extra = launch.extras.at[i];
+    slots[(uint32_t)node->operand_count + i] = add_slot(s, extra, extra.kind == TN_SLOT_CONSTANT ? TN_NO_ID : r->id);
+  }
+  for (int i = 0; i < node->result_count; i++) r->slot_of[id + (tn_id)i] = slots[i];
+  if (resident->control_buffer != TN_NO_ID) set_control(r, slots[resident->control_buffer], false);
+  if (resident->fuel_ns == 0) {
+    add_launch(r, launch.job, slots);
+    return;
+  }
+  tn_step again = {.kind = TN_STEP_WHILE,
+                   .regions = TN_NEW(s->plan->arena, tn_steps, 2),
+                   .region_count = 2,
+                   .trip_count = -1,
+                   .launch_count = -1};
+  TN_PUSH(s->plan->arena, again.slots, slots[resident->control_buffer]);
+  region inner = *r;
+  inner.steps = &again.regions[0];
+  add_launch(&inner, launch.job, slots);
+  inner.steps = &again.regions[1];
+  set_control(&inner, slots[resident->control_buffer], true);
+  for (uint32_t i = 0; i < count; i++) touch(s, slots[i]);
+  add_step(r, again);
+}
+
+static void schedule_vote(region *r, tn_id id) {
+  tn_step step = {.kind = TN_STEP_VOTE};
+  r->slot_of[id] = add_temporary(r, tn_type_of(r->graph, id));
+  TN_PUSH(r->s->plan->arena, step.slots, r->slot_of[id]);
+  TN_PUSH(r->s->plan->arena, step.slots, slot_of(r, tn_graph_node(r->graph, id)->operands[0]));
   add_step(r, step);
 }
 
@@ -342,7 +446,7 @@ static void schedule_transfer(region *r, tn_id id) {
   tn_step step = {.kind = sends ? TN_STEP_SEND : TN_STEP_RECEIVE,
                   .channel = tn_node_int(node, TN_ATTR_CHANNEL),
                   .launch_count = -1};
-  if (!sends) r->slot_of[id] = add_temporary(r, tn_type_bytes(node->type));
+  if (!sends) r->slot_of[id] = add_temporary(r, node->type);
   uint32_t slot = slot_of(r, sends ? node->operands[0] : id);
   TN_PUSH(r->s->plan->arena, step.slots, slot);
   add_step(r, step);
@@ -360,7 +464,7 @@ static void schedule_foreign(region *r, tn_id id) {
     if (result->type.dtype == TN_TOKEN) continue;
     int alias = result->alias, uses = 0;
     for (uint32_t i = 0; alias >= 0 && i < step.slots.count; i++) uses += step.slots.at[i] == step.slots.at[alias];
-    r->slot_of[id] = alias < 0 ? add_temporary(r, tn_type_bytes(result->type)) : take_operand(r, node, alias, uses > 1);
+    r->slot_of[id] = alias < 0 ? add_temporary(r, result->type) : take_operand(r, node, alias, uses > 1);
     if (alias >= 0) step.slots.at[alias] = r->slot_of[id];
     TN_PUSH(plan->arena, step.slots, r->slot_of[id++]);
   }
@@ -391,7 +495,7 @@ static void schedule_exchange(region *r, tn_id id) {
                   .exchange = exchange,
                   .collective = (tn_collective)tn_node_int(node, TN_ATTR_INDEX),
                   .launch_count = -1};
-  r->slot_of[id] = add_temporary(r, tn_type_bytes(node->type));
+  r->slot_of[id] = add_temporary(r, node->type);
   TN_PUSH(plan->arena, step.slots, r->slot_of[id]);
   TN_PUSH(plan->arena, step.slots, slot_of(r, node->operands[0]));
   add_step(r, step);
@@ -402,7 +506,8 @@ static void schedule_exchange(region *r, tn_id id) {
 static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, const uint32_t *parameter_slots,
                               tn_steps *steps) {
   tn_fusion fusion = tn_fuse(graph, s->target, s->fuses, s->refusals, s->scratch);
-  region r = {s, id, graph, steps, tn_ids_unset(s->scratch, graph->nodes.count), fusion.last_readers, 0};
+  region r = {
+      s, id, graph, steps, tn_ids_unset(s->scratch, graph->nodes.count), fusion.last_readers, .selector = TN_NO_ID};
   for (uint32_t i = 0; i < graph->parameters.count; i++) r.slot_of[graph->parameters.at[i]] = parameter_slots[i];
   for (; r.group < fusion.groups.count; r.group++) {
     const tn_group *group = &fusion.groups.at[r.group];
@@ -410,6 +515,8 @@ static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, 
     if (group->kind != TN_GROUP_OTHER) schedule_kernel(&r, &fusion.root_set, group);
     tn_op op = tn_graph_node(graph, first)->op;
     if (op == TN_OP_WHILE) schedule_while(&r, first);
+    if (op == TN_OP_RESIDENT) schedule_resident(&r, first);
+    if (op == TN_OP_VOTE) schedule_vote(&r, first);
     if (op == TN_OP_CASE) schedule_case(&r, first);
     if (op == TN_OP_SEND || op == TN_OP_RECEIVE) schedule_transfer(&r, first);
     if (op == TN_OP_EXCHANGE) schedule_exchange(&r, first);
@@ -449,22 +556,14 @@ static void place_results(region *r, const tn_program *program) {
   }
 }
 
-/* Each result moves into its own donated argument, or else is copied there once nothing more is read. */
+/* Each result goes to its own donated argument. */
 static void return_results(region *r, const tn_program *program) {
   scheduler *s = r->s;
   uint32_t count = 0, *homes = s->plan->result_slots = TN_NEW(s->plan->arena, uint32_t, program->graph->results.count);
   for (uint32_t p = 0; p < program->graph->parameters.count; p++) {
     if (program->donated[p]) homes[count++] = p;
   }
-  const uint32_t *slots = settle_results(r, homes);
-  for (uint32_t i = 0; i < count; i++) {
-    if (slots[i] == homes[i]) continue;
-    if (try_follow(s, slots[i], homes[i])) {
-      merge_slot(s, slots[i], homes[i]);
-    } else {
-      add_copy(r, homes[i], slots[i]);
-    }
-  }
+  send_home(r, homes, s->target->team == TN_SCOPE_NONE ? 0 : tn_team_local_bytes(s->target, s->target->team) + 1);
 }
 
 static void resolve_merge(const tn_plan *plan, uint32_t *slot) {
@@ -491,8 +590,8 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
                  .region_count = 1};
   uint32_t *arguments = TN_NEW(s.scratch, uint32_t, graph->parameters.count);
   for (uint32_t i = 0; i < graph->parameters.count; i++) {
-    tn_slot slot = {
-        .kind = TN_SLOT_ARGUMENT, .index = i, .size_bytes = tn_type_bytes(tn_type_of(graph, graph->parameters.at[i]))};
+    tn_type type = tn_type_of(graph, graph->parameters.at[i]);
+    tn_slot slot = {.kind = TN_SLOT_ARGUMENT, .index = i, .dtype = type.dtype, .size_bytes = tn_type_bytes(type)};
     arguments[i] = add_slot(&s, slot, program->donated[i] ? 0 : TN_NO_ID);
   }
   s.time++;

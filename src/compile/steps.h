@@ -23,6 +23,7 @@ typedef enum {
 typedef struct {
   tn_slot_kind kind;
   uint32_t index;
+  tn_dtype dtype; /* of its first value */
   int64_t size_bytes, offset_bytes;
   bool is_reversed;     /* a row starts as the last of its stack */
   const void *data;     /* of a constant, until the plan is laid out */
@@ -36,11 +37,12 @@ typedef enum {
   /* Regions 0 and 1 are the condition and the body. slots[0] receives the condition, unless the trip count is known.
    * The rest are pairs of a state and the spare that the body writes it to; they trade memory after each trip. */
   TN_STEP_WHILE,
-  TN_STEP_CASE,     /* slots[0] holds the branch's number as an i32 */
+  TN_STEP_CASE,     /* slots[0] holds the branch's number as an i32; the step of time `kernel` read it first */
   TN_STEP_SEND,     /* slots[0] goes to the host, through `channel` */
   TN_STEP_RECEIVE,  /* slots[0] comes from there */
   TN_STEP_EXCHANGE, /* into slots[0], from the slots[1] of every participant */
   TN_STEP_FOREIGN,  /* the plan's foreign call number `kernel`, whose arrays are `slots` */
+  TN_STEP_VOTE,     /* into slots[0], from the slots[1] of each of a resident loop's instances; only in its own plan */
 } tn_step_kind;
 
 typedef TN_VEC(struct tn_step) tn_steps;
@@ -99,12 +101,28 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
 /* Of kernels and copies, in all trips of their loops; -1 if a step waits for the device. */
 int64_t tn_steps_count_launches(const tn_steps *steps);
 
+/* resident.c */
+
+/* The launch for a TN_OP_RESIDENT. Its buffers are the operands, and then these. */
+typedef struct {
+  tn_job job;
+  TN_VEC(tn_slot) extras; /* the control block is the last, if there is one */
+} tn_resident_launch;
+
+tn_resident_launch tn_plan_resident(const tn_graph *graph, const tn_node *node, const tn_target *target,
+                                    tn_text *refusals, tn_arena *plan_arena);
+
 /* overlap.c: marks the jobs that may run side by side, and lengthens their slots' lives to suit. */
 void tn_plan_overlap_launches(tn_plan *plan, const tn_jobs *jobs);
 
 /* buffer_assignment.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time.
  */
 void tn_plan_lay_out(tn_plan *plan);
+
+void tn_plan_place_constants(tn_plan *plan, int64_t align_bytes);
+
+/* Gives the chosen slots offsets in a block of their own, and returns its size. */
+int64_t tn_plan_place_slots(const tn_plan *plan, const bool *is_chosen, int64_t align_bytes, tn_arena *scratch);
 
 /* footprint.c */
 

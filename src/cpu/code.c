@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cpu/resident.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
 
@@ -80,6 +81,10 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
   const tn_gemm_problem *gemm = &job->gemm;
   tn_cpu_code *code = TN_NEW(arena, tn_cpu_code, 1);
   code->base = (tn_code){tn_arena_format(arena, "%s", kernel->name), .buffer_count = (int)kernel->buffers.count};
+  if (job->kind == TN_JOB_RESIDENT) {
+    tn_cpu_generate_resident(code, target, job, arena);
+    return &code->base;
+  }
   if (job->kind == TN_JOB_ROUTINE) {
     code->routine = tn_cpu_routine_create(&job->routine, target->isa, arena);
     code->workspace_bytes = code->routine->plan.scratch_bytes * target->unit_count;
@@ -114,15 +119,20 @@ typedef struct {
 
 static char *scratch_of(const launch *work, int worker) { return work->scratch + worker * work->code->scratch_bytes; }
 
+void tn_cpu_run_tiles(const tn_tile_program *program, tn_cpu_entry *entry, const uintptr_t *calls, void *const *buffers,
+                      char *scratch, int64_t first, int64_t end) {
+  if (!entry) tn_tile_run(program, buffers, scratch, first, end);
+  for (int64_t tile = first; entry && tile < end; tile++) {
+    tn_tile_block block = tn_tile_at(&program->tiling, tile);
+    entry(buffers, &block, calls);
+  }
+}
+
 static void run_tiles(void *context, int64_t task, int worker) {
   const launch *work = context;
   const tn_tile_program *program = work->code->program;
   int64_t first = task * work->tiles_per_task, end = tn_min(first + work->tiles_per_task, program->tile_count);
-  if (!work->entry) tn_tile_run(program, work->buffers, scratch_of(work, worker), first, end);
-  for (int64_t tile = first; work->entry && tile < end; tile++) {
-    tn_tile_block block = tn_tile_at(&program->tiling, tile);
-    work->entry(work->buffers, &block, work->code->source.calls);
-  }
+  tn_cpu_run_tiles(program, work->entry, work->code->source.calls, work->buffers, scratch_of(work, worker), first, end);
 }
 
 static tn_tile_block tile_block_of(const tn_cpu_code *code, const tn_gemm_block *sums) {
@@ -165,6 +175,10 @@ void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *
   const tn_tile_program *program = code->program;
   int64_t workers = tn_pool_worker_count(pool);
   launch work = {code, entry, buffers, workspace, 0};
+  if (code->resident) {
+    tn_cpu_run_resident(code, entry, buffers, workspace, pool);
+    return;
+  }
   if (code->routine) {
     tn_cpu_routine_run(code->routine, buffers, workspace, pool);
     return;

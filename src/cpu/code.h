@@ -1,4 +1,5 @@
-/* A kernel for the CPU: a tile program, after a matmul or an attention if there is one; or else a routine. */
+/* A kernel for the CPU: a tile program, after a matmul or an attention if there is one; or else a routine or a resident
+ * loop. */
 #ifndef TN_CPU_CODE_H
 #define TN_CPU_CODE_H
 
@@ -17,6 +18,9 @@ typedef struct {
   const tn_attention *attention;
   const tn_tile_program *hooks[TN_HOOK_KINDS]; /* always interpreted, with two more buffers after the launch's */
   const tn_cpu_routine *routine;
+  const tn_resident *resident;
+  const tn_tile_program *const *programs; /* of its kernels */
+  int64_t table_bytes;                    /* for the buffers of any of them */
   uint32_t result_buffer;
   int64_t scratch_bytes; /* that each worker has for the programs, at the start of the workspace */
   int64_t workspace_bytes;
@@ -30,5 +34,9 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
  * `entry`, the program is interpreted. */
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
                 tn_pool *pool);
+
+/* Runs some tiles on the calling thread. */
+void tn_cpu_run_tiles(const tn_tile_program *program, tn_cpu_entry *entry, const uintptr_t *calls, void *const *buffers,
+                      char *scratch, int64_t first, int64_t end);
 
 #endif

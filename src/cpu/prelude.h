@@ -21,6 +21,16 @@ typedef struct {
   tn_i64 row_stride_elems;
 } tn_block;
 
+/* The start of `instance` in cpu/resident.c, and the rest of what kernel/print/control.h asks for. */
+typedef struct tn_instance {
+  tn_i64 member;
+  void (*run_kernel)(const struct tn_instance *own, tn_i64 number, void *const *buffers, void *entry);
+} tn_instance;
+#define TN_GLOBAL
+#define TN_UNROLL
+#define TN_NO_UNROLL
+#define TN_INLINE static inline __attribute__((always_inline))
+
 #define TN_INDEPENDENT _Pragma("omp simd")
 
 /* A long formula is one chain of latencies, and a core looks too few instructions ahead to overlap two turns of it. But

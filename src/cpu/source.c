@@ -7,7 +7,6 @@
 #include "kernel/interpreter/instruction.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
-#include "kernel/print/source.h"
 
 /* A compiled kernel keeps its arrays on the stack, which may be the host's. */
 enum { MOST_STACK_BYTES = 49152 };
@@ -38,6 +37,7 @@ typedef struct {
   tn_ids unchecked; /* loads that a shift keeps inside their buffers along the row in hand */
   tn_ids staged;    /* values that wait in arrays, whose first element is for the column `staged_from` */
   int64_t stack_bytes;
+  bool has_paces;
 } writer;
 
 static bool is_inlined(const tn_expr *expr) {
@@ -148,7 +148,10 @@ static void open_lanes_in_order(writer *w, const work *inside, const char *end) 
   tn_printer *printer = &w->printer;
   if (end) tn_print_open(printer, "for (tn_index lane = 0; lane < %s - run; lane++)", end);
   if (!end) tn_print_open(printer, "for (tn_index lane = 0; lane < %d; lane++)", TN_PARTIAL_LANES);
-  if (!end && is_long(w, inside)) tn_print_line(printer, "paces[lane] = (tn_pace)lane;");
+  if (!end && is_long(w, inside)) {
+    tn_print_line(printer, "paces[lane] = (tn_pace)lane;");
+    w->has_paces = true;
+  }
   tn_print_line(printer, "const tn_index col = run + lane;");
   bind_axis(w, TN_COL_AXIS, "col");
   hide_long_strides(w, inside);
@@ -511,10 +514,10 @@ static void write_bounds(writer *w) {
   tn_print_line(printer, "const void *sums = block->sums;");
 }
 
-static void write_signature(writer *w) {
+static void write_signature(writer *w, const char *declaration) {
   const tn_kernel *kernel = w->kernel;
   tn_printer *printer = &w->printer;
-  tn_print_open(printer, "void tn_main(void *const *buffers, const tn_block *block, const uintptr_t *calls)");
+  tn_print_open(printer, "%s(void *const *buffers, const tn_block *block, const uintptr_t *calls)", declaration);
   tn_print_open(printer, "struct");
   for (uint32_t i = 0; i < kernel->buffers.count; i++) {
     tn_print_line(printer, "tn_%s *b%u;", tn_c_type(kernel->buffers.at[i].dtype), i);
@@ -529,14 +532,12 @@ static void write_signature(writer *w) {
   tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 
-typedef TN_VEC(uintptr_t) address_list;
-
 /* Names the very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
-static void define_call(writer *w, const tn_expr *expr, address_list *calls) {
+static void define_call(writer *w, const tn_expr *expr, tn_cpu_module *module) {
   tn_library_function found = tn_library_find(expr->op, expr->dtype, w->isa);
   uint32_t position = 0;
-  while (position < calls->count && calls->at[position] != (uintptr_t)found.function) position++;
-  if (position == calls->count) TN_PUSH(w->kernel->arena, *calls, (uintptr_t)found.function);
+  while (position < module->calls.count && module->calls.at[position] != (uintptr_t)found.function) position++;
+  if (position == module->calls.count) TN_PUSH(module->text.arena, module->calls, (uintptr_t)found.function);
   tn_dtype taken = found.is_widened ? TN_F64 : expr->dtype;
   const char *type = tn_c_type(expr->dtype);
   tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%d_%s%s(calls[%u], __VA_ARGS__)",
@@ -544,30 +545,42 @@ static void define_call(writer *w, const tn_expr *expr, address_list *calls) {
                 found.is_vector ? "_vector" : "", position);
 }
 
-tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
+tn_cpu_source tn_cpu_add_function(tn_cpu_module *module, const tn_tiled *tiled, const char *declaration) {
   if (tiled->tiling.is_transposed) return (tn_cpu_source){0}; /* the interpreter transposes in registers */
   tn_kernel *kernel = tiled->kernel;
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
   tn_text text = {.arena = kernel->arena};
-  tn_size_table sizes = {0};
-  address_list calls = {0};
-  writer w = {kernel, &tiled->tiling, isa, kernel->arena,
-              .printer = {.kernel = kernel, .text = &text, .sizes = &sizes}};
+  writer w = {kernel, &tiled->tiling, module->isa, kernel->arena,
+              .printer = {.kernel = kernel, .text = &text, .sizes = &module->sizes}};
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (!live[id] || is_inlined(expr)) continue;
     if (tn_kernel_points(kernel) > MOST_CALLING_POINTS || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT))
       return (tn_cpu_source){0};
-    define_call(&w, expr, &calls);
+    define_call(&w, expr, module);
   }
-  tn_size_table_admit(&sizes, tn_kernel_points(kernel));
-  write_signature(&w);
+  tn_size_table_admit(&module->sizes, tn_kernel_points(kernel));
+  write_signature(&w, declaration);
   (tiled->tiling.reduces_cols ? write_by_rows : write_by_steps)(&w);
-  tn_print_line(&w.printer, "TN_KEEP(paces);");
+  if (w.has_paces) tn_print_line(&w.printer, "TN_KEEP(paces);");
   tn_print_close(&w.printer);
   if (w.stack_bytes > MOST_STACK_BYTES) return (tn_cpu_source){0};
+  tn_text_print(&module->text, "%s", text.chars);
+  return (tn_cpu_source){.text = text.chars, .is_whole = is_whole(w.tiling)};
+}
+
+tn_cpu_source tn_cpu_finish_module(const tn_cpu_module *module, tn_arena *arena) {
   const char *whole =
       tn_arena_format(arena, "#include \"maths.h\"\ntypedef int%d_t tn_index;\n#include \"prelude.h\"\n%s",
-                      sizes.needs_wide_index ? 64 : 32, text.chars);
-  return (tn_cpu_source){whole, TN_COPY(arena, uintptr_t, calls.at, calls.count), is_whole(w.tiling)};
+                      module->sizes.needs_wide_index ? 64 : 32, module->text.chars);
+  return (tn_cpu_source){.text = whole, .calls = TN_COPY(arena, uintptr_t, module->calls.at, module->calls.count)};
+}
+
+tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
+  tn_cpu_module module = {.text.arena = tiled->kernel->arena, .isa = isa};
+  tn_cpu_source function = tn_cpu_add_function(&module, tiled, "void tn_main");
+  if (!function.text) return function;
+  tn_cpu_source source = tn_cpu_finish_module(&module, arena);
+  source.is_whole = function.is_whole;
+  return source;
 }

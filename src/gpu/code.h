@@ -41,10 +41,17 @@ typedef struct {
   double cost; /* as modelled, in the template's own unit */
 } tn_variant;
 
+typedef enum {
+  TN_GROUPS_APART,
+  TN_GROUPS_ALL_AT_ONCE,       /* they wait for each other, so the launch must be a cooperative one */
+  TN_GROUPS_ANY_COUNT_AT_ONCE, /* likewise, but a card with fewer units may run fewer */
+} tn_cooperation;
+
 typedef struct {
   tn_code base;
   int64_t group_count; /* the grid has one dimension; a cluster size, if any, is stated in the source */
   int group_threads;
+  tn_cooperation cooperation;
   bool is_dependent_launch; /* programmatic dependent launch: it may start before the launch ahead of it ends */
   int dynamic_shared_bytes; /* CUDA only */
   const void *sizes;

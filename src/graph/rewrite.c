@@ -5,12 +5,20 @@ void tn_graph_add_all(tn_graph *graph, const tn_node *node, tn_id *out_results) 
   for (int i = 1; i < node->result_count; i++) out_results[i] = out_results[0] + (tn_id)i;
 }
 
-/* Copies the live nodes of `old` into `graph`. With `into_regions`, regions are rewritten too, not shared. */
-static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *arguments, tn_rule *rule, void *context,
-                       bool into_regions, tn_id *out_results) {
+typedef struct {
+  tn_rule *rule;
+  void *context;
+  bool into_regions; /* they are rewritten too, not shared */
+  bool is_nested;
+} pass;
+
+static tn_graph *rewrite(const tn_graph *old, tn_arena *arena, pass p);
+
+/* Copies the live nodes of `old` into `graph`. */
+static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *arguments, pass p, tn_id *out_results) {
   tn_arena *scratch = tn_arena_create_scratch(graph->arena);
   tn_id *new_ids = tn_ids_unset(scratch, old->nodes.count);
-  tn_rewriter rewriter = {graph, old, 0, tn_graph_count_uses(old, scratch), new_ids, context};
+  tn_rewriter rewriter = {graph, old, 0, tn_graph_count_uses(old, scratch), new_ids, p.context, p.is_nested};
   const char *outer_location = graph->location;
   const tn_scope *outer_scope = graph->scope;
   for (uint32_t i = 0; i < old->parameters.count; i++) new_ids[old->parameters.at[i]] = arguments[i];
@@ -22,17 +30,17 @@ static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *argume
     operands.count = 0;
     for (int i = 0; i < node.operand_count; i++) TN_PUSH(scratch, operands, new_ids[node.operands[i]]);
     node.operands = operands.at;
-    if (into_regions && node.region_count > 0) {
+    if (p.into_regions && node.region_count > 0 && node.op != TN_OP_RESIDENT) {
       const tn_graph **regions = TN_NEW(scratch, const tn_graph *, node.region_count);
       for (int i = 0; i < node.region_count; i++) {
-        regions[i] = tn_graph_rewrite(node.regions[i], graph->arena, rule, context);
+        regions[i] = rewrite(node.regions[i], graph->arena, (pass){p.rule, p.context, true, true});
       }
       node.regions = regions;
     }
     graph->location = node.location ? node.location : outer_location;
     graph->scope = node.scope ? node.scope : outer_scope;
     rewriter.old_id = id;
-    if (!rule || !rule(&rewriter, &node, &new_ids[id])) tn_graph_add_all(graph, &node, &new_ids[id]);
+    if (!p.rule || !p.rule(&rewriter, &node, &new_ids[id])) tn_graph_add_all(graph, &node, &new_ids[id]);
   }
   graph->location = outer_location;
   graph->scope = outer_scope;
@@ -40,24 +48,32 @@ static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *argume
   tn_arena_destroy(scratch);
 }
 
-tn_graph *tn_graph_rewrite(const tn_graph *old, tn_arena *arena, tn_rule *rule, void *context) {
+static tn_graph *rewrite(const tn_graph *old, tn_arena *arena, pass p) {
   tn_graph *graph = tn_graph_create(arena);
   for (uint32_t i = 0; i < old->parameters.count; i++) {
     tn_graph_add_parameter(graph, tn_type_of(old, old->parameters.at[i]));
   }
   graph->results.at = TN_NEW(arena, tn_id, old->results.count);
   graph->results.count = graph->results.capacity = old->results.count;
-  copy_nodes(graph, old, graph->parameters.at, rule, context, true, graph->results.at);
+  copy_nodes(graph, old, graph->parameters.at, p, graph->results.at);
   return graph;
 }
 
+tn_graph *tn_graph_rewrite(const tn_graph *old, tn_arena *arena, tn_rule *rule, void *context) {
+  return rewrite(old, arena, (pass){rule, context, .into_regions = true});
+}
+
+tn_graph *tn_graph_rewrite_flat(const tn_graph *old, tn_arena *arena, tn_rule *rule, void *context) {
+  return rewrite(old, arena, (pass){.rule = rule, .context = context});
+}
+
 void tn_graph_inline(tn_graph *graph, const tn_graph *callee, const tn_id *arguments, tn_id *out_results) {
-  copy_nodes(graph, callee, arguments, NULL, NULL, false, out_results);
+  copy_nodes(graph, callee, arguments, (pass){0}, out_results);
 }
 
 void tn_graph_inline_with(tn_graph *graph, const tn_graph *callee, const tn_id *arguments, tn_rule *rule, void *context,
                           tn_id *out_results) {
-  copy_nodes(graph, callee, arguments, rule, context, false, out_results);
+  copy_nodes(graph, callee, arguments, (pass){.rule = rule, .context = context}, out_results);
 }
 
 tn_graph tn_graph_cut_at(const tn_graph *graph, const tn_ids *values, tn_arena *arena) {

@@ -11,6 +11,7 @@ typedef struct {
   const uint32_t *old_uses; /* see tn_graph_count_uses */
   const tn_id *new_ids;     /* of the old nodes before the one in hand */
   void *context;
+  bool is_nested; /* the graph is a region of the one that is being rewritten */
 } tn_rewriter;
 
 /* `node` is the old node with its operands and regions already rewritten. A rule either adds what replaces it, sets
@@ -19,6 +20,9 @@ typedef bool tn_rule(tn_rewriter *rewriter, const tn_node *node, tn_id *out_resu
 
 /* The new graph may borrow from the old one. `rule` may be NULL. */
 tn_graph *tn_graph_rewrite(const tn_graph *old, tn_arena *arena, tn_rule *rule, void *context);
+
+/* The same, but regions are shared as they are. */
+tn_graph *tn_graph_rewrite_flat(const tn_graph *old, tn_arena *arena, tn_rule *rule, void *context);
 
 /* Adds the live nodes of `callee` to `graph`, with `arguments` for its parameters. */
 void tn_graph_inline(tn_graph *graph, const tn_graph *callee, const tn_id *arguments, tn_id *out_results);

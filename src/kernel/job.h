@@ -5,9 +5,10 @@
 #include "kernel/attention.h"
 #include "kernel/ir/kernel.h"
 #include "kernel/print/sharing.h"
+#include "kernel/resident.h"
 #include "kernel/routine.h"
 
-typedef enum { TN_JOB_LOOP, TN_JOB_GEMM, TN_JOB_ATTENTION, TN_JOB_ROUTINE } tn_job_kind;
+typedef enum { TN_JOB_LOOP, TN_JOB_GEMM, TN_JOB_ATTENTION, TN_JOB_ROUTINE, TN_JOB_RESIDENT } tn_job_kind;
 
 /* How a launch stands to its neighbours in a plan. */
 typedef struct {
@@ -28,6 +29,11 @@ typedef struct {
     tn_gemm_problem gemm;
     tn_attention attention;
     tn_routine routine;
+    struct {
+      const tn_resident *resident;     /* lives as long as the plan */
+      const tn_kernel *const *kernels; /* that its statements run */
+      uint32_t kernel_count;
+    };
   };
 } tn_job;
 

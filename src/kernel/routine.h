@@ -42,6 +42,7 @@ enum {
 };
 
 static inline bool tn_runs_routines(const tn_target *target) {
+  if (target->team != TN_SCOPE_NONE) return false;
   if (target->dialect == TN_DIALECT_CPU) return true;
   return target->max_group_threads >= TN_ROUTINE_THREADS && target->shared_bytes >= 32 << 10;
 }

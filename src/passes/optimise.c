@@ -7,22 +7,34 @@ static const tn_graph *split_complex(const tn_graph *graph, const tn_target *tar
   return tn_split_complex(graph, graph->arena);
 }
 
+static const tn_graph *expand_the_rest(const tn_graph *graph, const tn_target *target) {
+  tn_target own = *target;
+  if (!tn_has_unexpanded(graph)) return graph;
+  return tn_graph_rewrite(tn_graph_rewrite(graph, graph->arena, tn_expand, &own), graph->arena, tn_simplify, &own);
+}
+
 /* A stage is a rule, or a pass with state of its own. Simplifying twice lets what one round sinks into a loop fold
- * there. */
+ * there. The region of a resident loop takes up the stages after its own. */
 static const struct {
   const char *name;
-  enum { ALWAYS, IF_FUSING, IF_SHORT_OF_MEMORY } when;
+  enum { ALWAYS, IF_FUSING, IF_DRIVEN, IF_RESIDING, IF_SHORT_OF_MEMORY } when;
   tn_rule *rule;
   const tn_graph *(*pass)(const tn_graph *graph, const tn_target *target);
 } stages[] = {
     {"simplified", ALWAYS, .rule = tn_simplify},
-    {"expanded", ALWAYS, .rule = tn_expand},
+    {"expanded", ALWAYS, .rule = tn_expand_early},
     {"real", ALWAYS, .pass = split_complex},
     {"folded", ALWAYS, .rule = tn_simplify},
+    {"in_place", IF_FUSING, .rule = tn_keep_updates_in_place},
     {"scans", IF_FUSING, .rule = tn_find_scans},
     {"rematerialised", IF_FUSING, .pass = tn_rematerialise},
-    {"attention", IF_FUSING, .pass = tn_find_attention},
-    {"sliced", IF_FUSING, .rule = tn_slice_attention},
+    {"fission", IF_FUSING, .rule = tn_split_scans},
+    {"slimmed", IF_FUSING, .rule = tn_simplify},
+    {"resident", IF_RESIDING, .pass = tn_make_loops_resident},
+    {"late", ALWAYS, .pass = expand_the_rest},
+    {"attention", IF_DRIVEN, .pass = tn_find_attention},
+    {"sliced", IF_DRIVEN, .rule = tn_slice_attention},
+    {"rows", IF_FUSING, .rule = tn_slice_rows},
     {"matmuls", ALWAYS, .rule = tn_lower_dots},
     {"spread", ALWAYS, .rule = tn_spread_scatters},
     {"reductions", ALWAYS, .rule = tn_shape_reductions},
@@ -32,16 +44,32 @@ static const struct {
     {"hoisted", IF_FUSING, .rule = tn_hoist_invariants},
 };
 
-const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
-                            void *context) {
-  const bool applies[] = {[ALWAYS] = true, [IF_FUSING] = fuses, [IF_SHORT_OF_MEMORY] = target->max_fused_buffers > 0};
+static const tn_graph *run_stages(const tn_graph *graph, size_t first, const tn_target *target, bool fuses,
+                                  tn_stage_observer *observe, void *context) {
+  bool is_short_of_memory = target->max_fused_buffers > 0;
+  const bool applies[] = {[ALWAYS] = true,
+                          [IF_FUSING] = fuses,
+                          [IF_DRIVEN] = fuses && target->team == TN_SCOPE_NONE,
+                          [IF_RESIDING] = fuses && target->allows_resident_loops && !is_short_of_memory,
+                          [IF_SHORT_OF_MEMORY] = is_short_of_memory};
   tn_target own_target = *target;
-  observe(context, "read", graph);
-  for (size_t i = 0; i < TN_COUNT_OF(stages); i++) {
+  for (size_t i = first; i < TN_COUNT_OF(stages); i++) {
     if (!applies[stages[i].when]) continue;
     graph = stages[i].rule ? tn_graph_rewrite(graph, graph->arena, stages[i].rule, &own_target)
                            : stages[i].pass(graph, target);
-    observe(context, stages[i].name, graph);
+    if (observe) observe(context, stages[i].name, graph);
   }
   return graph;
+}
+
+const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
+                            void *context) {
+  observe(context, "read", graph);
+  return run_stages(graph, 0, target, fuses, observe, context);
+}
+
+const tn_graph *tn_optimise_resident(const tn_graph *region, const tn_target *target) {
+  size_t own = 0;
+  while (stages[own].pass != tn_make_loops_resident) own++;
+  return run_stages(tn_graph_rewrite(region, region->arena, tn_simplify, NULL), own + 1, target, true, NULL, NULL);
 }

@@ -14,6 +14,12 @@ typedef void tn_stage_observer(void *context, const char *stage, const tn_graph 
 const tn_graph *tn_optimise(const tn_graph *graph, const tn_target *target, bool fuses, tn_stage_observer *observe,
                             void *context);
 
+/* Finishes the region of a resident loop, for the target of its team. */
+const tn_graph *tn_optimise_resident(const tn_graph *region, const tn_target *target);
+
+/* resident.c: makes a TN_OP_RESIDENT of each loop that is faster as one launch. */
+const tn_graph *tn_make_loops_resident(const tn_graph *graph, const tn_target *target);
+
 /* attention.c: replaces each attention that is better not stored whole, with its gradient, by ops of their own. */
 const tn_graph *tn_find_attention(const tn_graph *graph, const tn_target *target);
 
@@ -22,20 +28,40 @@ const tn_graph *tn_rematerialise(const tn_graph *graph, const tn_target *target)
 
 /* Each rule below takes the target as its context. */
 
-/* expand.c: replaces every op marked TN_EXPANDED. */
-tn_rule tn_expand;
+/* expand.c: replaces every op marked TN_EXPANDED. The second leaves the small ones in loops, since a resident loop
+ * expands those in its own way. */
+tn_rule tn_expand, tn_expand_early;
+bool tn_has_unexpanded(const tn_graph *graph);
 
 /* simplify.c: algebra that changes no bit of any result, and constant folding. */
 tn_rule tn_simplify;
 
+/* updates.c: the same for a scatter and for a dynamic update. */
+tn_rule tn_simplify_update;
+
+/* A scatter of one window as a dynamic update, or else TN_NO_ID. */
+tn_id tn_scatter_to_update(tn_graph *graph, const tn_node *scatter);
+
+/* in_place.c: rewrites the updates in loops that would otherwise copy their arrays. */
+tn_rule tn_keep_updates_in_place;
+
 /* slim.c: drops state that is constant or unused, and proves trip counts. For a while. */
 tn_rule tn_simplify_while;
+
+/* branches.c: inlines a case whose branch is known, or drops the results and operands that it does not need. */
+tn_rule tn_simplify_case;
 
 /* scans.c: turns a counted loop that walks through the rows of stacks into a scan. */
 tn_rule tn_find_scans;
 
 /* slices.c: turns each attention that has no kernel into a loop over slices of its scores. */
 tn_rule tn_slice_attention;
+
+/* fission.c: moves matmuls that no trip waits for out of a scan. */
+tn_rule tn_split_scans;
+
+/* rows.c: leaves a scan only the stacks whose rows the host can bind. */
+tn_rule tn_slice_rows;
 
 /* lower_dots.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;

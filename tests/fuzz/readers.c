@@ -67,7 +67,7 @@ static void compile(fuzz_input input) {
       amd_target("gfx1100"),
       amd_target("gfx942"),
   };
-  const tn_settings settings = {.fuse = true, .share_kernels = input.size_bytes % 2 == 0};
+  const tn_settings settings = {.fuse = true, .resident_loops = true, .share_kernels = input.size_bytes % 2 == 0};
   tn_spread spread = spread_of(input);
   tn_source source = {.bytes = input.bytes, .size_bytes = input.size_bytes, .name = "input", .spread = &spread};
   size_t chosen = tn_hash_bytes(0, input.bytes, input.size_bytes) % TN_COUNT_OF(targets);

@@ -12,6 +12,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 from project import COMMAND
+from random_loops import make_program
 
 # Printed about any kernel that reads a parameter inside a branch. Parameters are uniform.
 LLVMPIPE_NOTICE = "MESA: warning: Treating load_kernel_arg in control flow as uniform, results may be incorrect.\n"
@@ -129,6 +130,7 @@ CASES = {
 SHARED = ["resident rows", "looping rows", "columns", "split sum", "split columns", "search", "transpose", "product"]
 CASES |= {f"shared {case}": CASES[case] for case in SHARED}
 CASES["shared counts"] = (lambda x, i: (x.mean(1), x[i - 41]), whole(47, 32), PLACES)
+CASES |= {f"resident loop {seed}": (make_program(seed)[0], *make_program(seed)[1]) for seed in range(24)}
 
 SHORT = {
     "oclgrind": [
@@ -175,7 +177,9 @@ def test_kernels_are_clean_and_right(tmp_path, driver, case):
     function, *arguments = CASES[case]
     variables = getattr(opencl_drivers, driver)(tmp_path)
     variables["TENON_SHARE_KERNELS"] = "on" if case.startswith("shared") else "off"
-    if case == "random bits":  # optimised, a rotation is an intrinsic that Oclgrind lacks
+    if case == "random bits" or case.startswith(
+        "resident loop"
+    ):  # optimised, a rotation is an intrinsic that Oclgrind lacks
         variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
     done = run(tmp_path, variables, function, *arguments)
     assert (done.returncode, done.stderr.replace(LLVMPIPE_NOTICE, "")) == (0, "")

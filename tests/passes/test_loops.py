@@ -1,4 +1,6 @@
-"""Work that is the same on every trip of a loop is done once, before it."""
+"""A trip of a loop does only its own work: nothing invariant, no whole copies, and no matmul that could wait."""
+
+import re
 
 import backends
 import jax
@@ -10,6 +12,11 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 pytestmark = pytest.mark.full("opencl")
+
+
+@pytest.fixture
+def device(backend):
+    return backends.open_device(backend, resident_loops="off")
 
 
 def launches(device, function, *arguments):
@@ -85,3 +92,50 @@ def test_only_so_much_is_held(count, most_held):
     )
     held = backends.compile_text(backends.open_device("cpu"), text).get_compiled_memory_stats().temp_size_in_bytes
     assert held >> 22 == most_held
+
+
+def copied_bytes(plan):
+    """The most that a step inside a loop copies or fills."""
+    steps = [line for line in plan.splitlines() if line.startswith("    ") and "update" not in line]
+    steps = [line for line in steps if "scatter" not in line and "dynamic_slice" not in line and "gather" not in line]
+    return max(int(size) for line in steps for size in re.findall(r":(\d+)", line.partition("#")[0])[-1:])
+
+
+@pytest.mark.parametrize("how", ["where", "cond", "gradient", "lookups", "batched"])
+def test_a_trip_costs_only_what_it_touches(backend, how):
+    def step(a, i):
+        update = lambda a: a.at[i].set(a[i - 1] * 0.5)
+        if how == "cond":
+            return lax.cond(i % 3 > 0, update, lambda a: a, a), None
+        return (update(a) if how == "gradient" else jnp.where(a[i, 0] > 0, update(a), a)), None
+
+    def look_up(table):
+        tokens = jnp.arange(60).reshape(20, 3) // 2
+        return lax.scan(lambda h, t: (jnp.tanh(h + table[t].sum(0)), None), jnp.zeros(16), tokens)[0].sum()
+
+    walk = lambda a: lax.scan(step, a, jnp.arange(1, 21))[0]
+    function = {
+        "gradient": jax.grad(lambda a: walk(a)[20].sum()),
+        "lookups": jax.grad(look_up),
+        "batched": lambda a: jax.vmap(walk)(a.reshape(4, -1, 16)),
+    }.get(how, walk)
+    table = normal(4000, 16)
+    text = backends.lower(function, table)
+    expected = backends.run_text(backends.xla_device(), text, [table])[0]
+    for resident_loops in "on", "off":
+        device = backends.open_device(backend, resident_loops=resident_loops)
+        executable = backends.compile_text(device, text)
+        assert_allclose(backends.execute(device, executable, [table])[0], expected, rtol=1e-4, atol=1e-6)
+    assert copied_bytes(executable.cost_analysis()["plan"]) < table.nbytes / 100
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_recurrent_layer_has_one_matmul_in_each_loop(device, reverse):
+    def loss(weights, xs):
+        step = lambda h, x: (jnp.tanh(x @ weights[0] + h @ weights[1]),) * 2
+        return (lax.scan(step, jnp.zeros_like(xs[0]), xs, reverse=reverse)[1] ** 2).sum()
+
+    _, inside = launches(
+        device, lambda u, w, xs: jax.grad(loss)((u, w), xs), *normal(2, 96, 96) / 10, normal(12, 16, 96)
+    )
+    assert inside.count("tenon.matmul") == 2

@@ -4,8 +4,9 @@
  * thread's own if it has one, since another thread may be updating any other in place. */
 #include "gpu/codegen/loops.h"
 
+#include <inttypes.h>
+
 #include "base/numbers.h"
-#include "gpu/codegen/schedule.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
 
@@ -36,6 +37,8 @@ static int64_t cols_per_group(const emitter *e) { return (int64_t)e->schedule.co
 
 static bool spreads_cols(const emitter *e) { return e->from->reductions.count == 0 && !e->schedule.loops; }
 
+static bool is_resident(const emitter *e) { return e->schedule.scope != TN_SCOPE_NONE; }
+
 /* Names the tile number `position`, and returns whether it is real. Past the last tile it is `own`, or for a thread
  * that has none the last; but with no reduction to take part in, such a thread leaves. */
 static tn_id bind_tile(emitter *e, tn_id position, const char *value, int64_t tile_count, bool may_overhang,
@@ -44,7 +47,7 @@ static tn_id bind_tile(emitter *e, tn_id position, const char *value, int64_t ti
   const char *name = tn_print_new_name(printer), *last = may_overhang ? tn_print_size(printer, tile_count - 1) : NULL;
   bool leaves = may_overhang && own == TN_NO_ID && e->from->reductions.count == 0;
   tn_id is_real = tn_expr_bits(e->to, TN_BOOL, 1);
-  if (leaves) tn_print_line(printer, "if (%s > %s) return;", value, last);
+  if (leaves) tn_print_line(printer, "if (%s > %s) %s;", value, last, is_resident(e) ? "continue" : "return");
   if (may_overhang && !leaves) {
     const char *flag = tn_print_new_name(printer), *other = own == TN_NO_ID ? last : tn_print_value(printer, own);
     tn_print_line(printer, "const bool %s = %s <= %s;", flag, value, last);
@@ -69,22 +72,20 @@ static void bind_cols(emitter *e) {
   }
 }
 
-static void place_thread(emitter *e) {
+static void place_thread(emitter *e, const char *thread, const char *group) {
   const tn_gpu_schedule *s = &e->schedule;
   tn_printer *printer = &e->printer;
-  tn_print_line(printer,
-                "const int row_thread = (tn_u32)TN_THREAD / %d %% %d, col_thread = (tn_u32)TN_THREAD / %d %% %d;",
-                s->rows_are_fastest ? 1 : s->col_threads, s->row_threads, s->rows_are_fastest ? s->row_threads : 1,
-                s->col_threads);
+  tn_print_line(printer, "const int row_thread = (tn_u32)%s / %d %% %d, col_thread = (tn_u32)%s / %d %% %d;", thread,
+                s->rows_are_fastest ? 1 : s->col_threads, s->row_threads, thread,
+                s->rows_are_fastest ? s->row_threads : 1, s->col_threads);
   if (!spreads_cols(e)) {
-    tn_print_line(printer, "const tn_index row_group = TN_GROUP, col_group = 0;");
+    tn_print_line(printer, "const tn_index row_group = %s, col_group = 0;", group);
   } else if (e->row_tiles == 1) {
-    tn_print_line(printer, "const tn_index row_group = 0, col_group = TN_GROUP;");
+    tn_print_line(printer, "const tn_index row_group = 0, col_group = %s;", group);
   } else {
     const char *across = tn_print_size(printer, tn_ceil_div(e->col_tiles, cols_per_group(e)));
-    tn_print_line(printer,
-                  "const tn_index row_group = (tn_unsigned_index)TN_GROUP / %s, col_group = TN_GROUP - row_group * %s;",
-                  across, across);
+    tn_print_line(printer, "const tn_index row_group = (tn_unsigned_index)%s / %s, col_group = %s - row_group * %s;",
+                  group, across, group, across);
   }
   const char *value = tn_arena_format(e->arena, "row_group * %d + row_thread", s->row_threads);
   e->row_is_real =
@@ -237,7 +238,7 @@ static void combine_threads(emitter *e, int phase, partials *rows, int lanes, bo
     }
   }
   tn_print_line(printer, "TN_BARRIER();");
-  if (is_final && e->schedule.rows_are_fastest && e->target->subgroup_threads > 0)
+  if (is_final && !is_resident(e) && e->schedule.rows_are_fastest && e->target->subgroup_threads > 0)
     tn_print_line(printer, "if (col_thread >= %d) return;", shuffling);
   for (int i = 0; i < lanes; i++) rows[i] = declare(e, phase, read_part(e, phase, i, first_part));
   if (parts > sharing) {
@@ -264,8 +265,8 @@ static void print_replacing_store(emitter *e, const tn_store *store) {
            bits = tn_dtype_integer(TN_CLASS_UNSIGNED, 8 * tn_dtype_bytes(dtype));
   const char *type = tn_c_type(bits), *index = tn_print_value(printer, store->index);
   tn_print_open(printer, "if (%s)", tn_print_value(printer, store->guard));
-  tn_print_line(printer, "TN_GLOBAL tn_%s *element = (TN_GLOBAL tn_%s *)(args->b%u + %s);", type, type, store->buffer,
-                index);
+  tn_print_line(printer, "TN_GLOBAL tn_%s *element = (TN_GLOBAL tn_%s *)(%s + %s);", type, type,
+                tn_print_view(printer, store->buffer).pointer, index);
   tn_print_line(printer, "tn_u%d seen = tn_peek_%s(element);", bits == TN_U64 ? 64 : 32, type);
   tn_print_open(printer, "for (bool is_done = false; !is_done;)");
   tn_id previous = tn_expr_find(
@@ -401,36 +402,81 @@ static void print_phases(emitter *e) {
   }
 }
 
+static emitter start_emitter(tn_printer printer, const tn_gpu_schedule *s, const tn_target *target) {
+  emitter e = {*s,
+               target,
+               s->kernel,
+               printer.kernel,
+               printer.kernel->arena,
+               printer,
+               .row_tiles = s->kernel->axes.at[0].extent / s->row_lanes,
+               .col_tiles = s->kernel->axes.at[1].extent / s->col_lanes};
+  tn_size_table_admit(printer.sizes, tn_kernel_points(e.from));
+  make_points(&e);
+  return e;
+}
+
+static int64_t count_groups(const emitter *e) {
+  return tn_ceil_div(e->row_tiles, e->schedule.row_threads) *
+         (spreads_cols(e) ? tn_ceil_div(e->col_tiles, cols_per_group(e)) : 1);
+}
+
+/* Returns their bytes. */
+static int64_t declare_parts(emitter *e) {
+  const tn_gpu_schedule *s = &e->schedule;
+  int parts = s->col_threads / tn_gpu_shuffling_threads(s, e->target);
+  int64_t size_bytes = 0;
+  for (uint32_t r = 0; parts > 1 && r < e->from->reductions.count; r++) {
+    const char *type = tn_c_type(reduction_dtype(e, r)),
+               *sides = tn_arena_format(e->arena, "[%d][%d]", parts, s->row_threads);
+    if (is_resident(e)) {
+      tn_print_line(&e->printer, "TN_LOCAL tn_%s (*const parts%u)%s = (TN_LOCAL tn_%s (*)%s)(parts + %" PRId64 ");",
+                    type, r, sides, type, sides, size_bytes);
+    } else {
+      tn_print_line(&e->printer, "TN_SHARED tn_%s parts%u[%d]%s;", type, r, s->row_lanes, sides);
+    }
+    size_bytes += tn_gpu_part_bytes(s, e->target, r);
+  }
+  return size_bytes;
+}
+
 tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
   if (job->kernel->stores_collide) tn_gpu_add_file(writer, "atomics.cuh", tn_embedded_atomics_cuh);
-  emitter e = {.target = target, .printer = tn_gpu_start_entry(writer)};
-  e.to = e.printer.kernel;
-  e.arena = e.to->arena;
-  e.schedule = tn_gpu_choose_schedule(job->kernel, target, job->sharing, e.arena);
-  const tn_gpu_schedule *s = &e.schedule;
-  e.from = s->kernel;
-  e.row_tiles = e.from->axes.at[0].extent / s->row_lanes;
-  e.col_tiles = e.from->axes.at[1].extent / s->col_lanes;
-  e.printer.sizes->sharing = s->sharing;
-  tn_size_table_admit(e.printer.sizes, tn_kernel_points(e.from));
-  make_points(&e);
-
-  int threads = s->row_threads * s->col_threads, parts = s->col_threads / tn_gpu_shuffling_threads(s, target);
+  tn_gpu_schedule schedule = tn_gpu_choose_schedule(job->kernel, target, job->sharing, tn_gpu_writer_scratch(writer));
+  emitter e = start_emitter(tn_gpu_start_entry(writer), &schedule, target);
+  e.printer.sizes->sharing = schedule.sharing;
+  int threads = schedule.row_threads * schedule.col_threads;
   tn_print_open(&e.printer, "TN_KERNEL(%d) tn_main(TN_PARAMETERS)", threads);
   tn_print_line(&e.printer, "const tn_args bound = TN_ARGUMENTS, *args = &bound;");
-  for (uint32_t r = 0; parts > 1 && r < e.from->reductions.count; r++) {
-    tn_print_line(&e.printer, "TN_SHARED tn_%s parts%u[%d][%d][%d];", tn_c_type(reduction_dtype(&e, r)), r,
-                  s->row_lanes, parts, s->row_threads);
-  }
+  declare_parts(&e);
   tn_print_line(&e.printer, "TN_ENTER();");
-  place_thread(&e);
+  place_thread(&e, "TN_THREAD", "TN_GROUP");
   await_previous(&e, writer);
   print_phases(&e);
   tn_print_close(&e.printer);
 
   tn_gpu_code *code = tn_gpu_writer_finish(writer, arena);
   code->group_threads = threads;
-  code->group_count =
-      tn_ceil_div(e.row_tiles, s->row_threads) * (spreads_cols(&e) ? tn_ceil_div(e.col_tiles, cols_per_group(&e)) : 1);
+  code->group_count = count_groups(&e);
   return code;
+}
+
+/* A schedule with a barrier has all of the group's threads. */
+int64_t tn_gpu_print_team_loops(const tn_printer *printer, const tn_gpu_schedule *schedule, const tn_target *target) {
+  emitter e = start_emitter(*printer, schedule, target);
+  bool is_alone = schedule->scope == TN_SCOPE_THREAD, is_spread = schedule->scope == TN_SCOPE_GRID;
+  bool has_barrier = tn_gpu_parts_bytes(schedule, target) > 0;
+  int threads = schedule->row_threads * schedule->col_threads;
+  tn_print_open(&e.printer, "%s",
+                is_alone || has_barrier ? "" : tn_arena_format(e.arena, "if (TN_THREAD < %d)", threads));
+  int64_t parts_bytes = declare_parts(&e);
+  if (is_spread || count_groups(&e) > 1) tn_print_line(&e.printer, "TN_NO_UNROLL");
+  tn_print_open(&e.printer, "for (tn_index group = %s; group < %" PRId64 "; group += %s)", is_spread ? "TN_GROUP" : "0",
+                count_groups(&e), is_spread ? "TN_GROUP_COUNT" : "1");
+  place_thread(&e, is_alone ? "0" : "TN_THREAD", "group");
+  print_phases(&e);
+  if (has_barrier) tn_print_line(&e.printer, "TN_BARRIER();"); /* before the parts are written again */
+  tn_print_close(&e.printer);
+  tn_print_close(&e.printer);
+  return parts_bytes;
 }

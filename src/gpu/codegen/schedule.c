@@ -44,7 +44,7 @@ static survey take_survey(const tn_kernel *kernel, const tn_target *target, tn_a
               .widest_bytes = 1,
               .most_threads = (int)tn_floor_power_of_two(tn_min(target->max_group_threads, 1024))};
   s.group_threads = (int)tn_min(GROUP_THREADS, s.most_threads);
-  int64_t largest = 1, expr_count = 1;
+  int64_t largest = 1;
   for (uint32_t i = 0; i < kernel->buffers.count; i++)
     largest = tn_max(largest, tn_min(kernel->buffers.at[i].elements, s.rows * s.cols));
   s.large_elements = largest / 4;
@@ -55,13 +55,7 @@ static survey take_survey(const tn_kernel *kernel, const tn_target *target, tn_a
     s.widest_bytes = (int)tn_max(s.widest_bytes, tn_dtype_bytes(buffer->dtype));
     s.loaded_bytes += buffer->is_written ? 0 : tn_dtype_bytes(buffer->dtype);
   }
-  const bool *live = tn_kernel_find_live(kernel, arena);
-  for (tn_id id = 0; id < kernel->exprs.count; id++) {
-    const tn_expr *expr = tn_expr_at(kernel, id);
-    if (live[id] && expr->axes != 0 && !tn_expr_op_is(expr->op, TN_INDEX))
-      expr_count += tn_expr_op_is(expr->op, TN_LIBRARY) ? 12 : 1;
-  }
-  s.most_points = (int)tn_clamp(MOST_UNROLLED_EXPRS / expr_count, 1, 64);
+  s.most_points = (int)tn_clamp(MOST_UNROLLED_EXPRS / tn_kernel_count_ops(kernel, arena), 1, 64);
   return s;
 }
 
@@ -250,18 +244,23 @@ int tn_gpu_shuffling_threads(const tn_gpu_schedule *schedule, const tn_target *t
                        schedule->col_threads);
 }
 
-/* Partial results meet in shared memory. Half the threads along a row need half as much of it. */
+int64_t tn_gpu_part_bytes(const tn_gpu_schedule *schedule, const tn_target *target, uint32_t reduction) {
+  int64_t parts = schedule->col_threads / tn_gpu_shuffling_threads(schedule, target);
+  tn_dtype dtype = tn_expr_dtype(schedule->kernel, schedule->kernel->reductions.at[reduction].value);
+  return parts == 1 ? 0 : tn_round_up(parts * schedule->row_threads * schedule->row_lanes * tn_dtype_bytes(dtype), 8);
+}
+
+int64_t tn_gpu_parts_bytes(const tn_gpu_schedule *schedule, const tn_target *target) {
+  int64_t size_bytes = 0;
+  for (uint32_t r = 0; r < schedule->kernel->reductions.count; r++)
+    size_bytes += tn_gpu_part_bytes(schedule, target, r);
+  return size_bytes;
+}
+
+/* Half the threads along a row need half as much of it. */
 static void fit_shared_memory(const tn_target *target, tn_gpu_schedule *schedule) {
-  const tn_kernel *kernel = schedule->kernel;
-  int64_t row_bytes = 0;
-  for (uint32_t i = 0; i < kernel->reductions.count; i++)
-    row_bytes += tn_dtype_bytes(tn_expr_dtype(kernel, kernel->reductions.at[i].value));
-  for (;; schedule->col_threads /= 2, schedule->loops = true) {
-    int64_t parts = schedule->col_threads / tn_gpu_shuffling_threads(schedule, target);
-    if (parts == 1 || parts * schedule->row_threads * schedule->row_lanes * row_bytes <=
-                          tn_min(MOST_SHARED_BYTES, target->shared_bytes))
-      return;
-  }
+  for (; tn_gpu_parts_bytes(schedule, target) > tn_min(MOST_SHARED_BYTES, target->shared_bytes); schedule->loops = true)
+    schedule->col_threads /= 2;
 }
 
 static bool has_atomic_add(const tn_target *target, tn_dtype dtype) {
@@ -269,7 +268,7 @@ static bool has_atomic_add(const tn_target *target, tn_dtype dtype) {
   return tn_dtype_bytes(dtype) >= 4 || target->cuda_version >= 90;
 }
 
-static tn_store_mode choose_store_mode(const tn_kernel *kernel, const tn_target *target) {
+tn_store_mode tn_gpu_choose_store_mode(const tn_kernel *kernel, const tn_target *target) {
   if (!kernel->stores_collide) return TN_STORES_PLAIN;
   if (!tn_kernel_reads_previous(kernel)) return target->is_deterministic ? TN_STORES_SERIAL : TN_STORES_PLAIN;
   tn_dtype dtype = kernel->buffers.at[kernel->stores.at[0].buffer].dtype;
@@ -279,9 +278,8 @@ static tn_store_mode choose_store_mode(const tn_kernel *kernel, const tn_target 
   return adds && has_atomic_add(target, dtype) ? TN_STORES_ADD : TN_STORES_REPLACE;
 }
 
-/* The last axis, if stores that differ along it never collide; or TN_NO_ID. That holds when each is at its position
- * past a multiple of something no less than the extent. */
-static uint32_t find_separate_axis(const tn_kernel *kernel, tn_arena *arena) {
+/* That holds when each is at its position past a multiple of something no less than the extent. */
+uint32_t tn_gpu_find_separate_axis(const tn_kernel *kernel, tn_arena *arena) {
   if (kernel->axes.count == 0) return TN_NO_ID;
   uint32_t last = kernel->axes.count - 1;
   tn_kernel *copy = tn_kernel_create_like(kernel, arena);
@@ -356,15 +354,14 @@ static tn_axis_set find_sharing_axes(const tn_kernel *kernel, tn_arena *arena) {
   return sharing;
 }
 
-static int64_t count_points(const tn_kernel *kernel, tn_axis_set axes) {
-  int64_t points = 1;
-  for (uint32_t axis = 0; axis < kernel->axes.count; axis++)
-    points *= axes >> axis & 1 ? kernel->axes.at[axis].extent : 1;
-  return points;
+uint32_t tn_gpu_find_fastest_axis(const tn_kernel *kernel, const int64_t *weights) {
+  tn_axis_set reduced = tn_kernel_reduced_axes(kernel);
+  uint32_t along = tn_kernel_heaviest_axis(kernel, weights, reduced),
+           across = tn_kernel_heaviest_axis(kernel, weights, ~reduced);
+  return across != TN_NO_ID && weights[across] > weights[along] ? across : along;
 }
 
-/* In each, the `shared` axes come last, and `fastest` before them. */
-static const tn_kernel *as_rows_and_cols(const tn_kernel *kernel, tn_axis_set cols, uint32_t fastest,
+const tn_kernel *tn_gpu_as_rows_and_cols(const tn_kernel *kernel, tn_axis_set cols, uint32_t fastest,
                                          tn_axis_set shared, tn_arena *arena) {
   if (shared == 0) return tn_kernel_regroup(kernel, (tn_axis_set[]){~cols, cols}, 2, fastest, arena);
   const tn_axis_set quarters[] = {~cols & ~shared, ~cols & shared, cols & ~shared, cols & shared};
@@ -384,18 +381,16 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
                               .col_threads = 1,
                               .steps = 1,
                               .sharing = sharing,
-                              .store_mode = choose_store_mode(kernel, target)};
+                              .store_mode = tn_gpu_choose_store_mode(kernel, target)};
   bool serves_any_count = sharing == TN_SHARE_ANY_COUNT;
   make_generic_if(is_tiny, &schedule);
   tn_axis_set cols = reduces ? tn_kernel_reduced_axes(kernel) : ~(tn_axis_set)0;
   uint32_t fastest = TN_NO_ID;
   bool shares_loads = false;
   if (schedule.store_mode == TN_STORES_SERIAL) {
-    cols = ~tn_axis_only(find_separate_axis(kernel, arena));
+    cols = ~tn_axis_only(tn_gpu_find_separate_axis(kernel, arena));
   } else if (reduces) {
-    uint32_t along = tn_kernel_heaviest_axis(kernel, weights, cols),
-             across = tn_kernel_heaviest_axis(kernel, weights, ~cols);
-    fastest = across != TN_NO_ID && weights[across] > weights[along] ? across : along;
+    fastest = tn_gpu_find_fastest_axis(kernel, weights);
   } else if ((serves_any_count || !is_tiny) && !kernel->stores_collide) {
     fastest = find_transposed_axis(kernel, weights);
     shares_loads = !serves_any_count && fastest == TN_NO_ID && kernel->axes.count >= 2 && is_stencil(kernel, arena);
@@ -403,13 +398,13 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
   tn_axis_set shared = reduces && !tn_gpu_is_generic(&schedule) ? find_sharing_axes(kernel, arena) : 0;
-  if (count_points(kernel, shared & ~cols) > TN_MOST_SHARING_POINTS ||
-      count_points(kernel, shared) > 2 * TN_MOST_SHARING_POINTS)
+  if (tn_kernel_count_points(kernel, shared & ~cols) > TN_MOST_SHARING_POINTS ||
+      tn_kernel_count_points(kernel, shared) > 2 * TN_MOST_SHARING_POINTS)
     shared = 0;
-  schedule.kernel = as_rows_and_cols(kernel, cols, fastest, shared, arena);
+  schedule.kernel = tn_gpu_as_rows_and_cols(kernel, cols, fastest, shared, arena);
   survey s = take_survey(schedule.kernel, target, arena);
-  s.sharing_rows = (int)count_points(kernel, shared & ~cols);
-  s.sharing_cols = (int)count_points(kernel, shared & cols);
+  s.sharing_rows = (int)tn_kernel_count_points(kernel, shared & ~cols);
+  s.sharing_cols = (int)tn_kernel_count_points(kernel, shared & cols);
   if (schedule.store_mode == TN_STORES_SERIAL) {
     schedule_serial(&s, &schedule);
   } else if (shared != 0) {

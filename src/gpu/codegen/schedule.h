@@ -35,6 +35,7 @@ typedef struct {
   bool loops;
   tn_sharing sharing;
   tn_store_mode store_mode;
+  tn_thread_scope scope; /* inside a resident loop, the threads that take its groups in turn */
 } tn_gpu_schedule;
 
 static inline bool tn_gpu_is_generic(const tn_gpu_schedule *schedule) {
@@ -44,6 +45,28 @@ static inline bool tn_gpu_is_generic(const tn_gpu_schedule *schedule) {
 /* `sharing` is the least that it may have. */
 tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_sharing sharing,
                                        tn_arena *arena);
+
+/* team_schedule.c: for a kernel inside a resident loop. */
+tn_gpu_schedule tn_gpu_choose_team_schedule(const tn_kernel *kernel, const tn_target *target, tn_thread_scope scope,
+                                            int group_threads, tn_arena *arena);
+
+/* What the two share. */
+
+tn_store_mode tn_gpu_choose_store_mode(const tn_kernel *kernel, const tn_target *target);
+
+/* The last axis, if stores that differ along it never collide; or TN_NO_ID. */
+uint32_t tn_gpu_find_separate_axis(const tn_kernel *kernel, tn_arena *arena);
+
+/* The axis of a reduction along which most of its traffic runs. */
+uint32_t tn_gpu_find_fastest_axis(const tn_kernel *kernel, const int64_t *weights);
+
+/* In each of the two, the `shared` axes come last, and `fastest` before them. */
+const tn_kernel *tn_gpu_as_rows_and_cols(const tn_kernel *kernel, tn_axis_set cols, uint32_t fastest,
+                                         tn_axis_set shared, tn_arena *arena);
+
+/* The shared memory where the partial results of one of the kernel's reductions meet; and of them all. */
+int64_t tn_gpu_part_bytes(const tn_gpu_schedule *schedule, const tn_target *target, uint32_t reduction);
+int64_t tn_gpu_parts_bytes(const tn_gpu_schedule *schedule, const tn_target *target);
 
 /* How many of a row's threads can exchange registers. */
 int tn_gpu_shuffling_threads(const tn_gpu_schedule *schedule, const tn_target *target);

@@ -54,7 +54,8 @@ bool tn_gpu_allows_dependent_launch(const tn_gpu_writer *writer) {
   bool reads_unstable = false;
   for (uint32_t i = 0; i < kernel->buffers.count; i++)
     reads_unstable |= !kernel->buffers.at[i].is_stable && !kernel->buffers.at[i].is_written;
-  return tn_has_dependent_launch(writer->target) && (writer->job->order.follows_launch || !reads_unstable);
+  return tn_has_dependent_launch(writer->target) && writer->job->kind != TN_JOB_RESIDENT &&
+         (writer->job->order.follows_launch || !reads_unstable);
 }
 
 static bool is_asked_for(const tn_gpu_writer *writer, const tn_variant *variant) {

@@ -133,7 +133,9 @@ typedef struct {
 } arity;
 
 static arity arity_of(tn_op op) {
-  if (op == TN_OP_SCATTER || op == TN_OP_REDUCE || op == TN_OP_REDUCE_WINDOW || op == TN_OP_SORT) return (arity){-1, 1};
+  if (op == TN_OP_SCATTER || op == TN_OP_REDUCE || op == TN_OP_REDUCE_WINDOW || op == TN_OP_SORT ||
+      op == TN_OP_RESIDENT)
+    return (arity){-1, 1};
   if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT || op == TN_OP_ATTENTION) return (arity){-1, 0};
   if (op == TN_OP_SVD || op == TN_OP_SCHUR || op == TN_OP_EIG) return (arity){-1, 0};
   if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL || op == TN_OP_HESSENBERG) return (arity){2, 0};
@@ -273,6 +275,24 @@ static void verify_while(const tn_check *c) {
   }
 }
 
+static void verify_resident(const tn_check *c) {
+  const tn_node *node = c->node;
+  tn_ints team = tn_node_ints(node, TN_ATTR_TEAM), dims = tn_node_ints(node, TN_ATTR_DIMS);
+  TN_REQUIRE(c,
+             team.count == 3 && team.at[2] > 0 && dims.count == node->operand_count && dims.count >= node->result_count,
+             "expected a team, and a dimension for each operand");
+  check_region_arity(c, 0, node->operand_count, node->result_count);
+  for (int i = 0; i < node->operand_count; i++) {
+    tn_type part = tn_check_operand(c, i);
+    if (i < node->result_count) tn_check_operand_type(c, i, node->types[i].dtype, node->types[i].shape);
+    int dim = (int)dims.at[i];
+    TN_REQUIRE(c, dim < part.shape.count, "operand %d has no dimension %d", i, dim);
+    if (dim >= 0) part.shape = tn_ints_with(c->graph->arena, part.shape, dim, part.shape.at[dim] / team.at[2]);
+    check_region_parameter(c, 0, i, part);
+    if (i < node->result_count) check_region_result(c, 0, i, part);
+  }
+}
+
 static void verify_case(const tn_check *c) {
   const tn_node *node = c->node;
   tn_check_operand_type(c, 0, first_dtype(c), TN_NO_INTS);
@@ -357,6 +377,7 @@ static void verify(const tn_check *c) {
     case TN_OP_SHIFT_RIGHT_LOGICAL:
     case TN_OP_CLAMP:
     case TN_OP_FMA:
+    case TN_OP_VOTE:
     case TN_OP_COPY: verify_same_type(c); break;
     case TN_OP_ABS:
     case TN_OP_REAL:
@@ -369,6 +390,7 @@ static void verify(const tn_check *c) {
     case TN_OP_COMPARE: verify_compare(c); break;
     case TN_OP_SELECT: verify_select(c); break;
     case TN_OP_WHILE: verify_while(c); break;
+    case TN_OP_RESIDENT: verify_resident(c); break;
     case TN_OP_CASE: verify_case(c); break;
     case TN_OP_AFTER_ALL: verify_after_all(c); break;
     case TN_OP_SEND:

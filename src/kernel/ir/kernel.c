@@ -174,3 +174,23 @@ tn_id tn_expr_intern(tn_kernel *kernel, tn_expr expr) {
   tn_table_insert(kernel->arena, &kernel->interned, hash_expr(&expr), id);
   return id;
 }
+
+int64_t tn_kernel_count_points(const tn_kernel *kernel, tn_axis_set axes) {
+  int64_t points = 1;
+  for (uint32_t axis = 0; axis < kernel->axes.count; axis++)
+    points *= axes >> axis & 1 ? kernel->axes.at[axis].extent : 1;
+  return points;
+}
+
+int64_t tn_kernel_count_ops(const tn_kernel *kernel, tn_arena *arena) {
+  enum { LIBRARY_OPS = 12 };
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  int64_t count = 1;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    bool is_free = expr->op == TN_EXPR_CONSTANT || tn_expr_op_is(expr->op, TN_INDEX);
+    if (live[id] && !is_free && (expr->axes != 0 || tn_kernel_points(kernel) == 1))
+      count += tn_expr_op_is(expr->op, TN_LIBRARY) ? LIBRARY_OPS : 1;
+  }
+  return count;
+}

@@ -104,6 +104,7 @@ uint32_t tn_kernel_use_buffer(tn_kernel *kernel, tn_id value, tn_type type);
 tn_dtype tn_storage_dtype(tn_dtype dtype);
 
 int64_t tn_kernel_points(const tn_kernel *kernel);
+int64_t tn_kernel_count_points(const tn_kernel *kernel, tn_axis_set axes); /* along those alone */
 tn_axis_set tn_kernel_reduced_axes(const tn_kernel *kernel);
 int tn_kernel_store_phase(const tn_kernel *kernel, const tn_store *store);
 int tn_kernel_last_phase(const tn_kernel *kernel);
@@ -111,6 +112,9 @@ int tn_kernel_last_phase(const tn_kernel *kernel);
 /* Which expressions these need; and which the stores and reductions do. */
 bool *tn_kernel_find_needed(const tn_kernel *kernel, const tn_ids *exprs, tn_arena *arena);
 bool *tn_kernel_find_live(const tn_kernel *kernel, tn_arena *arena);
+
+/* About how many instructions one point takes, apart from its indices. Never 0. */
+int64_t tn_kernel_count_ops(const tn_kernel *kernel, tn_arena *arena);
 
 /* The loads and stores of one point, less the stores that a row makes once. */
 int64_t tn_kernel_count_accesses(const tn_kernel *kernel, tn_arena *arena);

@@ -60,18 +60,24 @@ tn_kernel *tn_kernel_create_like(const tn_kernel *kernel, tn_arena *arena) {
   return like;
 }
 
-static tn_kernel *copy_body(tn_kernel *to, const tn_kernel *from, const tn_id *positions) {
-  tn_substitution substitution = tn_substitution_make(to, from, positions);
+void tn_substitute_body(tn_substitution *substitution) {
+  const tn_kernel *from = substitution->from;
+  tn_kernel *to = substitution->to;
   for (uint32_t i = 0; i < from->reductions.count; i++) {
     tn_reduction reduction = from->reductions.at[i];
-    reduction.value = tn_substitute(&substitution, reduction.value);
-    reduction.init = tn_substitute(&substitution, reduction.init);
-    reduction.combined = tn_substitute(&substitution, reduction.combined);
+    reduction.value = tn_substitute(substitution, reduction.value);
+    reduction.init = tn_substitute(substitution, reduction.init);
+    reduction.combined = tn_substitute(substitution, reduction.combined);
     TN_PUSH(to->arena, to->reductions, reduction);
   }
   for (uint32_t i = 0; i < from->stores.count; i++) {
-    TN_PUSH(to->arena, to->stores, tn_substitute_store(&substitution, &from->stores.at[i]));
+    TN_PUSH(to->arena, to->stores, tn_substitute_store(substitution, &from->stores.at[i]));
   }
+}
+
+static tn_kernel *copy_body(tn_kernel *to, const tn_kernel *from, const tn_id *positions) {
+  tn_substitution substitution = tn_substitution_make(to, from, positions);
+  tn_substitute_body(&substitution);
   return to;
 }
 
@@ -146,6 +152,17 @@ tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups,
     for (int i = 0; i < count; i++) positions[members[i]] = coords[i];
   }
   return copy_body(regrouped, kernel, positions);
+}
+
+tn_kernel *tn_kernel_split_axis(const tn_kernel *kernel, uint32_t axis, int64_t lanes, tn_arena *arena) {
+  tn_kernel *split = tn_kernel_create_like(kernel, arena);
+  tn_id positions[TN_MAX_AXES];
+  for (uint32_t i = 0; i < kernel->axes.count; i++)
+    positions[i] =
+        tn_index_add_axis(split, kernel->axes.at[i].extent / (i == axis ? lanes : 1), kernel->axes.at[i].is_reduced);
+  tn_id lane = tn_index_add_axis(split, lanes, kernel->axes.at[axis].is_reduced);
+  positions[axis] = tn_index_scale_add(split, lanes, positions[axis], lane);
+  return copy_body(split, kernel, positions);
 }
 
 tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena) {

@@ -20,6 +20,9 @@ tn_store tn_substitute_store(tn_substitution *substitution, const tn_store *stor
 /* Has `value` stand for what a template supplies under that number, if the kernel uses it. */
 void tn_substitute_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value);
 
+/* Copies all the reductions and stores. */
+void tn_substitute_body(tn_substitution *substitution);
+
 /* A kernel with the same name and buffers, and nothing else yet. */
 tn_kernel *tn_kernel_create_like(const tn_kernel *kernel, tn_arena *arena);
 
@@ -30,6 +33,9 @@ const tn_kernel *tn_kernel_refine(const tn_kernel *kernel, tn_arena *arena);
  * axis is in one group. A group may be empty, and `innermost` may be TN_NO_ID. */
 tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups, int group_count, uint32_t innermost,
                              tn_arena *arena);
+
+/* Leaves `axis` every `lanes`th position, and adds a last axis for the rest. */
+tn_kernel *tn_kernel_split_axis(const tn_kernel *kernel, uint32_t axis, int64_t lanes, tn_arena *arena);
 
 /* Drops the last axis of a kernel that has no reduction, and repeats the stores for each position along it. */
 tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena);

@@ -34,6 +34,16 @@ const char *tn_c_type(tn_dtype dtype) { return short_name(dtype == TN_F16 || dty
 
 #define FORMAT(printer, ...) tn_arena_format((printer)->kernel->arena, __VA_ARGS__)
 
+tn_buffer_view tn_print_view(const tn_printer *printer, int64_t buffer) {
+  if (printer->views) return printer->views[buffer];
+  return (tn_buffer_view){FORMAT(printer, "args->b%" PRId64, buffer), "TN_GLOBAL", printer->vector_bytes};
+}
+
+static int count_lanes(const tn_printer *printer, int64_t buffer) {
+  int width_bytes = printer->views ? printer->views[buffer].align_bytes : printer->vector_bytes;
+  return width_bytes / tn_dtype_bytes(printer->kernel->buffers.at[buffer].dtype);
+}
+
 static void print_indented(tn_printer *printer, const char *ending, const char *format, va_list arguments) {
   tn_text_print(printer->text, "%*s", 2 * printer->depth, "");
   tn_text_vprint(printer->text, format, arguments);
@@ -260,8 +270,8 @@ static bool print_vector_load(tn_printer *printer, const tn_expr *load, int lane
   if (2 * wanted <= lanes) return false;
   const char *check = format_bounds_check(printer, load, indices[0]), *first = tn_print_value(printer, indices[0]);
   const char *type = tn_c_type(load->dtype), *name = tn_print_new_name(printer);
-  const char *read =
-      FORMAT(printer, "*(const TN_GLOBAL %s_type *)(args->b%" PRId64 " + %s)", name, load->number, first);
+  tn_buffer_view view = tn_print_view(printer, load->number);
+  const char *read = FORMAT(printer, "*(const %s %s_type *)(%s + %s)", view.space, name, view.pointer, first);
   tn_print_line(printer, "typedef TN_VECTOR(tn_%s, %d) %s_type;", type, lanes, name);
   tn_print_line(printer, "%s_type %s = %s;", name, name, check ? "{{0}}" : read);
   if (check) tn_print_line(printer, "if (%s) %s = %s;", check, name, read);
@@ -274,8 +284,8 @@ static bool print_vector_load(tn_printer *printer, const tn_expr *load, int lane
 
 static const char *format_load(tn_printer *printer, const tn_expr *load) {
   const char *check = format_bounds_check(printer, load, load->operands[0]);
-  const char *element =
-      FORMAT(printer, "args->b%" PRId64 "[%s]", load->number, tn_print_value(printer, load->operands[0]));
+  const char *element = FORMAT(printer, "%s[%s]", tn_print_view(printer, load->number).pointer,
+                               tn_print_value(printer, load->operands[0]));
   return check ? FORMAT(printer, "%s ? %s : 0", check, element) : element;
 }
 
@@ -288,7 +298,7 @@ const char *tn_print_value(tn_printer *printer, tn_id id) {
                   printer->kernel->name, id);
   }
   bool is_load = expr->op == TN_EXPR_LOAD || expr->op == TN_EXPR_PREVIOUS, is_index = tn_expr_op_is(expr->op, TN_INDEX);
-  for (int lanes = is_load ? printer->vector_bytes / tn_dtype_bytes(expr->dtype) : 0; lanes > 1; lanes /= 2) {
+  for (int lanes = is_load ? count_lanes(printer, expr->number) : 0; lanes > 1; lanes /= 2) {
     if (print_vector_load(printer, expr, lanes)) return name_of(printer, id);
   }
   const char *value = is_load    ? format_load(printer, expr)
@@ -346,7 +356,8 @@ static void print_store_run(tn_printer *printer, const tn_store *stores, const u
                             bool adds) {
   const tn_store *first = &stores[members[0]];
   tn_dtype dtype = tn_expr_dtype(printer->kernel, first->value);
-  const char *address = FORMAT(printer, "args->b%u + %s", first->buffer, tn_print_value(printer, first->index));
+  tn_buffer_view view = tn_print_view(printer, first->buffer);
+  const char *address = FORMAT(printer, "%s + %s", view.pointer, tn_print_value(printer, first->index));
   const char *check = tn_expr_is_bits(printer->kernel, first->guard, 1)
                           ? ""
                           : FORMAT(printer, "if (%s) ", tn_print_value(printer, first->guard));
@@ -361,7 +372,7 @@ static void print_store_run(tn_printer *printer, const tn_store *stores, const u
     const char *name = tn_print_new_name(printer);
     tn_print_line(printer, "typedef TN_VECTOR(tn_%s, %d) %s_type;", tn_c_type(dtype), lanes, name);
     tn_print_line(printer, "const %s_type %s = {{%s}};", name, name, values.chars);
-    tn_print_line(printer, "%s*(TN_GLOBAL %s_type *)(%s) = %s;", check, name, address, name);
+    tn_print_line(printer, "%s*(%s %s_type *)(%s) = %s;", check, view.space, name, address, name);
   }
 }
 
@@ -373,9 +384,10 @@ void tn_print_stores(tn_printer *printer, const tn_store *stores, uint32_t count
     if (is_done[i]) continue;
     tn_dtype dtype = tn_expr_dtype(kernel, stores[i].value);
     uint32_t members[MOST_LANES];
-    int lanes = printer->vector_bytes / tn_dtype_bytes(dtype);
+    int lanes = count_lanes(printer, stores[i].buffer);
     /* Only whole vectors of the narrower floats have an atomic add. */
-    int added_lanes = dtype == TN_F32 || dtype == TN_F16 || dtype == TN_BF16 ? lanes : 1;
+    int added_lanes =
+        dtype == TN_F32 || dtype == TN_F16 || dtype == TN_BF16 ? printer->vector_bytes / tn_dtype_bytes(dtype) : 1;
     while (lanes > 1 &&
            ((adds && lanes != added_lanes) || !find_store_run(kernel, stores, is_done, i, count, lanes, members)))
       lanes /= 2;

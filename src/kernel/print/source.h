@@ -26,17 +26,26 @@ typedef struct {
 void tn_size_table_admit(tn_size_table *table, int64_t value);
 void tn_size_table_add(tn_size_table *table, tn_arena *arena, const char *name, int64_t value);
 
-/* Starts with the first four fields set. The kernel may grow while it is printed. */
+/* A buffer that is no argument of the launch. */
+typedef struct {
+  const char *pointer, *space; /* the second qualifies pointers into it */
+  int align_bytes;
+} tn_buffer_view;
+
+/* Starts with the first five fields set. The kernel may grow while it is printed. */
 typedef struct {
   tn_kernel *kernel;
   tn_text *text;
   tn_size_table *sizes;
-  int vector_bytes;           /* the widest access */
-  tn_axis_set lane_axes;      /* whose small factors are written as they are, so that constant lanes fold */
-  TN_VEC(const char *) names; /* by expression */
-  tn_ids named;               /* in order, with TN_NO_ID where a scope opens */
+  int vector_bytes;            /* the widest access */
+  const tn_buffer_view *views; /* by buffer, or NULL */
+  tn_axis_set lane_axes;       /* whose small factors are written as they are, so that constant lanes fold */
+  TN_VEC(const char *) names;  /* by expression */
+  tn_ids named;                /* in order, with TN_NO_ID where a scope opens */
   int depth, name_count;
 } tn_printer;
+
+tn_buffer_view tn_print_view(const tn_printer *printer, int64_t buffer);
 
 const char *tn_c_type(tn_dtype dtype);
 

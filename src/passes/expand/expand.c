@@ -53,3 +53,34 @@ bool tn_expand(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   }
   tn_node_fail(rewriter->graph, node, TN_UNIMPLEMENTED, "Tenon does not support this op yet");
 }
+
+static bool is_small(const tn_graph *graph, const tn_node *node) {
+  enum { LONGEST_SIDE = 16, LONGEST_SORT = 64 };
+  tn_ints shape = tn_shape_of(graph, node->operands[0]);
+  bool is_real = true;
+  for (int i = 0; i < node->operand_count; i++)
+    is_real &= !tn_dtype_is(tn_dtype_of(graph, node->operands[i]), TN_CLASS_COMPLEX) &&
+               tn_elements_of(graph, node->operands[i]) > 0;
+  if (!is_real || node->op == TN_OP_CONVOLUTION || node->op == TN_OP_FFT || node->op == TN_OP_RNG_BITS) return false;
+  if (node->op == TN_OP_SELECT_AND_SCATTER || shape.count == 0) return false;
+  if (node->op == TN_OP_SORT) return shape.at[tn_node_int(node, TN_ATTR_DIM)] <= LONGEST_SORT;
+  if (node->op == TN_OP_REDUCE_WINDOW) return tn_ints_product(tn_node_ints(node, TN_ATTR_WINDOW_SIZES)) <= LONGEST_SORT;
+  if (node->op == TN_OP_TOP_K) return shape.at[shape.count - 1] <= LONGEST_SORT;
+  return tn_max(shape.at[shape.count - 2], shape.at[shape.count - 1]) <= LONGEST_SIDE;
+}
+
+bool tn_expand_early(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
+  if (!tn_op_is(node->op, TN_EXPANDED) || (rewriter->is_nested && is_small(rewriter->graph, node))) return false;
+  return tn_expand(rewriter, node, out_results);
+}
+
+bool tn_has_unexpanded(const tn_graph *graph) {
+  for (tn_id id = 0; id < graph->nodes.count; id++) {
+    const tn_node *node = tn_graph_node(graph, id);
+    if (tn_op_is(node->op, TN_EXPANDED)) return true;
+    for (int r = 0; node->op != TN_OP_RESIDENT && r < node->region_count; r++) {
+      if (tn_has_unexpanded(node->regions[r])) return true;
+    }
+  }
+  return false;
+}

@@ -17,6 +17,7 @@
 enum {
   MOST_GROUP_EXPRS = 1536,
   MOST_MERGED_UPDATES = 4,
+  MOST_REPEATED_EXPRS = 4096,
   SIBLING_REACH = 128,            /* nodes; merging with a root further back would keep results alive for long */
   TINY_POINTS = 16384,            /* a kernel this small costs little more than its launch */
   MOST_PROLOGUE_POINTS = 1 << 23, /* of a kernel that takes a few launches' time; measured on an H100 */
@@ -187,6 +188,13 @@ static const char *find_limit(fuser *f, tn_id a, tn_id b) {
   return NULL;
 }
 
+/* In a resident loop a barrier is cheap, and a unit has little arithmetic to spare. */
+static bool repeats_long_rows(const fuser *f, const cluster *part, tn_domain domain) {
+  bool is_per_row = tn_domain_points(part->group.domain) < tn_domain_points(domain);
+  return f->root_set.target->team >= TN_SCOPE_GROUP && is_per_row &&
+         part->expr_count * domain.outer * domain.inner > MOST_REPEATED_EXPRS;
+}
+
 /* Why the two vertices cannot be one kernel, or NULL if they can. */
 static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_domain) {
   const cluster *first = &f->clusters.at[a], *second = &f->clusters.at[b];
@@ -196,6 +204,8 @@ static const char *find_obstacle(fuser *f, tn_id a, tn_id b, tn_domain *out_doma
   if (kinds[0] == TN_GROUP_TEMPLATE && kinds[1] == TN_GROUP_TEMPLATE) return "both are templates";
   if (!join_domains(first->group.domain, second->group.domain, out_domain)) return "their domains differ";
   if (kinds[0] != kinds[1] && out_domain->reduced > 1) return "an epilogue cannot reduce";
+  if (repeats_long_rows(f, first, *out_domain) || repeats_long_rows(f, second, *out_domain))
+    return "each of a row's threads would compute it all";
   if (!reads_are_local(f, &first->group, b, *out_domain) || !reads_are_local(f, &second->group, a, *out_domain)) {
     return "one needs elements of the other that are computed elsewhere";
   }
@@ -323,17 +333,30 @@ static void adopt_prologue(fuser *f, tn_id id) {
   }
 }
 
-/* What overwrites a value runs after that value's other readers where it can, which saves a copy. */
-static void order_readers_first(fuser *f, tn_id id) {
+/* What overwrites a value runs after that value's other readers where it can, which saves a copy. With `only_pieces`,
+ * that is just those that read little of it. */
+static void order_readers_first(fuser *f, tn_id id, bool only_pieces) {
   const tn_node *node = tn_graph_node(f->graph, id);
   tn_id writer = vertex_of(f, id);
-  for (int i = 0; i < tn_overwritten_operand_count(f->graph, node); i++) {
+  for (int i = 0; i < node->operand_count; i++) {
+    if (!tn_may_overwrite(f->graph, node, i)) continue;
     const tn_ids *readers = &f->roots[tn_graph_storage(f->graph, node->operands[i])].readers;
     for (uint32_t r = 0; r < readers->count && readers->count <= SIBLING_REACH; r++) {
       tn_id reader = vertex_of(f, readers->at[r]);
+      if (only_pieces && !tn_takes_piece(f->graph, tn_graph_node(f->graph, readers->at[r]))) continue;
       if (reader != writer && !tn_dag_reaches(&f->dag, writer, reader, false)) tn_dag_link(&f->dag, reader, writer);
     }
   }
+}
+
+/* Pieces are put first before any merge could hold them back. */
+static void order_pieces(fuser *f, tn_id id) {
+  const tn_node *node = tn_graph_node(f->graph, id);
+  order_readers_first(f, id, true);
+  if (!tn_takes_piece(f->graph, node)) return;
+  const tn_ids *others = &f->roots[tn_graph_storage(f->graph, node->operands[0])].readers;
+  for (uint32_t r = 0; r < others->count && others->count <= SIBLING_REACH; r++)
+    order_readers_first(f, others->at[r], true);
 }
 
 static const bool *find_stored(fuser *f, tn_arena *arena) {
@@ -376,19 +399,20 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
              .dag = {.arena = scratch},
              .last_effect = TN_NO_ID,
              .last_tiny_update = TN_NO_ID};
-  bool saves_launches = fuses && target->dialect != TN_DIALECT_CPU;
+  bool saves_launches = fuses && target->dialect != TN_DIALECT_CPU && target->team == TN_SCOPE_NONE;
   tn_ids ids = {0}, wishes = {0};
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     if (!f.root_set.is_root[id] || tn_graph_node(graph, id)->op == TN_OP_RESULT) continue;
     TN_PUSH(scratch, ids, id);
     add_root(&f, id);
+    order_pieces(&f, id);
     tn_group_kind kind = f.clusters.at[f.roots[id].vertex].group.kind;
     if (fuses && kind == TN_GROUP_LOOP) merge_root(&f, id);
     if (saves_launches && kind == TN_GROUP_UPDATE) merge_update(&f, id);
   }
   for (uint32_t i = 0; saves_launches && i < ids.count; i++) adopt_prologue(&f, ids.at[i]);
   for (uint32_t i = 0; i < ids.count; i++) {
-    order_readers_first(&f, ids.at[i]);
+    order_readers_first(&f, ids.at[i], false);
     const tn_ids *members = &f.clusters.at[vertex_of(&f, ids.at[i])].group.members;
     if (members->at[members->count - 1] == ids.at[i]) TN_PUSH(scratch, wishes, vertex_of(&f, ids.at[i]));
   }

@@ -32,7 +32,13 @@ int64_t tn_root_points(const tn_graph *graph, const tn_node *node);
 /* The most buffers that one kernel may take. */
 int tn_most_buffers(const tn_target *target);
 
-/* How many of a node's first operands it may overwrite to make its results. */
-int tn_overwritten_operand_count(const tn_graph *graph, const tn_node *node);
+/* Whether a node may make a result in the memory of this operand. */
+bool tn_may_overwrite(const tn_graph *graph, const tn_node *node, int operand);
+
+/* Whether it is a small part of its first operand. */
+bool tn_takes_piece(const tn_graph *graph, const tn_node *node);
+
+/* The operand that some branch of a case passes on, or updates, as this result; or -1. */
+int tn_find_case_source(const tn_node *node, int result);
 
 #endif

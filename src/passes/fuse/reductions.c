@@ -16,6 +16,7 @@ enum {
   /* Measured on an H100. */
   GPU_GROUP_POINTS = 65536, /* what one group can reduce in about the time of a second launch */
   GPU_LEAST_PART_POINTS = 16384,
+  RESIDENT_LEAST_PART_POINTS = 2048,
   GPU_GROUPS_PER_UNIT = 4,
   GPU_ROWS_PER_GROUP = 32, /* when rows lie side by side */
 
@@ -58,6 +59,7 @@ static int64_t count_parts(const reduction *r, tn_domain domain) {
     return tn_max(to_share, domain.reduced > longest ? domain.reduced / (longest / 4) : 1);
   }
   int64_t groups = domain.outer * tn_ceil_div(domain.inner, GPU_ROWS_PER_GROUP);
+  if (r->target->team != TN_SCOPE_NONE) return tn_min(units / groups, points / groups / RESIDENT_LEAST_PART_POINTS);
   if (groups >= GPU_GROUPS_PER_UNIT * units ||
       points / groups <= (domain.inner == 1 ? 1 : 2) * (int64_t)GPU_GROUP_POINTS)
     return 1;

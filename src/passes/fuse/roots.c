@@ -61,13 +61,49 @@ tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {
     return TN_GROUP_UPDATE;
   bool is_data = root->op == TN_OP_PARAMETER || root->op == TN_OP_PARTICIPANT || root->op == TN_OP_UNDEFINED ||
                  (root->op == TN_OP_CONSTANT && (!root->is_splat || tn_type_elements(root->type) == 0));
-  bool is_control = root->op == TN_OP_WHILE || root->op == TN_OP_CASE || root->op == TN_OP_AFTER_ALL;
+  bool is_control = root->op == TN_OP_WHILE || root->op == TN_OP_CASE || root->op == TN_OP_AFTER_ALL ||
+                    root->op == TN_OP_RESIDENT || root->op == TN_OP_VOTE;
   return is_data || is_control || root->has_effect ? TN_GROUP_OTHER : TN_GROUP_LOOP;
 }
 
-int tn_overwritten_operand_count(const tn_graph *graph, const tn_node *node) {
-  if (tn_op_is(node->op, TN_ROUTINE)) return tn_routine_updates(node);
-  return node->op == TN_OP_WHILE || tn_root_kind(graph, node) == TN_GROUP_UPDATE ? node->result_count : 0;
+/* The parameter in whose memory a value could be made, or TN_NO_ID. */
+static tn_id find_origin(const tn_graph *graph, tn_id value) {
+  for (;;) {
+    value = tn_graph_storage(graph, value);
+    tn_id producer = tn_graph_producer(graph, value);
+    const tn_node *node = tn_graph_node(graph, producer);
+    if (node->op == TN_OP_PARAMETER) return (tn_id)tn_node_int(node, TN_ATTR_INDEX);
+    int result = (int)(value - producer);
+    int operand = node->op == TN_OP_CASE                  ? tn_find_case_source(node, result)
+                  : tn_may_overwrite(graph, node, result) ? result
+                                                          : -1;
+    if (operand < 0) return TN_NO_ID;
+    value = node->operands[operand];
+  }
+}
+
+int tn_find_case_source(const tn_node *node, int result) {
+  for (int r = 0; r < node->region_count; r++) {
+    tn_id origin = find_origin(node->regions[r], node->regions[r]->results.at[result]);
+    if (origin != TN_NO_ID) return (int)origin + 1;
+  }
+  return -1;
+}
+
+bool tn_may_overwrite(const tn_graph *graph, const tn_node *node, int operand) {
+  if (tn_op_is(node->op, TN_ROUTINE)) return operand == 0 && tn_routine_updates(node);
+  for (int i = 0; node->op == TN_OP_CASE && i < node->result_count; i++) {
+    if (tn_type_equal(node->types[i], tn_type_of(graph, node->operands[operand])) &&
+        tn_find_case_source(node, i) == operand)
+      return true;
+  }
+  bool updates = node->op == TN_OP_WHILE || node->op == TN_OP_RESIDENT || tn_root_kind(graph, node) == TN_GROUP_UPDATE;
+  return updates && operand < node->result_count;
+}
+
+bool tn_takes_piece(const tn_graph *graph, const tn_node *node) {
+  bool takes_part = node->op == TN_OP_SLICE || node->op == TN_OP_DYNAMIC_SLICE || node->op == TN_OP_GATHER;
+  return takes_part && 4 * tn_type_elements(node->type) <= tn_elements_of(graph, node->operands[0]);
 }
 
 static void keep_in_memory(chooser *c, tn_id value) { c->is_root[tn_graph_storage(c->graph, value)] = true; }
@@ -89,21 +125,19 @@ static void force_roots(chooser *c, bool fuses, tn_arena *scratch) {
         node->op == TN_OP_RESULT || node->op == TN_OP_COPY || has_many_parts(node) || is_unfused) {
       keep_in_memory(c, id);
     }
-    int overwritten = tn_overwritten_operand_count(graph, node);
     for (int i = 0; i < node->operand_count; i++) {
+      bool overwrites = tn_may_overwrite(graph, node, i);
       if (i < tn_matrix_operand_count(node->op)) keep_in_memory(c, tn_matrix_operand_base(graph, node, i));
-      if (kind == TN_GROUP_OTHER || kind == TN_GROUP_ROUTINE || i < overwritten) keep_in_memory(c, node->operands[i]);
-      if (i < overwritten && kind != TN_GROUP_ROUTINE)
-        is_overwritten[tn_graph_storage(graph, node->operands[i])] = true;
+      if (kind == TN_GROUP_OTHER || kind == TN_GROUP_ROUTINE || overwrites) keep_in_memory(c, node->operands[i]);
+      if (overwrites && kind != TN_GROUP_ROUTINE) is_overwritten[tn_graph_storage(graph, node->operands[i])] = true;
     }
   }
   /* A small piece of an array that is updated in place is taken out, or a late use of it would force a whole copy. The
    * passes that update with routines make no late uses. */
   for (tn_id id = 0; id < graph->nodes.count; id++) {
     const tn_node *node = tn_graph_node(graph, id);
-    bool takes_piece = node->op == TN_OP_SLICE || node->op == TN_OP_DYNAMIC_SLICE || node->op == TN_OP_GATHER;
-    if (c->uses[id] == 0 || !takes_piece || !is_overwritten[tn_graph_storage(graph, node->operands[0])]) continue;
-    c->is_root[id] |= 4 * tn_type_elements(node->type) <= tn_elements_of(graph, node->operands[0]);
+    c->is_root[id] |=
+        c->uses[id] > 0 && tn_takes_piece(graph, node) && is_overwritten[tn_graph_storage(graph, node->operands[0])];
   }
 }
 

@@ -44,6 +44,7 @@ bool tn_spread_scatters(tn_rewriter *rewriter, const tn_node *node, tn_id *out_r
   tn_arena *arena = graph->arena;
   const tn_target *target = rewriter->context;
   if (node->op != TN_OP_SCATTER || target->dialect == TN_DIALECT_CPU || target->is_deterministic) return false;
+  if (target->team == TN_SCOPE_THREAD || target->team == TN_SCOPE_GROUP) return false;
   if (tn_node_int(node, TN_ATTR_UNIQUE_INDICES) || tn_region_binary_op(node->regions[0]) != TN_OP_ADD) return false;
   int64_t copies = tn_min(SPREAD_ELEMENTS / tn_type_elements(node->type), MOST_COPIES);
   if (copies < LEAST_COPIES || tn_elements_of(graph, node->operands[2]) < LEAST_UPDATES) return false;

@@ -312,8 +312,8 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   c.right = make_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
 
   double work = (double)c.left.rows * (double)c.right.rows * (double)c.k;
-  bool fills_tiles =
-      !is_thin(&c) && c.k >= LEAST_K && work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
+  bool fills_tiles = c.target->team == TN_SCOPE_NONE && !is_thin(&c) && c.k >= LEAST_K &&
+                     work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
   if (!fills_tiles && c.precision != TN_PRECISION_TF32) {
     c.left = make_unscaled_side(&c, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
     c.right = make_unscaled_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);

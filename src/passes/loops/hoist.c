@@ -48,7 +48,7 @@ static tn_ids choose_hoisted(const tn_node *loop, const tn_target *target, tn_ar
        *is_overwritten = TN_NEW(scratch, bool, body->nodes.count);
   for (uint32_t i = 0; i < body->results.count; i++) is_needed[body->results.at[i]] = true;
   tn_ids hoisted = {0};
-  int64_t spare_bytes = MOST_HOISTED_BYTES;
+  int64_t spare_bytes = target->team == TN_SCOPE_NONE ? MOST_HOISTED_BYTES : tn_team_local_bytes(target, target->team);
   for (tn_id id = body->nodes.count; id-- > 0;) {
     const tn_node *node = tn_graph_node(body, id);
     if (!is_needed[id]) continue;
@@ -58,9 +58,10 @@ static tn_ids choose_hoisted(const tn_node *loop, const tn_target *target, tn_ar
       TN_PUSH(scratch, hoisted, id);
       continue;
     }
-    for (int i = 0; i < node->operand_count; i++) is_needed[node->operands[i]] = true;
-    for (int i = 0; i < tn_overwritten_operand_count(body, node); i++)
-      is_overwritten[tn_graph_storage(body, node->operands[i])] = true;
+    for (int i = 0; i < node->operand_count; i++) {
+      is_needed[node->operands[i]] = true;
+      is_overwritten[tn_graph_storage(body, node->operands[i])] |= tn_may_overwrite(body, node, i);
+    }
   }
   return hoisted;
 }

@@ -27,7 +27,15 @@ void tn_scan_finish(const tn_scan_builder *scan, int64_t trip_count, tn_id *out_
 /* A stack that a scan fills, and whose first value nothing reads. */
 tn_id tn_undefined(tn_graph *graph, tn_type type);
 
-/* What each row of a stack must be a multiple of. */
-int64_t tn_row_align_bytes(const tn_target *target);
+/* The step that all its stacks have, or else 0. */
+int64_t tn_scan_direction(const tn_node *scan);
+
+/* The uses of one result, given those of the nodes from its op on. There each further result in use counts as a use of
+ * the first. */
+static inline uint32_t tn_count_own_uses(const tn_node *node, const uint32_t *uses, int result) {
+  uint32_t count = uses[result];
+  for (int i = 1; result == 0 && i < node->result_count; i++) count -= uses[i] > 0;
+  return count;
+}
 
 #endif

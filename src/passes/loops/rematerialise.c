@@ -59,11 +59,9 @@ static uint32_t count_reads(const tn_node *scan, tn_id stack) {
 static bool find_residuals(pair *p, const uint32_t *uses) {
   const tn_node *forward = tn_graph_node(p->old, p->forward), *backward = tn_graph_node(p->old, p->backward);
   if (!tn_is_scan(backward) || backward->has_effect) return false;
-  uint32_t further_count = 0; /* each further result in use counts as a use of the first */
-  for (int i = forward->result_count; i-- > 0;) {
+  for (int i = 0; i < forward->result_count; i++) {
     tn_id stack = p->forward + (tn_id)i;
-    uint32_t own_uses = uses[stack] - (i == 0 ? further_count : 0);
-    further_count += uses[stack] > 0;
+    uint32_t own_uses = tn_count_own_uses(forward, uses + p->forward, i);
     p->is_residual[i] = tn_graph_node(p->old, forward->operands[i])->op == TN_OP_UNDEFINED && own_uses > 0 &&
                         count_reads(backward, stack) == own_uses;
     if (p->is_residual[i]) p->old_saved_bytes += tn_type_bytes(forward->types[i]) / forward->types[i].shape.at[0];
@@ -156,33 +154,6 @@ static void join(pair *p, const pass *all) {
 
 /* ---- Cutting ---- */
 
-/* A stack holds each value flat, in a row that is padded to the target's alignment. */
-static int64_t padded_elems(tn_type type, const tn_target *target) {
-  int64_t element_bytes = tn_dtype_bytes(type.dtype);
-  return tn_round_up(tn_type_elements(type), tn_max(tn_row_align_bytes(target) / element_bytes, 1));
-}
-
-static tn_id to_row(tn_graph *body, tn_id value, const tn_target *target) {
-  tn_type type = tn_type_of(body, value);
-  int64_t count = tn_type_elements(type);
-  return tn_pad_dim(body, tn_reshape(body, value, TN_INTS(1, count)), tn_scalar(body, type.dtype, 0), 1, 0,
-                    padded_elems(type, target) - count);
-}
-
-static tn_id from_row(tn_graph *body, tn_id row, tn_type type) {
-  return tn_reshape(body, tn_slice_dim(body, row, 1, 0, tn_type_elements(type)), type.shape);
-}
-
-/* A trip handles the same row of every stack, so all must be walked in one direction, which is this. */
-static int64_t find_direction(const tn_node *scan) {
-  int64_t direction = 0;
-  for (int i = 0; i < scan->operand_count; i++) {
-    if (tn_row_step(scan, i) != 0 && tn_row_step(scan, i) == -direction) return 0;
-    if (tn_row_step(scan, i) != 0) direction = tn_row_step(scan, i);
-  }
-  return direction;
-}
-
 static void add_inputs(const pair *p, const tn_rewriter *rewriter, tn_scan_builder *scan, int64_t direction,
                        tn_visibility visibility, bool are_state, tn_id *arguments) {
   for (uint32_t i = 0; i < p->inputs.count; i++) {
@@ -192,9 +163,9 @@ static void add_inputs(const pair *p, const tn_rewriter *rewriter, tn_scan_build
   }
 }
 
-static void add_forward(pair *p, const tn_rewriter *rewriter, const tn_target *target, tn_id *out_results) {
+static void add_forward(pair *p, const tn_rewriter *rewriter, tn_id *out_results) {
   const tn_node *old = tn_graph_node(p->old, p->forward);
-  int64_t trip_count = tn_node_int(old, TN_ATTR_TRIP_COUNT), direction = find_direction(old);
+  int64_t trip_count = tn_node_int(old, TN_ATTR_TRIP_COUNT), direction = tn_scan_direction(old);
   tn_scan_builder scan = tn_scan_begin(p->graph);
   tn_id *arguments = tn_ids_unset(p->arena, p->inputs.count);
   tn_graph part = *p->joint;
@@ -203,9 +174,8 @@ static void add_forward(pair *p, const tn_rewriter *rewriter, const tn_target *t
   add_inputs(p, rewriter, &scan, direction, TN_SEEN_BY_FORWARD, true, arguments);
   for (uint32_t i = 0; i < p->saved.count; i++) {
     tn_type type = tn_type_of(p->joint, p->saved.at[i]);
-    tn_scan_add_operand(&scan,
-                        tn_undefined(p->graph, (tn_type){type.dtype, TN_INTS(trip_count, padded_elems(type, target))}),
-                        direction);
+    type.shape = tn_ints_join(p->arena, TN_INTS(trip_count), type.shape);
+    tn_scan_add_operand(&scan, tn_undefined(p->graph, type), direction);
     TN_PUSH(p->arena, part.results, p->saved.at[i]);
   }
   add_inputs(p, rewriter, &scan, direction, TN_SEEN_BY_BOTH, false, arguments);
@@ -213,7 +183,8 @@ static void add_forward(pair *p, const tn_rewriter *rewriter, const tn_target *t
   tn_id *values = TN_NEW(p->arena, tn_id, part.results.count);
   tn_graph_inline(scan.body, &part, arguments, values);
   for (uint32_t i = 0; i < part.results.count; i++)
-    tn_graph_add_result(scan.body, i < p->forward_count ? values[i] : to_row(scan.body, values[i], target));
+    tn_graph_add_result(scan.body,
+                        tn_reshape(scan.body, values[i], tn_shape_of(scan.body, scan.body->parameters.at[i])));
   tn_scan_finish(&scan, trip_count, values);
   p->stacks = values + p->forward_count;
   for (int i = 0; i < old->result_count; i++) out_results[i] = p->is_residual[i] ? TN_NO_ID : *values++;
@@ -221,7 +192,7 @@ static void add_forward(pair *p, const tn_rewriter *rewriter, const tn_target *t
 
 static void add_backward(const pair *p, const tn_rewriter *rewriter, tn_id *out_results) {
   const tn_node *old = tn_graph_node(p->old, p->backward);
-  int64_t direction = find_direction(old);
+  int64_t direction = tn_scan_direction(old);
   tn_scan_builder scan = tn_scan_begin(p->graph);
   tn_id *arguments = tn_ids_unset(p->arena, p->inputs.count + p->saved.count);
   add_inputs(p, rewriter, &scan, direction, TN_SEEN_BY_BACKWARD, true, arguments);
@@ -230,7 +201,7 @@ static void add_backward(const pair *p, const tn_rewriter *rewriter, tn_id *out_
   tn_id *rows = arguments + p->inputs.count;
   for (uint32_t i = 0; i < p->saved.count; i++) rows[i] = tn_scan_add_operand(&scan, p->stacks[i], direction);
   for (uint32_t i = 0; i < p->saved.count; i++)
-    rows[i] = from_row(scan.body, rows[i], tn_type_of(p->joint, p->saved.at[i]));
+    rows[i] = tn_reshape(scan.body, rows[i], tn_shape_of(p->joint, p->saved.at[i]));
 
   tn_graph part = tn_graph_cut_at(p->joint, &p->saved, p->arena);
   part.results = (tn_ids){part.results.at + p->forward_count, part.results.count - p->forward_count, 0};
@@ -257,8 +228,9 @@ static pair *make_pair(const pass *all, const tn_rewriter *rewriter, const tn_no
   while (p.backward < p.old->nodes.count &&
          (rewriter->old_uses[p.backward] == 0 || !find_residuals(&p, rewriter->old_uses)))
     p.backward++;
-  if (p.backward == p.old->nodes.count || is_taken(all, p.graph, p.backward) || !find_direction(scan) ||
-      !find_direction(tn_graph_node(p.old, p.backward)))
+  /* A trip handles the same row of every stack, so each scan must walk them all in one direction. */
+  if (p.backward == p.old->nodes.count || is_taken(all, p.graph, p.backward) || !tn_scan_direction(scan) ||
+      !tn_scan_direction(tn_graph_node(p.old, p.backward)))
     return NULL;
   join(&p, all);
   p.saved = tn_choose_residuals(p.joint, p.forward_count, p.visibilities.at, arena);
@@ -277,7 +249,7 @@ static bool replace_scans(tn_rewriter *rewriter, const tn_node *node, tn_id *out
   }
   pair *p = make_pair(all, rewriter, node);
   if (!p) return false;
-  add_forward(p, rewriter, all->target, out_results);
+  add_forward(p, rewriter, out_results);
   TN_PUSH(p->arena, all->pairs, p);
   return true;
 }

@@ -1,15 +1,12 @@
 /* Turns counted loops into scans, where they walk through the rows of stacked arrays.
  *
  * The host counts a loop's trips, so it can hand the body a row where it lies, as it would any other buffer. Every
- * kernel then reads a layer's weights and writes its activations in place, with no slice or update of its own. */
+ * kernel then reads a layer's weights and writes its activations in place, with no slice or update of its own.
+ * rows.c undoes that where it does not suit the target. */
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "passes/loops/loops.h"
 #include "passes/passes.h"
-
-/* A body whose addresses change on every trip needs a recording for each, so on a GPU a long loop keeps its slices
- * unless its rows take longer than their launches. */
-enum { MOST_GPU_TRIPS = 128, LARGE_ROW_BYTES = 1 << 20, GPU_ALIGN_BYTES = 16 };
 
 /* ---- Building ---- */
 
@@ -52,7 +49,14 @@ tn_id tn_undefined(tn_graph *graph, tn_type type) {
   return tn_graph_add(graph, &(tn_node){.op = TN_OP_UNDEFINED, .type = type});
 }
 
-int64_t tn_row_align_bytes(const tn_target *target) { return target->dialect == TN_DIALECT_CPU ? 1 : GPU_ALIGN_BYTES; }
+int64_t tn_scan_direction(const tn_node *scan) {
+  int64_t direction = 0;
+  for (int i = 0; i < scan->operand_count; i++) {
+    if (tn_row_step(scan, i) != 0 && tn_row_step(scan, i) == -direction) return 0;
+    if (tn_row_step(scan, i) != 0) direction = tn_row_step(scan, i);
+  }
+  return direction;
+}
 
 /* ---- Integers that follow the trip ---- */
 
@@ -161,17 +165,6 @@ static int64_t *find_stacks(const survey *s, tn_arena *scratch) {
   return steps;
 }
 
-static bool suits_target(const survey *s, const tn_target *target, int64_t *steps) {
-  int64_t largest_bytes = 0;
-  for (int i = 0; i < s->loop->operand_count; i++) {
-    int64_t row_bytes = tn_type_bytes(tn_type_of(s->graph, s->loop->operands[i])) / s->trip_count;
-    if (row_bytes % tn_row_align_bytes(target) != 0) steps[i] = 0;
-    if (steps[i] != 0) largest_bytes = tn_max(largest_bytes, row_bytes);
-  }
-  bool is_long = target->dialect != TN_DIALECT_CPU && s->trip_count > MOST_GPU_TRIPS;
-  return largest_bytes >= (is_long ? LARGE_ROW_BYTES : 1);
-}
-
 /* The operand whose row is updated to make stack `i`'s, as a layer's cache is; or -1. */
 static int find_updated_stack(const survey *s, const int64_t *steps, int i) {
   const tn_node *node = tn_graph_node(s->body, tn_graph_node(s->body, s->body->results.at[i])->operands[1]);
@@ -230,7 +223,7 @@ bool tn_find_scans(tn_rewriter *rewriter, const tn_node *node, tn_id *out_result
               TN_NEW(scratch, progression, body->nodes.count)};
   find_progressions(&s);
   int64_t *steps = find_stacks(&s, scratch);
-  bool is_scan = suits_target(&s, target, steps);
+  bool is_scan = !tn_ints_are_all((tn_ints){steps, node->operand_count}, 0);
   if (is_scan) add_scan(&s, rewriter->graph, steps, scratch, out_results);
   tn_arena_destroy(scratch);
   return is_scan;

@@ -49,10 +49,8 @@ static void follow_effects(slimmer *s, const tn_graph *region, bool *seen) {
 
 static role *assign_roles(slimmer *s, const tn_rewriter *rewriter) {
   const uint32_t *uses = rewriter->old_uses + rewriter->old_id;
-  uint32_t first_uses = uses[0]; /* each further result in use counts as a use of the first */
-  for (int i = 1; i < s->loop->result_count; i++) first_uses -= uses[i] > 0;
   for (int i = 0; i < s->loop->result_count; i++) {
-    if ((i == 0 ? first_uses : uses[i]) > 0 && changes(s, i)) need(s, i);
+    if (tn_count_own_uses(s->loop, uses, i) > 0 && changes(s, i)) need(s, i);
   }
   bool *seen = TN_NEW(s->scratch, bool, s->condition->nodes.count);
   follow(s, s->condition, s->condition->results.at[0], seen);

@@ -157,94 +157,6 @@ static tn_id simplify_dynamic_slice(tn_graph *graph, const tn_node *node) {
                   tn_ints_repeat(graph->arena, 1, from.count));
 }
 
-static tn_id simplify_dynamic_update(const tn_graph *graph, const tn_node *node) {
-  int64_t updated = tn_elements_of(graph, node->operands[1]);
-  return updated == 0 ? node->operands[0] : updated == tn_type_elements(node->type) ? node->operands[1] : TN_NO_ID;
-}
-
-static bool is_mappable(const tn_graph *region) {
-  for (tn_id id = 0; id < region->nodes.count; id++) {
-    const tn_node *node = tn_graph_node(region, id);
-    bool is_simple = node->op == TN_OP_PARAMETER || node->op == TN_OP_CONSTANT || tn_op_is(node->op, TN_ELEMENTWISE);
-    if (!is_simple || node->type.shape.count > 0) return false;
-  }
-  return true;
-}
-
-/* A scatter of one window to a known place is a dynamic update, which can also be fused. */
-static tn_id scatter_to_update(tn_graph *graph, const tn_node *node) {
-  tn_arena *arena = graph->arena;
-  const tn_node *indices = operand_of(graph, node, 1);
-  tn_ints shape = node->type.shape, map = tn_node_ints(node, TN_ATTR_SCATTER_MAP),
-          window_dims = tn_node_ints(node, TN_ATTR_UPDATE_WINDOW_DIMS);
-  tn_ints absent =
-      tn_ints_join(arena, tn_node_ints(node, TN_ATTR_INSERTED_DIMS), tn_node_ints(node, TN_ATTR_INPUT_BATCH_DIMS));
-  int64_t *sizes = TN_NEW(arena, int64_t, shape.count);
-  tn_id *starts = TN_NEW(arena, tn_id, shape.count);
-  for (int dim = 0, next = 0; dim < shape.count; dim++) {
-    sizes[dim] = tn_ints_contain(absent, dim) ? 1 : tn_shape_of(graph, node->operands[2]).at[window_dims.at[next++]];
-    int component = tn_ints_find(map, dim);
-    int64_t start =
-        component < 0 ? 0 : tn_dtype_decode_integer(indices->type.dtype, tn_constant_bits(indices, component));
-    if (start < 0 || start > shape.at[dim] - sizes[dim]) return node->operands[0];
-    starts[dim] = tn_splat_bits(graph, (tn_type){TN_I64, TN_NO_INTS}, (uint64_t)start);
-  }
-  tn_ints window = {sizes, shape.count};
-  tn_id update, arguments[] = {tn_dynamic_slice(graph, node->operands[0], starts, window),
-                               tn_reshape(graph, node->operands[2], window)};
-  tn_graph_map(graph, node->regions[0], arguments, window, &update);
-  return tn_dynamic_update(graph, node->operands[0], update, starts);
-}
-
-/* A scatter of one element to each line of a constant, as the gradient of a loss that picks labels is, is a selection
- * by position. That fuses, and the constant is never stored. */
-static tn_id scatter_to_select(tn_graph *graph, const tn_node *node) {
-  tn_ints batch = tn_node_ints(node, TN_ATTR_INPUT_BATCH_DIMS), map = tn_node_ints(node, TN_ATTR_SCATTER_MAP);
-  tn_ints shape = node->type.shape, lines = tn_ints_pick(graph->arena, shape, batch);
-  int64_t count = tn_ints_product(lines);
-  if (node->result_count > 1 || !is_splat(operand_of(graph, node, 0)) || !is_mappable(node->regions[0]) ||
-      map.count != 1 || shape.at[map.at[0]] > INT32_MAX || count * shape.at[map.at[0]] != tn_ints_product(shape) ||
-      tn_elements_of(graph, node->operands[1]) != count || tn_elements_of(graph, node->operands[2]) != count)
-    return TN_NO_ID;
-  /* The indices and the updates both have the lines in the order of the former's batch dimensions. */
-  tn_ints places = tn_node_ints(node, TN_ATTR_SCATTER_BATCH_DIMS);
-  int64_t *dims = TN_NEW(graph->arena, int64_t, batch.count);
-  for (int i = 0; i < batch.count; i++) {
-    int rank = 0;
-    for (int j = 0; j < batch.count; j++) rank += places.at[j] < places.at[i];
-    dims[rank] = batch.at[i];
-  }
-  batch.at = dims;
-  tn_id spread[2], updated;
-  for (int i = 0; i < 2; i++) {
-    tn_id x = tn_reshape(graph, node->operands[1 + i], tn_ints_pick(graph->arena, shape, batch));
-    bool is_narrow = i == 0 && tn_dtype_bytes(tn_dtype_of(graph, x)) < 4;
-    spread[i] = tn_broadcast(graph, is_narrow ? tn_convert(graph, x, TN_I32) : x, shape, batch);
-  }
-  tn_graph_map(graph, node->regions[0], (tn_id[]){node->operands[0], spread[1]}, shape, &updated);
-  tn_id position = tn_iota(graph, tn_type_of(graph, spread[0]), (int)map.at[0]);
-  return tn_select(graph, tn_compare(graph, TN_EQ, position, spread[0]), updated, node->operands[0]);
-}
-
-static bool simplify_scatter(tn_graph *graph, const tn_node *node, tn_id *out_results) {
-  int count = node->result_count;
-  tn_ints updates = tn_shape_of(graph, node->operands[count + 1]);
-  if (tn_ints_product(updates) == 0) {
-    for (int i = 0; i < count; i++) out_results[i] = node->operands[i];
-    return true;
-  }
-  out_results[0] = scatter_to_select(graph, node);
-  if (out_results[0] != TN_NO_ID) return true;
-  if (tn_ints_product(tn_ints_pick(graph->arena, updates, tn_node_ints(node, TN_ATTR_UPDATE_WINDOW_DIMS))) !=
-      tn_ints_product(updates))
-    return false;
-  bool is_known = count == 1 && operand_of(graph, node, 1)->op == TN_OP_CONSTANT && is_mappable(node->regions[0]);
-  out_results[0] = is_known ? scatter_to_update(graph, node)
-                            : tn_graph_add_with(graph, node, (tn_attr){TN_ATTR_UNIQUE_INDICES, TN_INTS(1)});
-  for (int i = 1; i < count; i++) out_results[i] = out_results[0] + (tn_id)i;
-  return true;
-}
-
 /* An operand that is a broadcast or a transpose, as `view` says, if each other one is the same view of the same shape
  * or can be broadcast to any shape. Otherwise NULL. */
 static const tn_node *find_shared_view(const tn_graph *graph, const tn_node *node, tn_op view) {
@@ -336,6 +248,8 @@ static tn_id simplify_elementwise(tn_graph *graph, const tn_node *node) {
   if (node->operand_count == 2) {
     if (is_neutral(node, operand_of(graph, node, 1))) return in[0];
     if (tn_op_is(node->op, TN_COMMUTES) && is_neutral(node, first)) return in[1];
+    if (node->op == TN_OP_AND && (is_number(first, 0) || is_number(operand_of(graph, node, 1), 0)))
+      return tn_like(graph, in[0], 0);
     if (node->op == TN_OP_POWER && is_number(operand_of(graph, node, 1), 2)) return tn_mul(graph, in[0], in[0]);
   }
   const tn_node *view = find_view_to_sink(graph, node);
@@ -364,7 +278,6 @@ static tn_id simplify_single(tn_graph *graph, const tn_node *node) {
   if (node->op == TN_OP_CONSTANT) return simplify_constant(graph, node);
   if (node->op == TN_OP_IOTA && node->type.shape.at[tn_node_int(node, TN_ATTR_IOTA_DIM)] == 1)
     return tn_splat(graph, node->type, 0);
-  if (node->op == TN_OP_DYNAMIC_UPDATE) return simplify_dynamic_update(graph, node);
   if ((node->op == TN_OP_DOT || node->op == TN_OP_CONVOLUTION) &&
       (tn_elements_of(graph, node->operands[0]) == 0 || tn_elements_of(graph, node->operands[1]) == 0)) {
     return tn_splat(graph, node->type, 0);
@@ -386,14 +299,6 @@ static bool simplify_empty(tn_graph *graph, const tn_node *node, tn_id *out_resu
   return is_empty || reduces_nothing;
 }
 
-static bool simplify_case(tn_graph *graph, const tn_node *node, tn_id *out_results) {
-  int64_t branch = 0;
-  if (node->region_count > 1 && !tn_graph_is_integer(graph, node->operands[0], &branch)) return false;
-  if (branch < 0 || branch >= node->region_count) branch = node->region_count - 1;
-  tn_graph_inline(graph, node->regions[branch], node->operands + 1, out_results);
-  return true;
-}
-
 /* A concatenation of equal parts is stored all from one point, but only if nothing follows it in its kernel. So where
  * one is only ever narrowed, its parts are narrowed instead. */
 static bool narrow_parts(const tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
@@ -413,8 +318,9 @@ bool tn_simplify(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results)
   tn_graph *graph = rewriter->graph;
   if (!node->has_effect && simplify_empty(graph, node, out_results)) return true;
   if (node->op == TN_OP_WHILE) return tn_simplify_while(rewriter, node, out_results);
-  if (node->op == TN_OP_CASE) return simplify_case(graph, node, out_results);
-  if (node->op == TN_OP_SCATTER) return simplify_scatter(graph, node, out_results);
+  if (node->op == TN_OP_CASE) return tn_simplify_case(rewriter, node, out_results);
+  if (node->op == TN_OP_SCATTER || node->op == TN_OP_DYNAMIC_UPDATE)
+    return tn_simplify_update(rewriter, node, out_results);
   if (narrow_parts(rewriter, node, out_results)) return true;
   out_results[0] = node->result_count == 1 ? simplify_single(graph, node) : TN_NO_ID;
   return out_results[0] != TN_NO_ID;

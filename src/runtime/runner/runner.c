@@ -36,6 +36,7 @@ struct tn_runner {
   tn_binder binder;
   tn_span *buffers;         /* of the launch in hand */
   tn_replay_cache **caches; /* by the time of the first step that each covers */
+  int32_t *branches;        /* that cases took, by their times */
   const tn_run *run;        /* in hand */
   int64_t run_id;           /* its number in the process, if it has foreign calls */
   bool may_replay, is_timed;
@@ -76,9 +77,11 @@ tn_status tn_runner_create(const tn_plan *plan, tn_client_device *device, tn_err
                         .timeline = device->timeline,
                         .functions = calloc(kernel_count + 1, sizeof(tn_function *)),
                         .buffers = calloc((size_t)most_buffers + 1, sizeof(tn_span)),
+                        .branches = calloc(plan->end_time, sizeof(int32_t)),
                         .caches = calloc(plan->end_time, sizeof(tn_replay_cache *))};
   tn_clock_init(&runner->pace, device->hardware);
-  tn_status status = runner->functions && runner->buffers && runner->caches ? TN_OK : TN_FAIL_HOST_MEMORY(err);
+  tn_status status =
+      runner->functions && runner->buffers && runner->branches && runner->caches ? TN_OK : TN_FAIL_HOST_MEMORY(err);
   if (status == TN_OK) status = tn_binder_init(&runner->binder, plan, device->hardware, device->memory, err);
   if (status == TN_OK) status = bind_foreign_calls(runner, device, err);
   if (status == TN_OK) status = load(runner, device->memory, err);
@@ -100,6 +103,7 @@ void tn_runner_destroy(tn_runner *runner) {
   tn_clock_deinit(&runner->pace);
   free(runner->functions);
   free(runner->buffers);
+  free(runner->branches);
   free(runner->caches);
   free(runner);
 }
@@ -241,15 +245,18 @@ static tn_status call_held(tn_runner *runner, const tn_step *step, tn_error *err
   return TN_OK;
 }
 
+static tn_status run_case(tn_runner *runner, const tn_step *step, tn_error *err) {
+  int32_t *branch = &runner->branches[step->kernel];
+  if (step->kernel == step->time) TN_TRY(read_slot(runner, step->slots.at[0], branch, sizeof *branch, err));
+  return run_steps(
+      runner, &step->regions[*branch < 0 || *branch >= step->region_count ? step->region_count - 1 : *branch], err);
+}
+
 static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err) {
-  int32_t branch;
   switch (step->kind) {
     case TN_STEP_COPY: return copy_slot(runner, step->slots.at, err);
     case TN_STEP_WHILE: return run_while(runner, step, err);
-    case TN_STEP_CASE:
-      TN_TRY(read_slot(runner, step->slots.at[0], &branch, sizeof branch, err));
-      return run_steps(
-          runner, &step->regions[branch < 0 || branch >= step->region_count ? step->region_count - 1 : branch], err);
+    case TN_STEP_CASE: return run_case(runner, step, err);
     case TN_STEP_SEND:
     case TN_STEP_RECEIVE: return run_transfer(runner, step, err);
     case TN_STEP_EXCHANGE:
@@ -258,6 +265,7 @@ static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err)
     case TN_STEP_FOREIGN:
       TN_TRY(tn_binder_hold(&runner->binder, step->slots.at, step->slots.count, err));
       return released(runner, call_held(runner, step, err));
+    case TN_STEP_VOTE:
     case TN_STEP_LAUNCH: break;
   }
   return run_launch(runner, step, err);

@@ -35,6 +35,7 @@ typedef struct {
   X(CUtensorMap, tn_encoded_tensor_map)
 
 #define TN_CUDA_CONSTANTS(X)                                   \
+  X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                        \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                   \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \

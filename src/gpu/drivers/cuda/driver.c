@@ -169,13 +169,18 @@ static tn_status launch(tn_native_device *device, const tn_gpu_code *code, tn_na
     device->parameters[code->base.buffer_count + 1 + i] = &maps[i];
   }
   bool is_dependent_launch = code->is_dependent_launch && (!device->recording || device->records_dependent_launches);
-  CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {true}};
-  CUlaunchConfig config = {.grid = {(unsigned)code->group_count, 1, 1},
+  bool is_cooperative = code->cooperation != TN_GROUPS_APART;
+  CUlaunchAttribute attribute = {
+      is_cooperative ? CU_LAUNCH_ATTRIBUTE_COOPERATIVE : CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {true}};
+  int64_t group_count = code->cooperation == TN_GROUPS_ANY_COUNT_AT_ONCE
+                            ? tn_min(code->group_count, device->card.unit_count)
+                            : code->group_count;
+  CUlaunchConfig config = {.grid = {(unsigned)group_count, 1, 1},
                            .block = {(unsigned)code->group_threads, 1, 1},
                            .shared_bytes = (unsigned)code->dynamic_shared_bytes,
                            .stream = stream,
-                           .attributes = &early,
-                           .attribute_count = is_dependent_launch};
+                           .attributes = &attribute,
+                           .attribute_count = is_cooperative || is_dependent_launch};
   return CALL(err, cuLaunchKernelEx, &config, function->kernel, device->parameters, NULL);
 }
 

@@ -47,6 +47,7 @@
   X(CL_DEVICE_TYPE_CPU, 2)                         \
   X(CL_DEVICE_TYPE_GPU, 4)                         \
   X(CL_DEVICE_TYPE_ACCELERATOR, 8)                 \
+  X(CL_DEVICE_TYPE, 0x1000)                        \
   X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)           \
   X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)         \
   X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)          \

@@ -275,6 +275,7 @@ static tn_status read_target(cl_device_id handle, tn_error *err, tn_target *out_
       .max_argument_bytes = (int)tn_min(tn_opencl_number(handle, CL_DEVICE_MAX_PARAMETER_SIZE), 4096),
       .shared_bytes = tn_opencl_number(handle, CL_DEVICE_LOCAL_MEM_SIZE),
       .max_region_bytes = tn_opencl_number(handle, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+      .emulates_groups = !(tn_opencl_number(handle, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU),
       .has_f64 = strstr(extensions, "cl_khr_fp64") != NULL,
       .flushes_subnormals = !(tn_opencl_number(handle, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM),
       .has_wide_atomics = strstr(extensions, "cl_khr_int64_base_atomics") != NULL,
