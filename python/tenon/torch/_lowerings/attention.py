@@ -5,11 +5,13 @@ keys, and where both are in one program the builder finds that they share those 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from .._builder import Value, common_shape, widened
+from .._layout import from_memory
 from .matmul import contract
 from .table import Site, lowers
 
@@ -72,15 +74,23 @@ class _Attention:
     def contract(self, a: Value, b: Value, of_a: list[int], of_b: list[int], dtype: torch.dtype | None = None) -> Value:
         return contract(self.site, a.to(self.dtype), b, self.batch_rank, (of_a, of_b), dtype or self.dtype)
 
-    def zero_blind_rows(self, x: Value) -> Value:
-        """As in torch, a query whose keys are all masked gets zeros."""
-        return x if self.sees_any is None else x.where(self.sees_any, 0)
+    def zero_blind_rows(self, x: Value, order: Sequence[int] = ()) -> Value:
+        """As in torch, a query whose keys are all masked gets zeros. `x` has been transposed to `order`."""
+        return x if self.sees_any is None else x.where(self.sees_any.transpose(order), 0)
+
+    def ungroup(self, x: Value, zeroes_blind_rows: bool) -> Value:
+        """The op's first result. It takes its order in memory at once, since a kernel's stores can do only a transpose
+        that directly follows its dot."""
+        result, heads = self.site.results[0], self.batch_rank - 1
+        order = [own for dim in result.order for own in ([dim, dim + 1] if dim == heads else [dim + (dim > heads)])]
+        x = x.transpose(order)
+        return from_memory(self.zero_blind_rows(x, order) if zeroes_blind_rows else x, result)
 
 
 @lowers("tenon::attention")
 def _attend(site: Site, q: Value, k: Value, v: Value, *rest: Any) -> Value:
     own = _Attention(site, q, k, *rest)
-    return own.zero_blind_rows(own.contract(own.drop(own.weights), v, [-1], [-2])).reshape(site.shape)
+    return own.ungroup(own.contract(own.drop(own.weights), v, [-1], [-2]), zeroes_blind_rows=True)
 
 
 @lowers("tenon::attention_backward")
@@ -92,7 +102,7 @@ def _attend_backward(
     of_weights = own.drop(own.contract(gradient, v, [-1], [-1], own.weights.dtype))
     of_scores = own.weights * (of_weights - (own.weights * of_weights).reduce("add", [-1], keeps_dims=True))
     gradients = [
-        own.contract(of_scores * own.scale, k, [-1], [-2]).reshape(q.shape),
+        own.ungroup(own.contract(of_scores * own.scale, k, [-1], [-2]), zeroes_blind_rows=False),
         own.contract(of_scores * own.scale, own.q, [-3, -2], [-3, -2]),
         own.contract(own.drop(own.weights), gradient, [-3, -2], [-3, -2]),
     ]
