@@ -85,6 +85,7 @@ def register(platform: str, library: Path) -> None:
     scaled = _module("cudnn.scaled_matmul_stablehlo", "_scaled_matmul_p_wrapper")
     dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
     array = _module("array", "ArrayImpl")
+    export = _module("export._export", "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE")
     pxla = _module("interpreters.pxla", "MeshComputation")
     _module("lib.xla_client", *_registrations.NEEDS)
 
@@ -113,6 +114,7 @@ def register(platform: str, library: Path) -> None:
     for name, rule_name in _DEBUG_RULES.items():
         lowering.register_lowering(getattr(debugging, name), getattr(debugging, rule_name), platform, cacheable=False)
     lowering.register_lowering(checkify.check_p, checkify.check_lowering_rule, platform, cacheable=False)
+    export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(_linalg.TARGETS)
     for name, rule in _linalg.RULES.items():
         lowering.register_lowering(getattr(linalg, f"{name}_p"), lowering.lower_fun(rule), platform=platform)
     ragged_dot = functools.partial(_ragged.as_composite, ops._ragged_dot_general_impl)

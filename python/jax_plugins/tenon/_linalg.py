@@ -11,11 +11,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import max_dim, min_dim
 
 from . import _banded, _householder
 
 Shape = tuple[int, ...]
 Subset = tuple[int, int] | None
+
+# The custom calls that only Tenon has. Later releases keep them, so an export may hold them.
+TARGETS = ("TenonSvd", "TenonEig", "TenonSchur", "TenonHessenberg")
 
 
 def eigh(a: Array, *, lower: bool, subset_by_index: Subset, **_: Any) -> Sequence[Array]:
@@ -26,12 +30,14 @@ def eigh(a: Array, *, lower: bool, subset_by_index: Subset, **_: Any) -> Sequenc
 
 def lu(a: Array) -> Sequence[Array]:
     *batch, m, n = a.shape
-    return _call("LuDecomposition", a, [(a.shape, a.dtype), ((*batch, min(m, n)), jnp.int32), ((*batch, m), jnp.int32)])
+    return _call(
+        "LuDecomposition", a, [(a.shape, a.dtype), ((*batch, min_dim(m, n)), jnp.int32), ((*batch, m), jnp.int32)]
+    )
 
 
 def svd(a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: Subset, **_: Any) -> Sequence[Array]:
     *batch, m, n = a.shape
-    k = min(m, n)
+    k = min_dim(m, n)
     shapes = [] if not compute_uv else [(m, m), (n, n)] if full_matrices else [(m, k), (k, n)]
     types = [((*batch, k), jnp.finfo(a.dtype).dtype), *(((*batch, *shape), a.dtype) for shape in shapes)]
     results = _call("TenonSvd", a, types)
@@ -54,7 +60,7 @@ def schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_: An
 
 
 def hessenberg(a: Array) -> Sequence[Array]:
-    return _call("TenonHessenberg", a, [(a.shape, a.dtype), ((*a.shape[:-2], max(a.shape[-1] - 1, 0)), a.dtype)])
+    return _call("TenonHessenberg", a, [(a.shape, a.dtype), ((*a.shape[:-2], max_dim(a.shape[-1] - 1, 0)), a.dtype)])
 
 
 def tridiagonal(a: Array, *, lower: bool) -> Sequence[Array]:
