@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -212,6 +213,7 @@ def train(model, optimiser, device, steps):
     ("name", "options"),
     [
         ("SGD", {"momentum": 0.9}),
+        ("SGD", {"fused": True, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
         ("AdamW", {"foreach": False}),
         ("AdamW", {"foreach": True}),
         ("AdamW", {"fused": True}),
@@ -264,6 +266,14 @@ def test_recurrent_layers(kind):
         layer = kind(3, 4, 2, bidirectional=True).to(device)
         y = layer(torch.randn(5, 2, 3).to(device))[0]
         return y, torch.autograd.grad(y.square().sum(), layer.parameters())
+
+    agree(run)
+
+
+def test_weight_norm():
+    def run(device):
+        layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 3)).to(device)
+        return torch.autograd.grad(layer(torch.randn(1, 2, 5).to(device)).square().sum(), layer.parameters())
 
     agree(run)
 
@@ -346,6 +356,9 @@ assert torch.tenon.max_memory_allocated() < 8 * 512 * 512 * 4, torch.tenon.memor
         (lambda x: x.bernoulli_(), 0.5, 0.5),
         (lambda x: torch.bernoulli(x.fill_(0.1)), 0.1, 0.3),
         (lambda x: x.random_(3, 6), 4, (2 / 3) ** 0.5),
+        (lambda x: torch.distributions.Gamma(x.fill_(4), 1).sample(), 4, 2),
+        (lambda x: torch.distributions.Gamma(x.fill_(0.64), 1).sample(), 0.64, 0.8),
+        (lambda x: torch.distributions.Beta(x.fill_(2), x).sample(), 0.5, 20**-0.5),
         (lambda x: x.geometric_(0.5), 2, 2**0.5),
         (lambda x: functional.dropout(x.fill_(1), 0.2), 1, 0.5),
         (lambda x: torch.multinomial(x.new_tensor([1, 0, 1]), len(x), True), 1, 1),
@@ -407,6 +420,11 @@ def test_saving_loading_and_copying_keep_values_and_aliases():
         assert whole.device.type == device and whole.stride() == x.stride() and whole.tolist() == x.tolist()
         row.zero_()
         assert whole[1].tolist() == [0, 0, 0] != x[1].tolist()
+
+
+def test_pickling():
+    x = pickle.loads(pickle.dumps(torch.arange(3.0, device="tenon")[1:]))
+    assert x.device.type == "tenon" and x.tolist() == [1, 2]
 
 
 def test_a_loader_pins_memory_and_forks():

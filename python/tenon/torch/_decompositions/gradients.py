@@ -62,6 +62,11 @@ def _of_distances(gradient: Tensor, a: Tensor, b: Tensor, p: float, distances: T
     return _pull_back("_cdist_forward", gradient, [a], b, p, None)
 
 
+@decomposes("_weight_norm_interface_backward")
+def _of_weight_norm(gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int) -> Any:
+    return _pull_back("_weight_norm_interface", gradient, [direction, length], dim)
+
+
 @decomposes("grid_sampler_2d_backward")
 def _of_sampling(gradient: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> Any:
     return _pull_back("grid_sampler_2d", gradient, [x, grid], *rest[:-1])

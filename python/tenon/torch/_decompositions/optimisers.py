@@ -7,7 +7,46 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._builder import widened
 from .table import inlines
+
+
+def _store(old: Tensor, new: Tensor, found_inf: Tensor | None) -> None:
+    old.copy_(new if found_inf is None else torch.where(found_inf == 1, old, new))
+
+
+def _ascent(gradient: Tensor, maximize: bool, grad_scale: Tensor | None, found_inf: Tensor | None) -> Tensor:
+    """The direction that a step goes against. A scaled gradient is also unscaled in place."""
+    if grad_scale is not None:
+        scaled, gradient = gradient, gradient.to(widened(gradient.dtype)) / grad_scale
+        _store(scaled, gradient, found_inf)
+    return -gradient if maximize else gradient
+
+
+@inlines("_fused_sgd_ _fused_sgd_.tensor_lr")
+def _fused_sgd(
+    parameters: list[Tensor],
+    gradients: list[Tensor],
+    velocities: list[Tensor],
+    *,
+    weight_decay: float,
+    momentum: float,
+    lr: Any,
+    dampening: float,
+    nesterov: bool,
+    maximize: bool,
+    is_first_step: bool,
+    grad_scale: Tensor | None,
+    found_inf: Tensor | None,
+) -> None:
+    for i, x in enumerate(parameters):
+        step = _ascent(gradients[i], maximize, grad_scale, found_inf).to(widened(x.dtype))
+        step = step.add(x, alpha=weight_decay) if weight_decay else step
+        if momentum:
+            velocity = step if is_first_step else (step * (1 - dampening)).add(velocities[i], alpha=momentum)
+            _store(velocities[i], velocity, found_inf)
+            step = step.add(velocity, alpha=momentum) if nesterov else velocity
+        _store(x, x - step * lr, found_inf)
 
 
 def _fused_adam(
@@ -29,20 +68,14 @@ def _fused_adam(
     grad_scale: Tensor | None,
     found_inf: Tensor | None,
 ) -> None:
-    def store(old: Tensor, new: Tensor) -> None:
-        old.copy_(new if found_inf is None else torch.where(found_inf == 1, old, new))
-
     update = torch.ops.tenon.adam.tensor_rate if isinstance(lr, Tensor) else torch.ops.tenon.adam.default
     factors = 1 - beta1, 1 - beta2, _logarithm(beta1), _logarithm(beta2), eps, weight_decay or None
     for i, step in enumerate(steps):
-        gradient = gradients[i]
-        if grad_scale is not None:
-            gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / grad_scale
-            store(gradients[i], gradient)
+        gradient = _ascent(gradients[i], maximize, grad_scale, found_inf)
         state = [own[i] for own in (parameters, means, squares, peaks)[: 3 + amsgrad]]
-        new_state = update(state, -gradient if maximize else gradient, step, lr, *factors, decouples_decay)
+        new_state = update(state, gradient, step, lr, *factors, decouples_decay)
         for old, new in zip(state, new_state, strict=True):
-            store(old, new)
+            _store(old, new, found_inf)
 
 
 def _logarithm(x: float) -> float:

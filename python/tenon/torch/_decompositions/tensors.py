@@ -215,3 +215,24 @@ def _normal(mean: Tensor | float, deviation: Tensor | float, generator: None) ->
         torch._assert_async((deviation >= 0).all(), "normal expects all elements of std >= 0.0")
         return torch.empty_like(deviation + mean).normal_() * deviation + mean
     return torch.empty_like(mean).normal_(0, deviation) + mean
+
+
+@decomposes("_standard_gamma")
+def _gamma(shape: Tensor, generator: None) -> Tensor:
+    """Marsaglia and Tsang's method accepts over 95% of its tries, so all of eight fail less than once in 10^10 draws.
+    A shape below 1 is raised by 1, and a power of a uniform number makes up for that."""
+    wide = shape.to(torch.promote_types(shape.dtype, torch.float32))
+    d = torch.where(wide < 1, wide + 1, wide) - 1 / 3
+    normal, uniform = wide.new_empty((8, *shape.shape)).normal_(), wide.new_empty((9, *shape.shape)).uniform_()
+    cubes, drawn = (1 + normal / (9 * d).sqrt()) ** 3, d
+    accepted = (cubes > 0) & (uniform[1:].log() < normal**2 / 2 + d * (1 - cubes + cubes.log()))
+    for is_accepted, cube in zip(accepted, cubes, strict=True):
+        drawn = torch.where(is_accepted, d * cube, drawn)
+    drawn = torch.where(wide < 1, drawn * (1 - uniform[0]) ** (1 / wide), drawn)
+    return drawn.to(shape.dtype).clamp(min=torch.finfo(shape.dtype).tiny)
+
+
+@decomposes("_sample_dirichlet")
+def _dirichlet(shape: Tensor, generator: None) -> Tensor:
+    drawn, limits = _gamma(shape, None), torch.finfo(shape.dtype)
+    return (drawn / drawn.sum(-1, keepdim=True)).clamp(limits.tiny, 1 - limits.eps / 2)

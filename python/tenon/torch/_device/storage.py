@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -38,18 +39,28 @@ def create(index: int, size_bytes: int) -> Storage:
     return storage
 
 
+def _clone(original: Storage) -> Storage:
+    copy = create(original.device.index, original.nbytes())
+    copy.content = original.content
+    return copy
+
+
+def _write_file(storage: Storage, *args: Any) -> None:
+    storage.cpu()._write_file(*args)
+
+
+def _set_from_file(storage: Storage, *args: Any) -> Storage:
+    return storage.copy_(torch.UntypedStorage(storage.nbytes(), device="cpu")._set_from_file(*args))
+
+
 def register() -> None:
-    """`copy.deepcopy` clones storages, and torch's own method would ask for an allocator."""
-    others = torch.UntypedStorage.clone
+    """For `copy.deepcopy` and `pickle`. torch's own methods would ask for an allocator, or follow the address."""
 
-    def clone(original: Storage) -> Storage:
-        if original.device.type != "tenon":
-            return others(original)
-        copy = create(original.device.index, original.nbytes())
-        copy.content = original.content
-        return copy
+    def choose(ours: Any, others: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda storage, *args: (ours if storage.device.type == "tenon" else others)(storage, *args)
 
-    torch.UntypedStorage.clone = clone
+    for name, ours in {"clone": _clone, "_write_file": _write_file, "_set_from_file": _set_from_file}.items():
+        setattr(torch.UntypedStorage, name, choose(ours, getattr(torch.UntypedStorage, name)))
 
 
 def as_bytes(storage: Storage) -> Tensor:
