@@ -58,7 +58,7 @@ test: setup-test
 test-targets: setup-targets
 	$(CONFIGURE) -B build -DTENON_TESTS=ON
 	cmake --build build --parallel $(JOBS) --target tenon_command hip_double
-	ROCM_PATH="$${ROCM_PATH:-$(CURDIR)/.rocm}" .venv/bin/python -m pytest -rs tests/targets
+	ROCM_PATH="$${ROCM_PATH:-$(CURDIR)/.rocm}" .venv/bin/python -m pytest -rs $(PYTEST_OPTIONS) tests/targets
 
 test-examples: setup-examples all
 	.venv-examples/bin/python -m pytest tests/fronts/pjrt/test_examples.py -m models

@@ -117,8 +117,8 @@ static inline bool tn_attention_is_supported(const tn_target *target, const tn_a
 
 /* Whether it has the registers for the keys' and the values' gradients at once. */
 static inline bool tn_attention_shares_a_pass(const tn_target *target, const tn_attention *attention) {
-  bool is_lean = target->dialect == TN_DIALECT_CUDA && tn_attention_uses_matrix_unit(target, attention) &&
-                 attention->dtype != TN_F32 && !attention->has_hook;
+  bool is_lean = target->cuda_version >= 80 && target->cuda_version < 100 &&
+                 tn_attention_uses_matrix_unit(target, attention) && attention->dtype != TN_F32 && !attention->has_hook;
   return attention->head_dim == attention->value_dim && attention->head_dim % 8 == 0 &&
          (target->dialect == TN_DIALECT_CPU || !tn_attention_is_supported(target, attention) ||
           attention->head_dim <= (is_lean ? 128 : 64));

@@ -11,8 +11,8 @@ typedef struct {
 
 /* By how much they reuse what they read. The last two are for where no other fits, and only the widest dS needs the
  * very last, in the 64 KiB of sm_75. */
-static const tiling tilings[] = {{4, 2, 64}, {8, 2, 48}, {4, 2, 32}, {8, 1, 64},
-                                 {4, 1, 64}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
+static const tiling tilings[] = {{4, 2, 64}, {8, 2, 48}, {4, 2, 32}, {8, 1, 64}, {4, 1, 64},
+                                 {8, 1, 32}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
 enum { LAST_RESORTS = 2 };
 
 /* For few queries. Memory bounds these, and many groups of one warp keep it busy. */
@@ -30,10 +30,11 @@ static int shared_bytes(const tn_flash *flash, const tiling *t) {
   return (int)tn_max(operands, (int64_t)t->warps * TN_FLASH_STAGING_BYTES);
 }
 
+/* Beside its scores and sums, a thread needs registers for addresses and fragments. Blackwell's compiler takes more. */
 static bool fits(const tn_flash *flash, const tiling *t, int resident_groups) {
   int registers = t->strips * ((1 + flash->sums_ds) * t->keys + flash->terms * tn_flash_cols(flash, t->keys)) / 2;
-  return registers + (flash->attention->has_hook ? 96 : 48) <= 255 &&
-         resident_groups * shared_bytes(flash, t) <= flash->target->shared_bytes;
+  int others = flash->attention->has_hook || flash->target->cuda_version >= 100 ? 96 : flash->terms == 2 ? 64 : 48;
+  return registers + others <= 255 && resident_groups * shared_bytes(flash, t) <= flash->target->shared_bytes;
 }
 
 static bool fills_device(const tn_flash *flash, const tiling *t) {
