@@ -457,7 +457,10 @@ static void schedule_foreign(region *r, tn_id id) {
   tn_plan *plan = r->s->plan;
   const tn_node *node = tn_graph_node(r->graph, id);
   const tn_foreign_call *call = tn_foreign_call_copy(plan->arena, r->graph, node);
-  tn_step step = {.kind = TN_STEP_FOREIGN, .kernel = plan->foreign_calls.count, .launch_count = -1};
+  tn_step step = {.kind = TN_STEP_FOREIGN,
+                  .slots = TN_VEC_WITH_ROOM(plan->arena, tn_id, 4),
+                  .kernel = plan->foreign_calls.count,
+                  .launch_count = -1};
   for (int i = 0; i < node->operand_count; i++) TN_PUSH(plan->arena, step.slots, slot_of(r, node->operands[i]));
   const tn_foreign_array *results = call->arrays + call->operand_count;
   for (const tn_foreign_array *result = results; result < results + call->result_count; result++) {

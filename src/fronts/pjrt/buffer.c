@@ -67,7 +67,7 @@ static tn_status read_layout(const tn_pjrt_layout *layout, tn_type type, tn_erro
 
 /* The strides of the host's array, for the dimensions in `order`. They are given, or else are those of `dense`. */
 static void arrange_strides(const stored_array *dense, const int64_t *given_bytes, tn_ints order, int64_t *out_bytes) {
-  int64_t own_bytes[TN_MAX_INPUT_RANK], stride_bytes = tn_dtype_bytes(dense->type.dtype);
+  int64_t own_bytes[TN_MAX_INPUT_RANK] = {0}, stride_bytes = tn_dtype_bytes(dense->type.dtype);
   for (int i = dense->type.shape.count - 1; i >= 0; stride_bytes *= dense->extents[i--])
     own_bytes[dense->order[i]] = stride_bytes;
   for (int i = 0; i < dense->type.shape.count; i++)
