@@ -53,11 +53,13 @@ static int worker_registers(const tn_flash *flash, const tiling *t) {
   return t->workers == 1 ? 0 : (GROUP_REGISTERS - loader_registers(flash, t)) / t->workers / 8 * 8;
 }
 
-/* A worker holds scores, sums and either weights or their gradients at once. A hook needs room for what it loads, and
- * a second term or a kept dS for some more scores. */
+/* A worker holds scores, sums and either weights or their gradients at once. A hook needs room for what it loads, the
+ * more so across a bias's rows. A second term or a kept dS needs some for more scores. */
 static bool fits(const tn_flash *flash, const tiling *t) {
-  int registers = t->keys / 2 + t->keys / (flash->sums_ds ? 2 : 4) + flash->terms * tn_flash_cols(flash, t->keys) / 2 +
-                  32 + flash->attention->has_hook * 32 + (flash->terms == 2 || flash->keeps_ds ? t->keys / 4 - 8 : 0);
+  int registers =
+      t->keys / 2 + t->keys / (flash->sums_ds ? 2 : 4) + flash->terms * tn_flash_cols(flash, t->keys) / 2 + 32;
+  if (flash->attention->has_hook) registers += flash->is_exchanged && flash->sums_ds ? t->keys / 2 : 32;
+  if (flash->terms == 2 || flash->keeps_ds) registers += t->keys / 4 - 8;
   return registers <= (t->workers == 1 ? 255 : worker_registers(flash, t)) &&
          has_room(flash, t, (rings){1, MIN_STAGES});
 }
