@@ -5,7 +5,7 @@
 #   make test          the C and Python tests
 #   make test-targets  every kernel template, compiled for each generation of AMD's and NVIDIA's cards
 #   make test-torch    PyTorch on Tenon, with a sample of OpInfo, torchtune and diffusers
-#   make test-julia    Tenon.jl against Julia's own arrays
+#   make test-julia    Tenon.jl against Julia's own arrays; test-julia-brief is a part of that
 #   make test-elixir   the Mix package, with Nx's doctests and Bumblebee's models; test-elixir-native needs neither
 #   make test-packages Tenon installed under a prefix, as a wheel and from git, and used from C, Elixir and JAX
 #   make test-musl     the C tests on musl; and test-aarch64, the same on that processor under qemu-user
@@ -35,7 +35,7 @@ SANITIZER_OPTIONS = ASAN_OPTIONS=use_sigaltstack=0:intercept_tls_get_addr=0 \
 export VIRTUAL_ENV = $(CURDIR)/.venv
 
 .PHONY: all demo test test-targets test-examples test-torch test-packages test-musl test-aarch64
-.PHONY: test-elixir test-elixir-native test-julia test-stablehlo test-full fuzz lint clean
+.PHONY: test-elixir test-elixir-native test-julia test-julia-brief test-stablehlo test-full fuzz lint clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -79,6 +79,9 @@ test-musl test-aarch64: test-%: setup-%
 
 test-julia: setup-julia all
 	julia/test/run.sh
+
+test-julia-brief: setup-julia all
+	julia/test/run.sh brief
 
 test-elixir: setup-elixir all
 	elixir/test/run.sh all

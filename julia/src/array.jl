@@ -6,7 +6,7 @@
 A dense, column-major array on a device. `T` is a primitive type, or an immutable struct or tuple that is made of just
 one, such as `ComplexF32` or `CartesianIndex{2}`.
 """
-struct TenonArray{T,N} <: AbstractArray{T,N}
+mutable struct TenonArray{T,N} <: AbstractArray{T,N}
     storage::Storage
     dims::Dims{N}
     TenonArray{T,N}(storage::Storage, dims::Dims{N}) where {T,N} = new{T,N}(storage, dims)
@@ -15,16 +15,31 @@ end
 const TenonVector{T} = TenonArray{T,1}
 const TenonMatrix{T} = TenonArray{T,2}
 
-const Wrapper{T,N,P} = Union{SubArray{T,N,<:P},Base.ReshapedArray{T,N,<:P},PermutedDimsArray{T,N,<:Any,<:Any,<:P},
-                             Adjoint{T,<:P},Transpose{T,<:P}}
-const Shallow = Union{TenonArray,Wrapper{<:Any,<:Any,TenonArray}}
+const Viewed{N,P} = Union{SubArray{<:Any,N,<:P},Base.ReshapedArray{<:Any,N,<:P},
+                          Base.ReinterpretArray{<:Any,N,<:Any,<:P},PermutedDimsArray{<:Any,N,<:Any,<:Any,<:P}}
+const Flipped{P} = Union{Adjoint{<:Any,<:P},Transpose{<:Any,<:P}}
+const Wrapper{P} = Union{Viewed{<:Any,P},Flipped{P}}
+const Shallow = Union{TenonArray,Wrapper{TenonArray}}
 
-"A `TenonArray`, alone or within one or two views, reshapes, permutations or transposes."
-const OnDevice = Union{TenonArray,Wrapper{<:Any,<:Any,Shallow}}
+"A `TenonArray`, alone or within one or two views, reshapes, reinterpretations, permutations or transposes."
+const OnDevice = Union{TenonArray,Wrapper{Shallow}}
+const DeviceVector = Union{TenonVector,Viewed{1,Shallow}}
+const DeviceMatrix = Union{TenonMatrix,Viewed{2,Shallow},Flipped{Shallow}}
+
+"LinearAlgebra's matrices that store only a triangle or a diagonal."
+const STRUCTURES = (Diagonal, Symmetric, Hermitian, UpperTriangular, LowerTriangular, UnitUpperTriangular,
+                    UnitLowerTriangular)
+
+const OnHost = Union{Array,BitArray,AbstractRange,Wrapper{Array}}
+
+# Whether its elements come from a device, under wrappers of any kind.
+is_on_device(x::TenonArray) = true
+is_on_device(@nospecialize x) = x isa AbstractArray && parent(x) !== x && is_on_device(parent(x))
 
 storage(x::TenonArray) = x.storage
-storage(x::AbstractArray) = storage(parent(x))
-device(x::OnDevice) = storage(x).device
+storage(x::AbstractArray) =
+    is_on_device(x) ? storage(parent(x)) : throw(ArgumentError("a $(typeof(x)) is on no device; make it a TenonArray"))
+device(x::AbstractArray) = storage(x).device
 
 leaf_types(@nospecialize T) = isprimitivetype(T) ? Any[T] : Any[L for F in fieldtypes(T) for L in leaf_types(F)]
 
@@ -38,16 +53,20 @@ end
 function create_array(::Type{T}, dims::Dims{N}, device::Int, data::Ptr=C_NULL) where {T,N}
     all(>=(0), dims) || throw(ArgumentError("invalid dimensions $dims"))
     part, count = element_parts(T)
-    return TenonArray{T,N}(create_storage(part, foldl(Base.checked_mul, dims; init=count), device, data), dims)
+    create = is_recording() ? record_creation : create_storage
+    return TenonArray{T,N}(create(part, foldl(Base.checked_mul, dims; init=count), device, data), dims)
 end
 
 upload(a::Array{T}, device::Int) where {T} = GC.@preserve a create_array(T, size(a), device, pointer(a))
-upload(a::AbstractArray, device::Int) = upload(collect(a), device)
-upload(x::OnDevice, to::Int) = device(x) == to ? x : clone(dense(x), to)
+function upload(@nospecialize(x::AbstractArray), to::Int)
+    is_on_device(x) || return upload(collect(x), to)
+    return device(x) == to ? x : clone(dense(x), to)
+end
+
 clone(x::TenonArray, device::Int) = typeof(x)(clone(x.storage, device), x.dims)
 
 dense(x::TenonArray) = x
-dense(x::AbstractArray) = materialize(inputs -> layout(inputs, x))
+dense(@nospecialize x) = materialize(inputs -> layout(inputs, x))
 
 TenonArray{T,N}(::UndefInitializer, dims::NTuple{N,Integer}) where {T,N} = create_array(T, Dims(dims), device())
 TenonArray{T,N}(::UndefInitializer, dims::Vararg{Integer,N}) where {T,N} = TenonArray{T,N}(undef, dims)
@@ -55,18 +74,23 @@ TenonArray{T}(::UndefInitializer, dims::NTuple{N,Integer}) where {T,N} = TenonAr
 TenonArray{T}(::UndefInitializer, dims::Integer...) where {T} = TenonArray{T}(undef, dims)
 
 function TenonArray{T,N}(a::AbstractArray{<:Any,N}) where {T,N}
-    a isa OnDevice && return copyto!(TenonArray{T,N}(undef, size(a)), a)
+    is_on_device(a) && return copy_elements!(TenonArray{T,N}(undef, size(a)), a)
     return upload(convert(Array{T,N}, a), device())
 end
 TenonArray{T}(a::AbstractArray{<:Any,N}) where {T,N} = TenonArray{T,N}(a)
 TenonArray{<:Any,N}(a::AbstractArray{T,N}) where {T,N} = TenonArray{T,N}(a)
 TenonArray(a::AbstractArray{T,N}) where {T,N} = TenonArray{T,N}(a)
-TenonArray{T}(s::UniformScaling, m::Integer, n::Integer) where {T} =
-    TenonArray{T}(undef, m, n) .= ifelse.((1:m) .== (1:n)', s.λ, zero(s.λ))
+TenonArray{T,2}(s::UniformScaling, dims::Dims{2}) where {T} = copyto!(TenonArray{T}(undef, dims), s)
+TenonArray{T}(s::UniformScaling, dims::Dims{2}) where {T} = TenonArray{T,2}(s, dims)
+TenonArray(s::UniformScaling, dims::Dims{2}) = TenonArray{eltype(s)}(s, dims)
+(A::Type{<:TenonArray})(s::UniformScaling, m::Integer, n::Integer) = A(s, Dims((m, n)))
+TenonVector{T}() where {T} = TenonVector{T}(undef, 0)
 Base.convert(::Type{A}, a::AbstractArray) where {A<:TenonArray} = a isa A ? a : A(a)
+Base.promote_rule(::Type{TenonArray{S,N}}, ::Type{TenonArray{T,N}}) where {S,T,N} = TenonArray{promote_type(S, T),N}
 
 Base.collect(x::OnDevice) = download!(Array{eltype(x)}(undef, size(x)), dense(x).storage)
 Base.Array{T,N}(x::OnDevice) where {T,N} = convert(Array{T,N}, collect(x))
+Base.BitArray{N}(x::TenonArray{<:Any,N}) where {N} = BitArray(collect(x))
 
 Base.size(x::TenonArray) = x.dims
 Base.IndexStyle(::Type{<:TenonArray}) = IndexLinear()
@@ -79,6 +103,16 @@ function Base.reshape(x::TenonArray{T}, dims::Dims{N}) where {T,N}
     all(>=(0), dims) && foldl(Base.checked_mul, dims; init=1) == length(x) && return TenonArray{T,N}(x.storage, dims)
     throw(DimensionMismatch("cannot reshape an array of size $(size(x)) to $dims"))
 end
+
+# Base checks the types and works out the size.
+function sharing(x::TenonArray, model::AbstractArray{T,N}) where {T,N}
+    element_parts(T)
+    return TenonArray{T,N}(x.storage, size(model))
+end
+
+Base.reinterpret(::Type{T}, x::TenonArray) where {T} = sharing(x, @invoke reinterpret(T::Type{T}, x::AbstractArray))
+Base.reinterpret(::typeof(reshape), ::Type{T}, x::TenonArray) where {T} =
+    sharing(x, @invoke reinterpret(reshape, T::Type{T}, x::AbstractArray))
 
 "Frees an array's memory now, and so that of its reshapes and views. Using any of them afterwards is an error."
 unsafe_free!(x::TenonArray) = release!(x.storage)

@@ -1,4 +1,4 @@
-# Indexing, and the copies that are made of it. Base converts and checks the indices.
+# Indexing. Base converts and checks the indices.
 
 const SCALARS_ALLOWED = Threads.Atomic{Bool}(false)
 
@@ -21,22 +21,54 @@ macro allowscalar(expression)
     end
 end
 
-function check_scalar_access(x, i)
-    SCALARS_ALLOWED[] || get(task_local_storage(), :tenon_allows_scalars, false) ||
-        error("scalar indexing of a TenonArray is not allowed. It is very slow, and usually means that a function " *
-              "has no method for devices. Use broadcasting, copy with Array(x), or write @allowscalar.")
+# Another package may have its own way to allow it. An extension adds that here.
+const SCALAR_PERMITS = Function[]
+
+const ACCESSORS = (:getindex, :setindex!, :iterate, :indexed_iterate)
+
+# A frame that was inlined knows its file, but not its module. Base's paths are relative.
+is_library(path::String) =
+    endswith(path, ".jl") && (!isabspath(path) || occursin("/stdlib/", path) || startswith(path, @__DIR__))
+
+# The function that is asking for single elements: the library's that the user called, or else the user's own.
+function scalar_culprit()
+    culprit = :getindex
+    for frame in stacktrace()
+        name, is_users = String(frame.func), !is_library(String(frame.file))
+        name == "top-level scope" && break
+        (name == "macro expansion" || frame.file === :none && frame.line == 0) && continue # a generator has no place
+        if (!is_users || culprit in ACCESSORS) && !startswith(name, '#')
+            culprit = frame.func
+        end
+        is_users && break
+    end
+    return culprit
+end
+
+function check_scalar_access(x::TenonArray, i::Int)
+    if !(SCALARS_ALLOWED[] || get(task_local_storage(), :tenon_allows_scalars, false) || any(f -> f(), SCALAR_PERMITS))
+        name = scalar_culprit()
+        reason = name in ACCESSORS ? "" : "`$name` has no method for these arguments on a device, and "
+        error("$(reason)scalar indexing of a TenonArray is not allowed, because it is very slow. " *
+              "Use broadcasting, copy with Array(x), or write @allowscalar.")
+    end
     checkbounds(x, i)
 end
 
 function Base.getindex(x::TenonArray{T}, i::Int) where {T}
     check_scalar_access(x, i)
-    return to_host(inputs -> view_layout(inputs, x, (i,)))::T
+    return element(x, i)::T
 end
+
+# A Scalar, within a compiled function.
+element(x::AbstractArray, i::Int) = to_host(inputs -> Rearranged(eltype(x), (), view_layout(inputs, x, (i,)), ()))
 
 function Base.setindex!(x::TenonArray{T}, value, i::Int) where {T}
     check_scalar_access(x, i)
-    return assign!(inputs -> single(inputs, convert(T, value)), x, (i,))
+    return assign!(inputs -> single(inputs, as_element(T, value)), x, (i,))
 end
+
+as_element(::Type{T}, value) where {T} = value isa Scalar ? value : convert(T, value)
 
 function Base._unsafe_getindex(::IndexStyle, x::OnDevice, indices::Union{Real,AbstractArray}...)
     return materialize(inputs -> view_layout(inputs, x, indices))::TenonArray{eltype(x)}
@@ -51,15 +83,20 @@ function Base._unsafe_setindex!(::IndexStyle, x::OnDevice, values, indices::Unio
 end
 
 function copy_into!(x, indices, values, dims::Dims)
-    source = upload(values isa OnDevice ? values : convert(Array{eltype(x)}, values), device(x))
+    source = upload(is_on_device(values) ? values : convert(Array{eltype(x)}, values), device(x))
     return assign!(inputs -> Rearranged(eltype(source), dims, layout(inputs, source), ()), x, indices)
 end
 
 # Indices that lie on the device.
 
-Base.checkindex(::Type{Bool}, axis::AbstractUnitRange, index::TenonArray{<:Union{Signed,Unsigned}}) =
-    all(in(axis), index)
-Base.checkindex(::Type{Bool}, axes::Tuple, index::TenonArray{<:CartesianIndex}) = all(in(CartesianIndices(axes)), index)
+"The arrays on a device whose elements are `T`, for methods that must be more specific than one for `AbstractArray{T}`."
+const Holding{T} = Union{TenonArray{T},SubArray{T,<:Any,<:Shallow},Base.ReshapedArray{T,<:Any,<:Shallow},
+                         PermutedDimsArray{T,<:Any,<:Any,<:Any,<:Shallow},Adjoint{T,<:Shallow},Transpose{T,<:Shallow}}
+
+Base.checkindex(::Type{Bool}, axis::AbstractUnitRange, index::Holding{<:Union{Signed,Unsigned}}) =
+    holds(all(in(axis), index), BoundsError())
+Base.checkindex(::Type{Bool}, axes::Tuple, index::TenonArray{<:CartesianIndex}) =
+    holds(all(in(CartesianIndices(axes)), index), BoundsError())
 
 Base.collect(index::Base.LogicalIndex{T,<:OnDevice}) where {T} =
     find(index.mask, length(index), T === Int ? (1:length(index.mask)) : CartesianIndices(index.mask))
@@ -75,7 +112,7 @@ struct Compacted <: Layout
     source::Layout
 end
 
-find(mask, count, keys) = materialize(inputs -> Compacted((count,), layout(inputs, mask), layout(inputs, keys)))
+find(mask, count, keys) = materialize(inputs -> Compacted((count::Int,), layout(inputs, mask), layout(inputs, keys)))
 
 function elements(t::Tracer, x::Compacted)
     mask, key = reshaped(load(t, x.mask), [prod(x.mask.dims)]), elements(t, x.source)
@@ -83,64 +120,4 @@ function elements(t::Tracer, x::Compacted)
     x.dims == (0,) && return unpack(type_of(key), room)
     counts = select(mask, scanned(cast(mask, Int), "add", lift(t, 0), 1), lift(t, 0))
     return unpack(type_of(key), scatter(room, op("subtract", counts, lift(t, 1)), pack(t, key, dims_of(x.source))))
-end
-
-# Copies.
-
-function copy_elements!(to, from)
-    length(to) >= length(from) || throw(BoundsError(to, LinearIndices(from)))
-    to isa OnDevice || return copyto!(to, collect(from))
-    length(to) == length(from) && return copy_into!(to, nothing, from, size(to))
-    return copy_into!(to, (1:length(from),), from, (length(from),))
-end
-
-function copy_elements!(to, to_start::Integer, from, from_start::Integer, count::Integer)
-    count >= 0 || throw(ArgumentError("tried to copy $count elements"))
-    copy_elements!(view(to, range(to_start; length=count)), from[range(from_start; length=count)])
-    return to
-end
-
-function copy_elements!(to, to_box::CartesianIndices, from, from_box::CartesianIndices)
-    size(to_box) == size(from_box) || throw(ArgumentError("cannot copy a box of $(size(from_box)) to $(size(to_box))"))
-    copy_elements!(view(to, to_box.indices...), view(from, from_box.indices...))
-    return to
-end
-
-const OnHost = Union{Array,BitArray,AbstractRange,Wrapper{<:Any,<:Any,Array}}
-
-for (To, From) in ((OnDevice, OnDevice), (OnDevice, OnHost), (OnHost, OnDevice))
-    @eval begin
-        Base.copyto!(to::$To, from::$From) = copy_elements!(to, from)
-        Base.copyto!(to::$To, i::Integer, from::$From, j::Integer, n::Integer) = copy_elements!(to, i, from, j, n)
-        Base.copyto!(to::$To, a::CartesianIndices, from::$From, b::CartesianIndices) = copy_elements!(to, a, from, b)
-    end
-end
-
-Base.fill!(x::OnDevice, value) = assign!(inputs -> single(inputs, convert(eltype(x), value)), x)
-
-function copy_exactly!(to, from)
-    size(to) == size(from) || throw(DimensionMismatch("cannot copy an array of size $(size(from)) to $(size(to))"))
-    return copy_into!(to, nothing, from, size(to))
-end
-
-Base.permutedims!(to::OnDevice, from::OnDevice, order) = copy_exactly!(to, PermutedDimsArray(dense(from), order))
-LinearAlgebra.transpose!(to::TenonMatrix, from::OnDevice) = copy_exactly!(to, transpose(from))
-LinearAlgebra.adjoint!(to::TenonMatrix, from::OnDevice) = copy_exactly!(to, from')
-
-function reversed(x, dims)
-    dims isa Colon || all(in(1:ndims(x)), dims) || throw(ArgumentError("invalid dimensions $dims in reverse"))
-    return view(x, ntuple(d -> dims isa Colon || d in dims ? (size(x, d):-1:1) : (:), ndims(x))...)
-end
-
-Base._reverse(x::OnDevice, dims) = dense(reversed(x, dims))
-Base.reverse(x::TenonVector; dims=:) = dense(reversed(x, dims))
-Base.reverse!(x::TenonVector; dims=:) = copyto!(x, reversed(x, dims))
-Base.reverse!(x::TenonArray; dims=:) = copyto!(x, reversed(x, dims))
-
-# Each dimension gets one before it and one after it, along which a broadcast repeats.
-function Base.repeat(x::TenonArray; inner=(), outer=())
-    sizes = [(get(inner, d, 1), size(x, d), get(outer, d, 1)) for d in 1:max(ndims(x), length(inner), length(outer))]
-    result = similar(x, Dims(map(prod, sizes)))
-    reshape(result, Dims(Iterators.flatten(sizes))) .= reshape(x, Dims(n for s in sizes for n in (1, s[2], 1)))
-    return result
 end

@@ -1,19 +1,27 @@
 # From a layout to a running program. Its value goes to a new array, into an old one, or back to the host.
 #
-# A program's parameters are the buffers and then, if there are scalars, one vector of words. It has one result, and a
-# second that says which exception was thrown if any can be.
+# A program's parameters are the buffers and then, if there are scalars, one vector of words. After its results comes
+# one that says which exception was thrown, if any can be. While a function is compiled, launches go on a tape instead.
 
 mutable struct Executable
     const handle::Handle
     const kernel_count::Int
 end
 
-struct Program
-    executable::Executable
-    type::DataType # of an element of the result
+"The elements of a result, and the type and size of the tensor that they are packed in."
+struct Output
+    type::DataType
     part::DataType
-    length::Int
-    exceptions::Vector{KernelException}
+    dims::Vector{Int}
+end
+
+"`build(tracer, args...)` adds its ops to a builder."
+mutable struct Program
+    const build::Function
+    const args::Tuple
+    const outputs::Vector{Output}
+    const exceptions::Vector{Exception}
+    code::Union{String,Executable} # it is compiled when it first runs
 end
 
 # A new method can change what a function does, so programs are traced again in each world. Most come out the same, and
@@ -30,7 +38,7 @@ const CACHE = Cache(IdDict(), Dict(), 0, 0, 0)
 const CACHE_LOCK = ReentrantLock()
 const MAX_CACHED = 4096
 
-"How many programs have been compiled, and kernels launched, for broadcasts, indexing and reductions."
+"How many programs have been compiled, and kernels launched."
 statistics() = (programs=(@atomic CACHE.compiled), kernels=(@atomic CACHE.launched))
 
 struct ExecutableInfo
@@ -40,7 +48,7 @@ struct ExecutableInfo
     temporary_bytes::Int64
 end
 
-function compile(text::String, device::Int)
+function compile_text(text::String, device::Int)
     handle, info = Ref{Handle}(), Ref(ExecutableInfo(sizeof(ExecutableInfo), (0, 0, 0, 0), 0, 0))
     @checked tn_compile(client().handle::Handle, device::Cint, text::Ptr{UInt8}, sizeof(text)::Csize_t, err,
                         handle::Ptr{Handle})
@@ -64,88 +72,122 @@ function concrete(t::Tracer, x)
     return x isa Choice ? trace(t, convert, type, x) : x
 end
 
-# Each of these gives the type of an element, and the program's result.
+# Each of these gives a list of results: the type of an element, and the packed tensor.
+
+const Results = Vector{Tuple{DataType,Value}}
+
+function packed_result(t::Tracer, x, dims::Vector{Int})
+    element_parts(type_of(x))
+    return type_of(x), pack(t, x, dims)
+end
 
 function build_array(t::Tracer, source::Layout)
-    source isa Union{Dense,Rearranged,View} && return source.type, load(t, source)
-    x = concrete(t, elements(t, source))
-    element_parts(type_of(x))
-    return type_of(x), pack(t, x, dims_of(source))
+    source isa Moved && return Results([(source.type, load(t, source))])
+    return Results([packed_result(t, concrete(t, elements(t, source)), dims_of(source))])
+end
+
+function build_tensors(t::Tracer, f, sources::Tuple)
+    return Results([packed_result(t, from_tensor(x), x.dims) for x in f((tensor(t, source) for source in sources)...)])
 end
 
 function build_scalar(t::Tracer, source::Layout)
     x = concrete(t, elements(t, source))
-    return type_of(x), joined(Value[reshaped(to_word(leaf), [1]) for leaf in [leaves(t, x); lift(t, 0)]], 1)
+    words = Value[reshaped(to_word(leaf), [1]) for leaf in [leaves(t, x); lift(t, 0)]]
+    return Results([(type_of(x), joined(words, 1))])
 end
 
 function build_update(t::Tracer, destination::Layout, source::Layout, type::DataType)
     x = elements(t, source)
     x = concrete(t, x isa Never ? x : trace(t, convert, type, x))
-    return type, store(t, destination, pack(t, x, dims_of(destination)))
+    return Results([(type, store(t, destination, pack(t, x, dims_of(destination))))])
 end
 
-# The number of the first exception that some element throws, or one more than there are.
-function first_failure(t::Tracer)
-    none = lift(t, Int32(length(t.failures) + 1))
+# Where there are no elements, none can throw.
+function build_results(t::Tracer, build::Function, args::Tuple)
+    results = build(t, args...)
+    !isempty(results) && all(result -> 0 in result[2].dims, results) && empty!(t.failures)
+    return results
+end
+
+flattened(x::Value) = reshaped(x, [prod(x.dims)])
+
+const NO_FAILURE = typemax(Int32)
+
+# The number of the first exception that some element throws, where `before` others come first.
+function first_failure(t::Tracer, before::Int=0)
+    none = lift(t, NO_FAILURE)
     firsts = map(enumerate(t.failures)) do (i, (condition, _))
-        reshaped(reduced(select(condition, like(none, i), none), "minimum", none, eachindex(condition.dims)), [1])
+        number = select(condition, like(none, before + i), none)
+        flattened(reduced(number, "minimum", none, eachindex(condition.dims)))
     end
     return reduce((a, b) -> op("minimum", a, b), firsts)
 end
 
-# `declared` has each parameter's type and length. This needs no device.
-function write_program(declared::Vector{Tuple{DataType,Int}}, build, args::Tuple)
+# `declared` has each buffer's type and length. This needs no device.
+function write_program(declared::Vector{Tuple{DataType,Int}}, word_count::Int, build::Function, args::Tuple)
     return with_builder() do builder
-        t = Tracer(builder, Value[parameter(builder, type, [count]; is_donated=i == 1 && build === build_update)
-                                  for (i, (type, count)) in enumerate(declared)])
-        type, result = build(t, args...)
-        count = prod(result.dims)
-        count == 0 && empty!(t.failures)
-        results = [reshaped(result, [count])]
-        isempty(t.failures) || push!(results, first_failure(t))
-        finish(builder, results), (type, result.type, count, last.(t.failures))
+        buffers = Value[parameter(builder, type, [count]; is_donated=i == 1 && build === build_update)
+                        for (i, (type, count)) in enumerate(declared)]
+        words = word_count == 0 ? nothing : parameter(builder, UInt64, [word_count])
+        t = Tracer(builder, buffers, Value[reshaped(sliced(words, 1, i:i), Int[]) for i in 1:word_count])
+        results = build_results(t, build, args)
+        values = Value[flattened(x) for (_, x) in results]
+        isempty(t.failures) || push!(values, first_failure(t))
+        outputs = Output[Output(type, x.type, x.dims) for (type, x) in results]
+        Program(build, args, outputs, last.(t.failures), finish(builder, values))
     end
 end
 
-function build_program(inputs::Inputs, build, args::Tuple)
-    declared = [(storage.type, storage.length) for storage in inputs.storages]
-    isempty(inputs.words) || push!(declared, (UInt64, length(inputs.words)))
-    text, result = write_program(declared, build, args)
-    return Program(get!(() -> compile(text, device(inputs)), CACHE.executables, (text, device(inputs))), result...)
-end
-
-function find_program(inputs::Inputs, build, args::Tuple)
+function find_program(inputs::Inputs, build::Function, args::Tuple)
     @lock CACHE_LOCK begin
         world = Base.get_world_counter()
         (world != CACHE.world || length(CACHE.programs) >= MAX_CACHED) && empty!(CACHE.programs)
-        length(CACHE.executables) >= MAX_CACHED && empty!(CACHE.executables)
         CACHE.world = world
-        return get!(() -> build_program(inputs, build, args), CACHE.programs, (build, args, device(inputs)))
+        return get!(CACHE.programs, (build, args, device(inputs))) do
+            declared = Tuple{DataType,Int}[(storage.type, storage.length) for storage in inputs.storages]
+            write_program(declared, length(inputs.words), build, args)
+        end::Program
     end
 end
 
-# Runs a program, and gives the type of its elements and their storage. That is the first input, for an update.
-function launch(inputs::Inputs, build, args...)
-    on = device(inputs)
-    for storage in inputs.storages
+function find_executable(text::String, device::Int)
+    @lock CACHE_LOCK begin
+        length(CACHE.executables) >= MAX_CACHED && empty!(CACHE.executables)
+        return get!(() -> compile_text(text, device), CACHE.executables, (text, device))
+    end
+end
+
+function check_devices(storages::Vector{Storage}, on::Int)
+    for storage in storages
         storage.device == on || throw(ArgumentError("the arrays are on devices $on and $(storage.device); copy one"))
     end
-    program = find_program(inputs, build, args)
-    arguments = copy(inputs.storages)
-    isempty(inputs.words) || push!(arguments, upload(inputs.words, on).storage)
-    results = [build === build_update ? arguments[1] : Storage(program.part, program.length, on)]
-    isempty(program.exceptions) || push!(results, Storage(Int32, 1, on))
-    execute(program.executable, on, arguments, results)
-    isempty(inputs.words) || release!(last(arguments))
-    if !isempty(program.exceptions)
-        thrown = only(download!(Int32[0], results[2]))
-        thrown <= length(program.exceptions) && throw(program.exceptions[thrown])
-    end
-    return program.type, results[1]
 end
 
-function execute(executable::Executable, device::Int, arguments::Vector{Storage}, results::Vector{Storage})
-    given, made = Base.unsafe_convert.(Handle, arguments), Base.unsafe_convert.(Handle, results)
+# Runs a program, and pairs each output with its storage. That is the first input, for an update.
+function launch(inputs::Inputs, build::Function, args...)
+    on, tape = device(inputs), current_tape()
+    check_devices(inputs.storages, on)
+    program = find_program(inputs, build, args)
+    create = isnothing(tape) ? Storage : placeholder
+    results = build === build_update ? inputs.storages[1:1] :
+              Storage[create(output.part, prod(output.dims), on) for output in program.outputs]
+    isnothing(tape) ? run_program(program, inputs, results) : record!(tape, program, inputs, results)
+    return Tuple{Output,Storage}[(output, result) for (output, result) in zip(program.outputs, results)]
+end
+
+function run_program(program::Program, inputs::Inputs, results::Vector{Storage})
+    on, code, arguments = device(inputs), program.code, copy(inputs.storages)
+    executable = code isa String ? (program.code = find_executable(code, on)) : code
+    isempty(inputs.words) || push!(arguments, upload(inputs.words, on).storage)
+    execute(executable, on, arguments, results, program.exceptions)
+    isempty(inputs.words) || release!(last(arguments))
+end
+
+function execute(executable::Executable, device::Int, arguments::Vector{Storage}, results::Vector{Storage},
+                 exceptions::Vector{Exception})
+    isempty(exceptions) || (results = [results; Storage(Int32, 1, device)])
+    given = Handle[Base.unsafe_convert(Handle, x) for x in arguments]
+    made = Handle[Base.unsafe_convert(Handle, x) for x in results]
     GC.@preserve executable arguments results in_turn() do
         @checked tn_execute(executable.handle::Handle, Stream(device)::Ref{Stream}, given::Ptr{Handle},
                             length(given)::Csize_t, made::Ptr{Handle}, length(made)::Csize_t, err, C_NULL::Ptr{Handle})
@@ -154,6 +196,14 @@ function execute(executable::Executable, device::Int, arguments::Vector{Storage}
         @atomicreplace result.handle C_NULL => handle
     end
     @atomic CACHE.launched += executable.kernel_count
+    isempty(exceptions) && return
+    thrown = only(download!(Int32[0], last(results)))
+    thrown == NO_FAILURE || throw(exceptions[thrown])
+end
+
+function as_array(result::Tuple{Output,Storage}, dims::Dims=Dims(result[1].dims[2:end]))
+    output, storage = result
+    return TenonArray{output.type,length(dims)}(storage, dims)
 end
 
 # In each of these, `source` makes a layout from the Inputs that it is given.
@@ -161,16 +211,16 @@ end
 function materialize(source)
     inputs = Inputs()
     x = source(inputs)
-    type, storage = launch(inputs, build_array, x)
-    return TenonArray{type,length(x.dims)}(storage, x.dims)
+    return as_array(only(launch(inputs, build_array, x)), x.dims)
 end
 
 function to_host(source)
+    is_recording() && return record_scalar(source)
     inputs = Inputs()
-    type, storage = launch(inputs, build_scalar, source(inputs))
+    output, storage = only(launch(inputs, build_scalar, source(inputs)))
     words = download!(Vector{UInt64}(undef, storage.length), storage)
     release!(storage)
-    return assemble(type, leaf -> Core.bitcast(leaf, popfirst!(words) % unsigned_type(leaf)))
+    return assemble(output.type, leaf -> Core.bitcast(leaf, popfirst!(words) % unsigned_type(leaf)))
 end
 
 # Writes to `x`, or to its elements at `indices`. All is read before anything is written, so overlaps are harmless.

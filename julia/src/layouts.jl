@@ -47,6 +47,13 @@ struct Rearranged <: Layout
     order::Dims
 end
 
+"The bytes of its parent, as another type."
+struct Recast <: Layout
+    type::DataType
+    dims::Dims
+    parent::Layout
+end
+
 "Its parent, reshaped to `extents` and then indexed."
 struct View <: Layout
     type::DataType
@@ -70,37 +77,53 @@ struct Mapped <: Layout
     args::Tuple
 end
 
+"A function of whole tensors, which adds ops to a builder. What it captures is part of the program."
+struct Applied <: Layout
+    dims::Dims
+    f::Any
+    args::Tuple
+end
+
 "Any other array, such as a range, whose own `getindex` is traced."
 struct Computed <: Layout
     dims::Dims
     array::Any
 end
 
+"The layouts that only move data."
+const Moved = Union{Dense,Rearranged,Recast,View}
+
 @nospecialize
 
 dims_of(x::Layout) = Int[x.dims...]
 
-# Describing. What is neither a Word, a Composite nor a Dense is a constant.
+# Describing. What is neither a Word, a Composite nor a layout is a constant.
 
 function describe(inputs::Inputs, x)
     type = typeof(x)
     is_machine_type(type) && return Word(type, length(push!(inputs.words, to_word(x))))
     x isa TenonArray && return Composite(type, (layout(inputs, x), x.dims))
+    x isa Scalar && return Single(layout(inputs, x.array), ())
     (x isa Union{Type,Symbol,String,Module} || Base.issingletontype(type)) && return x
     if isprimitivetype(type) || ismutable(x) && !(x isa Base.RefValue)
         advice = x isa Union{Array,BitArray} ? "; make it a TenonArray" :
                  x isa Core.Box ? ", which holds a captured variable that is assigned twice; bind it with `let`" : ""
         throw(TraceError("is given a $type$advice", []))
     end
-    return Composite(type, Tuple(Any[describe(inputs, field) for field in fields_of(x)]))
+    fields = Any[isdefined(x, i) ? describe(inputs, getfield(x, i)) : nothing for i in 1:nfields(x)]
+    return Composite(type, Tuple(fields))
 end
 
 single(inputs::Inputs, x) = Single(describe(inputs, x), ())
 
 function layout(inputs::Inputs, x::TenonArray)
     place = @something findfirst(==(x.storage), inputs.storages) length(push!(inputs.storages, x.storage))
-    return Dense(eltype(x), size(x), place)
+    type = x.storage.type
+    (type === eltype(x) || type === element_parts(eltype(x))[1]) && return Dense(eltype(x), size(x), place)
+    return Recast(eltype(x), size(x), Dense(type, (x.storage.length,), place))
 end
+
+layout(inputs::Inputs, x::Base.ReinterpretArray) = Recast(eltype(x), size(x), layout(inputs, parent(x)))
 
 rearranged(inputs::Inputs, x, order) = Rearranged(eltype(x), size(x), layout(inputs, parent(x)), order)
 layout(inputs::Inputs, x::Base.ReshapedArray) = rearranged(inputs, x, ())
@@ -117,9 +140,14 @@ layout(inputs::Inputs, x::Tuple) = Computed((length(x),), describe(inputs, x))
 layout(inputs::Inputs, x::Ref) = single(inputs, x[])
 layout(inputs::Inputs, x) = single(inputs, x)
 
+layouts(inputs::Inputs, xs::Tuple) = Tuple(Any[layout(inputs, x) for x in xs])
+
 function layout(inputs::Inputs, x::Broadcasted)
-    return Mapped(map(length, axes(x)), describe(inputs, x.f), Tuple(Any[layout(inputs, arg) for arg in x.args]))
+    return Mapped(map(length, axes(x)), describe(inputs, x.f), layouts(inputs, x.args))
 end
+
+typed(index::AbstractArray) =
+    isbitstype(eltype(index)) ? index : isempty(index) ? similar(index, Int) : identity.(index)
 
 # The indices are as `to_indices` leaves them, and within bounds.
 function view_layout(inputs::Inputs, x, indices::Tuple)
@@ -129,7 +157,7 @@ function view_layout(inputs::Inputs, x, indices::Tuple)
     parent = layout(inputs, x)
     described = map(indices) do index
         index isa Base.Slice && return Span(size(index), 1, 1)
-        index isa Union{Integer,OrdinalRange{<:Integer}} || return layout(inputs, upload(index, device(inputs)))
+        index isa Union{Integer,OrdinalRange{<:Integer}} || return layout(inputs, upload(typed(index), device(inputs)))
         Span((length(index),), describe(inputs, Int(first(index))), length(index) > 1 ? step(index) : 1)
     end
     return View(eltype(x), map(length, Base.index_shape(indices...)), parent, extents, described)
@@ -140,7 +168,8 @@ device(inputs::Inputs) = isempty(inputs.storages) ? device() : inputs.storages[1
 # Reading.
 
 function traced(t::Tracer, x)
-    x isa Word && return from_word(reshaped(sliced(last(t.parameters), 1, x.place:x.place), Int[]), x.type)
+    x isa Word && return from_word(t.words[x.place], x.type)
+    x isa Single && return elements(t, x.value::Layout)
     x isa Composite && return Record(x.type, Any[traced(t, field) for field in x.fields])
     return x
 end
@@ -158,9 +187,23 @@ repacked(packed::Value, dims) = reshaped(packed, Int[packed.dims[1], dims...])
 as_columns(packed::Value) = repacked(packed, prod(packed.dims[2:end]))
 counting(t::Tracer, count::Int, dim::Int) = op("add", iota(t.builder, count, dim), lift(t, 1))
 
-elements(t::Tracer, x::Union{Dense,Rearranged,View}) = unpack(x.type, load(t, x))
+elements(t::Tracer, x::Moved) = unpack(x.type, load(t, x))
 elements(t::Tracer, x::Single) = traced(t, x.value)
 elements(t::Tracer, x::Mapped) = call(t, Any[traced(t, x.f); Any[elements(t, arg) for arg in x.args]])
+
+elements(t::Tracer, x::Applied) = from_tensor(x.f((tensor(t, arg) for arg in x.args)...))
+
+# All the elements as one value, which may be complex, and the converse.
+function tensor(t::Tracer, x::Layout)
+    typical = concrete(t, elements(t, x))
+    type = type_of(typical)
+    haskey(DTYPES, type) || throw(ArgumentError("this operation does not take arrays of $type"))
+    parts = [expanded(leaf, dims_of(x)) for leaf in leaves(t, typical)]
+    return type <: Complex ? op("complex", parts...; type) : only(parts)
+end
+
+from_tensor(x::Value) =
+    x.type <: Complex ? Record(x.type, Any[op(part, x; type=real(x.type)) for part in ("real", "imag")]) : x
 
 function elements(t::Tracer, x::Span)
     return op("add", lift(t, traced(t, x.first)), op("multiply", iota(t.builder, x.dims[1]), lift(t, x.step)))
@@ -176,6 +219,13 @@ end
 load(t::Tracer, x::Layout) = pack(t, elements(t, x), dims_of(x))
 load(t::Tracer, x::Dense) = reshaped(t.parameters[x.place], [element_parts(x.type)[2]; dims_of(x)])
 
+load(t::Tracer, x::Recast) = packed_as(x, load(t, x.parent))
+
+function packed_as(x::Layout, bytes::Value)
+    part, count = element_parts(x.type)
+    return reshaped(recast(bytes, part), [count; dims_of(x)])
+end
+
 function load(t::Tracer, x::Rearranged)
     packed = load(t, x.parent)
     return repacked(isempty(x.order) ? packed : permuted(packed, Int[1, (x.order .+ 1)...]), x.dims)
@@ -190,14 +240,13 @@ function load(t::Tracer, x::View)
     packed = op("dynamic_slice", packed, corner(t, x)...; attributes="slice_sizes = $(list(sizes))")
     for (d, span) in enumerate(x.indices)
         packed = sliced(packed, d + 1, 1:abs(span.step):sizes[d+1])
-        span.step < 0 && (packed = op("reverse", packed; attributes="dimensions = [$(axis(packed, d + 1))]"))
+        span.step < 0 && (packed = flipped(packed, d + 1))
     end
     return repacked(packed, x.dims)
 end
 
 function load_element(t::Tracer, array, index)
-    array isa Record || refuse(t, "indexes a global array; capture it with `let`, or pass it in a Ref")
-    x = array.fields[1]::Dense
+    x = array.fields[1]::Moved
     return unpack(x.type, gather(as_columns(load(t, x)), op("subtract", lift(t, index), lift(t, 1))))
 end
 
@@ -240,13 +289,20 @@ end
 
 store(t::Tracer, x::Dense, packed::Value) = reshaped(packed, t.parameters[x.place].dims)
 
+function store(t::Tracer, x::Recast, packed::Value)
+    return store(t, x.parent, packed_as(x.parent isa Mapped ? only(x.parent.args) : x.parent, packed))
+end
+
 function store(t::Tracer, x::Rearranged, packed::Value)
     isempty(x.order) && return store(t, x.parent, repacked(packed, x.parent.dims))
     return store(t, x.parent, permuted(packed, Int[1, (invperm(x.order) .+ 1)...]))
 end
 
+store(t::Tracer, ::Layout, ::Value) = refuse(t, "writes through an array type that Tenon does not know")
+
 # Only an adjoint or a transpose is written through, and each is its own inverse.
 function store(t::Tracer, x::Mapped, packed::Value)
+    x.f === adjoint || x.f === transpose || refuse(t, "writes to a part of a structured matrix; write to its parent")
     moved = only(x.args)
     return store(t, moved, pack(t, trace(t, x.f, unpack(moved.type, packed)), dims_of(x)))
 end

@@ -13,12 +13,13 @@ let
                              (build_update, picked, Single(n, ()), Float32),
                              (build_update, column, column, Float32),
                              (build_scalar, Reduction((), +, x, nothing)),
-                             (build_array, Reduction((4,), max, x, nothing)))
-        write_program([(Float32, 16), (UInt64, 1)], build, args)
+                             (build_array, Reduction((4,), max, x, nothing)),
+                             (build_array, Product((4, 4), Float32, x, x)))
+        write_program([(Float32, 16)], 1, build, args)
     end
 end
 
-precompile(launch, (Inputs, Any, Vararg{Any}))
-precompile(find_program, (Inputs, Any, Tuple))
-precompile(build_program, (Inputs, Any, Tuple))
-precompile(execute, (Executable, Int, Vector{Storage}, Vector{Storage}))
+precompile(launch, (Inputs, Function, Vararg{Any}))
+precompile(run_program, (Program, Inputs, Vector{Storage}))
+precompile(write_tape, (Tape, Vector{Storage}, Vector{Storage}))
+precompile(execute, (Executable, Int, Vector{Storage}, Vector{Storage}, Vector{Exception}))

@@ -6,11 +6,15 @@ function device_op end
 "Within a substitute, an element of an array, at an index that is within bounds."
 function device_load end
 
+"Within a substitute, the next random bits of a source, as an unsigned type."
+function device_bits end
+
 @nospecialize
 
 # Builtins.
 
-is_primitive(f) = f isa Core.Builtin || f === device_op || f === device_load || f === Core._typeof_captured_variable
+is_primitive(f) = f isa Core.Builtin || f === Core._typeof_captured_variable || f === device_op || f === device_load ||
+                  f === device_bits
 
 const PURE_BUILTINS = (===, <:, isa, typeof, typeassert, nfields, fieldtype, Core.sizeof, Core.apply_type, Core.svec,
                        Core._svec_ref, Core._typevar, Core.ifelse, isdefined, Core._typeof_captured_variable)
@@ -18,6 +22,7 @@ const PURE_BUILTINS = (===, <:, isa, typeof, typeassert, nfields, fieldtype, Cor
 function call_primitive(t::Tracer, f, args::Vector{Any})
     f === device_op && return op(args[1], (lift(t, x) for x in args[2:end])...)
     f === device_load && return load_element(t, args...)
+    f === device_bits && return next_bits!(args...)
     f === tuple && return tuple_of(args)
     f === getfield && return read_field(t, args[1], args[2])
     f === getglobal && return read_global(t, args[1], args[2])
@@ -51,6 +56,7 @@ function read_field(t::Tracer, x, key)
     end
     if is_known(x)
         x isa Module && return read_global(t, x, key)
+        x isa TenonArray && refuse(t, "reads a global array; capture it with `let`, or pass it in a Ref")
         ismutable(x) && !(x isa Type || isconst(type, key)) && refuse(t, "reads a mutable $type")
         return fold(t, getfield, Any[x, key])
     end
@@ -138,6 +144,14 @@ const Native = Union{Float32,Float64} # Base computes Float16's functions in Flo
 bits(x) = reinterpret(Unsigned, x)
 nonzero(y) = iszero(y) ? throw(DivideError()) : y
 
+# The upper half of a product.
+high_product(x::T, y::T) where {T<:Unsigned} = (widemul(x, y) >> 8sizeof(T)) % T
+function high_product(x::UInt64, y::UInt64)
+    x0, x1, y0, y1 = x & 0xffffffff, x >> 32, y & 0xffffffff, y >> 32
+    middle = x1 * y0 + (x0 * y0) >> 32
+    return x1 * y1 + middle >> 32 + (x0 * y1 + middle & 0xffffffff) >> 32
+end
+
 substitute(::Val{:checked_udiv_int}, x, y) = Intrinsics.udiv_int(x, nonzero(y))
 substitute(::Val{:checked_urem_int}, x, y) = Intrinsics.urem_int(x, nonzero(y))
 substitute(::Val{:checked_srem_int}, x, y) = Intrinsics.srem_int(x, nonzero(y))
@@ -147,6 +161,18 @@ substitute(::Val{:checked_sadd_int}, x, y) = (x + y, (x + y < x) != (y < 0))
 substitute(::Val{:checked_ssub_int}, x, y) = (x - y, (x - y > x) != (y < 0))
 substitute(::Val{:checked_uadd_int}, x, y) = (x + y, x + y < x)
 substitute(::Val{:checked_usub_int}, x, y) = (x - y, x < y)
+substitute(::Val{:checked_umul_int}, x, y) = (x * y, !iszero(high_product(x, y)))
+function substitute(::Val{:checked_smul_int}, x, y)
+    high = high_product(unsigned(x), unsigned(y)) % typeof(x) - ifelse(x < 0, y, zero(y)) - ifelse(y < 0, x, zero(x))
+    return x * y, high != (x * y) >> (8sizeof(x) - 1)
+end
+function substitute(::Val{:bswap_int}, x::T) where {T}
+    rest, swapped = bits(x), zero(bits(x))
+    for _ in 1:sizeof(T)
+        rest, swapped = rest >> 8, swapped << 8 | rest & 0xff
+    end
+    return reinterpret(T, swapped)
+end
 substitute(::Val{:flipsign_int}, x, y) = ifelse(y < 0, -x, x)
 substitute(::Val{:cttz_int}, x) = Intrinsics.ctpop_int(~x & (x - one(x)))
 
@@ -166,6 +192,13 @@ for (f, name) in (sqrt => "sqrt", cbrt => "cbrt", exp => "exponential", expm1 =>
                   (f => "chlo.$f" for f in (asin, acos, atan, sinh, cosh, asinh, acosh, atanh))...)
     @eval substitute(::typeof($f), x::Native) = device_op($name, x)
 end
+
+# `@fastmath` has other names for them, and Base other code.
+for name in (:cbrt, :exp, :exp2, :exp10, :expm1, :log, :log2, :log10, :log1p, :sin, :cos, :sincos, :tan, :tanh, :asin,
+             :acos, :atan, :sinh, :cosh, :asinh, :acosh, :atanh)
+    @eval substitute(::typeof(Base.FastMath.$(Symbol(name, :_fast))), x::Native) = $name(x)
+end
+substitute(::typeof(Base.FastMath.pow_fast), x::Native, y::Real) = x^y
 
 substitute(::typeof(sincos), x::Native) = (sin(x), cos(x))
 substitute(::typeof(exp2), x::Native) = oftype(x, 2)^x

@@ -26,13 +26,13 @@ from_rank(::Type{T}, n) where {T} = reinterpret(T, flip(n))
 
 # The op and the identity that do an operator's work on each leaf of a type, or nothing.
 function native_combiner(operator, type)
-    is_sum = operator === (+) || operator === Base.add_sum
+    is_sum = operator === (+) || operator === Base.add_sum || operator === Base.FastMath.add_fast
     is_sum && type <: Complex && return native_combiner(+, real(type))
     type <: Union{Bool,Base.BitInteger64,Base.IEEEFloat} || return nothing
     is_sum && return "add", zero(type)
     (operator === (*) || operator === Base.mul_prod) && return "multiply", one(type)
-    operator === max && return "maximum", typemin(type)
-    operator === min && return "minimum", typemax(type)
+    (operator === max || operator === Base.FastMath.max_fast) && return "maximum", typemin(type)
+    (operator === min || operator === Base.FastMath.min_fast) && return "minimum", typemax(type)
     operator === (&) && return "and", ~zero(type)
     operator === (|) && return "or", zero(type)
     operator === xor && return "xor", zero(type)
@@ -44,7 +44,7 @@ end
 function combine(t::Tracer, x::Union{Reduction,Scan}, natively, in_rounds)
     operator, init = traced(t, x.operator), isnothing(x.init) ? nothing : elements(t, x.init)
     terms = concrete(t, trace(t, Base.reduce_first, operator, concrete(t, elements(t, x.source))))
-    trial = Tracer(t.builder, t.parameters) # whose exceptions do not count
+    trial = Tracer(t.builder, t.parameters, t.words) # whose exceptions do not count
     type = type_of(concrete(trial, trace(trial, operator, isnothing(x.init) ? terms : init, terms)))
     terms = trace(t, convert, type, terms)
     is_ranked = type <: Base.IEEEFloat && (operator === max || operator === min)
@@ -98,16 +98,24 @@ const NO_INIT = Base._InitialValue()
 mapped(inputs, f, x) = Mapped(map(length, axes(x)), describe(inputs, f), (layout(inputs, x),))
 initial(inputs, init) = init === NO_INIT ? nothing : single(inputs, init)
 
+kept_size(x, dims) = dims isa Colon ? () : map(length, Base.reduced_indices(axes(x), dims))
+
+# A reduction of an array that is not empty, as an operand of a larger program.
+function lazily_reduced(operator, x, dims=:)
+    kept = kept_size(x, dims)
+    return Lazy(inputs -> Reduction(kept, describe(inputs, operator), layout(inputs, x), nothing), kept)
+end
+
 # Base knows what an empty reduction gives, and which have no answer.
 function reduce_empty(f, operator, x, dims, init)
-    stand_in = Array{x isa Broadcasted ? eltype(copy(x)) : eltype(x)}(undef, size(x))
+    stand_in = Array{x isa Broadcasted ? eltype(dense(x)) : eltype(x)}(undef, size(x))
     result = mapreduce(f, operator, stand_in; dims, init)
     return dims isa Colon ? result : upload(result, x isa Broadcasted ? device() : device(x))
 end
 
 function reduce_on_device(f, operator, x, dims, init)
     0 in size(x) && return reduce_empty(f, operator, x, dims, init)
-    kept = dims isa Colon ? () : map(length, Base.reduced_indices(axes(x), dims))
+    kept = kept_size(x, dims)
     source = inputs -> Reduction(kept, describe(inputs, operator), mapped(inputs, f, x), initial(inputs, init))
     dims isa Colon && return to_host(source)
     init === NO_INIT && return materialize(source)
@@ -133,8 +141,19 @@ Base._all(f, x::OnDevice, ::Colon) = mapreduce(as_bool(f), &, x; init=true)
 Base._count(f, x::OnDevice, ::Colon, init) = mapreduce(as_bool(f), Base.add_sum, x; init)
 Base.in(value, x::OnDevice) = any(==(value), x)
 
-Base.:(==)(x::OnDevice, y::OnDevice) = size(x) == size(y) && mapreduce(==, &, x, y; init=true)
-Base.isequal(x::OnDevice, y::OnDevice) = size(x) == size(y) && mapreduce(isequal, &, x, y; init=true)
+# An array on the host is uploaded to be compared.
+together(x, y) = is_on_device(x) ? (x, upload(y, device(x))) : (upload(x, device(y)), y)
+are_alike(f, x, y) = size(x) == size(y) && mapreduce(identity, &, lazily(f, together(x, y)...); init=true)
+
+const PAIRINGS = ((OnDevice, OnDevice), (OnDevice, Array), (Array, OnDevice))
+
+for (X, Y) in PAIRINGS
+    @eval Base.:(==)(x::$X, y::$Y) = are_alike(==, x, y)
+    @eval Base.isequal(x::$X, y::$Y) = are_alike(isequal, x, y)
+end
+
+Base.allequal(x::OnDevice) = isempty(x) || are_alike(isequal, view(x, 1:length(x)-1), view(x, 2:length(x)))
+Base.hash(x::OnDevice, seed::UInt) = hash(collect(x), seed)
 
 # Searches.
 
@@ -148,7 +167,7 @@ function search(f, is_beaten, x, dims)
     better(a, b) = ifelse(is_beaten(a[1], b[1]), b, a)
     candidates = zipped((value, key) -> (f(value), key), x, keys(x))
     dims isa Colon && return mapreduce(identity, better, candidates)
-    kept = map(length, Base.reduced_indices(axes(x), dims))
+    kept = kept_size(x, dims)
     return map((first, last)) do part
         materialize(inputs -> Mapped(kept, part, (Reduction(kept, better, layout(inputs, candidates), nothing),)))
     end
@@ -162,6 +181,17 @@ for (find, operator, none) in ((:findfirst, min, typemax(Int)), (:findlast, max,
     @eval Base.$find(x::TenonArray) = $find(identity, x)
 end
 
+for (find, whole, rest) in ((:findnext, :findfirst, :(start:length(x))), (:findprev, :findlast, :(1:start)))
+    @eval function Base.$find(f::Function, x::TenonVector, start::Integer)
+        i = $whole(f, x[$rest])
+        return isnothing(i) ? nothing : $rest[i]
+    end
+    @eval Base.$find(x::TenonVector, start::Integer) = $find(identity, x, start)
+end
+
+Base.argmax(f, x::OnDevice) = element(x, findmax(f, vec(x))[2])
+Base.argmin(f, x::OnDevice) = element(x, findmin(f, vec(x))[2])
+
 # Scans.
 
 function Base.accumulate!(operator, to::OnDevice, x::OnDevice; dims=nothing, init=NO_INIT)
@@ -173,6 +203,11 @@ function Base.accumulate!(operator, to::OnDevice, x::OnDevice; dims=nothing, ini
     return assign!(to) do inputs
         Scan(size(x), describe(inputs, operator), layout(inputs, x), initial(inputs, init), dim)
     end
+end
+
+function Base.accumulate(operator, x::TenonArray; dims=nothing, options...)
+    isnothing(dims) && ndims(x) != 1 && return reshape(accumulate(operator, vec(x); options...), size(x))
+    return @invoke accumulate(operator, x::Any; dims, options...)
 end
 
 Base.cumsum!(to::TenonArray, x::TenonVector; dims::Integer=1) = accumulate!(Base.add_sum, to, x; dims)

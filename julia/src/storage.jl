@@ -29,8 +29,15 @@ function Storage(type::DataType, length::Int, device::Int)
 end
 
 const FREED = Handle(1)
+const PLACEHOLDER = Handle(2)
+
+# What stands for a buffer while `@compile` records a function.
+placeholder(type::DataType, length::Int, device::Int) =
+    Storage(PLACEHOLDER, type, length, device, client().usages[device+1])
+is_placeholder(storage::Storage) = (@atomic storage.handle) == PLACEHOLDER
 
 function release!(storage::Storage)
+    is_placeholder(storage) && return
     handle = @atomicswap storage.handle = FREED
     handle == FREED && return
     @atomic storage.usage.live_bytes -= size_bytes(storage)
@@ -40,6 +47,7 @@ end
 function Base.unsafe_convert(::Type{Handle}, storage::Storage)
     handle = @atomic storage.handle
     handle == FREED && throw(ArgumentError("the array has been freed by Tenon.unsafe_free!"))
+    handle == PLACEHOLDER && throw(ArgumentError("the array was made by @compile, and has no values outside it"))
     return handle
 end
 
@@ -87,6 +95,7 @@ function create_storage(type::DataType, length::Int, device::Int, data::Ptr=C_NU
 end
 
 function clone(storage::Storage, device::Int)
+    is_recording() && return record_copy(storage, device)
     copy, buffer = Storage(storage.type, storage.length, device), Ref{Handle}()
     in_turn(() -> @checked tn_buffer_clone(storage::Handle, device::Cint, err, buffer::Ptr{Handle}))
     @atomic copy.handle = buffer[]
@@ -96,6 +105,7 @@ end
 Base.deepcopy_internal(storage::Storage, seen::IdDict) = get!(() -> clone(storage, storage.device), seen, storage)
 
 function download!(host::Array, storage::Storage)
+    is_recording() && throw(TraceError("reads an array on the host, which a compiled function cannot do", []))
     done = Ref{Handle}(C_NULL)
     GC.@preserve host try
         in_turn() do

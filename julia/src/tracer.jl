@@ -53,7 +53,8 @@ const Path = Vector{Tuple{Value,Bool}} # the branches that lead here: each condi
 mutable struct Tracer
     const builder::Handle
     const parameters::Vector{Value}
-    const failures::Vector{Tuple{Value,KernelException}}
+    const words::Vector{Value}
+    const failures::Vector{Tuple{Value,Exception}}
     const calls::Vector{Any}
     const foldable::IdDict{Any,Bool}
     const conjunctions::IdDict{Any,Value}
@@ -61,7 +62,8 @@ mutable struct Tracer
     checks_bounds::Bool
 end
 
-Tracer(builder::Handle, parameters) = Tracer(builder, parameters, [], [], IdDict(), IdDict(), Path(), true)
+Tracer(builder::Handle, parameters::Vector{Value}, words::Vector{Value}) =
+    Tracer(builder, parameters, words, [], [], IdDict(), IdDict(), Path(), true)
 
 const MAX_TURNS = 256 # of the loops in one call
 const MAX_DEPTH = 200

@@ -34,6 +34,24 @@ end
     @test_throws "freed" shared .+ 1
 end
 
+@testset "reinterpret" begin
+    a = rand(Float32, 4, 3)
+    @test agrees(x -> (reinterpret(UInt32, x), reinterpret(UInt8, x) .+ 1, reinterpret(ComplexF32, x) .* im), a)
+    @test agrees(x -> (reinterpret(Int64, x)[1, :] .= 0; x), a)
+    @test agrees(x -> reinterpret(reshape, Float32, x)[2, :], rand(ComplexF32, 3))
+    @test agrees(x -> (reinterpret(UInt16, view(x, 2:3, :)) .&= 0x3fff; x), a)
+    @test_throws ArgumentError reinterpret(Int64, Tenon.zeros(3))
+end
+
+@testset "changing length" begin
+    a = rand(Float32, 5)
+    @test agrees(x -> (resize!(copy(x), 2), resize!(x, 8)[1:5]), a)
+    @test agrees(x -> pushfirst!(push!(append!(append!(x, x), (1, 2)), 3), 4), a)
+    @test agrees(x -> (empty!(copy(x)), filter!(>(0.5), x)), a)
+    @test agrees(x -> insert!(deleteat!(keepat!(x, [1, 2, 4, 5]), 2), 3, 7), a)
+    @test agrees(copy!, a, rand(Float32, 9))
+end
+
 @testset "saving" begin
     for T in (Bool, Float16, ComplexF32, Char), dims in ((), (0,), (30, 1, 2))
         a = rand(T, dims)
@@ -74,7 +92,10 @@ end
     x = TenonArray([1 2; 3 4])
     @test_throws "scalar indexing" x[1]
     @test_throws "scalar indexing" x[1, 2] = 0
-    @test_throws "scalar indexing" foreach(identity, x)
+    @test_throws r"`foreach` has no method.*scalar indexing" foreach(identity, x)
+    @test_throws "`qr` has no method" qr(x, ColumnNorm())
+    by_elements(x) = x[1] + x[2]
+    @test_throws "`by_elements` has no method" by_elements(x)
     @allowscalar corner = x[2, 2]
     @test corner == 4
     Tenon.allowscalar(() -> x'[1, 2] = 9.0)

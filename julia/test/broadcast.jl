@@ -35,6 +35,11 @@ end
     for f in (+, -, *, &, |, xor, max, <, ^)
         @test agrees_everywhere(f, Bool, Bool)
     end
+    for T in (UInt8, Int16, UInt32, Int64, UInt64)
+        @test agrees_everywhere(x -> (bswap(x), bitreverse(x), bitrotate(x, 3)), T)
+        @test agrees_everywhere((x, y) -> Base.mul_with_overflow(x, y)[2], T, T)
+    end
+    @test agrees_everywhere(hash, Int64)
     @test agrees_everywhere(^, Int32, Int8)
     @test agrees_everywhere(!, Bool)
 end
@@ -58,6 +63,7 @@ end
                           (hypot, Float32, Float32), (hypot, Float64, Float64))
         @test agrees_everywhere(f, types...; by=are_close)
     end
+    @test nearly_agrees(x -> @fastmath(exp.(x) .+ log.(x) .* tanh.(x) .^ x), rand(Float32, 9))
     @test agrees_everywhere(fma, Float32, Float32, Float32)
 end
 

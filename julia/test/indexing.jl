@@ -34,6 +34,7 @@ end
     @test agrees(x -> x[argmax(x; dims=2)], a)
     @test agrees(x -> x[[CartesianIndex(1, 2), CartesianIndex(4, 1)], :], a)
     @test agrees(x -> x[CartesianIndices((2:3, 1:2)), 2, 1:1], a)
+    @test agrees((x, i) -> (x[i'], x[view(i, 2:2)], x[[]]), a, [3, 1])
     @test agrees((x, i) -> view(view(x, 2:4, 1, 1), i) .+ 1, a, [3, 1])
 end
 
@@ -65,14 +66,18 @@ end
     @test agrees(x -> [x; x], a)
     @test agrees(x -> vcat(vec(x), x[:, 1]), a)
     @test agrees(x -> cat(x, x; dims=3), a)
+    @test agrees((x, y) -> ([x y; x y], [x; x;;; x; x], [x I; x 2I], [I y; I y]), a, b)
+    @test agrees(v -> ([0; v; 1], [0 v'; v v*v'], stack([v, 2v]), stack([v, 2v]; dims=1)), a[:, 1])
     @test agrees(x -> (permutedims(x), copy(x'), copy(view(x, 2, :))), a)
     @test agrees(x -> permutedims(x, (3, 1, 2)), rand(2, 3, 4))
     @test agrees(x -> (reverse(x; dims=2), reverse(vec(x))), a)
+    @test agrees(x -> (rotl90(x), rotr90(x), rot180(x), reverse(x[:], 2, 5), circshift!(x[:], 2)), a)
+    @test agrees(x -> (replace(x, 0 => 9, 1 => 8), replace(v -> v > 0 ? v : -v, x)), small(Int, 9))
     @test agrees(x -> circshift(x, (1, -1)), a)
     @test agrees(x -> (repeat(x, 2, 3), repeat(x; inner=(2, 1), outer=(1, 1, 2))), a)
     @test agrees(copyto!, a, b)
     @test agrees((x, y) -> copyto!(x, 3, y, 2, 4), a, b)
-    @test agrees(x -> copyto!(zeros(12), x), a)
+    @test agrees(x -> copyto!(zeros(12), x), a; may_download=true)
     @test agrees(x -> (fill!(view(x, 2, :), 7); x), a)
 end
 

@@ -14,7 +14,7 @@
     @test agrees((z, x) -> (mul!(view(z, 2:3, 1:2:5)', view(x, 1:3, :), view(x, :, 1:2), im, true); z), a, a; by=(==))
     @test agrees(x -> (mul!(view(x, :, 1), view(x, :, 2:3), view(x, 1:2, 4)); x), a; by=(==))
     for (A, B) in ((Int32, Int32), (Bool, Bool), (Float32, Float64), (Int64, Float32), (Float16, Float16),
-                   (Float32, ComplexF32))
+                   (Float32, ComplexF32), (Complex{Int16}, Complex{Int16}), (ComplexF16, Float16))
         @test agrees(*, small(A, 4, 3), small(B, 3, 2); by=(==))
     end
     @test agrees(*, rand(Int, 3, 3), rand(Int, 3, 3))
@@ -26,9 +26,14 @@ end
     a, b = randn(ComplexF32, 4, 4), randn(ComplexF32, 4, 4)
     @test nearly_agrees((x, y) -> (dot(x, y), tr(x), x ≈ y, x ≈ x), a, b)
     @test nearly_agrees(x -> map(p -> norm(x, p), (0, 1, 2, 3, Inf, -Inf)), a)
-    @test nearly_agrees(norm, Float32[3.0f30, 4.0f30])
+    for v in ([3.0f30, 4.0f30], [3.0f-44, 0], [1.0f38im, 3.0f38], [1, Inf], [NaN, Inf], [0.0, -0.0], Float16[300, 400])
+        @test nearly_agrees(x -> (norm(x), norm(x, 3), norm(x, Inf)), v)
+    end
     @test nearly_agrees((x, y) -> rmul!(axpby!(2, x, 3, axpy!(im, x, y)), 2), a, b)
     @test nearly_agrees(normalize, rand(5))
+    @test nearly_agrees(x -> (opnorm(x, 1), opnorm(x, Inf)), a)
+    @test nearly_agrees((x, y) -> (rotate!(x, y, 0.6, 0.8im)..., cross(x, y), dot(x, x * y', y)), a[1:3], b[1:3])
+    @test TenonArray(a) ≈ a && a == TenonArray(a) && dot(a, TenonArray(b)) ≈ dot(a, b)
 end
 
 # By the definition.
@@ -62,18 +67,4 @@ end
     @test_throws ArgumentError Tenon.fft(x, 3)
     @test_throws ArgumentError Tenon.fft!(Tenon.zeros(4))
     @test_throws DimensionMismatch Tenon.irfft(x, 8)
-end
-
-@testset "random numbers" begin
-    Tenon.seed!(SEED)
-    uniform, normal = Array(Tenon.rand(100, 100)), Array(Tenon.randn(Float64, 10_000))
-    @test all(0 .<= uniform .< 1) && abs(sum(uniform) / 10_000 - 0.5) < 0.015
-    @test abs(sum(normal) / 10_000) < 0.05 && abs(sum(abs2, normal) / 10_000 - 1) < 0.07
-    @test Array(Tenon.rand(100, 100)) != uniform
-    Tenon.seed!(SEED)
-    @test Array(rand!(Tenon.zeros(100, 100))) == uniform
-    @test 400 < count(Tenon.rand(Bool, 1000)) < 600
-    x = Tenon.zeros(ComplexF32, 3, 3)
-    randn!(view(x, 2, :))
-    @test iszero.(Array(x)) == repeat([true, false, true], 1, 3)
 end

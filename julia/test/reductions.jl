@@ -24,6 +24,7 @@ end
     @test agrees((r, x) -> sum!(r, x), ones(7), a)
     @test agrees((r, x) -> maximum!(abs, r, x), ones(Float32, 1, 5), a)
     @test agrees(x -> (findfirst(>(1), x), findlast(>(1), x), findfirst(>(9), x)), a)
+    @test agrees(x -> (findnext(>(1), x, 9), findprev(>(1), x, 9), argmax(abs, x), allequal(x), hash(x)), vec(a))
     @test nearly_agrees(sum, rand(Float32, 5003))
     @test agrees(argmax, rand(Float32, 5003))
     @test_throws ArgumentError sum(TenonArray(a); dims=0)
@@ -47,6 +48,7 @@ end
     @test agrees(cumsum, small(Bool, 9))
     @test agrees(cumsum, small(Float32, 9))
     @test agrees(x -> cumsum(x; dims=2), small(ComplexF32, 3, 9, 2))
+    @test agrees(x -> accumulate(+, x), small(Int, 3, 2))
     @test agrees(x -> cumprod(x; dims=1), small(Int, 5, 2))
     @test agrees(x -> accumulate(max, x; init=0.5), [-0.0, 1, 0, NaN, 2])
 end
