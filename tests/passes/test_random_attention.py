@@ -27,7 +27,7 @@ class Program:
     depth: int = 32
     dtype: type = BF16
     masks: tuple[str, ...] = ()
-    masks_by: str = "select"  # or "add", or "argument" for an added array that comes from outside
+    masks_by: str = "select"  # or "add", "argument" for an added array from outside, or "where" for the softmax's own
     caps: bool = False
     bias: str | None = None  # the axes of bhgqk that it varies along
     dropout: str | None = None  # "select" or "multiply"
@@ -55,13 +55,12 @@ class Program:
             scores = 3 * jnp.tanh(scores / 3)
         if self.bias:
             scores += bias
-        if self.masks:
-            mask = self.make_mask(lengths, samples, scattered)
-            if self.masks_by == "select":
-                scores = jnp.where(mask, scores, -1e30)
-            else:
-                scores += addend if self.masks_by == "argument" else jnp.where(mask, 0, -1e30).astype(wide)
-        weights = jax.nn.softmax(scores).astype(v.dtype)
+        mask = self.make_mask(lengths, samples, scattered) if self.masks else None
+        if self.masks and self.masks_by == "select":
+            scores = jnp.where(mask, scores, -1e30)
+        elif self.masks and self.masks_by != "where":
+            scores += addend if self.masks_by == "argument" else jnp.where(mask, 0, -1e30).astype(wide)
+        weights = jax.nn.softmax(scores, where=mask if self.masks_by == "where" else None).astype(v.dtype)
         if self.dropout == "select":
             weights = jnp.where(kept, weights / 0.75, 0)
         elif self.dropout:
@@ -112,7 +111,7 @@ def draw_program(rng):
         depth=pick(24, 32, 64, 64, 128),
         dtype=pick(BF16, BF16, BF16, F16, F32),
         masks=tuple(rng.choice(MASKS, pick(0, 1, 1, 2, 2), replace=False).tolist()),
-        masks_by=pick("select", "select", "add", "argument"),
+        masks_by=pick("select", "select", "add", "argument", "where"),
         caps=pick(False, False, True),
         bias=bias,
         dropout=None if decodes else pick(None, None, None, "select", "multiply"),
@@ -148,6 +147,9 @@ FEATURES = {
     "packed_samples": Program(200, 200, masks=("causal", "packed"), gradients=(0, 1, 2)),
     "capped_window": Program(200, 200, masks=("window",), caps=True, gradients=(0, 1, 2)),
     "padded_rows": Program(150, 200, masks=("causal", "padding_on_the_left"), masks_by="add", gradients=(0, 1, 2)),
+    "empty_rows": Program(
+        96, 160, masks=("causal", "short_queries", "padding_on_the_left"), masks_by="where", gradients=(0, 1, 2)
+    ),
     "decoding": Program(1, 700, group=4, masks=("lengths",)),
     "dropout_and_learnt_bias": Program(64, 96, bias="hgqk", dropout="select", gradients=(0, 1, 2, 3)),
     "many_grouped_heads": Program(300, 300, 12, 4, 3, 64, masks=("causal",), gradients=(0, 1, 2)),
@@ -164,7 +166,7 @@ QUICK = {"decoding": [], "packed_samples": pytest.mark.full("opencl")}
 def test_features_stay_fused(backend, name, tmp_path):
     program = FEATURES[name]
     graph = check(backend, tmp_path, program, program.make_arguments(np.random.default_rng(1)))
-    skips_keys = program.masks and program.masks_by == "select"
+    skips_keys = program.masks and program.masks_by in ("select", "where")
     if skips_keys or backend == "cuda" or (backend != "cpu" and program.queries >= 32):
         assert "tenon.matmul" not in graph
         assert "tenon.attention" in graph

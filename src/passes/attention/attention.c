@@ -71,7 +71,8 @@ static bool fills_device(const builder *b, int64_t rows, int64_t summed) {
 }
 
 static bool may_split_keys(const builder *b) {
-  return b->target->dialect != TN_DIALECT_CPU && !b->is_sliced && !has_gradient(b) && !tn_has_dropout(&b->match);
+  return b->target->dialect != TN_DIALECT_CPU && !b->is_sliced && !has_gradient(b) && !tn_has_dropout(&b->match) &&
+         b->match.zeroing.mask == TN_NO_ID;
 }
 
 /* As much as is known before there is an op. */
@@ -83,9 +84,7 @@ static tn_attention outline(const builder *b) {
                         .queries = match->extents.at[match->query_axis],
                         .keys = match->extents.at[match->key_axis],
                         .head_dim = tn_ints_product(match->q.head_dims),
-                        .value_dim = tn_ints_product(match->v.head_dims),
-                        .has_statistics = has_gradient(b),
-                        .has_dropout = tn_has_dropout(match)};
+                        .value_dim = tn_ints_product(match->v.head_dims)};
 }
 
 static bool affords_padding(const builder *b, const tn_attention *attention) {

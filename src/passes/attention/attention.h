@@ -93,6 +93,7 @@ typedef struct {
   tn_dot_operand q, k, v, u; /* there is a u only if there is a dS */
   bool has_one_u;            /* the values' gradient takes the same */
   tn_dropout dropout;
+  tn_dropout zeroing; /* by the mask that has made those scores -infinity, so it changes only rows that keep no key */
   tn_ending endings[TN_SCORE_GRADIENT + 1];
   int precision; /* the highest of its dots' */
 } tn_attention_match;

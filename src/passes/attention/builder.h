@@ -31,6 +31,7 @@ typedef struct {
   TN_VEC(tn_mask_term) terms;
   bool has_learnt_term; /* so an addend is more likely a bias than a mask */
   bool may_have_ranges;
+  bool is_band;
   tn_band band;
   /* These are TN_NO_ID if there are no ranges. Each has an extent of 1 wherever it does not vary. */
   tn_id is_kept, is_clear; /* a key is clear if no term changes its score */

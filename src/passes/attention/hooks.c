@@ -228,27 +228,41 @@ static bool keeps_zeros(const tn_graph *graph, tn_id id, tn_id gradient, int *vi
 
 /* ---- The whole ---- */
 
+static tn_id keep(tn_graph *graph, tn_id mask, bool keeps_if, tn_id x) {
+  tn_id zeros = tn_like(graph, x, 0);
+  return keeps_if ? tn_select(graph, mask, x, zeros) : tn_select(graph, mask, zeros, x);
+}
+
 /* A mask that several kernels read is packed, so that its random numbers are drawn once and take little room. The CPU's
  * interpreter would be slow to unpack it. */
-static tn_id add_dropout(const tn_attention_builder *b, bool has_gradient) {
+static tn_id add_dropout(const tn_attention_builder *b, tn_id x, bool has_gradient) {
   tn_graph *graph = b->graph;
   const tn_dropout *dropout = &b->match.dropout;
-  tn_id mask = add_outsider(b, dropout->mask, dropout->layout), kept = add_hook_input(b, TN_HOOK_UNDROPPED);
-  if (dropout->multiple != 1) kept = tn_mul(graph, kept, tn_like(graph, kept, dropout->multiple));
-  if (tn_dtype_of(graph, mask) != TN_BOOL) return tn_mul(graph, kept, tn_convert(graph, mask, TN_F32));
+  tn_id mask = add_outsider(b, dropout->mask, dropout->layout);
+  if (dropout->multiple != 1) x = tn_mul(graph, x, tn_like(graph, x, dropout->multiple));
+  if (tn_dtype_of(graph, mask) != TN_BOOL) return tn_mul(graph, x, tn_convert(graph, mask, TN_F32));
   if (has_gradient && b->target->dialect != TN_DIALECT_CPU) mask = tn_mask_pack(graph, mask);
-  tn_id zeros = tn_like(graph, kept, 0);
-  return dropout->keeps_if ? tn_select(graph, mask, kept, zeros) : tn_select(graph, mask, zeros, kept);
+  return keep(graph, mask, dropout->keeps_if, x);
+}
+
+/* TN_NO_ID if there is nothing to do. A band leaves every row a key. */
+static tn_id add_dropout_hook(const tn_attention_builder *b, bool has_gradient) {
+  const tn_dropout *zeroing = &b->match.zeroing;
+  tn_id input = add_hook_input(b, TN_HOOK_UNDROPPED);
+  tn_id x = tn_has_dropout(&b->match) ? add_dropout(b, input, has_gradient) : input;
+  if (zeroing->mask != TN_NO_ID && !b->mask.is_band)
+    x = keep(b->graph, add_outsider(b, zeroing->mask, zeroing->layout), zeroing->keeps_if, x);
+  return x == input ? TN_NO_ID : x;
 }
 
 void tn_prepare_hooks(tn_attention_builder *b, bool has_gradient) {
   b->logits = add_hook_input(b, TN_HOOK_LOGIT);
-  b->dropout = tn_has_dropout(&b->match) ? add_dropout(b, has_gradient) : TN_NO_ID;
   find_terms(b);
   b->mask.has_learnt_term = b->match.endings[TN_SCORE_GRADIENT].id != TN_NO_ID;
   b->mask.may_have_ranges = !b->is_sliced;
   tn_mask_settle(b->graph, &b->mask, tn_shape_of(b->graph, b->logits),
                  b->target->dialect == TN_DIALECT_CPU ? TN_NO_ID : add_hook_input(b, TN_HOOK_IS_CLEAR));
+  b->dropout = add_dropout_hook(b, has_gradient);
   b->scale = 1;
   b->scores = add_hook(b, b->match.scores, true);
   if (b->dropout == TN_NO_ID && only_scales(b, b->scores, TN_HOOK_LOGIT, &b->scale)) b->scores = TN_NO_ID;

@@ -155,7 +155,8 @@ void tn_mask_settle(tn_graph *graph, tn_mask *mask, tn_ints shape, tn_id is_clea
   int last = shape.count - 1;
   mask->band = (tn_band){-shape.at[last - 1], shape.at[last]};
   mask->is_kept = mask->is_clear = mask->is_doubtful = TN_NO_ID;
-  if (settle_on_band(graph, mask)) return;
+  mask->is_band = settle_on_band(graph, mask);
+  if (mask->is_band) return;
   const bool *is_followed = mask->may_have_ranges ? choose_followed(graph, mask, shape) : NULL;
   for (uint32_t i = 0; i < mask->terms.count; i++) {
     tn_mask_term *term = &mask->terms.at[i];

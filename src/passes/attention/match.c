@@ -173,12 +173,28 @@ static bool drops_operand(matcher *m, const tn_node *node, int i, tn_ints layout
   return true;
 }
 
+static bool is_same_mask(const tn_dropout *a, const tn_dropout *b) {
+  return a->mask == b->mask && tn_ints_equal(a->layout, b->layout) && a->keeps_if == b->keeps_if;
+}
+
 /* There is one dropout at most, and it shows before any dS, whose form depends on it. */
 static bool take_dropout(matcher *m, const tn_dropout *found) {
   tn_dropout *own = &m->match->dropout;
   if (own->mask == TN_NO_ID && m->gradient_dot == TN_NO_ID)
     *own = (tn_dropout){found->mask, found->layout, found->keeps_if, 1};
-  return own->mask == found->mask && tn_ints_equal(own->layout, found->layout) && own->keeps_if == found->keeps_if;
+  return is_same_mask(own, found);
+}
+
+/* Whether it only zeroes what belongs to scores that were selected against -infinity. That changes no polynomial that
+ * is summed or multiplied out, since each term of those has a weight. */
+static bool take_zeroing(matcher *m, const tn_dropout *found) {
+  const tn_node *scores = m->maximised == TN_NO_ID ? NULL : tn_graph_node(m->graph, m->maximised);
+  if (!scores || scores->op != TN_OP_SELECT) return false;
+  bool keeps_if = tn_splat_number(m->graph, scores->operands[2]) == -INFINITY;
+  if (!keeps_if && tn_splat_number(m->graph, scores->operands[1]) != -INFINITY) return false;
+  tn_dropout own = make_dropout(m, scores->operands[0], tn_meaning_of(m->match, m->maximised)->layout, keeps_if);
+  if (is_same_mask(&own, found)) m->match->zeroing = own;
+  return is_same_mask(&own, found);
 }
 
 /* A dot from outside, under views, constant factors and perhaps a dropout. */
@@ -199,14 +215,16 @@ static bool trace_dot(matcher *m, tn_id id, scaled_dot so_far, int steps_left, s
     return lay_out_operand(m, node, &so_far.layout) && trace_dot(m, node->operands[0], so_far, steps_left, out_found);
   for (int i = 0; i < node->operand_count; i++) {
     scaled_dot next = so_far;
+    tn_dropout found;
     bool scales = node->op == TN_OP_MULTIPLY || (node->op == TN_OP_DIVIDE && i == 0);
     double factor = scales ? tn_splat_number(m->graph, node->operands[1 - i]) : NAN;
     if (isnormal(factor)) {
       next.dropout.multiple *= node->op == TN_OP_DIVIDE ? 1 / factor : factor;
-    } else if (so_far.dropout.mask == TN_NO_ID && drops_operand(m, node, i, so_far.layout, &next.dropout)) {
-      next.dropout.multiple = so_far.dropout.multiple;
-    } else {
+    } else if (!drops_operand(m, node, i, so_far.layout, &found)) {
       continue;
+    } else if (!take_zeroing(m, &found)) {
+      if (so_far.dropout.mask != TN_NO_ID) continue;
+      next.dropout = (tn_dropout){found.mask, found.layout, found.keeps_if, so_far.dropout.multiple};
     }
     if (trace_dot(m, node->operands[i], next, steps_left, out_found)) return true;
   }
@@ -255,25 +273,27 @@ static bool interpret_arithmetic(matcher *m, const tn_node *node, tn_meaning *ow
   return is_zero || (are_known && tn_polynomial_apply(node->op, &operands[0], &operands[1], &own->polynomial));
 }
 
-static bool interpret_dropout(matcher *m, const tn_node *node, tn_meaning *own) {
-  for (int i = 0; i < node->operand_count; i++) {
-    const tn_meaning *weights = tn_meaning_of(m->match, node->operands[i]);
-    tn_dropout found;
-    if (!weights || weights->kind != TN_MEANS_POLYNOMIAL ||
-        !tn_polynomial_is_weight(&weights->polynomial, false, &(double){0}) ||
-        !drops_operand(m, node, i, own->layout, &found) || !take_dropout(m, &found))
-      continue;
-    own->polynomial = weights->polynomial;
-    own->polynomial.terms[0].powers[TN_DROPOUT] = 1;
-    return true;
-  }
-  return false;
-}
-
 static bool is_ds(const matcher *m, const tn_meaning *meaning) {
   return meaning->kind == TN_MEANS_DS ||
          (meaning->kind == TN_MEANS_POLYNOMIAL &&
           tn_polynomial_is_ds(&meaning->polynomial, tn_has_dropout(m->match), &(double){0}));
+}
+
+/* A mask on dS is left to its hook. */
+static bool interpret_dropout(matcher *m, const tn_node *node, tn_meaning *own) {
+  for (int i = 0; i < node->operand_count; i++) {
+    const tn_meaning *operand = tn_meaning_of(m->match, node->operands[i]);
+    tn_dropout found;
+    if (!operand || operand->kind != TN_MEANS_POLYNOMIAL || is_ds(m, operand) ||
+        !drops_operand(m, node, i, own->layout, &found))
+      continue;
+    own->polynomial = operand->polynomial;
+    if (take_zeroing(m, &found)) return true;
+    if (!tn_polynomial_is_weight(&operand->polynomial, false, &(double){0}) || !take_dropout(m, &found)) continue;
+    own->polynomial.terms[0].powers[TN_DROPOUT] = 1;
+    return true;
+  }
+  return false;
 }
 
 static bool is_shift(const matcher *m, const tn_node *node) {
@@ -593,7 +613,7 @@ bool tn_match_attention(const tn_graph *graph, const uint32_t *uses, const tn_id
     out_match->extents = m.finer_extents;
     out_match->members.count = 0;
     out_match->key_axis = NO_AXIS;
-    out_match->dropout = (tn_dropout){.mask = TN_NO_ID, .multiple = 1};
+    out_match->dropout = out_match->zeroing = (tn_dropout){.mask = TN_NO_ID, .multiple = 1};
     out_match->scores = m.maximised = m.gradient_dot = TN_NO_ID;
     for (int result = 0; result <= TN_SCORE_GRADIENT; result++) out_match->endings[result].id = TN_NO_ID;
     if (interpret_members(&m) && take_endings(&m) && take_dots(&m)) return true;
