@@ -124,6 +124,13 @@ def test_bessel_functions_on_both_sides_of_their_border(dtype, tolerance):
     agree(lambda device: [function(x.to(device)) for function in functions], rtol=tolerance, atol=0)
 
 
+def test_a_large_variance_survives_a_large_mean_and_a_strange_first_sample():
+    x = torch.randn(1 << 11, 64, 64) + 1000
+    x[:64] += 50
+    found, expected = torch.var_mean(x.to("tenon"), (0, 1)), torch.var_mean(x.double(), (0, 1))
+    assert_close([own.cpu().double() for own in found], list(expected), rtol=1e-4, atol=0)
+
+
 # Errors.
 
 

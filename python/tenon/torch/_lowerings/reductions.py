@@ -11,6 +11,9 @@ from .table import Site, lowers
 
 Dims = Sequence[int] | int | None
 
+_LEAST_SAMPLED_SIZE = 1 << 23  # below which a card's cache serves a second pass
+_SAMPLED_SHARE = 32
+
 
 def _dims(x: Value, dims: Dims) -> Sequence[int]:
     """No dimensions stand for all of them."""
@@ -60,12 +63,19 @@ def _mean(site: Site, x: Value, dims: Dims = None, keepdim: bool = False) -> Val
 
 @lowers("var_mean.correction")
 def _variance_and_mean(site: Site, x: Value, dims: Dims, correction: Any, keepdim: bool) -> list[Value]:
-    count, x = _count(x, dims), x.widen()
-    mean = _reduce(site, x, "add", dims, keeps_dims=True) / count
+    """A large array that is reduced across memory is read only once, and centred on the mean of a sample. That lies
+    within sqrt(_SAMPLED_SHARE) deviations of the true mean, which bounds what the subtraction then cancels."""
+    count, x, reduced = _count(x, dims), x.widen(), _dims(x, dims)
+    is_sampled = x.size >= _LEAST_SAMPLED_SIZE and site.operands[0].order[-1] not in reduced and not x.dtype.is_complex
+    longest = max(reduced, key=x.shape.__getitem__, default=0)
+    sample = x.narrow(longest, 0, -(-x.shape[longest] // _SAMPLED_SHARE)) if is_sampled else x
+    mean = _reduce(site, sample, "add", dims, keeps_dims=True) / _count(sample, dims)
     centred = x - mean
-    squares = (centred * centred.conj()).to(centred.dtype.to_real())
-    freedom = max(count - (1 if correction is None else correction), 0)
-    variance = _reduce(site, squares, "add", dims, keepdim) / freedom
+    squares = _reduce(site, (centred * centred.conj()).to(x.dtype.to_real()), "add", dims, keeps_dims=True)
+    if is_sampled:
+        rest = _reduce(site, centred, "add", dims, keeps_dims=True) / count
+        mean, squares = mean + rest, (squares - rest * rest * count).maximum(0)
+    variance = (squares / max(count - (1 if correction is None else correction), 0)).reshape(site.shape)
     return [variance, mean.reshape(variance.shape)]
 
 
