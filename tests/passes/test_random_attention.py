@@ -210,6 +210,7 @@ def test_the_gradient_of_a_small_bias_fills_the_device(backend, tmp_path):
     assert 1 < int(summed) < 8192
 
 
+@pytest.mark.full("opencl")
 def test_wide_heads_never_store_their_scores(backend):
     def loss(*qkv):
         return (jax.nn.dot_product_attention(*qkv, is_causal=True).astype(F32) ** 2).sum()
