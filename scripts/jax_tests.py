@@ -98,9 +98,9 @@ def work(arguments: argparse.Namespace, side: str, file: str) -> int:
 
     if jax.default_backend() != PLATFORMS[side].split(",")[0]:
         sys.exit(f"JAX chose the platform {jax.default_backend()}; run `make` first")
-    if arguments.cpu_tests:
+    if arguments.cpu_tests or arguments.gpu_tests:
         importlib.import_module("jax._src.test_util")  # which defines the flag
-        jax.config.update("jax_test_dut", "cpu")
+        jax.config.update("jax_test_dut", "cpu" if arguments.cpu_tests or side == "xla" else "gpu")
     journal = Journal(arguments.results, side, file)
     reference = Journal(arguments.results, "xla", file).read()
     settled = set(journal.read()) | {test for test in reference if reference[test][0] not in ("passed", "started")}
@@ -173,6 +173,7 @@ def main() -> int:
         action="store_true",
         help="have JAX choose tests and tolerances as for a CPU, though Tenon runs them; give other --results too",
     )
+    parser.add_argument("--gpu-tests", action="store_true", help="the same, but as for a GPU on Tenon's side")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:

@@ -14,6 +14,7 @@ _CPU = 1
 DEVICE_TYPES = {"cpu": _CPU, "cuda": 2, "hip": 10}  # by back end
 
 _BFLOAT = 4
+_LEGACY_STREAM = 1  # CUDA's default one
 _VERSIONED_HEADER_BYTES = 32
 
 
@@ -110,3 +111,19 @@ def cuda_interface(address: int, array: Any, is_writeable: bool, strides: Any = 
     """`__cuda_array_interface__`, for a value that is there."""
     data = (address if array.size else 0, not is_writeable)
     return {"shape": array.shape, "typestr": array.dtype.str, "data": data, "strides": strides, "version": 2}
+
+
+def copy_from_interface(adopt: Callable[..., Any], interface: dict[str, Any], client: Any, ordinal: int | None) -> Any:
+    """A copy of what a `__cuda_array_interface__` describes, since that keeps nothing alive. `adopt` is jaxlib's import
+    of a capsule."""
+    ordinals = {device.ordinal for device in client.local_devices()} if ordinal is None else {ordinal}
+    if len(ordinals) > 1:
+        raise BufferError("__cuda_array_interface__ does not say which card its array is on; use jnp.from_dlpack")
+    device, address = client.device_from_local_hardware_id(ordinals.pop()), interface["data"][0]
+    if not address:
+        return np.empty(interface["shape"], interface["typestr"])
+    described = {key: interface.get(key) for key in ("shape", "typestr", "strides")}
+    view = np.asarray(types.SimpleNamespace(__array_interface__=described | {"data": (address, False), "version": 3}))
+    stream = interface.get("stream") or (_LEGACY_STREAM if device.backend == "cuda" else None)
+    capsule = lend(view, (DEVICE_TYPES[device.backend], device.ordinal), None)
+    return adopt(capsule, device, stream, None).copy().block_until_ready()

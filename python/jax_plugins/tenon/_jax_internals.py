@@ -85,6 +85,12 @@ def register(platform: str, library: Path) -> None:
     scaled = _module("cudnn.scaled_matmul_stablehlo", "_scaled_matmul_p_wrapper")
     dlpack = _module("dlpack", "_jax", "xla_bridge", "DLDeviceType")
     array = _module("array", "ArrayImpl")
+    _module(
+        "lib._jax",
+        "buffer_to_dlpack_managed_tensor",
+        "dlpack_managed_tensor_to_buffer",
+        "cuda_array_interface_to_buffer",
+    )
     export = _module("export._export", "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE")
     pxla = _module("interpreters.pxla", "MeshComputation")
     _module("lib.xla_client", *_registrations.NEEDS)
@@ -422,6 +428,14 @@ def _allow_dlpack(dlpack: Any, array: Any, bridge: Any, library: ctypes.CDLL, pl
             return describe.__get__(self)
         return _dlpack.cuda_interface(address_any(self), self, False, _dlpack.strides_of(self, self.dtype.itemsize))
 
+    adopt, convert = dlpack._jax.dlpack_managed_tensor_to_buffer, dlpack._jax.cuda_array_interface_to_buffer
+
+    def convert_any(cai: Any, gpu_backend: Any = None, device_id: int | None = None) -> Any:
+        if gpu_backend and gpu_backend.platform == platform and _backend_of(gpu_backend) in ("cuda", "hip"):
+            return _dlpack.copy_from_interface(adopt, cai, gpu_backend, device_id)
+        return convert(cai=cai, gpu_backend=gpu_backend, device_id=device_id)
+
+    dlpack._jax.cuda_array_interface_to_buffer = convert_any
     array.ArrayImpl.unsafe_buffer_pointer = address_any
     array.ArrayImpl.__cuda_array_interface__ = property(describe_any)
     dlpack._jax = _Overriding(dlpack._jax, buffer_to_dlpack_managed_tensor=export_any)

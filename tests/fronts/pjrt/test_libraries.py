@@ -167,9 +167,10 @@ def test_dlpack_shares_with_other_libraries(name):
     assert (theirs.data_ptr() if name == "torch" else theirs.data.ptr) == back.unsafe_buffer_pointer()
     del theirs
     assert_array_equal(back + 1, 1025)
+    if device.backend == "cuda":
+        assert_array_equal(jnp.asarray(other.from_dlpack(jnp.asarray(X)).T * 2), 2 * X.T)
     if name == "cupy":
         assert other.asarray(x).data.ptr == x.unsafe_buffer_pointer()
-        assert_array_equal(jnp.asarray(other.arange(4, dtype="f4")), range(4))
 
 
 def test_a_forked_child_reads_what_was_finished():
