@@ -144,7 +144,7 @@ static fenced run(const tn_gemm_problem *problem, tn_isa isa, const void *a, con
   fenced result = fenced_create(count * tn_dtype_bytes(problem->sum_dtype));
   fenced workspace = fenced_create(tn_gemm_workspace_bytes(problem, finishes, isa, tn_pool_worker_count(pool)));
   collector c = {problem, result.at, 0};
-  tn_gemm_run(problem, isa, &(tn_gemm_call){a, b, finishes ? NULL : result.at, collect, &c, workspace.at}, pool);
+  tn_gemm_run(problem, isa, &(tn_gemm_call){a, b, NULL, finishes ? NULL : result.at, collect, &c, workspace.at}, pool);
   assert_int_equal(c.finished, finishes ? count : 0);
   fenced_destroy(workspace);
   return result;

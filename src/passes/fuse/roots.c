@@ -212,6 +212,7 @@ static bool is_worth_recomputing(const chooser *c, tn_id id) {
   const demand *own = &c->demands[id];
   tn_dtype dtype = tn_dtype_of(c->graph, id);
   if (!c->is_for_gpu || own->is_repeated || own->has_heavy_operand || dtype == TN_F64) return false;
+  if (own->read_bytes > tn_dtype_bytes(dtype)) return false; /* which would then stay alive in its place */
   int64_t count = own->context_count, once = own->cost + GPU_COST_PER_BYTE * own->read_bytes;
   return (count - 1) * once <= (count + 1) * GPU_COST_PER_BYTE * tn_dtype_bytes(dtype);
 }

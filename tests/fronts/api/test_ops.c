@@ -188,7 +188,7 @@ static void vectors_multiply_in_a_group(void **state) {
     describe(&gemv);
     describe(&dot);
     const tn_matmul_args *group[] = {&gemv.args, &dot.args, NULL};
-    assert_fails(tn_matmul_grouped(&stream, group, 3, &err), TN_INVALID_ARGUMENT, "product 2");
+    assert_fails(tn_matmul_grouped(&stream, group, 3, &err), TN_INVALID_ARGUMENT, "matmul 2");
     assert_ok(tn_matmul_grouped(&stream, group, 2, &err));
     check(gemv.d, gemv_at, &gemv);
     check(dot.d, gemv_at, &dot);
