@@ -6,7 +6,6 @@ from the header that the installed PyTorch ships, and the object is given a copy
 
 import ctypes
 import re
-import sys
 from ctypes import c_void_p
 from pathlib import Path
 
@@ -20,7 +19,8 @@ _DESTRUCTOR_WORDS = 2
 
 def _read_header(name: str) -> str:
     """From a wheel, or else from a conda environment."""
-    paths = [Path(root, "include/c10/core", name) for root in (Path(torch.__file__).parent, sys.prefix)]
+    package = Path(torch.__file__).parent
+    paths = [Path(root, "include/c10/core", name) for root in (package, package.joinpath("../../../..").resolve())]
     for path in paths:
         if path.is_file():
             return path.read_text()
