@@ -138,13 +138,13 @@ def test_a_graph_notices_arguments_that_lie_otherwise(device):
 
 
 def test_a_cache_is_updated_in_place(device, compiled):
-    cache = torch.zeros(2, 8, 4, device=device)
+    cache = torch.zeros(2, 1024, 4, device=device)
     step = on_tenon(lambda cache, place, x: cache.index_copy_(1, place, x).sum())
     totals = [
         step(cache, torch.tensor([i], device=device), torch.full((2, 1, 4), i + 1.0, device=device)) for i in range(3)
     ]
     assert [x.item() for x in totals] == [8, 24, 48] and cache[1, :4, 0].tolist() == [1, 2, 3, 0]
-    assert len(compiled) == 1
+    assert len(compiled) == 1 and b"buffer_donor" in compiled[0]
 
 
 def test_numbers_and_tensors_of_the_host(device):

@@ -1,5 +1,6 @@
 """A function of tensors, compiled for one set of layouts, and run on torch's own memory and current stream."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ from ._recorder import Tracer, isolated
 from ._runtime import Executable
 
 Function = Callable[..., Sequence[Any]]  # of a Tracer, and then the arguments with meta tensors for real ones
+
+_MOST_COPIED_BYTES = 1 << 14
+_guards = torch._C._dynamo.guards  # which has quicker ways to make tensors than torch's ops
 
 
 def prepare(arguments: Sequence[Any]) -> list[Any]:
@@ -96,12 +100,20 @@ class Program:
     def _build(self, inputs: list[_Input], returned: Sequence[Any], argument_count: int) -> bytes:
         tracer, builder = self._tracer, Builder()
         # A dense argument is updated where it lies. The gaps of any other may belong to a tensor that changes too.
+        # Tiny ones seldom can be, and are then copied one by one, so all of those are copied together.
         changed = [own for own in inputs if own.storage.content is not own.content]
         self.changed = [own.position for own in changed]
-        self._in_place = [own.position for own in changed if own.held == Layout.of(own.example)]
+        self._in_place = [
+            own.position
+            for own in changed
+            if own.held == Layout.of(own.example) and own.example.nbytes > _MOST_COPIED_BYTES
+        ]
         written = [own.example for own in changed if own.position in self._in_place]
-        self._copied = [own.position for own in changed if own.position not in self._in_place]
-        fresh = [own.example for own in changed if own.position in self._copied]
+        copied = [own for own in changed if own.position not in self._in_place]
+        self._copies: dict[torch.dtype, list[tuple[int, int]]] = {}  # to an argument, from a result
+        for result, own in enumerate(copied):
+            self._copies.setdefault(own.held.dtype, []).append((own.position, result))
+        fresh = [own.example for own in copied]
         self._layouts = [Layout.dense(x.shape, x.dtype) for x in fresh]
         self._outputs = self._place(inputs, returned, argument_count, fresh)
 
@@ -128,6 +140,7 @@ class Program:
         if verdicts and self._is_on_gpu:
             self._messages, verdicts = ["; or ".join(self._messages)], [verdicts[0].reduce("and", [0], keeps_dims=True)]
         self._layouts += [Layout.dense(x.shape, x.dtype) for x in verdicts]
+        self._allocations = [(tuple(x.shape), x.strides, x.dtype) for x in self._layouts]
         return builder.finish(results + verdicts)
 
     def _place(
@@ -162,10 +175,9 @@ class Program:
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         device = self._device
-        results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, _, dtype in self._layouts
-        ]
+        with torch.cuda._DeviceGuard(device.index if self._is_on_gpu else -1):
+            allocate = _guards._empty_strided_cuda if self._is_on_gpu else _guards._empty_strided_cpu
+            results = list(itertools.starmap(allocate, self._allocations))
         given = (
             [*arguments, torch.empty((), dtype=torch.int64, device=device).random_()] if self._is_random else arguments
         )
@@ -175,8 +187,9 @@ class Program:
         )
         if self._messages:
             self._check(results[-1])
-        for position, x in zip(self._copied, results, strict=False):
-            arguments[position].detach().copy_(x)
+        for pairs in self._copies.values():
+            with torch.no_grad():
+                torch._foreach_copy_([arguments[i] for i, _ in pairs], [results[i] for _, i in pairs])
         owners = [*arguments, *results]
         return [_view(owners[x.owner], x) if type(x) is _Output else x for x in self._outputs]
 
@@ -207,9 +220,9 @@ def _view(owner: Tensor, output: _Output) -> Tensor:
     if output.layout is None:
         return owner
     shape, strides, offset_bytes, dtype = output.layout
-    offset = (owner.storage_offset() * owner.itemsize + offset_bytes) // dtype.itemsize
     if dtype == owner.dtype:
-        view = owner.detach().as_strided(shape, strides, offset).detach()
+        view = _guards._reinterpret_tensor(owner, tuple(shape), strides, offset_bytes // dtype.itemsize)
     else:
+        offset = (owner.storage_offset() * owner.itemsize + offset_bytes) // dtype.itemsize
         view = owner.new_empty(0, dtype=dtype).set_(owner.untyped_storage(), offset, shape, strides)
     return view.conj() if output.is_conjugated else view
