@@ -4,16 +4,14 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import Weights, model_file
+from common import Weights, load_tokenizer, model_file
 from jax import Array
 from numpy.typing import DTypeLike, NDArray
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -69,11 +67,10 @@ class Vocabulary:
     """Turns sentences into tokens, as a tokenizer.json describes."""
 
     def __init__(self, path: Path, max_tokens: int) -> None:
-        description = json.loads(path.read_bytes()) | {"padding": None, "truncation": None}
-        tokenizer: Any = Tokenizer.from_str(json.dumps(description))
-        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # new in tokenizers 1.0
+        self._tokenizer = load_tokenizer(path)
         self._max_tokens = max_tokens
-        self.words: dict[int, str] = {token: word for word, token in description["model"]["vocab"].items()}
+        tokens = json.loads(path.read_bytes())["model"]["vocab"]
+        self.words: dict[int, str] = {token: word for word, token in tokens.items()}
 
     def tokenize(self, sentences: list[str]) -> tuple[NDArray[np.int32], NDArray[np.bool]]:
         """The `tokens` and `present` that `Bert` takes."""

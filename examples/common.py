@@ -4,6 +4,7 @@ A program needs none of this to use Tenon. Once jax-tenon is installed, it is JA
 """
 
 import argparse
+import json
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import jax
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import ArrayLike
+from tokenizers import Tokenizer
 
 Result = TypeVar("Result")
 Weights = dict[str, Any]
@@ -43,6 +45,13 @@ def model_folder(model: str, *names: str) -> Path:
     except UnavailableError as error:
         sys.exit(str(error))
     return paths[0].parent
+
+
+def load_tokenizer(path: Path) -> Any:
+    """The tokenizer that a tokenizer.json describes, without its padding or truncation."""
+    description = json.loads(path.read_bytes()) | {"padding": None, "truncation": None}
+    tokenizer: Any = Tokenizer.from_str(json.dumps(description))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # new in tokenizers 1.0
 
 
 def make_parser(description: str | None, model: str | None = None) -> argparse.ArgumentParser:

@@ -21,16 +21,22 @@ def start(example, *arguments, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200, check=False)
 
 
-def check(example, *arguments):
-    """The output of an example that agrees with XLA."""
-    done = start(example, "--check", *arguments)
+def run(example, *arguments):
+    """The output of an example that ends well."""
+    done = start(example, *arguments)
     for line in (done.stdout + done.stderr).splitlines():
         if line.startswith(NO_DOWNLOAD):
             pytest.skip(line)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Ran on Tenon" in done.stdout
-    assert "Ran on XLA" in done.stdout
     return done.stdout
+
+
+def check(example, *arguments):
+    """The output of an example that agrees with XLA."""
+    output = run(example, "--check", *arguments)
+    assert "Ran on XLA" in output
+    return output
 
 
 def numbers(pattern, text):
@@ -78,6 +84,36 @@ def test_gpt2_continues_a_text():
 @pytest.mark.models
 def test_gpt2_samples_the_same_tokens_as_on_xla():
     assert "The tokens are the same" in check("generate", "--tokens=8", "--seed=1")
+
+
+@pytest.mark.models
+def test_smollm2_gives_the_same_tokens_as_on_xla():
+    output = check("chat", "--tokens=30")
+    assert "A compiler is a software tool that translates" in output
+    assert "The tokens are the same" in output
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("flags", "mebibytes"), [("--dtype=bfloat16", 257), ("--dtype=float16", 257), ("--dtype=bfloat16 --int8", 129)]
+)
+def test_smollm2_answers_with_narrow_weights(flags, mebibytes):
+    output = run("chat", *flags.split(), "What is the capital of France?")
+    assert f"The weights take {mebibytes} MiB." in output
+    assert output.endswith("\nThe capital of France is Paris.\n")
+
+
+@pytest.mark.models
+def test_lora_teaches_smollm2_with_the_same_losses_as_on_xla():
+    output = check("finetune")
+    assert numbers(r"losses differ from XLA's by (\S+)", output)[0] < 1e-4
+    assert "compiler" not in re.search(r"Before: .*", output)[0]
+    assert "After:  Tenon is a small array compiler.\n" in output
+
+
+@pytest.mark.models
+def test_lora_teaches_smollm2_in_int8():
+    assert "After:  Tenon is a small array compiler.\n" in run("finetune", "--dtype=bfloat16", "--int8")
 
 
 @pytest.mark.models
