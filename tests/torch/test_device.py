@@ -66,6 +66,16 @@ def test_views_see_each_others_writes(seed):
     agree(run, rtol=0, atol=0)
 
 
+def test_views_do_not_enter_python():
+    x, calls = torch.ones(2, 3, 4, device="tenon"), []
+    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
+    x.view(6, 4).t()[1:].unsqueeze(0).expand(2, -1, -1).transpose(0, 1)[0].reshape(2, 2, 3)
+    sys.setprofile(None)
+    assert not calls
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        x.as_strided([25], [1])
+
+
 def test_a_storage_is_seen_as_other_types():
     def run(device):
         x = torch.randn(4, 6).to(device)

@@ -25,7 +25,9 @@ class Varying(NamedTuple):
 def exact(number: Any) -> Any:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, and under which a NaN equals itself."""
     kind = type(number)
-    return (kind, repr(number)) if kind is float or kind is bool or kind is complex else number
+    if kind is float:
+        return kind, number.hex()
+    return (kind, repr(number)) if kind is bool or kind is complex else number
 
 
 def widened(dtype: torch.dtype) -> torch.dtype:

@@ -24,7 +24,8 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Layout":
-        return Layout(tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype)
+        """This skips the named tuple's own constructor, which would take as long as all the rest."""
+        return tuple.__new__(Layout, (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype))
 
     @staticmethod
     def dense(shape: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None) -> "Layout":

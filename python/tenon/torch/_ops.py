@@ -51,6 +51,11 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
 
 
+def _may_be_differentiated(*inputs: Tensor | None) -> bool:
+    is_recorded = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+    return bool(is_recorded or torch.autograd.forward_ad._current_level >= 0)
+
+
 def _can_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, groups_heads: bool) -> bool:
     """Anything else takes torch's plain formula, which also reports mistakes."""
     settings = torch.backends.cuda
@@ -58,18 +63,17 @@ def _can_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: b
         return False
     if torch._C._are_functorch_transforms_active():
         return False
-    if not (q.dim() == k.dim() == v.dim() >= 3 and q.dtype == k.dtype == v.dtype and q.is_floating_point()):
+    of_q, of_k, of_v = (*q.shape,), (*k.shape,), (*v.shape,)
+    if not (len(of_q) == len(of_k) == len(of_v) >= 3 and q.dtype == k.dtype == v.dtype and q.is_floating_point()):
         return False
-    if any(x.numel() == 0 for x in (q, k, v)):
+    if 0 in of_q + of_k + of_v:
         return False
     if mask is not None and (is_causal or not 2 <= mask.dim() <= q.dim()):
         return False
     if mask is not None and mask.dtype not in (torch.bool, torch.float32, q.dtype):
         return False
-    heads_fit = q.shape[-3] % k.shape[-3] == 0 if groups_heads else q.shape[-3] == k.shape[-3]
-    return bool(
-        heads_fit and q.shape[:-3] == k.shape[:-3] and k.shape[:-1] == v.shape[:-1] and q.shape[-1] == k.shape[-1]
-    )
+    heads_fit = of_q[-3] % of_k[-3] == 0 if groups_heads else of_q[-3] == of_k[-3]
+    return bool(heads_fit and of_q[:-3] == of_k[:-3] and of_k[:-1] == of_v[:-1] and of_q[-1] == of_k[-1])
 
 
 def scaled_dot_product_attention(
@@ -86,7 +90,8 @@ def scaled_dot_product_attention(
     """What stands in for torch's, above autograd."""
     if 0 <= dropout_p < 1 and _can_fuse(q, k, v, attn_mask, is_causal, enable_gqa):
         seed = torch.randint(1 << 62, (), device=q.device) if dropout_p else None  # the gradient draws from it again
-        return _Attention.apply(q, k, v, attn_mask, seed, is_causal, scale, dropout_p)
+        attend = _Attention.apply if _may_be_differentiated(q, k, v, attn_mask) else torch.ops.tenon.attention.default
+        return attend(q, k, v, attn_mask, seed, is_causal, scale, dropout_p)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = q.new_zeros(attn_mask.shape).masked_fill(~attn_mask, -torch.inf)
     plain = torch.ops.aten._scaled_dot_product_attention_math

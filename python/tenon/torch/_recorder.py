@@ -14,22 +14,25 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet, Generator
+from torch.nn import Parameter
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from . import _decompositions, _ops, _schemas  # noqa: F401 (_ops defines ops)
 from ._builder import Builder, Value, exact
-from ._cache import Cache
 from ._layout import Layout
 from ._lowerings import LOWERINGS, Lowering, NeedsValues, Settings, Site
 from ._schemas import Op, name_of
-from ._tape import Plan, Tape, conversion
+from ._tape import Plan, Tape, conversion, view_plan
 
 Arguments = tuple[Any, ...] | list[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _META = torch.device("meta")
 _UNLOWERED = {"dtype", "layout", "device", "pin_memory", "memory_format", "generator", "non_blocking"}
+_THEIR_OWN_KEYS = {int, type(None), str, torch.dtype}
+_NOT_TENSORS = {*_THEIR_OWN_KEYS, bool, float, list}
+_ONLY_INTEGERS = {int}
 
 
 def lacks(op: Op) -> NotImplementedError:
@@ -47,7 +50,6 @@ class Recorder:
     """A subclass says what its tensors are, and where seeds come from."""
 
     tape: Tape
-    allocate: Callable[[Layout], Tensor]
 
     def add_seed(self, generator: Generator | None) -> int:
         raise NotImplementedError
@@ -58,37 +60,44 @@ class Recorder:
     def resize(self, tensor: Tensor, layout: Layout) -> None:
         raise NotImplementedError
 
-    def record(self, op: Op, args: Arguments, kwargs: dict[str, Any]) -> Any:
-        """Any op that is pure, or that writes what a pure one gives."""
-        if writer := _schemas.as_writer(op):
-            return self._record_write(op, writer, args, kwargs)
-        return self.record_pure(operator(op), args, kwargs)
+    def hold(self, slot: int, layout: Layout) -> Tensor:
+        """A new tensor with that value, and a dense layout."""
+        raise NotImplementedError
 
-    def record_pure(self, pure: "Operator", args: Arguments, kwargs: dict[str, Any]) -> Any:
-        plan, first = self._compute(pure, args, kwargs)
+    def record(self, op: "Operator", args: Arguments, kwargs: dict[str, Any]) -> Any:
+        """Any op that is pure, or that writes what a pure one gives."""
+        if op.writer:
+            return self._record_write(op, op.writer, args, kwargs)
+        plan, first = self._compute(op, args, kwargs)
         if plan.pack is None:
             return self.hold(first, plan.results[0])
         return plan.pack([self.hold(slot, layout) for slot, layout in enumerate(plan.results, first)])
 
-    def _record_write(self, op: Op, writer: _schemas.Writer, args: Arguments, kwargs: dict[str, Any]) -> Any:
-        args, kwargs = _schemas.with_defaults(op, args, kwargs) if writer.has_own_defaults else (args, dict(kwargs))
+    def _record_write(self, op: "Operator", writer: _schemas.Writer, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        args, kwargs = _schemas.with_defaults(op.op, args, kwargs) if writer.has_own_defaults else (args, dict(kwargs))
         outs = [kwargs.pop(name) for name in writer.outs] or [args[0]]
         for name in writer.options:
             kwargs[name] = kwargs.get(name) or getattr(outs[0], name)
-        plan, first = self._compute(operator(writer.pure), args, kwargs)
+        plan, first = self._compute(op.pure, args, kwargs)
+        if len(outs) == 1 and (layout := plan.results[0]) == Layout.of(out := outs[0]) and _fills(out):
+            out.untyped_storage().content = self.tape.node(first, layout)
+        else:
+            self._write(op.op, outs, plan, first, may_resize=bool(writer.outs))
+        return None if not writer.returns else outs[0] if len(outs) == 1 else tuple(outs)
+
+    def _write(self, op: Op, outs: list[Tensor], plan: Plan, first: int, may_resize: bool) -> None:
         for out, layout in zip(outs, plan.results, strict=True):
-            _check_destination(op, out, layout, may_resize=bool(writer.outs))
+            _check_destination(op, out, layout, may_resize)
         for slot, (out, layout) in enumerate(zip(outs, plan.results, strict=True), first):
             if out.shape != layout.shape:
                 self.resize(out, layout._replace(dtype=out.dtype))
             if out.dtype != layout.dtype:
-                slot = self.tape.add_step(conversion(layout.shape, layout.dtype, out.dtype), (slot,))
+                slot = self.tape.add_step(conversion(layout.shape, layout.dtype, out.dtype), slot)
             self.tape.write(out, slot)
-        return None if not writer.returns else outs[0] if len(outs) == 1 else tuple(outs)
 
     def _compute(self, pure: "Operator", args: Arguments, kwargs: dict[str, Any]) -> tuple[Plan, int]:
         """Adds the step of a pure op, and gives the slot of its first result. This is most of an op's cost."""
-        parts: list[Any] = [pure, Settings.key()]
+        parts: list[Any] = [pure, pure.settings()]
         slots: list[int] = []
         self._take(args, pure.numbers_vary, parts, slots)
         if kwargs:
@@ -98,30 +107,46 @@ class Recorder:
         if plan.is_random:
             generators = [x for x in (*args, *kwargs.values()) if isinstance(x, Generator)]
             slots.append(self.add_seed(generators[0] if generators else None))
-        return plan, self.tape.add_step(plan, tuple(slots))
+        tape = self.tape
+        first = tape.slot_count
+        tape.steps.append((plan, first, *slots))
+        tape.slot_count = first + len(plan.results)
+        return plan, first
 
     def _take(self, arguments: Iterable[Any], numbers_vary: bool, key: list[Any], slots: list[int]) -> None:
-        """Adds what a plan depends on to `key`, and reads the rest into `slots`."""
+        """Adds what a plan depends on to `key`, and reads the rest into `slots`. Every argument of every op comes here,
+        so the common kinds come first, and a plain tensor is read without a call."""
+        tape = self.tape
         for x in arguments:
             kind = type(x)
-            if kind is int or kind is float:
-                key.append(kind if numbers_vary else exact(x))
-                if numbers_vary:
-                    slots.append(self.tape.add_number(x))
-            elif kind is list or not isinstance(x, Tensor) and isinstance(x, list | tuple):
+            if kind is Tensor or kind is Parameter or kind not in _NOT_TENSORS and isinstance(x, Tensor):
+                layout = shape, strides, _, dtype = x.shape, x.stride(), x.storage_offset(), x.dtype
+                key += shape, strides, dtype
+                node = getattr(x.untyped_storage(), "content", None)
+                if node is None or x.is_neg() or dtype.is_complex:
+                    slots.append(self.read(x))
+                    continue
+                slot = node.slot if node.mark is tape.mark else tape.slot_of(node)
+                slots.append(slot if node.layout == layout else tape.add_step(view_plan(node.layout, layout), slot))
+            elif numbers_vary and (kind is int or kind is float):
+                key.append(kind)
+                slots.append(tape.add_number(x))
+            elif kind in _THEIR_OWN_KEYS:
+                key.append(x)
+            elif kind is bool:
+                key.append((bool, x))
+            elif kind is list and _ONLY_INTEGERS.issuperset(map(type, x)):
+                key += list, len(x), *x
+            elif isinstance(x, list | tuple):
                 key += list, len(x)
                 self._take(x, False, key, slots)
-            elif isinstance(x, Tensor):
-                key += x.shape, x.stride(), x.dtype
-                slots.append(self.read(x))
             else:
                 key.append(None if issubclass(kind, Generator) else exact(x))
 
-    def hold(self, slot: int, layout: Layout) -> Tensor:
-        """A new tensor with that value, and a dense layout."""
-        tensor = self.allocate(layout)
-        tensor.untyped_storage().content = self.tape.node(slot), layout
-        return tensor
+
+def _fills(tensor: Tensor) -> bool:
+    """Whether the value of a dense tensor is the whole content of its storage."""
+    return bool(0 < tensor.nbytes == tensor.untyped_storage().nbytes() and not (tensor.is_conj() or tensor.is_neg()))
 
 
 def _check_destination(op: Op, out: Tensor, result: Layout, may_resize: bool) -> None:
@@ -135,16 +160,21 @@ def _check_destination(op: Op, out: Tensor, result: Layout, may_resize: bool) ->
 
 # Plans.
 
-_plans: Cache[Plan] = Cache(1 << 15)
+_MOST_PLANS = 1 << 15  # after which all are dropped, since keeping them in order of use would slow every op
+_plans: dict[Any, Plan] = {}
 _planning = threading.local()
 
 
 class Operator:
-    """A pure op and its row of the table. It hashes faster than torch's own object."""
+    """An op and its row of the table. It hashes faster than torch's own object."""
 
     def __init__(self, op: Op) -> None:
         self.op, self.lowering = op, LOWERINGS.get(name_of(op))
         self.numbers_vary = self.lowering is not None and self.lowering.takes_any_numbers
+        self.writer = _schemas.as_writer(op)
+        self.pure: Operator = operator(self.writer.pure) if self.writer else self
+        # Those that its plans depend on. The precisions take longer to ask for.
+        self.settings = Settings.key if self.lowering is None or self.lowering.contracts else torch.get_default_dtype
 
 
 operator = functools.cache(Operator)
@@ -195,13 +225,17 @@ def _make_plan(key: Any, pure: Operator, args: Arguments, kwargs: dict[str, Any]
         raise
     finally:
         unfinished.pop()
-    return _plans.put(key, plan)
+    if len(_plans) >= _MOST_PLANS:
+        _plans.clear()
+    return _plans.setdefault(key, plan)
 
 
 def _split_results(returned: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any] | None]:
     """The tensors, and a function that puts others in their places."""
     if isinstance(returned, Tensor):
         return [returned], None
+    if isinstance(returned, tuple) and all(isinstance(x, Tensor) for x in returned):
+        return list(returned), tuple
     leaves, structure = _pytree.tree_flatten(tuple(returned) if isinstance(returned, tuple) else returned)
     places = [Tensor if isinstance(x, Tensor) else x for x in leaves]
 
@@ -228,7 +262,7 @@ def _lower(op: Op, lowering: Lowering, args: Arguments, kwargs: dict[str, Any]) 
 
     args, kwargs = _substitute(args, kwargs, lowering.takes_any_numbers, example)
     tensors, pack = _split_results((lowering.meta or op)(*args, **kwargs))
-    results, settings = [_packed(x) for x in tensors], Settings(*Settings.key())
+    results, settings = [_packed(x) for x in tensors], Settings(*Settings.key()[: 3 if lowering.contracts else 1])
     layouts = [Layout.of(x) for x in operands if isinstance(x, Tensor)]
 
     def emit(builder: Builder, values: list[Any]) -> list[Value]:
@@ -297,7 +331,7 @@ class Tracer(Recorder, TorchDispatchMode):
 
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self)
-        self.tape, self.allocate = Tape(), Layout.meta
+        self.tape = Tape()
         self.seed: int | None = None  # the input that all random steps draw on
 
     @classmethod
@@ -326,7 +360,12 @@ class Tracer(Recorder, TorchDispatchMode):
             tensor = op(*args, **kwargs | {"device": _META, "pin_memory": None})
             tensor.untyped_storage().content = None
             return tensor
-        return self.record(op, args, kwargs)
+        return self.record(operator(op), args, kwargs)
+
+    def hold(self, slot: int, layout: Layout) -> Tensor:
+        tensor = layout.meta()
+        tensor.untyped_storage().content = self.tape.node(slot, layout)
+        return tensor
 
     def resize(self, tensor: Tensor, layout: Layout) -> None:
         storage = layout.meta().untyped_storage()
@@ -338,12 +377,12 @@ class Tracer(Recorder, TorchDispatchMode):
             raise NotImplementedError("Tenon cannot compile an op that is given a generator")
         if self.seed is None:
             self.seed = self.tape.add_input()
-        return self.tape.add_step(_SPLIT_SEED, (self.seed, self.tape.add_number(len(self.tape.steps))))
+        return self.tape.add_step(_SPLIT_SEED, self.seed, self.tape.add_number(len(self.tape.steps)))
 
     def read(self, tensor: Tensor) -> int:
         if not tensor.is_meta:
             host = tensor.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
-            return self.tape.add_step(Plan(lambda builder, _: [builder.array(host)], [Layout.of(host)]), ())
+            return self.tape.add_step(Plan(lambda builder, _: [builder.array(host)], [Layout.of(host)]))
         if not hasattr(tensor.untyped_storage(), "content"):
             raise NeedsValues("Tenon cannot trace a constant that is made on the device")
         return self.tape.read(tensor)

@@ -86,11 +86,6 @@ class Buffer:
         call(library.tn_buffer_clone, c_void_p(self.handle), device, out=[byref(made)])
         return Buffer(made.value)
 
-    def type(self) -> tuple[torch.dtype, Shape]:
-        found = _library.ArrayType()
-        call(library.tn_buffer_describe, c_void_p(self.handle), out=[byref(found), None])
-        return DTYPES[found.dtype], tuple(found.shape[: found.rank])
-
     def download(self, host: torch.Tensor) -> None:
         call(library.tn_buffer_download, c_void_p(self.handle), *_host_array(host), out=[None])
 

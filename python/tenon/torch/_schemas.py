@@ -43,10 +43,18 @@ def has_kernel(op: Op, key: str) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
+@functools.cache
+def _defaults(op: Op) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """Those of the positional arguments, and those of the keywords."""
+    positional = [(a.name, a.default_value) for a in op._schema.arguments if not a.kwarg_only]
+    return positional, {a.name: a.default_value for a in op._schema.arguments if a.kwarg_only}
+
+
 def with_defaults(op: Op, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Every argument, by position unless the schema wants it by keyword."""
-    rest = [(a, kwargs.get(a.name, a.default_value)) for a in op._schema.arguments[len(args) :]]
-    return [*args, *(x for a, x in rest if not a.kwarg_only)], {a.name: x for a, x in rest if a.kwarg_only}
+    positional, named = _defaults(op)
+    rest = [kwargs.get(name, x) for name, x in positional[len(args) :]]
+    return [*args, *rest], {name: kwargs.get(name, x) for name, x in named.items()}
 
 
 class Writer(NamedTuple):

@@ -1,12 +1,10 @@
 """Tapes: lists of pure steps, which stand for ops on tensors that alias and change.
 
-A tensor is a layout over a storage. The storage's `content` is a node and the dense layout in which it lies there, or
-None while nothing has been written. Nodes never change: a write gives the storage a new one, which every alias then
-sees. Only storages hold nodes, so a node is alive exactly as long as some tensor can still read it.
+A tensor is a layout over a storage. The storage's `content` is a node, or None while nothing has been written. A node's
+value never changes: a write gives the storage a new one, which every alias then sees.
 """
 
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,15 +28,20 @@ class Plan:
 
 
 class Node:
-    """A value: a slot of a tape until it has been computed, and then a buffer."""
+    """A value, and the dense layout in which it lies in its storage. It is a result of `tape` until it has been
+    computed, and then a buffer. Its slot is that on the last tape to make or read it, whose mark it bears."""
 
-    __slots__ = ("__weakref__", "buffer", "slot", "tape")
+    __slots__ = ("buffer", "layout", "mark", "slot", "tape")
 
-    def __init__(self, tape: "Tape | None", slot: int, buffer: Any = None) -> None:
-        self.tape, self.slot, self.buffer = tape, slot, buffer
+    def __init__(self, layout: Layout, buffer: Any, tape: "Tape | None" = None, mark: Any = None, slot: int = 0):
+        self.layout = layout
+        self.buffer = buffer
+        self.tape = tape
+        self.mark = mark
+        self.slot = slot
 
 
-Step = tuple[Plan, tuple[int, ...], int]  # its operands' slots, and that of its first result
+Step = tuple[Plan, int, *tuple[int, ...]]  # the slot of its first result, and those of its operands
 
 
 class Tape:
@@ -47,42 +50,39 @@ class Tape:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.numbers: dict[int, Any] = {}
-        self.nodes: list[weakref.ref[Node]] = []  # of results
         self.slot_count = 0
+        self.mark = object()  # which tells its nodes from others, and does not keep it alive
 
     def add_input(self) -> int:
         self.slot_count += 1
         return self.slot_count - 1
 
     def add_number(self, number: Any) -> int:
-        self.numbers[self.slot_count] = number
-        return self.add_input()
+        slot = self.slot_count
+        self.numbers[slot] = number
+        self.slot_count = slot + 1
+        return slot
 
-    def add_step(self, plan: Plan, operands: tuple[int, ...]) -> int:
+    def add_step(self, plan: Plan, *operands: int) -> int:
         """Gives the slot of its first result."""
         first = self.slot_count
-        self.steps.append((plan, operands, first))
+        self.steps.append((plan, first, *operands))
         self.slot_count = first + len(plan.results)
         return first
 
-    def node(self, slot: int) -> Node:
-        node = Node(self, slot)
-        self.nodes.append(weakref.ref(node))
-        return node
+    def node(self, slot: int, layout: Layout) -> Node:
+        return Node(layout, None, None, self.mark, slot)
 
     def slot_of(self, node: Node) -> int:
         return node.slot
 
     def read(self, tensor: Tensor) -> int:
-        """Every operand of every op comes here, so its layout is a plain tuple, which is quicker to make."""
-        content = tensor.untyped_storage().content
-        layout = tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
-        if content is None:
-            return self.add_step(_zeros(tensor.shape, tensor.dtype), ())
-        node, held = content
-        slot = node.slot if node.tape is self else self.slot_of(node)
-        if held != layout:
-            slot = self.add_step(_view(held, layout), (slot,))
+        node = tensor.untyped_storage().content
+        if node is None:
+            return self.add_step(_zeros(tensor.shape, tensor.dtype))
+        slot, layout = self.slot_of(node), Layout.of(tensor)
+        if node.layout != layout:
+            slot = self.add_step(view_plan(node.layout, layout), slot)
         return self._apply_signs(tensor, slot) if tensor.is_conj() or tensor.is_neg() else slot
 
     def write(self, tensor: Tensor, slot: int) -> None:
@@ -96,21 +96,21 @@ class Tape:
             if storage.content is None:
                 dtype = torch.uint8 if storage.nbytes() % layout.dtype.itemsize else layout.dtype
                 held = Layout.dense([storage.nbytes() // dtype.itemsize], dtype)
-                old = self.add_step(_zeros(held.shape, dtype), ())
+                old = self.add_step(_zeros(held.shape, dtype))
             else:
-                old, held = self.slot_of(storage.content[0]), storage.content[1]
+                old, held = self.slot_of(storage.content), storage.content.layout
             plan = _update(held, layout)
-            slot, layout = self.add_step(plan, (old, slot)), plan.results[0]
-        storage.content = self.node(slot), layout
+            slot, layout = self.add_step(plan, old, slot), plan.results[0]
+        storage.content = self.node(slot, layout)
 
     def _apply_signs(self, tensor: Tensor, slot: int) -> int:
-        return self.add_step(_signs(Layout.of(tensor), tensor.is_conj(), tensor.is_neg()), (slot,))
+        return self.add_step(_signs(Layout.of(tensor), tensor.is_conj(), tensor.is_neg()), slot)
 
     def emit(self, builder: Builder, wanted: Sequence[int], given: Callable[[int], Any]) -> list[Value]:
         """Builds the steps that the wanted slots need. `given` is asked once for each input and number of theirs."""
         needed, steps = set(wanted), []
         for step in reversed(self.steps):
-            plan, operands, first = step
+            plan, first, *operands = step
             if not plan.results or not needed.isdisjoint(range(first, first + len(plan.results))):
                 needed.update(operands)
                 steps.append(step)
@@ -121,7 +121,7 @@ class Tape:
                 values[slot] = given(slot)
             return values[slot]
 
-        for plan, operands, first in reversed(steps):
+        for plan, first, *operands in reversed(steps):
             values.update(enumerate(plan.emit(builder, [value_of(slot) for slot in operands]), first))
         return [value_of(slot) for slot in wanted]
 
@@ -140,7 +140,7 @@ def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Plan:
 
 
 @_cached
-def _view(held: Layout, fields: tuple[Any, ...]) -> Plan:
+def view_plan(held: Layout, fields: tuple[Any, ...]) -> Plan:
     wanted = Layout(*fields)
     if wanted.size == 0:
         return _zeros(wanted.shape, wanted.dtype)

@@ -20,11 +20,11 @@ def adds_to(table: Table, names: str) -> Callable[[F], F]:
     """The names are separated by spaces."""
 
     def add(function: F) -> F:
-        def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
-            positional, named = _schemas.with_defaults(_schemas.find(name), args, kwargs)
+        def call(op: _schemas.Op, /, *args: Any, **kwargs: Any) -> Any:
+            positional, named = _schemas.with_defaults(op, args, kwargs)
             return function(*positional, **named)
 
-        table.update({name: functools.partial(call, name) for name in names.split()})
+        table.update({name: functools.partial(call, _schemas.find(name)) for name in names.split()})
         return function
 
     return add

@@ -5,7 +5,7 @@ Programs are cached by their steps. A Python number is a constant until the same
 optimiser's do; from then on it is an argument.
 """
 
-import weakref
+import sys
 from collections.abc import Sequence
 from ctypes import c_void_p
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import torch
 
 from .._builder import Builder, Value, Varying, exact
 from .._cache import Cache
+from .._layout import Layout
 from .._recorder import isolated
 from .._runtime import Buffer, Executable
 from .._tape import Node, Tape
@@ -42,39 +43,47 @@ class _Program(NamedTuple):
 
 _programs: Cache[_Program] = Cache(512)
 
+# Only storages and batches hold nodes, so a node with this many references has no tensor left that can read it. Counting
+# costs far less than a weak reference to each.
+[_UNREAD_REFERENCES] = map(sys.getrefcount, [object()])
+
 
 class Batch(Tape):
     def __init__(self, client: c_void_p, device: int, verdicts: list[Verdicts]) -> None:
         """Each run adds to `verdicts`."""
         super().__init__()
         self._client, self._device, self._verdicts = client, device, verdicts
-        self._slots: dict[Buffer, int] = {}
-        self._inputs: dict[int, tuple[Buffer, weakref.ref[Node]]] = {}
-        self._kept: list[Node | None] = []
+        self._inputs: dict[int, Node] = {}
+        self._results: list[Node] = []
         self.seeds: list[int] = []  # the slots of numbers that are sure to vary
 
+    def node(self, slot: int, layout: Layout) -> Node:
+        self._results.append(node := Node(layout, None, self, self.mark, slot))
+        return node
+
     def slot_of(self, node: Node) -> int:
-        if node.tape is self:
+        if node.mark is self.mark:
             return node.slot
-        slot = self._slots.get(buffer := computed(node))
-        if slot is None:
-            slot = self._slots[buffer] = self.add_input()
-            self._inputs[slot] = buffer, weakref.ref(node)
+        if node.tape:
+            computed(node)
+        slot = node.slot = self.slot_count
+        node.mark, self._inputs[slot], self.slot_count = self.mark, node, slot + 1
         return slot
 
     def run(self) -> None:
-        """If this fails, each of its values is tried again when it is needed, so its inputs must stay as they are."""
-        try:
-            self.compute([node for ref in self.nodes if (node := ref()) is not None and node.tape], may_donate=True)
-        except BaseException:
-            self._kept = [ref() for _, ref in self._inputs.values()]
-            raise
+        """If this fails, each of its values is tried again when it is needed. It goes on holding its inputs until then,
+        so no other batch overwrites them."""
+        results, self._results = self._results, []
+        counts = [*map(sys.getrefcount, results)]
+        wanted = [node for node, count in zip(results, counts, strict=True) if count > _UNREAD_REFERENCES]
+        counts = [*map(sys.getrefcount, self._inputs.values())]
+        donated = [slot for slot, count in zip(self._inputs, counts, strict=True) if count == _UNREAD_REFERENCES]
+        self.compute(wanted, tuple(donated))
 
-    def compute(self, nodes: Sequence[Node], may_donate: bool) -> None:
+    def compute(self, nodes: Sequence[Node], donated: tuple[int, ...] = ()) -> None:
         wanted = tuple([node.slot for node in nodes])
-        if not wanted and all(plan.results for plan, _, _ in self.steps):
+        if not wanted and all(step[0].results for step in self.steps):
             return
-        donated = tuple([slot for slot, (_, ref) in self._inputs.items() if may_donate and ref() is None])
         key = tuple(self.steps), wanted, donated, self._device
         program = _programs.get(key)
         changed = [slot for slot, x in program.constants.items() if exact(self.numbers[slot]) != x] if program else []
@@ -83,7 +92,7 @@ class Batch(Tape):
             with isolated():
                 program = _programs.put(key, self._compile(wanted, set(donated), varying))
         arguments = [
-            self._inputs[own][0] if isinstance(own, int) else self._upload_numbers(program.varying, own)
+            self._inputs[own].buffer if isinstance(own, int) else self._upload_numbers(program.varying, own)
             for own in program.parameters
         ]
         results = program.executable.run(arguments, len(wanted) + bool(program.messages))
@@ -117,7 +126,8 @@ class Batch(Tape):
                 constants[slot] = exact(self.numbers[slot])
                 return self.numbers[slot]
             parameters.append(slot)
-            return builder.parameter(*self._inputs[slot][0].type(), is_donated=slot in donated)
+            layout = self._inputs[slot].layout
+            return builder.parameter(layout.dtype, layout.shape, is_donated=slot in donated)
 
         results = self.emit(builder, wanted, given)
         messages, verdicts = builder.take_verdicts()
@@ -128,5 +138,5 @@ class Batch(Tape):
 def computed(node: Node) -> Buffer:
     """The value of a node that is not of the open batch. If its own batch failed, that may succeed for it alone."""
     if isinstance(batch := node.tape, Batch):
-        batch.compute([node], may_donate=False)
+        batch.compute([node])
     return node.buffer  # type: ignore[no-any-return]

@@ -1,6 +1,5 @@
 """A device: it records ops in a batch, decides when to run that, and moves values to and from the host."""
 
-import functools
 from ctypes import byref, sizeof
 from typing import Any
 
@@ -18,7 +17,7 @@ from .batch import Batch, Verdicts, computed
 
 # A batch that nothing else ends is cut between these lengths, so that the card works while the host records. The cut
 # comes after the same op as the one before it if it can. So a model's layers, or the trips of a loop, share programs.
-_LEAST_STEPS, _MOST_STEPS = 128, 512
+LEAST_STEPS, _MOST_STEPS = 128, 512
 _MOST_UNCHECKED_RUNS = 64
 _MOST_WASTED_BYTES = 1 << 16  # that a download may bring along, to save compiling a view
 
@@ -37,9 +36,14 @@ class Device(Recorder):
         self._verdicts: list[Verdicts] = []
         self._last_cut: Plan | None = None
         self.tape = Batch(self._client, index, self._verdicts)
-        self.allocate = functools.partial(storage.allocate, index)
 
     # Recording.
+
+    def allocate(self, layout: Layout) -> Tensor:
+        return storage.allocate(self.index, layout)
+
+    def hold(self, slot: int, layout: Layout) -> Tensor:
+        return storage.allocate(self.index, layout, self.tape.node(slot, layout))
 
     def resize(self, tensor: Tensor, layout: Layout) -> None:
         own, layout = tensor.untyped_storage(), layout._replace(offset=tensor.storage_offset())
@@ -64,7 +68,7 @@ class Device(Recorder):
             pass
         if tensor.dim() > 0 or not tensor.is_cpu:
             raise mixed_devices(f"tenon:{self.index}", tensor.device)
-        return self.tape.slot_of(self._upload(tensor))
+        return self.tape.slot_of(Node(Layout.of(tensor), self._upload(tensor)))
 
     # Running.
 
@@ -75,9 +79,9 @@ class Device(Recorder):
         if len(self._verdicts) > _MOST_UNCHECKED_RUNS:
             self._verdicts.pop(0).check()
 
-    def flush_if_long(self) -> None:
+    def flush_at_a_cut(self) -> None:
         steps = self.tape.steps
-        if len(steps) >= _LEAST_STEPS and (self._last_cut in (None, steps[-1][0]) or len(steps) >= _MOST_STEPS):
+        if self._last_cut in (None, steps[-1][0]) or len(steps) >= _MOST_STEPS:
             self.flush()
             self._last_cut = steps[-1][0]
 
@@ -92,25 +96,23 @@ class Device(Recorder):
 
     # Transfers.
 
-    def _upload(self, host: Tensor) -> Node:
-        return Node(None, 0, Buffer.upload(self._client, self.index, host.resolve_conj().resolve_neg()))
+    def _upload(self, host: Tensor) -> Buffer:
+        return Buffer.upload(self._client, self.index, host.resolve_conj().resolve_neg())
 
     def upload(self, tensor: Tensor, host: Tensor) -> None:
         """The host's tensor may have any type, and any shape that broadcasts."""
-        node, layout = self._upload(host.to(tensor.dtype).expand(tensor.shape)), Layout.of(tensor)
-        if covers(layout, tensor.untyped_storage().nbytes()) and not (tensor.is_conj() or tensor.is_neg()):
-            tensor.untyped_storage().content = node, layout
+        node = Node(Layout.of(tensor), self._upload(host.to(tensor.dtype).expand(tensor.shape)))
+        if covers(node.layout, tensor.untyped_storage().nbytes()) and not (tensor.is_conj() or tensor.is_neg()):
+            tensor.untyped_storage().content = node
         else:
             self.tape.write(tensor, self.tape.slot_of(node))
 
     def receive(self, tensor: Tensor, sender: "Device") -> Tensor:
         """A copy of another device's tensor."""
         layout = Layout.dense(tensor.shape, tensor.dtype)
-        node = sender.tape.node(sender.read(tensor))
+        node = sender.tape.node(sender.read(tensor), layout)
         sender.flush()
-        copy = self.allocate(layout)
-        copy.untyped_storage().content = Node(None, 0, computed(node).copy_to(self.index)), layout
-        return copy
+        return storage.allocate(self.index, layout, Node(layout, computed(node).copy_to(self.index)))
 
     def download(self, tensor: Tensor) -> Tensor:
         """A tensor on the host with the same value, and any strides."""
@@ -119,7 +121,7 @@ class Device(Recorder):
             return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
         if own.nbytes() > tensor.nbytes + _MOST_WASTED_BYTES or tensor.is_conj() or tensor.is_neg():
             return self.download(self.hold(self.tape.read(tensor), Layout.dense(tensor.shape, tensor.dtype)))
-        node, held = own.content
+        node, held = own.content, own.content.layout
         if node.tape is self.tape:
             self.flush()
         whole = torch.empty_strided(held.shape, held.strides, dtype=held.dtype, device="cpu")

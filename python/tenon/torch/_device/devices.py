@@ -1,15 +1,14 @@
 """The devices that have been used, and which of them an op is for."""
 
-import threading
 from typing import Any
 
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from . import module
+from . import module, storage
 from .device import Device, mixed_devices
 
-lock = threading.RLock()  # held by whoever uses any of them
+lock = storage.lock
 opened = {0: Device(0, module.default_generator)}
 
 

@@ -17,10 +17,10 @@ _PREFIX_WORDS = 2  # before a table's first method: an offset, and the type's de
 _DESTRUCTOR_WORDS = 2
 
 
-def _read_header(name: str) -> str:
+def read_header(name: str) -> str:
     """From a wheel, or else from a conda environment."""
     package = Path(torch.__file__).parent
-    paths = [Path(root, "include/c10/core", name) for root in (package, package.joinpath("../../../..").resolve())]
+    paths = [Path(root, "include", name) for root in (package, package.joinpath("../../../..").resolve())]
     for path in paths:
         if path.is_file():
             return path.read_text()
@@ -29,9 +29,9 @@ def _read_header(name: str) -> str:
 
 def find_methods() -> list[int | None]:
     """For each of a guard's virtual methods, in order, the address of ours."""
-    header = _read_header("impl/DeviceGuardImplInterface.h")
+    header = read_header("c10/core/impl/DeviceGuardImplInterface.h")
     *names, last = re.findall(r"^ *virtual [^(]*?(~?\w+)\(", header, re.MULTILINE)
-    if not last.startswith("~") or "DeviceIndex = int8_t;" not in _read_header("Device.h"):
+    if not last.startswith("~") or "DeviceIndex = int8_t;" not in read_header("c10/core/Device.h"):
         raise RuntimeError(f"Tenon does not know the device guard of PyTorch {torch.__version__}")
     find = ctypes.CFUNCTYPE(c_void_p, ctypes.c_char_p)(("tn_torch_find_guard_method", _library.load()))
     return [find(name.encode()) for name in names]

@@ -16,25 +16,29 @@ from .._layout import Layout
 from .._lowerings import LOWERINGS, NeedsValues
 from .._recorder import hide_from_dynamo, operator
 from .._schemas import Op, name_of
-from . import autocast, devices, dynamic, layers, storage
-from .device import Device
+from . import autocast, devices, dynamic, layers, storage, views
+from .device import LEAST_STEPS, Device
 
 aten = torch.ops.aten
-Work = Callable[[Device, Any, dict[str, Any]], Any]
 
-_CONVERT = operator(aten._to_copy.default)
-_library = torch.library.Library("aten", "IMPL")
+_CONVERT, _COPY = operator(aten._to_copy.default), operator(aten.copy_.default)
+_FIRST_DEVICE = torch.device("tenon", 0)
+_library, _own_library = (torch.library.Library(namespace, "IMPL") for namespace in ("aten", "tenon"))
 
 
-def _empty_strided(device: Device, shape: Sequence[int], strides: Sequence[int], /, **options: Any) -> Tensor:
+@functools.lru_cache(maxsize=1 << 12)
+def _new_layout(shape: Sequence[int], strides: Sequence[int] | None, dtype: torch.dtype, memory_format: Any) -> Layout:
+    """torch checks the sizes."""
+    if strides is None:
+        return Layout.of(torch.empty(shape, dtype=dtype, device="meta", memory_format=memory_format))
+    return Layout.of(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
+
+
+def _empty(device: Device, shape: Sequence[int], strides: Sequence[int] | None = None, /, **options: Any) -> Tensor:
     _refuse_pinning(options)
-    return device.allocate(Layout.of(torch.empty_strided(shape, strides, dtype=options.get("dtype"), device="meta")))
-
-
-def _empty(device: Device, shape: Sequence[int], /, memory_format: Any = None, **options: Any) -> Tensor:
-    _refuse_pinning(options)
-    like = torch.empty(shape, dtype=options.get("dtype"), device="meta", memory_format=memory_format)
-    return device.allocate(Layout.of(like))
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    strides = strides if strides is None else tuple(strides)
+    return device.allocate(_new_layout(tuple(shape), strides, dtype, options.get("memory_format")))
 
 
 def _refuse_pinning(options: dict[str, Any]) -> None:
@@ -44,12 +48,12 @@ def _refuse_pinning(options: dict[str, Any]) -> None:
 
 def _resize(device: Device, x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
     if tuple(shape) != x.shape or memory_format is not None:
-        device.resize(x, Layout.of(torch.empty(shape, dtype=x.dtype, device="meta", memory_format=memory_format)))
+        device.resize(x, _new_layout(tuple(shape), None, x.dtype, memory_format))
     return x
 
 
 def _is_ours(x: Tensor) -> bool:
-    return not x.is_cpu and bool(x.device.type == "tenon")
+    return bool(x.device == _FIRST_DEVICE or x.device.type == "tenon")  # a type's name is slow to find
 
 
 def _copy(device: Device, destination: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
@@ -64,7 +68,7 @@ def _copy(device: Device, destination: Tensor, source: Any, non_blocking: bool =
         return destination
     if source.get_device() != device.index:
         source = device.receive(source, devices.find(source.get_device()))
-    return device.record(aten.copy_.default, (destination, source), {})
+    return device.record(_COPY, (destination, source), {})
 
 
 def _move(device: Device, x: Tensor, /, **options: Any) -> Tensor:
@@ -72,7 +76,7 @@ def _move(device: Device, x: Tensor, /, **options: Any) -> Tensor:
     options.pop("non_blocking", None)
     if _is_ours(x) and options.get("device") in (None, x.device):
         _refuse_pinning(options)
-        return device.record_pure(_CONVERT, (x,), options)
+        return device.record(_CONVERT, (x,), options)
     return aten._to_copy.default._op_dk(DispatchKey.CompositeExplicitAutograd, x, **options)
 
 
@@ -85,7 +89,7 @@ def _indexing(op: Op) -> Callable[..., Any]:
         fills = rest and rest[0].numel() == 1 and last is not None and last.dtype == torch.bool
         if not (fills and all(own is None for own in skipped)):
             indices = dynamic.without_masks(x, indices)
-        return device.record(op, (x, indices, *rest), {})
+        return device.record(operator(op), (x, indices, *rest), {})
 
     return index
 
@@ -98,7 +102,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 # Each takes the device, and then the op's arguments.
 _OWN: dict[str, Callable[..., Any]] = {
     "empty.memory_format": _empty,
-    "empty_strided": _empty_strided,
+    "empty_strided": _empty,
     "resize_": _resize,
     "set_": lambda device, x: storage.place(x, storage.create(device.index, 0), Layout.dense([0], x.dtype)),
     "copy_": _copy,
@@ -108,22 +112,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     **{name: _indexing(_schemas.find(name)) for name in ("index.Tensor", "index_put", "index_put_")},
     **{name: _plain(function) for name, function in (dynamic.KERNELS | _decompositions.INLINE).items()},
 }
-
-
-def _recording(op: Op) -> Work:
-    if op._schema.is_mutable:
-        return lambda device, args, kwargs: device.record(op, args, kwargs)
-    pure = operator(op)
-
-    def record(device: Device, args: Any, kwargs: dict[str, Any]) -> Any:
-        try:
-            return device.record_pure(pure, args, kwargs)
-        except NeedsValues:
-            if (decomposition := _decompositions.find(op)) is None:
-                raise
-        return decomposition(*args, **kwargs)
-
-    return record
 
 
 def _write_out(op: Op, *args: Any, **kwargs: Any) -> Any:
@@ -144,16 +132,21 @@ def kernel(op: Op) -> Callable[..., Any]:
     writer = _schemas.as_writer(op)
     has_own_pure_form = writer and writer.outs and name_of(writer.pure) in _OWN
     own = _OWN.get(name_of(op), _plain(functools.partial(_write_out, op)) if has_own_pure_form else None)
-    work: Work = _recording(op) if own is None else lambda device, args, kwargs: own(device, *args, **kwargs)
-    may_mix, opened, lock = own is not None, devices.opened, devices.lock
+    recorded, opened, lock = operator(op), devices.opened, devices.lock
 
     @hide_from_dynamo
     def run(*args: Any, **kwargs: Any) -> Any:
         with lock:
-            is_sure = len(opened) == 1 and "device" not in kwargs
-            device = opened[0] if is_sure else devices.of_call(args, kwargs, may_mix)
-            result = work(device, args, kwargs)
-            device.flush_if_long()
+            is_sure = len(opened) == 1 and ("device" not in kwargs or kwargs["device"] == _FIRST_DEVICE)
+            device = opened[0] if is_sure else devices.of_call(args, kwargs, may_mix=own is not None)
+            try:
+                result = own(device, *args, **kwargs) if own else device.record(recorded, args, kwargs)
+            except NeedsValues:
+                if own or op._schema.is_mutable or (decomposition := _decompositions.find(op)) is None:
+                    raise
+                result = decomposition(*args, **kwargs)
+            if len(device.tape.steps) >= LEAST_STEPS:
+                device.flush_at_a_cut()
             return result
 
     return run
@@ -164,7 +157,7 @@ def _recorded_ops() -> Iterator[Op]:
     names = [*LOWERINGS, *_decompositions.DECOMPOSITIONS]
     names += [name_of(op) for op in decomposition_table if getattr(op, "namespace", None) == "aten"]
     for op in filter(None, map(_schemas.find, [*names, *(_in_place(name) for name in names)])):
-        is_kernel = torch._C._dispatch_has_kernel(op.name()) and op.namespace == "aten"
+        is_kernel = torch._C._dispatch_has_kernel(op.name()) and op.namespace in ("aten", "tenon")
         if not is_kernel or _schemas.touches_no_data(op) or _schemas.has_kernel(op, "CompositeImplicitAutograd"):
             continue
         arguments = op._schema.arguments
@@ -184,11 +177,12 @@ def _in_place(name: str) -> str:
 
 def register() -> None:
     """Any op that is left out here reaches `kernel` through the fallback, which is slower."""
-    own = filter(None, map(_schemas.find, [*_OWN, "as_strided", "view", "_reshape_alias"]))
+    own = filter(None, map(_schemas.find, _OWN))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for op in {*own, *_recorded_ops()}:
-            _library.impl(op, kernel(op), "PrivateUse1")
+            (_library if op.namespace == "aten" else _own_library).impl(op, kernel(op), "PrivateUse1")
+        views.register(_library)
         for name, layer in layers.LAYERS.items():
             for key in ("AutogradPrivateUse1", "PrivateUse1"):
                 _library.impl(name, hide_from_dynamo(layer), key)

@@ -12,28 +12,27 @@ from torch._C import DispatchKey
 
 from ... import _library
 from .._layout import Layout
+from .._tape import Node
 
 # Libraries tell storages apart by their addresses. No processor maps these, so a kernel that follows one just faults.
 _FIRST_ADDRESS, _ADDRESS_COUNT, _ALIGN_BYTES = 1 << 61, 1 << 61, 512
-_next_address, _lock = 0, threading.RLock()
+_next_address = 0
+lock = threading.RLock()  # held by whoever makes a tensor or uses any device
 _SET = torch.ops.aten.set_.source_Storage_storage_offset._op_dk
 
 
 Storage = Any  # an UntypedStorage with the `content` that _tape.py describes. torch accepts no subclass.
 
 
-def _take_address(size_bytes: int) -> int:
-    """The caller holds the lock."""
-    global _next_address
-    address = _next_address
-    _next_address = ((address + size_bytes | _ALIGN_BYTES - 1) + 1) % _ADDRESS_COUNT
-    return _FIRST_ADDRESS + address
+def _padded(size_bytes: int) -> int:
+    return (size_bytes | _ALIGN_BYTES - 1) + 1
 
 
 def create(index: int, size_bytes: int) -> Storage:
     """On the device of that number."""
-    with _lock:
-        address = _take_address(size_bytes)
+    global _next_address
+    with lock:
+        address, _next_address = _FIRST_ADDRESS + _next_address, (_next_address + _padded(size_bytes)) % _ADDRESS_COUNT
     storage = torch._C._construct_storage_from_data_pointer(address, torch.device("tenon", index), size_bytes)
     storage.content = None
     return storage
@@ -97,31 +96,30 @@ _CODES |= dict.fromkeys([torch.complex64, torch.complex128], 5)
 # Every import is made from this one. A dying storage looks there for a deleter, even at exit.
 _imported = (_Managed * 1)()
 _library.keep_for_ever(_imported)
-_capsule = functools.partial(
-    ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi)),
-    _imported,
-    b"dltensor",
-    None,
-)
+_create_capsule = ctypes.pythonapi["PyCapsule_New"]  # with no argument types, which would be checked on every call
+_create_capsule.restype = ctypes.py_object
+_CAPSULE = ctypes.byref(_imported), ctypes.c_char_p.from_param(b"dltensor"), None
+_from_dlpack = torch._C._from_dlpack
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _describe(index: int, layout: Layout) -> tuple[_Managed, int, bool]:
-    """With the size of its storage, and whether its type is one that integers of the same width stand in for."""
+    """With the addresses that it takes, and whether its type is one that integers of the same width stand in for."""
     shape, strides, _, dtype = layout
     lists = [(ctypes.c_int64 * len(shape))(*own) for own in (shape, strides)]
     managed = _Managed(None, _EXTENSION_DEVICE, index, len(shape), _CODES.get(dtype, 0), 8 * dtype.itemsize, 1, *lists)
-    return managed, layout.span * dtype.itemsize, dtype not in _CODES
+    return managed, _padded(layout.span * dtype.itemsize), dtype not in _CODES
 
 
-def allocate(index: int, layout: Layout) -> Tensor:
-    """On the device of that number, with an offset of 0."""
+def allocate(index: int, layout: Layout, content: Node | None = None) -> Tensor:
+    """On the device of that number, with an offset of 0. The caller holds the lock."""
+    global _next_address
     managed, size_bytes, is_disguised = _describe(index, layout)
-    with _lock:
-        managed.data = _take_address(size_bytes)
-        _imported[0] = managed
-        tensor = torch._C._from_dlpack(_capsule())
-    tensor.untyped_storage().content = None
+    managed.data = _FIRST_ADDRESS + _next_address
+    _next_address = (_next_address + size_bytes) % _ADDRESS_COUNT
+    _imported[0] = managed
+    tensor = _from_dlpack(_create_capsule(*_CAPSULE))
+    tensor.untyped_storage().content = content
     return tensor.view(layout.dtype).detach() if is_disguised else tensor
 
 

@@ -87,13 +87,13 @@ class _Attention:
         return from_memory(self.zero_blind_rows(x, order) if zeroes_blind_rows else x, result)
 
 
-@lowers("tenon::attention")
+@lowers("tenon::attention", contracts=True)
 def _attend(site: Site, q: Value, k: Value, v: Value, *rest: Any) -> Value:
     own = _Attention(site, q, k, *rest)
     return own.ungroup(own.contract(own.drop(own.weights), v, [-1], [-2]), zeroes_blind_rows=True)
 
 
-@lowers("tenon::attention_backward")
+@lowers("tenon::attention_backward", contracts=True)
 def _attend_backward(
     site: Site, gradient: Value, mask_learns: bool, q: Value, k: Value, v: Value, mask: Value | None, *rest: Any
 ) -> list[Value]:

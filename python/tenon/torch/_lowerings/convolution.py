@@ -85,7 +85,7 @@ def _geometry(site: Site, w: Value, strides: Sizes, padding: Sizes, dilations: S
     return _Geometry(site, expand(strides, rank), expand(padding, rank), expand(dilations, rank), groups)
 
 
-@lowers("convolution")
+@lowers("convolution", contracts=True)
 def _convolution(
     site: Site,
     x: Value,
@@ -111,7 +111,7 @@ def _gradient_types(y: torch.Tensor, x: torch.Tensor, w: torch.Tensor, *rest: An
     return tuple(own if is_wanted else None for own, is_wanted in zip(gradients, rest[-1], strict=True))
 
 
-@lowers("convolution_backward", meta=_gradient_types)
+@lowers("convolution_backward", contracts=True, meta=_gradient_types)
 def _convolution_backward(
     site: Site,
     y: Value,

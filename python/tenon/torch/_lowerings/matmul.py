@@ -35,12 +35,12 @@ def _product(site: Site, a: Value, b: Value, dtype: torch.dtype) -> Value:
     return contract(site, a, b, batch_rank, ([-1], [batch_rank]), dtype)
 
 
-@lowers("mm bmm mv dot _int_mm mm.dtype bmm.dtype")
+@lowers("mm bmm mv dot _int_mm mm.dtype bmm.dtype", contracts=True)
 def _multiply(site: Site, a: Value, b: Value, out_dtype: Any = None) -> Value:
     return _product(site, a, b, site.dtype)
 
 
-@lowers("addmm baddbmm addmv addmm.dtype baddbmm.dtype")
+@lowers("addmm baddbmm addmv addmm.dtype baddbmm.dtype", contracts=True)
 def _multiply_and_add(
     site: Site, c: Value, a: Value, b: Value, out_dtype: Any = None, *, beta: Any, alpha: Any
 ) -> Value:

@@ -27,8 +27,8 @@ class Settings(NamedTuple):
     """The state of torch that changes what an op computes."""
 
     default_dtype: torch.dtype
-    matmul_precision: str
-    convolution_precision: str
+    matmul_precision: str | None = None  # only a row that `contracts` is told these
+    convolution_precision: str | None = None
 
     @staticmethod
     def key() -> tuple[torch.dtype, str, str]:
@@ -36,8 +36,9 @@ class Settings(NamedTuple):
         return torch.get_default_dtype(), _precision("cuda", "matmul"), _precision("cuda", "conv")
 
 
-def precision_config(setting: str, dtype: torch.dtype) -> str:
+def precision_config(setting: str | None, dtype: torch.dtype) -> str:
     """At StableHLO's default precision, f32 may be rounded to tf32."""
+    assert setting is not None, "the op's row must say that it contracts"
     level = "HIGHEST" if setting != "tf32" and dtype.itemsize >= 4 else "DEFAULT"
     return f"[#stablehlo<precision {level}>, #stablehlo<precision {level}>]"
 
@@ -72,6 +73,7 @@ class Lowering(NamedTuple):
     rule: Rule
     takes_any_numbers: bool  # each int or float argument may be Varying, so that new ones compile nothing
     is_random: bool
+    contracts: bool  # it has a matmul or a convolution, whose precision is a setting
     meta: Callable[..., Any] | None  # in place of the op's meta kernel
 
 
@@ -79,12 +81,17 @@ LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    names: str, *, any_numbers: bool = False, random: bool = False, meta: Callable[..., Any] | None = None
+    names: str,
+    *,
+    any_numbers: bool = False,
+    random: bool = False,
+    contracts: bool = False,
+    meta: Callable[..., Any] | None = None,
 ) -> Callable[[R], R]:
     """Adds a row for each of the ops, which are separated by spaces."""
 
     def add(rule: R) -> R:
-        LOWERINGS.update(dict.fromkeys(names.split(), Lowering(rule, any_numbers, random, meta)))
+        LOWERINGS.update(dict.fromkeys(names.split(), Lowering(rule, any_numbers, random, contracts, meta)))
         return rule
 
     return add
