@@ -120,6 +120,22 @@ def test_out_is_resized_and_converted():
     agree(run)
 
 
+def test_one_op_writes_to_destinations_of_either_order():
+    x = torch.arange(9.0).view(3, 3).to("tenon")
+    for out in (torch.empty_like(x), torch.empty_like(x).T, torch.empty_like(x)):
+        torch.tenon.flush()
+        assert torch.add(x, x, out=out).tolist() == (2 * x).tolist()
+
+
+def test_channels_stay_last_without_a_copy(compiled):
+    layer = nn.Conv2d(3, 4, 2).to("tenon", memory_format=torch.channels_last)
+    y = layer(torch.randn(2, 3, 7, 8).to("tenon")).relu()
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    y.cpu()
+    [signature] = [line for line in compiled[-1].decode().splitlines() if "func.func" in line]
+    assert "tensor<4x2x2x3xf32>" in signature and "tensor<2x6x7x4xf32>" in signature
+
+
 def test_growing_keeps_the_elements_and_refuses_to_leave_an_alias_behind():
     x = torch.arange(4.0).to("tenon")
     assert x.resize_(2, 3).view(-1)[:4].tolist() == [0, 1, 2, 3]
@@ -326,6 +342,23 @@ def test_attention(masking):
         return y, torch.autograd.grad(y.square().sum(), (q, k, v, *learnt))
 
     agree(run, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_interleaved", [True, False])
+def test_attention_shares_heads_that_were_repeated(compiled, is_interleaved):
+    """Only if each copy follows its original."""
+
+    def repeat(x):
+        return (x[:, :, None].expand(1, 3, 3, 9, 8) if is_interleaved else x[:, None].expand(1, 3, 3, 9, 8)).flatten(
+            1, 2
+        )
+
+    def run(device):
+        q, k, v = (torch.randn(1, heads, length, 8).to(device) for heads, length in [(9, 2), (3, 9), (3, 9)])
+        return functional.scaled_dot_product_attention(q, repeat(k), repeat(v))
+
+    agree(run)
+    assert (b"tensor<1x3x3x2x9xf32>" in compiled[-1]) == is_interleaved
 
 
 def test_attention_drops_the_same_weights_for_its_gradient():

@@ -191,10 +191,12 @@ def _comparison(direction: str) -> Callable[["Value", Any], "Value"]:
 class Value:
     """Operators broadcast as in NumPy, and convert their other operand to this one's element type."""
 
-    __slots__ = ("builder", "dtype", "id", "shape")
+    __slots__ = ("broadcast_from", "builder", "dtype", "id", "reshaped_from", "shape")
 
     def __init__(self, builder: Builder, number: int, shape: Shape, dtype: torch.dtype) -> None:
         self.builder, self.id, self.shape, self.dtype = builder, number, shape, dtype
+        self.reshaped_from: Value | None = None
+        self.broadcast_from: Value | None = None
 
     @property
     def rank(self) -> int:
@@ -258,7 +260,14 @@ class Value:
     # Views.
 
     def reshape(self, shape: Sequence[int]) -> "Value":
-        return self if tuple(shape) == self.shape else self.builder.op("reshape", self, type=(self.dtype, shape))
+        """Every view of a storage takes two or three of these, so a chain of them is made one."""
+        if tuple(shape) == self.shape:
+            return self
+        if self.reshaped_from is not None:
+            return self.reshaped_from.reshape(shape)
+        reshaped = self.builder.op("reshape", self, type=(self.dtype, shape))
+        reshaped.reshaped_from = self
+        return reshaped
 
     def unsqueeze(self, dim: int) -> "Value":
         dim %= self.rank + 1
@@ -268,10 +277,15 @@ class Value:
         if tuple(shape) == self.shape:
             return self
         dims = range(len(shape) - self.rank, len(shape))
-        return self.builder.op("broadcast_in_dim", self, type=(self.dtype, shape), broadcast_dimensions=dims)
+        spread = self.builder.op("broadcast_in_dim", self, type=(self.dtype, shape), broadcast_dimensions=dims)
+        spread.broadcast_from = self
+        return spread
 
     def transpose(self, order: Sequence[int]) -> "Value":
-        return self if list(order) == sorted(order) else self.builder.op("transpose", self, permutation=order)
+        moved = [dim for dim in order if self.shape[dim] != 1]
+        if moved == sorted(moved):
+            return self.reshape([self.shape[dim] for dim in order])
+        return self.builder.op("transpose", self, permutation=order)
 
     def untranspose(self, order: Sequence[int]) -> "Value":
         return self.transpose(sorted(range(self.rank), key=order.__getitem__))

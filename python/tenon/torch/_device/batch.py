@@ -1,6 +1,7 @@
 """A batch is the ops that the device has been given and has not run. It runs as one program.
 
 The program's results are the values that some tensor can still read, and it may overwrite the inputs that none can.
+A buffer has its node's elements in the order of the node's layout, so channels that torch has last are last.
 Programs are cached by their steps. A Python number is a constant until the same steps come with another, as an
 optimiser's do; from then on it is an argument.
 """
@@ -14,7 +15,7 @@ import torch
 
 from .._builder import Builder, Value, Varying, exact
 from .._cache import Cache
-from .._layout import Layout
+from .._layout import Layout, from_memory, to_memory
 from .._recorder import isolated
 from .._runtime import Buffer, Executable
 from .._tape import Node, Tape
@@ -84,13 +85,14 @@ class Batch(Tape):
         wanted = tuple([node.slot for node in nodes])
         if not wanted and all(step[0].results for step in self.steps):
             return
-        key = tuple(self.steps), wanted, donated, self._device
+        layouts = tuple([node.layout for node in (*self._inputs.values(), *nodes)])
+        key = tuple(self.steps), wanted, layouts, donated, self._device
         program = _programs.get(key)
         changed = [slot for slot, x in program.constants.items() if exact(self.numbers[slot]) != x] if program else []
         if program is None or changed:
             varying = program.varying + changed if program else self.seeds
             with isolated():
-                program = _programs.put(key, self._compile(wanted, set(donated), varying))
+                program = _programs.put(key, self._compile(nodes, set(donated), varying))
         arguments = [
             self._inputs[own].buffer if isinstance(own, int) else self._upload_numbers(program.varying, own)
             for own in program.parameters
@@ -107,7 +109,7 @@ class Batch(Tape):
         exactly = torch.tensor(numbers, dtype=dtype if dtype == torch.int64 else torch.float64, device="cpu")
         return Buffer.upload(self._client, self._device, exactly.to(dtype))
 
-    def _compile(self, wanted: Sequence[int], donated: set[int], varying: list[int]) -> _Program:
+    def _compile(self, wanted: Sequence[Node], donated: set[int], varying: list[int]) -> _Program:
         builder, places = Builder(), {slot: place for place, slot in enumerate(varying)}
         parameters: list[int | torch.dtype] = []
         vectors: dict[torch.dtype, Value] = {}
@@ -127,9 +129,10 @@ class Batch(Tape):
                 return self.numbers[slot]
             parameters.append(slot)
             layout = self._inputs[slot].layout
-            return builder.parameter(layout.dtype, layout.shape, is_donated=slot in donated)
+            return from_memory(builder.parameter(layout.dtype, layout.memory_shape, is_donated=slot in donated), layout)
 
-        results = self.emit(builder, wanted, given)
+        values = self.emit(builder, [node.slot for node in wanted], given)
+        results = [to_memory(x, node.layout) for x, node in zip(values, wanted, strict=True)]
         messages, verdicts = builder.take_verdicts()
         executable = Executable(self._client, builder.finish(results + verdicts), self._device)
         return _Program(executable, parameters, constants, varying, messages)

@@ -101,8 +101,10 @@ class Device(Recorder):
 
     def upload(self, tensor: Tensor, host: Tensor) -> None:
         """The host's tensor may have any type, and any shape that broadcasts."""
-        node = Node(Layout.of(tensor), self._upload(host.to(tensor.dtype).expand(tensor.shape)))
-        if covers(node.layout, tensor.untyped_storage().nbytes()) and not (tensor.is_conj() or tensor.is_neg()):
+        layout = Layout.of(tensor)
+        layout = layout if layout.is_dense else Layout.dense(layout.shape, layout.dtype)
+        node = Node(layout, self._upload(host.to(tensor.dtype).expand(tensor.shape).permute(layout.order)))
+        if covers(Layout.of(tensor), tensor.untyped_storage().nbytes()) and not (tensor.is_conj() or tensor.is_neg()):
             tensor.untyped_storage().content = node
         else:
             self.tape.write(tensor, self.tape.slot_of(node))
@@ -125,7 +127,7 @@ class Device(Recorder):
         if node.tape is self.tape:
             self.flush()
         whole = torch.empty_strided(held.shape, held.strides, dtype=held.dtype, device="cpu")
-        computed(node).download(whole)
+        computed(node).download(whole.permute(held.order))
         self._check()
         shape, strides, offset, dtype = Layout.of(tensor)
         return whole.new_empty(0, dtype=dtype).set_(whole.untyped_storage(), offset, shape, strides)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from .._builder import Value, widened
 from .table import Site, expand, lowers, precision_config
@@ -85,7 +86,14 @@ def _geometry(site: Site, w: Value, strides: Sizes, padding: Sizes, dilations: S
     return _Geometry(site, expand(strides, rank), expand(padding, rank), expand(dilations, rank), groups)
 
 
-@lowers("convolution", contracts=True)
+def _output_type(x: torch.Tensor, w: torch.Tensor, *rest: Any) -> torch.Tensor:
+    """As on CUDA, its channels are last if those of either operand are. torch's meta kernel leaves that open."""
+    y = torch.ops.aten.convolution(x, w, *rest)
+    formats = [own for own in map(suggest_memory_format, (x, w)) if own != torch.contiguous_format]
+    return torch.empty_like(y, memory_format=formats[0]) if formats else y
+
+
+@lowers("convolution", contracts=True, meta=_output_type)
 def _convolution(
     site: Site,
     x: Value,
