@@ -6,18 +6,26 @@
 
 Each model and mode runs in a process of its own, with empty caches, so the first step is a cold one. The modes are
 `eager`, `inductor`, `tenon` (the back end of torch.compile) and `device` (the device "tenon", with no torch.compile).
-The difference is that of the first step's result from the first mode's, relative to its size.
+The host's time is that until a step returns, without the wait for its result. The difference is that of the first
+step's result from eager PyTorch's, relative to its size.
+
+With `--jobs`, several processes compile at once. All others are stopped while one is timed, and a first step does not
+count the time for which it was stopped.
 """
 
 import argparse
+import contextlib
 import json
 import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import tenon.torch
@@ -42,7 +50,9 @@ class Setup:
     def build(self, create: Callable[[], Any]) -> Any:
         with torch.device(self.home):
             model = create().to(self.dtype)
-        return model.cpu().to(self.device) if self.mode == "device" else model
+        model = model.cpu().to(self.device) if self.mode == "device" else model
+        torch.cuda.empty_cache()
+        return model
 
     def floats(self, *shape: int) -> Tensor:
         return torch.randn(shape).to(self.device, self.dtype)
@@ -164,66 +174,150 @@ def unet(setup: Setup) -> Step:
 
 
 MODELS = {model.__name__: model for model in (lora, decode, bert, whisper, resnet, unet)}
+MODES = ("inductor", "tenon", "device", "eager")  # from the slowest to start
+PEERS = {"tenon": "inductor", "device": "eager"}
+WARM_STEPS = 3
+
+Figures = dict[str, Any]
 
 
-def measure(name: str, setup: Setup, step_count: int) -> dict[str, Any]:
-    """A step ends when one of its numbers has reached the host."""
+def time_step(step: Step) -> tuple[float, float, Tensor]:
+    """The host's seconds, those until one of its numbers has reached the host, and its result."""
+    start = time.monotonic()
+    result = step()
+    returned = time.monotonic()
+    result.flatten()[0].item()
+    return returned - start, time.monotonic() - start, result
+
+
+def measure(name: str, setup: Setup, step_count: int) -> None:
+    """A contender's side. It reports its first step, waits for its turn, and reports the rest."""
+    reports = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # for whatever the libraries print
     if setup.mode == "device":
         tenon.torch.register_device()
     torch.manual_seed(0)
-    step, seconds, first = MODELS[name](setup), [], None
-    for _ in range(4 + step_count):
-        start = time.perf_counter()
-        result = step()
-        result.flatten()[0].item()
-        seconds.append(time.perf_counter() - start)
-        first = first or result.cpu().flatten()[:4096].float().tolist()
-    return {"cold": seconds[0], "warm": statistics.median(seconds[4:]), "result": first}
+    step, start = MODELS[name](setup), time.monotonic()
+    _, seconds, result = time_step(step)
+    first = {"start": start, "end": start + seconds, "result": result.cpu().flatten()[:4096].float().tolist()}
+    for _ in range(WARM_STEPS):
+        time_step(step)
+    print(json.dumps(first), file=reports)
+    input()
+    host, whole = zip(*[time_step(step)[:2] for _ in range(WARM_STEPS + step_count)][WARM_STEPS:], strict=True)
+    print(json.dumps({"host": statistics.median(host), "warm": statistics.median(whole)}), file=reports)
 
 
-def measure_apart(name: str, mode: str) -> dict[str, Any] | None:
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {
-            name: f"{folder}/{name}" for name in ("TENON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-        }
-        command = [sys.executable, *sys.argv, "--one", name, mode]
-        done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True, check=False)
-    if done.returncode:
-        print(f"{name} failed in the mode {mode}:\n{done.stderr[-2500:]}", flush=True)
-    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
+class Contender:
+    """A process that measures one model in one mode. Its compilers are in its process group."""
+
+    def __init__(self, name: str, mode: str, folder: Path) -> None:
+        self.name, self.mode, self.log = name, mode, folder / f"{name}.{mode}.log"
+        variables = "TENON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
+        caches = {variable: f"{folder}/{name}.{mode}.{variable}" for variable in variables}
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *sys.argv, "--one", name, mode],
+                env=os.environ | caches,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                process_group=0,
+            )
+
+    def fileno(self) -> int:
+        assert self.process.stdout
+        return self.process.stdout.fileno()
+
+    def send_signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def read(self, deadline: float) -> Figures | None:
+        """None if it has failed, or is out of time."""
+        assert self.process.stdout
+        is_ready = select.select([self], [], [], max(deadline - time.monotonic(), 0))[0]
+        return json.loads(self.process.stdout.readline() or "null") if is_ready else None
+
+    def take_turn(self, others: list["Contender"], stops: list[tuple[float, float]], deadline: float) -> Figures | None:
+        assert self.process.stdin
+        if (first := self.read(deadline)) is None:
+            return None
+        stopped = sum(max(min(end, first["end"]) - max(start, first["start"]), 0) for start, end in stops)
+        start = time.monotonic()
+        for other in others:
+            other.send_signal(signal.SIGSTOP)
+        print(file=self.process.stdin, flush=True)
+        rest = self.read(deadline)
+        for other in others:
+            other.send_signal(signal.SIGCONT)
+        stops.append((start, time.monotonic()))
+        return rest and rest | {"cold": first["end"] - first["start"] - stopped, "result": first["result"]}
+
+
+def measure_all(waiting: list[tuple[str, str]], jobs: int, deadline: float) -> Iterator[tuple[str, str, Figures]]:
+    started: list[Contender] = []
+    running: list[Contender] = []
+    stops: list[tuple[float, float]] = []
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            while (waiting or running) and time.monotonic() < deadline:
+                while waiting and len(running) < jobs:
+                    started.append(Contender(*waiting.pop(0), Path(folder)))
+                    running.append(started[-1])
+                for own in select.select(running, [], [], 1)[0]:
+                    running.remove(own)
+                    if figures := own.take_turn(running, stops, deadline):
+                        yield own.name, own.mode, figures
+                    else:
+                        print(f"{own.name} failed in the mode {own.mode}:\n{own.log.read_text()[-2500:]}", flush=True)
+            for name, mode in [(own.name, own.mode) for own in running] + waiting:
+                print(f"{name} ran out of time in the mode {mode}", flush=True)
+        finally:
+            for own in started:
+                own.send_signal(signal.SIGKILL)
+
+
+def compare(runs: dict[tuple[str, str], Figures]) -> None:
+    print(f"\n{'model':8} {'mode':9} {'against':9} {'first step':>10} {'step':>6} {'difference':>11}")
+    for ours, peer in PEERS.items():
+        speeds = []
+        for name in [name for name in MODELS if (name, ours) in runs and (name, peer) in runs]:
+            own, theirs = runs[name, ours], runs[name, peer]
+            found, expected = (torch.tensor(x["result"]) for x in (own, runs.get((name, "eager"), theirs)))
+            cold, warm = (theirs[which] / own[which] for which in ("cold", "warm"))
+            difference = (found - expected).norm() / expected.norm()
+            print(f"{name:8} {ours:9} {peer:9} {cold:10.2f} {warm:6.2f} {difference:11.1e}")
+            speeds.append(warm)
+        if speeds:
+            mean, median = statistics.geometric_mean(speeds), statistics.median(speeds)
+            print(f"{ours} has {mean:.2f} times the speed of {peer} over {len(speeds)} models (median {median:.2f})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default=",".join(MODELS), help="models, separated by commas")
-    parser.add_argument("--modes", default="eager,inductor,tenon,device")
+    parser.add_argument("--modes", default=",".join(MODES))
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--tiny", action="store_true", help="small models, to check that everything runs")
     parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes compile at once")
+    parser.add_argument("--seconds", type=float, default=7200, help="after which what has not finished is ended")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
         name, mode = options.one
-        print(json.dumps(measure(name, Setup(mode, options.device, options.tiny), options.steps)))
+        measure(name, Setup(mode, options.device, options.tiny), options.steps)
         return
 
-    speeds: dict[tuple[str, str], list[float]] = {("tenon", "inductor"): [], ("device", "eager"): []}
-    print(f"{'model':8} {'mode':9} {'first step, s':>14} {'step, ms':>10} {'difference':>11}", flush=True)
-    for name in options.only.split(","):
-        runs: dict[str, Any] = {}
-        for mode in options.modes.split(","):
-            if run := measure_apart(name, mode):
-                runs[mode] = run
-                found, expected = (torch.tensor(own["result"]) for own in (run, next(iter(runs.values()))))
-                difference = (found - expected).norm() / expected.norm()
-                print(f"{name:8} {mode:9} {run['cold']:14.2f} {1e3 * run['warm']:10.2f} {difference:11.1e}", flush=True)
-        for (ours, peer), ratios in speeds.items():
-            ratios += [runs[peer]["warm"] / runs[ours]["warm"]] if ours in runs and peer in runs else []
-    for (ours, peer), ratios in speeds.items():
-        if ratios:
-            print(
-                f"{ours} has {statistics.geometric_mean(ratios):.2f} times the speed of {peer}, over {len(ratios)} models"
-            )
+    waiting = [(name, mode) for mode in options.modes.split(",") for name in options.only.split(",")]
+    runs: dict[tuple[str, str], Figures] = {}
+    print(f"{'model':8} {'mode':9} {'first step, s':>14} {'step, ms':>10} {'host, ms':>10}", flush=True)
+    for name, mode, run in measure_all(waiting, options.jobs, time.monotonic() + options.seconds):
+        runs[name, mode] = run
+        print(f"{name:8} {mode:9} {run['cold']:14.2f} {1e3 * run['warm']:10.2f} {1e3 * run['host']:10.2f}", flush=True)
+    compare(runs)
 
 
 if __name__ == "__main__":
