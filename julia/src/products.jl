@@ -137,19 +137,20 @@ end
 
 # Kronecker products: the four dimensions of a broadcast, merged in pairs.
 
-function lazy_kronecker(a::AbstractVecOrMat, b::AbstractVecOrMat)
+kronecker_size(a::AbstractVector, b::AbstractVector) = (length(a) * length(b),)
+kronecker_size(a::AbstractVecOrMat, b::AbstractVecOrMat) = (size(a, 1) * size(b, 1), size(a, 2) * size(b, 2))
+
+function lazy_kronecker(a::AbstractVecOrMat, b::AbstractVecOrMat, dims::Dims=kronecker_size(a, b))
     (m, n), (p, q) = (size(a, 1), size(a, 2)), (size(b, 1), size(b, 2))
     blocks = lazily(*, lazily_reshaped(a, (1, m, 1, n)), lazily_reshaped(b, (p, 1, q, 1)))
-    dims = a isa AbstractVector && b isa AbstractVector ? (m * p,) : (m * p, n * q)
     type = Base.promote_op(*, eltype(a), eltype(b))
     return Lazy(inputs -> Rearranged(type, dims, layout(inputs, blocks), ()), dims)
 end
 
 function kronecker!(c::AbstractVecOrMat, a::AbstractVecOrMat, b::AbstractVecOrMat)
-    product = lazy_kronecker(a, b)
-    (size(c, 1), size(c, 2)) == (size(product, 1), size(product, 2)) ||
-        throw(DimensionMismatch("cannot write a Kronecker product of size $(size(product)) to $(size(c))"))
-    return c .= ndims(c) == 1 ? lazily_reshaped(product, size(c)) : product
+    all(d -> size(c, d) == size(a, d) * size(b, d), 1:2) ||
+        throw(DimensionMismatch("cannot write a Kronecker product of size $(kronecker_size(a, b)) to $(size(c))"))
+    return c .= lazy_kronecker(a, b, size(c))
 end
 
 for (A, B) in ((DeviceVector, DeviceVector), (DeviceVector, DeviceMatrix), (DeviceMatrix, DeviceVector),

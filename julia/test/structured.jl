@@ -30,6 +30,9 @@ end
     @test equals(x -> (x + I, 0.5I - x, one(x), isone(x), isone(one(x)), x == I), a[:, 1:4])
     @test equals(x -> (issymmetric(x), issymmetric(x'x)), a[:, 1:4])
     @test equals((x, y) -> (kron(x, x'), kron(y, y), kron(y, x), kron(Diagonal(y), x)), a, v)
+    @test equals(y -> kron!(similar(y, length(y)^2), y, y), v)
+    @test equals(y -> kron!(Diagonal(similar(y, length(y)^2)), Diagonal(y), Diagonal(y)).diag, v)
+    @test_throws DimensionMismatch kron!(TenonArray(v), TenonArray(v), TenonArray(v))
     @test equals(x -> (Tridiagonal(x[1:2], x, x[2:3]) * x, hermitianpart(x * (x .+ 1)')), v)
     @test_throws "make it a TenonArray" TenonArray(a)[:, 1:4] + I(4)
     @test_throws DimensionMismatch TenonArray(a) + I
