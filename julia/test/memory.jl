@@ -26,6 +26,20 @@ end
     @test Tenon.device_info().spilled_bytes == 0
 end
 
+@noinline function call_on_held(count, length)
+    wave(x, y) = sin.(x) .+ y
+    pairs = [(randn(length), randn(length)) for _ in 1:count]
+    held = [map(TenonArray, pair) for pair in pairs]
+    compiled = @compile wave(held[1][1], held[1][2])
+    @test Tenon.device_info().spilled_bytes >= 7LIMIT
+    @test all(i -> Array(compiled(held[i]...)) ≈ wave(pairs[i]...), 1:count)
+end
+
+@testset "a compiled function takes arrays that have spilled" begin
+    call_on_held(64, LIMIT ÷ 16 ÷ sizeof(Float64))
+    GC.gc()
+end
+
 @testset "running out is an error that loses nothing" begin
     x = TenonArray(1:2048)
     @test_throws Tenon.TenonError x .* x'
