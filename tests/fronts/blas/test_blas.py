@@ -301,6 +301,8 @@ def exports(library):
 
 def test_each_library_exports_only_its_own():
     headers = "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h"))
-    assert exports(ROOT / "build/libtenon.so") == {"GetPjrtApi", *re.findall(r"(?m)^TN_API .*?(tn_\w+)\(", headers)}
+    for_python = "".join((ROOT / "src/fronts" / name).read_text() for name in ("pjrt/shim.h", "torch/guard.c"))
+    declared = re.findall(r"(?m)^TN_(?:SHIM_)?API .*?(tn_\w+)\(", headers + for_python)
+    assert exports(ROOT / "build/libtenon.so") == {"GetPjrtApi", *declared}
     names = exports(LIBRARY) - {"tenon_blas_version"}
     assert {name + "64_" for name in names if not name.endswith("64_")} == {n for n in names if n.endswith("64_")}
