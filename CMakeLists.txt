@@ -32,7 +32,8 @@ include(cmake/isa.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/fronts/(cli|blas|rocblas)/")
-file(GLOB_RECURSE gpu_kernels CONFIGURE_DEPENDS src/*.cl src/*.cu src/*.cuh src/*.hip src/kernel/butterflies.h)
+file(GLOB_RECURSE gpu_kernels CONFIGURE_DEPENDS src/*.cl src/*.cu src/*.cuh src/*.hip src/kernel/butterflies.h
+     src/kernel/qr_sweeps.h)
 tenon_embed(sources ${gpu_kernels} ${PROJECT_SOURCE_DIR}/src/kernel/interpreter/maths.h ${PROJECT_SOURCE_DIR}/src/cpu/prelude.h)
 tenon_expand_isas(sources)
 add_library(tenon_objects OBJECT ${sources})

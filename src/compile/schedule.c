@@ -162,7 +162,7 @@ static uint32_t take_updated_operand(region *r, const tn_job *job, const uint32_
   return take_operand(r, node, operand, is_read_again);
 }
 
-/* Whether a routine will write its result over its first operand, or over a copy if it must. Marks the two so. */
+/* Whether a routine will write its first result over its first operand, or over a copy if it must. Marks the two so. */
 static bool try_routine_in_place(region *r, const tn_job *job) {
   const tn_routine *routine = &job->routine;
   tn_kernel_buffer *operand = &job->kernel->buffers.at[routine->operands[0]];
@@ -197,7 +197,7 @@ static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_gro
     if (!buffers[i].is_written) continue;
     if (group->kind == TN_GROUP_UPDATE) {
       slots[i] = take_updated_operand(r, &job, slots, i);
-    } else if (job.kind == TN_JOB_ROUTINE && try_routine_in_place(r, &job)) {
+    } else if (job.kind == TN_JOB_ROUTINE && i == job.routine.results[0] && try_routine_in_place(r, &job)) {
       slots[i] = take_operand(r, job.routine.node, 0, false);
     } else {
       slots[i] = add_elements(r, buffers[i].dtype, buffers[i].elements);

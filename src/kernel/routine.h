@@ -14,8 +14,10 @@ typedef struct {
   const uint32_t *operands, *results; /* among the launch's buffers */
 } tn_routine;
 
-/* Whether the result must have the memory of the first operand, since only a part of it is written. */
-static inline bool tn_routine_updates(const tn_node *node) { return tn_node_int(node, TN_ATTR_FOUND_ROWS) > 0; }
+/* Whether the first result must have the memory of the first operand, since only a part of it is written. */
+static inline bool tn_routine_updates(const tn_node *node) {
+  return node->op == TN_OP_QR_SWEEPS || tn_node_int(node, TN_ATTR_FOUND_ROWS) > 0;
+}
 
 static inline bool tn_routine_is_fft(const tn_node *node) {
   return node->op == TN_OP_DFT || node->op == TN_OP_CHIRP_DFT;

@@ -239,6 +239,26 @@ def test_schur_and_eig_of_awkward_matrices(dtype):
         assert_eig(*each)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64])
+@pytest.mark.parametrize("shape", [(1, 170, 170), (70, 3, 3)])
+def test_eig_in_several_launches_and_of_many_matrices(shape, dtype):
+    matrices = random(shape, dtype)
+    for a, w, *vectors, alone in zip(
+        matrices, *run(lax.linalg.eig, matrices), run(jnp.linalg.eigvals, matrices), strict=True
+    ):
+        assert_eig(a, w, *vectors)
+        expected = np.linalg.eigvals(a)
+        assert_near(alone[np.abs(alone[:, None] - expected).argmin(0)], expected, 8 * np.abs(w).max())
+
+
+def test_eigenvalues_in_a_loop():
+    def radius(a):
+        return jnp.abs(jnp.linalg.eigvals(a)).max()
+
+    matrices = random((5, 4, 4), np.float32)
+    assert_near(run(lambda x: lax.map(radius, x), matrices), np.abs(np.linalg.eigvals(matrices)).max(-1))
+
+
 @real_and_complex
 def test_eigenvalues_of_a_triangle_are_exact_in_any_order(dtype):
     n, order = 24, np.random.default_rng(1).permutation(24)

@@ -12,6 +12,10 @@ static const tn_routine_planner *find_planner(const tn_node *node, tn_isa isa) {
     return is_f64 ? TN_ISA_PICK(tn_fft_f64_planner, isa) : TN_ISA_PICK(tn_fft_f32_planner, isa);
   if (op == TN_OP_CHOLESKY_ROWS || op == TN_OP_SOLVE_ROWS || op == TN_OP_LU_PANEL || op == TN_OP_QR_PANEL)
     return is_f64 ? TN_ISA_PICK(tn_factor_f64_planner, isa) : TN_ISA_PICK(tn_factor_f32_planner, isa);
+  if (op == TN_OP_QR_SWEEPS && node->type.shape.at[3] == 1)
+    return is_f64 ? TN_ISA_PICK(tn_sweeps_f64_planner, isa) : TN_ISA_PICK(tn_sweeps_f32_planner, isa);
+  if (op == TN_OP_QR_SWEEPS)
+    return is_f64 ? TN_ISA_PICK(tn_sweeps_c128_planner, isa) : TN_ISA_PICK(tn_sweeps_c64_planner, isa);
   return TN_ISA_PICK(tn_sort_planner, isa);
 }
 

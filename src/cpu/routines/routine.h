@@ -36,6 +36,10 @@ TN_ISA_DECLARE(tn_routine_planner, tn_fft_f32_planner);
 TN_ISA_DECLARE(tn_routine_planner, tn_fft_f64_planner);
 TN_ISA_DECLARE(tn_routine_planner, tn_factor_f32_planner);
 TN_ISA_DECLARE(tn_routine_planner, tn_factor_f64_planner);
+TN_ISA_DECLARE(tn_routine_planner, tn_sweeps_f32_planner);
+TN_ISA_DECLARE(tn_routine_planner, tn_sweeps_f64_planner);
+TN_ISA_DECLARE(tn_routine_planner, tn_sweeps_c64_planner);
+TN_ISA_DECLARE(tn_routine_planner, tn_sweeps_c128_planner);
 
 typedef struct {
   tn_routine_plan plan;

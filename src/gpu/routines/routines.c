@@ -12,7 +12,8 @@ extern const char tn_embedded_scan_cuh[], tn_embedded_scan_threads_cuh[], tn_emb
     tn_embedded_sort_rows_cl[], tn_embedded_select_first_cl[], tn_embedded_sort_digits_cuh[],
     tn_embedded_count_digits_cl[], tn_embedded_sort_by_digit_cl[], tn_embedded_scalar_cuh[],
     tn_embedded_butterflies_h[], tn_embedded_fft_cl[], tn_embedded_new_rows_cuh[], tn_embedded_cholesky_rows_cl[],
-    tn_embedded_solve_rows_cl[], tn_embedded_panel_cuh[], tn_embedded_lu_panel_cl[], tn_embedded_qr_panel_cl[];
+    tn_embedded_solve_rows_cl[], tn_embedded_panel_cuh[], tn_embedded_lu_panel_cl[], tn_embedded_qr_panel_cl[],
+    tn_embedded_qr_team_cuh[], tn_embedded_qr_sweeps_h[], tn_embedded_qr_sweeps_cl[];
 
 enum { THREADS = TN_ROUTINE_THREADS, SECTOR_BYTES = 32 };
 
@@ -361,6 +362,28 @@ static tn_gpu_code *write_panel(const call *c) {
   return finish(c, tn_ceil_div(batch, THREADS / team_threads), THREADS);
 }
 
+/* A thread takes about as much longer than a group as a matrix has rows, so it gets one only if there are many. */
+static tn_gpu_code *write_qr_sweeps(const call *c) {
+  int64_t batch = c->input.shape.at[0], rows = c->input.shape.at[1], cols = c->input.shape.at[2];
+  int64_t threads = tn_min(cols <= 64 ? 32 : cols <= 512 ? THREADS / 2 : THREADS, c->target->max_group_threads);
+  int64_t team_threads = 2 * batch / c->target->unit_count >= rows * rows ? 1 : threads;
+  tn_gpu_define(c->writer, "TN_TEAM", team_threads);
+  tn_gpu_define(c->writer, "TN_IS_COMPLEX", c->input.shape.at[3] == 2);
+  tn_gpu_add_size(c->writer, "batch", batch);
+  tn_gpu_add_size(c->writer, "rows", rows);
+  tn_gpu_add_size(c->writer, "cols", cols);
+  tn_gpu_add_size(c->writer, "keeps_triangle", attr(c, TN_ATTR_KEEPS_TRIANGLE));
+  name_result(c, "matrices", 0);
+  name_operand(c, "progress", 1);
+  name_result(c, "next_progress", 1);
+  tn_gpu_restrict_nothing(c->writer); /* threads read what others wrote */
+  add_scalar(c);
+  tn_gpu_add_file(c->writer, "qr_team.cuh", tn_embedded_qr_team_cuh);
+  tn_gpu_add_file(c->writer, "qr_sweeps.h", tn_embedded_qr_sweeps_h);
+  tn_gpu_add_file(c->writer, "qr_sweeps.cl", tn_embedded_qr_sweeps_cl);
+  return finish(c, tn_ceil_div(batch, threads / team_threads), threads);
+}
+
 tn_gpu_code *tn_gpu_write_routine(tn_gpu_writer *writer, const tn_target *target, const tn_routine *routine,
                                   tn_arena *arena) {
   const call *c = &(call){writer, target, routine, routine->node, routine->operand_types[0], arena};
@@ -372,5 +395,6 @@ tn_gpu_code *tn_gpu_write_routine(tn_gpu_writer *writer, const tn_target *target
   if (op == TN_OP_CHOLESKY_ROWS) return write_cholesky_rows(c);
   if (op == TN_OP_SOLVE_ROWS) return write_solve_rows(c);
   if (op == TN_OP_LU_PANEL || op == TN_OP_QR_PANEL) return write_panel(c);
+  if (op == TN_OP_QR_SWEEPS) return write_qr_sweeps(c);
   return op == TN_OP_SORT_BY_DIGIT ? write_sort_by_digit(c) : write_dft(c);
 }

@@ -161,3 +161,13 @@ void tn_verify_lu_panel(const tn_check *c) {
 }
 
 void tn_verify_qr_panel(const tn_check *c) { check_panel(c, c->node->type.dtype); }
+
+void tn_verify_qr_sweeps(const tn_check *c) {
+  tn_ints shape = check_rank(c, 4);
+  TN_REQUIRE(c, shape.at[1] <= shape.at[2] && shape.at[2] <= INT32_MAX && shape.at[3] <= 2,
+             "expected wide matrices whose columns i32 can index, with 1 part or 2, found %s", tn_show_ints(c, shape));
+  tn_check_option(c, TN_ATTR_KEEPS_TRIANGLE, 1);
+  tn_check_operand_type(c, 1, TN_I32, TN_INTS(shape.at[0], 1, 2));
+  tn_check_result_type(c, 0, tn_check_operand(c, 0).dtype, shape);
+  tn_check_result_type(c, 1, TN_I32, TN_INTS(shape.at[0], 1, 2));
+}

@@ -138,7 +138,8 @@ static arity arity_of(tn_op op) {
     return (arity){-1, 1};
   if (op == TN_OP_SORT_ROWS || op == TN_OP_SORT_BY_DIGIT || op == TN_OP_ATTENTION) return (arity){-1, 0};
   if (op == TN_OP_SVD || op == TN_OP_SCHUR || op == TN_OP_EIG) return (arity){-1, 0};
-  if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL || op == TN_OP_HESSENBERG) return (arity){2, 0};
+  if (op == TN_OP_SELECT_FIRST || op == TN_OP_QR_PANEL || op == TN_OP_QR_SWEEPS || op == TN_OP_HESSENBERG)
+    return (arity){2, 0};
   if (op == TN_OP_LU || op == TN_OP_LU_PANEL) return (arity){3, 0};
   if (op == TN_OP_FOREIGN) return (arity){-1, 0};
   if (op == TN_OP_WHILE) return (arity){-1, 2};
@@ -435,6 +436,7 @@ static void verify(const tn_check *c) {
     case TN_OP_SOLVE_ROWS: tn_verify_solve_rows(c); break;
     case TN_OP_LU_PANEL: tn_verify_lu_panel(c); break;
     case TN_OP_QR_PANEL: tn_verify_qr_panel(c); break;
+    case TN_OP_QR_SWEEPS: tn_verify_qr_sweeps(c); break;
     case TN_OP_SORT: tn_verify_sort(c); break;
     case TN_OP_TOP_K: tn_verify_top_k(c); break;
     case TN_OP_FFT: tn_verify_fft(c); break;

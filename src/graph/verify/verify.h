@@ -106,5 +106,6 @@ void tn_verify_cholesky_rows(const tn_check *c);
 void tn_verify_solve_rows(const tn_check *c);
 void tn_verify_lu_panel(const tn_check *c);
 void tn_verify_qr_panel(const tn_check *c);
+void tn_verify_qr_sweeps(const tn_check *c);
 
 #endif

@@ -63,6 +63,7 @@ static bool is_small(const tn_graph *graph, const tn_node *node) {
                tn_elements_of(graph, node->operands[i]) > 0;
   if (!is_real || node->op == TN_OP_CONVOLUTION || node->op == TN_OP_FFT || node->op == TN_OP_RNG_BITS) return false;
   if (node->op == TN_OP_SELECT_AND_SCATTER || shape.count == 0) return false;
+  if (node->op == TN_OP_SCHUR || node->op == TN_OP_EIG) return false; /* which always need their routine */
   if (node->op == TN_OP_SORT) return shape.at[tn_node_int(node, TN_ATTR_DIM)] <= LONGEST_SORT;
   if (node->op == TN_OP_REDUCE_WINDOW) return tn_ints_product(tn_node_ints(node, TN_ATTR_WINDOW_SIZES)) <= LONGEST_SORT;
   if (node->op == TN_OP_TOP_K) return shape.at[shape.count - 1] <= LONGEST_SORT;

@@ -78,26 +78,55 @@ static value find_weights(prepared p) {
   return transpose(x[WEIGHTS]);
 }
 
-/* Eigenvectors of a triangle. Gaps between its VALUES are kept from 0, and columns are scaled down as they grow. */
-enum { VECTORS, TRIANGLE, VALUES, SUBSTITUTION_COUNT };
+/* Eigenvectors of a triangle, from the bottom up. Gaps between its VALUES are kept from 0, and columns are scaled down
+ * as they grow. A band of rows takes what those below it add in one matmul, and then finds its own one by one. */
+
+enum { BAND_ROWS = 16 };
+
+/* The band starts at row FIRST, and has the triangle's SQUARE on its diagonal. Its SUMS are still to SHRINK. */
+enum { BAND, SHRINK, ROW_STATE_COUNT, SUMS = ROW_STATE_COUNT, SQUARE, VALUES, FIRST, ROW_COUNT };
 
 static void solve_row(value trip, value *x) {
-  value i = sub(like(trip, (double)extent(x[VALUES], COLS) - 1), trip);
-  value is_known = compare(tn_matrices_indices(x[VALUES], COLS), TN_LE, i);
+  value j = sub(like(trip, (double)extent(x[BAND], ROWS) - 1), trip), i = add(x[FIRST], j);
   double epsilon = epsilon_of(x[VALUES]);
   value least_gap = times(tn_matrices_sizes(x[VALUES]), epsilon);
   least_gap = larger(least_gap, like(least_gap, least_normal_of(least_gap) / epsilon / epsilon));
   value gap = sub(x[VALUES], tn_matrices_take(x[VALUES], COLS, i, 1));
   gap = choose(compare(tn_matrices_sizes(gap), TN_LT, least_gap), convert(least_gap, dtype_of(gap)), gap);
-  value sums = tn_matrices_matmul(unless(is_known, 0, tn_matrices_take(x[TRIANGLE], ROWS, i, 1)), x[VECTORS]);
-  value row = choose(is_known, tn_matrices_take(x[VECTORS], ROWS, i, 1), over(sums, gap));
-  x[VECTORS] = divide(tn_matrices_put_rows(x[VECTORS], i, row), larger(tn_matrices_sizes(row), like(least_gap, 1)));
+  value weights = tn_matrices_take(x[SQUARE], ROWS, j, 1);
+  weights = unless(compare(tn_matrices_indices(weights, COLS), TN_LE, j), 0, weights);
+  value sums = by_parts(TN_OP_MULTIPLY, tn_matrices_take(x[SUMS], ROWS, j, 1), x[SHRINK]);
+  value row = choose(compare(tn_matrices_indices(gap, COLS), TN_LE, i), tn_matrices_take(x[BAND], ROWS, j, 1),
+                     over(add(sums, tn_matrices_matmul(weights, x[BAND])), gap));
+  value shrink = reciprocal(larger(tn_matrices_sizes(row), like(least_gap, 1)));
+  x[BAND] = by_parts(TN_OP_MULTIPLY, tn_matrices_put_rows(x[BAND], j, row), shrink);
+  x[SHRINK] = mul(x[SHRINK], shrink);
+}
+
+enum { VECTORS, TRIANGLE, BAND_COUNT };
+
+static void solve_band(value trip, value *x) {
+  int64_t n = extent(x[TRIANGLE], ROWS), rows = tn_min(n, BAND_ROWS);
+  value end = sub(like(trip, (double)n), times(trip, (double)rows)), first = plus(end, (double)-rows);
+  value weights = tn_matrices_take(x[TRIANGLE], ROWS, first, rows),
+        values = transpose(tn_matrices_diagonal(x[TRIANGLE], 0));
+  value later_weights = unless(compare(tn_matrices_indices(weights, COLS), TN_LT, end), 0, weights);
+  value band[] = {[BAND] = tn_matrices_take(x[VECTORS], ROWS, first, rows),
+                  [SHRINK] = like(real_part(values), 1),
+                  [SUMS] = tn_matrices_matmul(later_weights, x[VECTORS]),
+                  [SQUARE] = tn_matrices_take(weights, COLS, first, rows),
+                  [VALUES] = values,
+                  [FIRST] = first};
+  tn_matrices_repeat((tn_matrices_loop){rows, ROW_STATE_COUNT, ROW_COUNT, solve_row}, band);
+  x[VECTORS] = tn_matrices_put_rows(by_parts(TN_OP_MULTIPLY, x[VECTORS], band[SHRINK]), first, band[BAND]);
 }
 
 static value triangle_vectors(value t) {
-  value x[] = {[VECTORS] = tn_matrices_identity(t), [TRIANGLE] = t, [VALUES] = transpose(tn_matrices_diagonal(t, 0))};
-  tn_matrices_repeat((tn_matrices_loop){extent(t, ROWS), 1, SUBSTITUTION_COUNT, solve_row}, x);
-  return x[VECTORS];
+  int64_t n = extent(t, ROWS), rows = tn_min(n, BAND_ROWS), bands = tn_ceil_div(n, rows);
+  t = tn_matrices_resize(t, bands * rows, bands * rows);
+  value x[] = {[VECTORS] = tn_matrices_identity(t), [TRIANGLE] = t};
+  tn_matrices_repeat((tn_matrices_loop){bands, 1, BAND_COUNT, solve_band}, x);
+  return tn_matrices_resize(x[VECTORS], n, n);
 }
 
 static value unit_columns(value v) {
@@ -131,7 +160,7 @@ static value find_vectors(tn_schur s, value weights, bool is_left) {
 
 bool tn_expand_schur(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   prepared p = prepare(tn_matrices_of(rewriter->graph, node->operands[0]));
-  tn_schur s = tn_schur_find(rewriter, p.matrix, node->result_count > 1);
+  tn_schur s = tn_schur_find(rewriter, p.matrix, node->result_count > 1 ? TN_SCHUR_VECTORS : TN_SCHUR_TRIANGLE);
   for (int i = 0; i < node->result_count; i++) {
     value result = i == 0 ? by_parts(TN_OP_MULTIPLY, s.t, p.scale) : tn_matrices_reorder(s.z, p.places);
     out_results[i] = tn_matrices_to(tn_matrices_spoil(either(p.is_spoilt, s.failed), result), node->types[i]);
@@ -143,7 +172,8 @@ bool tn_expand_eig(tn_rewriter *rewriter, const tn_node *node, tn_id *out_result
   prepared p = prepare(tn_matrices_of(rewriter->graph, node->operands[0]));
   value weights = find_weights(p), balanced = divide(p.matrix, over(weights, transpose(weights)));
   value inner_scale = tn_matrices_scale(balanced);
-  tn_schur s = tn_schur_find(rewriter, divide(balanced, inner_scale), node->result_count > 1);
+  tn_schur s = tn_schur_find(rewriter, divide(balanced, inner_scale),
+                             node->result_count > 1 ? TN_SCHUR_VECTORS : TN_SCHUR_VALUES);
   if (!is_complex(balanced)) s = tn_schur_make_complex(s);
   value values = tn_matrices_diagonal(s.t, 0);
   for (int i = 0; i < node->result_count; i++) {

@@ -1,133 +1,62 @@
-/* The method is that of Golub and Van Loan, "Matrix Computations", section 7.5. Francis's double shifts keep a real
- * matrix real, and a complex one takes single shifts. Each step works on the last block of t that is still too large.
- *
- * During the iteration z is stacked below t, since whatever is done to t's columns is done to it too. A row and a
- * column of zeros after t make room for the last reflector of a double shift. */
+/* Reflectors take a matrix to Hessenberg form, and a routine iterates on that (kernel/qr_sweeps.h). During the
+ * iteration z* lies right of t, since whatever is done to t's rows is done to it too. */
 #include "passes/linalg/schur.h"
 
 #include "passes/linalg/hessenberg.h"
-#include "passes/linalg/reflectors.h"
-
-enum {
-  MOST_STEPS_PER_EIGENVALUE = 300,
-  STEPS_PER_ODD_SHIFT = 10, /* a shift that comes from nowhere breaks the cycles that the usual ones can fall into */
-  PATIENT_STEPS = 60,       /* after these, small means small beside the whole matrix and not only its neighbours */
-};
 
 static value previous(value column) { return tn_matrices_shift(column, ROWS, 1, 0); }
 static value next(value column) { return tn_matrices_shift(column, ROWS, -1, 0); }
 static value negation(value test) { return unary(TN_OP_NOT, test); }
 
-/* Of a reflector, and of the least block that needs a step. */
-static int64_t width_of(value stack) { return is_complex(stack) ? 2 : 3; }
+/* The iteration. It is a loop of launches, so that a large matrix does not hold a GPU for long. */
 
-/* The block lies from row FIRST to row LAST, which is 0 if there is none. STEPS counts those since LAST changed. */
-enum { GOES_ON, STACK, FIRST, LAST, STEPS, ITERATION_COUNT };
+enum { GOES_ON, PARTS, PROGRESS, VARIABLE_COUNT };
 
-/* For each row, whether the element left of its diagonal is more than negligible. */
-static value find_links(value t, value steps) {
-  value diagonal = tn_matrices_sizes(tn_matrices_diagonal(t, 0)), left = tn_matrices_sizes(tn_matrices_diagonal(t, -1));
-  value beside = add(previous(diagonal), diagonal);
-  beside = choose(is(steps, TN_GE, PATIENT_STEPS), larger(beside, like(beside, 1)),
-                  choose(is(beside, TN_GT, 0), beside, add(previous(left), next(left))));
-  double epsilon = epsilon_of(t);
-  return compare(left, TN_GT, larger(times(beside, epsilon), like(beside, least_normal_of(t) / epsilon)));
+static value last_rows(const value *x) { return span(x[PROGRESS], COLS, 0, 1); }
+
+static void add_sweeps(value *x, bool keeps_triangle) {
+  tn_graph *graph = x[PARTS].graph;
+  tn_node node = {.op = TN_OP_QR_SWEEPS,
+                  .operands = (const tn_id[]){x[PARTS].id, x[PROGRESS].id},
+                  .operand_count = 2,
+                  .types = (const tn_type[]){tn_type_of(graph, x[PARTS].id), tn_type_of(graph, x[PROGRESS].id)},
+                  .result_count = 2,
+                  .attrs = &(tn_attr){TN_ATTR_KEEPS_TRIANGLE, TN_INTS(keeps_triangle)},
+                  .attr_count = 1};
+  x[PARTS].id = tn_graph_add(graph, &node);
+  x[PROGRESS].id = x[PARTS].id + 1;
+  x[GOES_ON] = tn_matrices_reduce(TN_OP_OR, is(last_rows(x), TN_GT, 0), BATCH);
 }
 
-static value last_where(value test) {
-  return tn_matrices_reduce(TN_OP_MAXIMUM, unless(negation(test), 0, tn_matrices_indices(test, ROWS)), ROWS);
+static void sweep_diagonal(value trip, value *x) {
+  (void)trip;
+  add_sweeps(x, false);
 }
 
-/* Clears the negligible elements of the subdiagonal, and finds the next block. */
-static void deflate(value *x) {
-  value stack = x[STACK], is_linked = find_links(span(stack, ROWS, 0, extent(stack, COLS)), x[STEPS]);
-  value last = last_where(is_complex(stack) ? is_linked : both(is_linked, previous(is_linked)));
-  value is_cut = tn_matrices_resize(negation(is_linked), extent(stack, ROWS), 1);
-  x[STACK] = unless(both(is_cut, tn_matrices_compare_places(stack, -1, TN_EQ)), 0, stack);
-  x[FIRST] = last_where(both(negation(is_linked), compare(tn_matrices_indices(is_linked, ROWS), TN_LE, last)));
-  x[STEPS] = unless(compare(last, TN_NE, x[LAST]), 0, plus(x[STEPS], 1));
-  x[LAST] = last;
-  x[GOES_ON] = both(is(last, TN_GT, 0), is(x[STEPS], TN_LT, MOST_STEPS_PER_EIGENVALUE));
+static void sweep_triangle(value trip, value *x) {
+  (void)trip;
+  add_sweeps(x, true);
 }
 
-/* A multiple of the block's first column, as a row, after shifting by the eigenvalues of its last 2x2 [a b; c d], or by
- * the nearer of them. */
-static value shifted_column(const value *x) {
-  enum { A, B, C, D, H00, H01, H10, H11, H21, COUNT };
-  static const int places[COUNT][2] = {{-1, -1}, {-1, 0}, {0, -1}, {0, 0}, {0, 0}, {0, 1}, {1, 0}, {1, 1}, {2, 1}};
-  value h[COUNT], size;
-  for (int i = 0; i < COUNT; i++) {
-    value corner = x[i <= D ? LAST : FIRST];
-    h[i] = tn_matrices_at(x[STACK], plus(corner, places[i][0]), plus(corner, places[i][1]));
-    size = i == 0 ? tn_matrices_sizes(h[i]) : larger(size, tn_matrices_sizes(h[i]));
-  }
-  for (int i = 0; i < COUNT; i++) h[i] = divide(h[i], tn_matrices_scale(size));
-
-  value turn = binary(TN_OP_REMAINDER, x[STEPS], like(x[STEPS], STEPS_PER_ODD_SHIFT));
-  value is_odd = is(turn, TN_EQ, STEPS_PER_ODD_SHIFT - 1), nudge = convert(tn_matrices_sizes(h[C]), dtype_of(h[C]));
-  value moved = add(h[D], times(nudge, 0.75)), a = choose(is_odd, moved, h[A]), d = choose(is_odd, moved, h[D]);
-  value bc = choose(is_odd, times(mul(nudge, nudge), -0.4375), mul(h[B], h[C]));
-  if (!is_complex(a)) {
-    value top = add(sub(mul(sub(h[H00], a), sub(h[H00], d)), bc), mul(h[H01], h[H10]));
-    value middle = mul(h[H10], add(sub(h[H00], a), sub(h[H11], d)));
-    return join(join(top, COLS, middle), COLS, mul(h[H10], h[H21]));
-  }
-  value half_gap = times(sub(a, d), 0.5), root = square_root(add(mul(half_gap, half_gap), bc));
-  value far = add(half_gap, choose(is(real_part(mul(conjugate_of(half_gap), root)), TN_LT, 0), negate(root), root));
-  return join(add(sub(h[H00], d), unless(is_zero(tn_matrices_sizes(far)), 0, over(bc, far))), COLS, h[H10]);
-}
-
-/* All the matrices chase their bulges at the same row, from BEGIN up to END. Where that is outside a matrix's block,
- * its reflector is the identity. The first two variables are the iteration's. */
-enum { BULGE = STACK + 1, CHASE_STATE_COUNT, SHIFTED = CHASE_STATE_COUNT, TOP, BOTTOM, BEGIN, END, CHASE_COUNT };
-
-static void chase_bulge(value trip, value *x) {
-  int64_t width = width_of(x[STACK]);
-  value k = add(x[BEGIN], trip), is_outside = either(compare(k, TN_LT, x[TOP]), compare(k, TN_GE, x[BOTTOM]));
-  value is_first = compare(k, TN_EQ, x[TOP]);
-  tn_reflector h = tn_reflector_find(unless(is_outside, 0, choose(is_first, x[SHIFTED], x[BULGE])), like(k, 0));
-  value v = tn_reflectors_unpack(h.row, like(k, 0));
-
-  value rows = tn_reflector_times(v, h.tau, tn_matrices_take(x[STACK], ROWS, k, width));
-  value is_bulge =
-      both(is(tn_matrices_indices(rows, ROWS), TN_GT, 0), compare(tn_matrices_indices(rows, COLS), TN_EQ, plus(k, -1)));
-  rows = unless(both(is_bulge, negation(either(is_first, is_outside))), 0, rows);
-  value stack = tn_matrices_replace(x[STACK], ROWS, k, rows);
-  value cols = tn_reflector_after(tn_matrices_take(stack, COLS, k, width), v, h.tau);
-  x[STACK] = tn_matrices_replace(stack, COLS, k, cols);
-  x[BULGE] = transpose(tn_matrices_take(span(cols, COLS, 0, 1), ROWS, plus(k, 1), width));
-  x[GOES_ON] = compare(plus(k, 1), TN_LT, x[END]);
-}
-
-static value over_batch(tn_op op, value numbers) { return reshape(tn_matrices_reduce(op, numbers, BATCH), TN_NO_INTS); }
-
-static void take_step(value trip, value *x) {
-  value shifted = shifted_column(x), end = over_batch(TN_OP_MAXIMUM, x[LAST]);
-  value begin = over_batch(TN_OP_MINIMUM, choose(x[GOES_ON], x[FIRST], end));
-  value chase[] = {[GOES_ON] = convert(like(trip, 1), TN_BOOL),
-                   [STACK] = x[STACK],
-                   [BULGE] = shifted,
-                   [SHIFTED] = shifted,
-                   [TOP] = x[FIRST],
-                   [BOTTOM] = x[LAST],
-                   [BEGIN] = begin,
-                   [END] = end};
-  tn_matrices_iterate((tn_matrices_loop){extent(x[STACK], COLS), CHASE_STATE_COUNT, CHASE_COUNT, chase_bulge}, chase);
-  x[STACK] = chase[STACK];
-  deflate(x);
-}
-
-static tn_schur iterate(value h, value z, bool wants_z) {
+static tn_schur iterate(value h, value z, tn_schur_wish wish) {
+  enum { PART = COLS + 1 };
   int64_t n = extent(h, ROWS);
-  value stack = tn_matrices_resize(h, n + 1, n + 1);
-  if (wants_z) stack = join(stack, ROWS, tn_matrices_resize(z, n, n + 1));
-  value none = like(convert(tn_matrices_scale(h), TN_I64), 0);
-  value x[ITERATION_COUNT] = {[STACK] = stack, [LAST] = none, [STEPS] = none};
-  deflate(x);
-  tn_matrices_iterate((tn_matrices_loop){MOST_STEPS_PER_EIGENVALUE * n, ITERATION_COUNT, ITERATION_COUNT, take_step},
+  value wide = tn_matrices_resize(h, n + 1, n + 1);
+  if (wish == TN_SCHUR_VECTORS) wide = join(wide, COLS, tn_matrices_resize(adjoint(z), n + 1, n));
+  value parts = reshape(wide, tn_ints_join(h.graph->arena, shape_of(wide), TN_INTS(1)));
+  if (is_complex(h)) parts = join(real_part(parts), PART, imag_part(parts));
+  value none = {h.graph, tn_splat(h.graph, (tn_type){TN_I32, TN_INTS(extent(h, BATCH), 1, 1)}, 0)};
+  value x[] = {[GOES_ON] = like(convert(span(none, BATCH, 0, 1), TN_BOOL), true),
+               [PARTS] = parts,
+               [PROGRESS] = join(like(none, (double)n - 1), COLS, none)};
+  tn_matrices_iterate((tn_matrices_loop){INT32_MAX, VARIABLE_COUNT, VARIABLE_COUNT,
+                                         wish == TN_SCHUR_VALUES ? sweep_diagonal : sweep_triangle},
                       x);
-  stack = span(x[STACK], COLS, 0, n);
-  return (tn_schur){span(stack, ROWS, 0, n), wants_z ? span_from(stack, ROWS, n + 1) : z, is(x[LAST], TN_GT, 0)};
+  parts = span(x[PARTS], PART, 0, 1);
+  if (is_complex(h)) parts = binary(TN_OP_COMPLEX, parts, span_from(x[PARTS], PART, 1));
+  wide = span(reshape(parts, shape_of(wide)), ROWS, 0, n);
+  if (wish == TN_SCHUR_VECTORS) z = adjoint(span_from(wide, COLS, n + 1));
+  return (tn_schur){span(wide, COLS, 0, n), z, is(last_rows(x), TN_NE, 0)};
 }
 
 /* The 2x2 blocks of a real form. They do not overlap, so all are rotated at once. */
@@ -184,13 +113,13 @@ static tn_schur split_real_blocks(tn_schur s) {
   return s;
 }
 
-tn_schur tn_schur_find(tn_rewriter *rewriter, value a, bool wants_z) {
+tn_schur tn_schur_find(tn_rewriter *rewriter, value a, tn_schur_wish wish) {
   int64_t n = extent(a, ROWS);
   value z = tn_matrices_identity(a);
   if (n == 1) return (tn_schur){a, z, convert(like(real_part(a), 0), TN_BOOL)};
   tn_hessenberg h = tn_hessenberg_reduce(a);
   z = tn_matrices_put(z, 1, 1, tn_matrices_reflector_product(rewriter, span_from(h.packed, ROWS, 1), h.taus, n - 1));
-  tn_schur s = iterate(unless(tn_matrices_compare_places(a, -1, TN_GT), 0, h.packed), z, wants_z);
+  tn_schur s = iterate(unless(tn_matrices_compare_places(a, -1, TN_GT), 0, h.packed), z, wish);
   return is_complex(a) ? s : split_real_blocks(equalise_blocks(s));
 }
 
