@@ -27,6 +27,10 @@ def spread(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
+def spectral_radius(a):
+    return jnp.abs(jnp.linalg.eigvals(a)).max(-1)
+
+
 def normalise(x, axis=-1):
     x = x - x.max(axis, keepdims=True)
     return x - x.sum(axis, keepdims=True)
@@ -125,6 +129,10 @@ CASES = {
     "rounding small solves": (solve_with_factor, spread(35, 3, 3)),
     "rounding LU": (lax.linalg.lu, spread(3, 40, 19)),
     "rounding QR": (lambda a: jnp.linalg.qr(a, "r"), spread(3, 40, 19)),
+    "rounding eigenvalues": (spectral_radius, spread(1, 19, 19)),
+    "rounding eigenvalues of many": (spectral_radius, spread(70, 3, 3)),
+    "rounding complex eigenvalues": (lambda a: spectral_radius(lax.complex(*a)), spread(2, 17, 17)),
+    "rounding tridiagonal solve": (lambda a: lax.linalg.tridiagonal_solve(*a[:3], a[3:].T), spread(5, 13)),
 }
 
 SHARED = ["resident rows", "looping rows", "columns", "split sum", "split columns", "search", "transpose", "product"]
@@ -152,6 +160,8 @@ SHORT = {
 
 # As ordinary ops, each of these takes minutes to simulate.
 LEFT_OUT = {("small_oclgrind", case) for case in ("radix sort", "sort of 64 bits", "top k", "rounding long FFT")}
+# Rusticl 22.3 gets the order of eig's blocks wrong, from a kernel of i64 comparisons that PoCL and Oclgrind get right.
+LEFT_OUT |= {("rusticl", case) for case in CASES if "eigenvalues" in case}
 
 
 def run(folder, variables, function, *arguments):

@@ -168,6 +168,26 @@ def test_svd_of_awkward_matrices(dtype, n):
         assert_svd(*each)
 
 
+def hard_spectra(n, dtype):
+    """Clusters, wide ranges and ranks that fall short, both hidden by rotations and in bidiagonal matrices."""
+    index, eps, rng = np.arange(n), np.finfo(dtype).eps, np.random.default_rng(3)
+    q, p = np.linalg.qr(random((2, n, n), dtype))[0]
+    spectra = [index % 2, 1 + index * eps, np.where(index, eps, 1), np.logspace(0, -30, n), index < n // 3]
+    glue, scattered = np.where(index[1:] % 21, 1, 1e-6), 10 ** rng.uniform(-42, 0, (2, n))
+    bands = [(abs(index % 21 - 10), glue), (1 + 0 * index, glue * eps), (index % 3 > 0, index[1:] % 2)]
+    bands += [(scattered[0], scattered[1, 1:]), (index == n // 2, 0 * glue), (0.5 + 0 * index, glue)]
+    matrices = [q * s @ p for s in spectra] + [np.diag(d) + np.diag(e, k) for d, e in bands for k in (-1, 1)]
+    return np.array(matrices, dtype)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(64, np.float32), (147, np.float32), (70, np.complex128)])
+def test_svd_of_hard_spectra(n, dtype):
+    """The sizes are even at every level of the division, and at some."""
+    matrices = hard_spectra(n, dtype)
+    for each in zip(matrices, *run(jnp.linalg.svd, matrices), strict=True):
+        assert_svd(*each)
+
+
 def test_what_is_built_on_svd():
     a, b = random((12, 4), np.float64), random((12, 2), np.complex128).imag
     assert_near(run(jnp.linalg.svdvals, a), np.linalg.svd(a, compute_uv=False))
@@ -191,14 +211,36 @@ def test_tridiagonal_is_lapacks(dtype, lower):
         assert_near(*pair, scale=np.linalg.norm(a))
 
 
+def assert_solves(below, diagonal, above, b, x):
+    """The residual is a few roundings of each system's largest terms, however long it is."""
+    wide = x.astype(np.complex128)
+    residual = diagonal[..., None] * wide - b
+    residual[..., 1:, :] += below[..., 1:, None] * wide[..., :-1, :]
+    residual[..., :-1, :] += above[..., :-1, None] * wide[..., 1:, :]
+    scale = np.abs([below[..., 1:], above[..., :-1]]).max(initial=np.abs(diagonal).max()) * np.abs(x).max((-2, -1))
+    assert (np.abs(residual).max((-2, -1)) <= 16 * np.finfo(x.dtype).eps * scale).all()
+
+
 @real_and_complex
-@pytest.mark.parametrize("n", [2, 9])
-def test_tridiagonal_solve_exchanges_rows(dtype, n):
-    (below, diagonal, above), b = random((3, n), dtype), random((n, 2), dtype)
-    diagonal[::2] *= np.arange(0, n, 2) > 2
-    a = np.diag(below[1:], -1) + np.diag(diagonal) + np.diag(above[:-1], 1)
-    x = run(lax.linalg.tridiagonal_solve, below, diagonal, above, b)
-    assert_near(a @ x, b, np.abs(a).max() * np.abs(x).max())
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (9, 2), (3, 1001, 1), (5, 8, 6, 3)])
+def test_tridiagonal_solve_exchanges_rows(dtype, shape):
+    (below, diagonal, above), b = random((3, *shape[:-1]), dtype), random(shape, dtype)
+    diagonal[..., :-1:2] = 0
+    below[..., 0] = above[..., -1] = np.nan
+    assert_solves(below, diagonal, above, b, run(lax.linalg.tridiagonal_solve, below, diagonal, above, b))
+
+
+@pytest.mark.parametrize("bands", [(-1, 2, -1), (1, 0, 1), (1, -1.7, 1), (-1.4, 0.5, 1.4), (1e30, 3e30, 1e30)])
+def test_tridiagonal_solve_of_long_systems_with_constant_bands(bands):
+    bands, b = np.float32(bands)[:, None] * np.ones(5000, np.float32), random((5000, 1), np.float32)
+    assert_solves(*bands, b, run(lax.linalg.tridiagonal_solve, *bands, b))
+
+
+def test_tridiagonal_solve_may_perturb_a_singular_matrix():
+    """Which makes it a step of inverse iteration."""
+    diagonal, beside = np.float32([1, 2, 2, 2, 2, 2, 1]), np.full(7, -1, np.float32)
+    x = run(lax.linalg.tridiagonal_solve, beside, diagonal, beside, np.ones((7, 1), np.float32), perturb_singular=True)
+    assert_near(x / x[0], np.ones((7, 1)))
 
 
 def assert_schur(a, t, z):

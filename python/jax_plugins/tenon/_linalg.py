@@ -4,7 +4,6 @@ Each function takes a primitive's operands and parameters, and is traced into th
 other platforms' libraries are ignored.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +12,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.core import max_dim, min_dim
 
-from . import _banded, _householder
+from . import _householder
 
 Shape = tuple[int, ...]
 Subset = tuple[int, int] | None
 
 # The custom calls that only Tenon has. Later releases keep them, so an export may hold them.
-TARGETS = ("TenonSvd", "TenonEig", "TenonSchur", "TenonHessenberg")
+TARGETS = ("TenonSvd", "TenonEig", "TenonSchur", "TenonHessenberg", "TenonTridiagonalSolve")
 
 
 def eigh(a: Array, *, lower: bool, subset_by_index: Subset, **_: Any) -> Sequence[Array]:
@@ -83,15 +82,16 @@ def geqp3(a: Array, is_leading: Array, **_: Any) -> Sequence[Array]:
 
 
 def tridiagonal_solve(dl: Array, d: Array, du: Array, b: Array, *, perturb_singular: bool = False) -> Sequence[Array]:
-    if b.size == 0:
-        return [b]
-    return _for_each(functools.partial(_banded.solve, perturb_singular=perturb_singular), b, dl, d, du)
+    """JAX's portable rule never exchanges rows, so it gives NaN for some systems that its CPU and GPU rules solve."""
+    return _call("TenonTridiagonalSolve", b, [(b.shape, b.dtype)], "perturb" * perturb_singular, dl, d, du)
 
 
-def _call(target: str, a: Array, types: Sequence[tuple[Shape, Any]], settings: str = "") -> Sequence[Array]:
+def _call(
+    target: str, a: Array, types: Sequence[tuple[Shape, Any]], settings: str = "", *others: Array
+) -> Sequence[Array]:
     """One of the factorisations that the plugin has itself."""
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in types]
-    return jax.ffi.ffi_call(target, results, custom_call_api_version=2, legacy_backend_config=settings)(a)
+    return jax.ffi.ffi_call(target, results, custom_call_api_version=2, legacy_backend_config=settings)(a, *others)
 
 
 def _for_each(function: Callable[..., Sequence[Array]], a: Array, *others: Array) -> Sequence[Array]:

@@ -451,6 +451,15 @@ void tn_verify_eig(const tn_check *c) {
     tn_check_result_type(c, i, dtype, tn_ints_slice(a.shape, 0, a.shape.count - (i == 0)));
 }
 
+void tn_verify_tridiagonal_solve(const tn_check *c) {
+  tn_check_min_rank(c, 0, 2);
+  tn_type sides = tn_check_operand(c, 0);
+  tn_check_option(c, TN_ATTR_PERTURBS, 1);
+  for (int i = 1; i < 4; i++)
+    tn_check_operand_type(c, i, sides.dtype, tn_ints_slice(sides.shape, 0, sides.shape.count - 1));
+  tn_check_result_type(c, 0, sides.dtype, sides.shape);
+}
+
 void tn_verify_rng_bits(const tn_check *c) {
   /* The state is a key and a counter, which may have a second word unless the algorithm is Threefry. */
   bool is_threefry = tn_check_option(c, TN_ATTR_RNG_ALGORITHM, TN_RNG_PHILOX) == TN_RNG_THREEFRY;

@@ -330,12 +330,10 @@ static void verify_boundary(const tn_check *c) {
   }
 }
 
-static void verify(const tn_check *c) {
-  const tn_graph *graph = c->graph;
+static void check_own_rule(const tn_check *c) {
   const tn_node *node = c->node;
-  check_against_table(c);
   switch (node->op) {
-    case TN_OP_PARAMETER: tn_check_int(c, TN_ATTR_INDEX, 0, graph->parameters.count); break;
+    case TN_OP_PARAMETER: tn_check_int(c, TN_ATTR_INDEX, 0, c->graph->parameters.count); break;
     case TN_OP_RESULT: verify_result(c); break;
     case TN_OP_CONSTANT: verify_constant(c); break;
     case TN_OP_IOTA: tn_check_int(c, TN_ATTR_IOTA_DIM, 0, node->type.shape.count - 1); break;
@@ -450,8 +448,14 @@ static void verify(const tn_check *c) {
     case TN_OP_HESSENBERG: tn_verify_hessenberg(c); break;
     case TN_OP_SCHUR: tn_verify_schur(c); break;
     case TN_OP_EIG: tn_verify_eig(c); break;
+    case TN_OP_TRIDIAGONAL_SOLVE: tn_verify_tridiagonal_solve(c); break;
     case TN_OP_RNG_BITS: tn_verify_rng_bits(c); break;
   }
+}
+
+static void verify(const tn_check *c) {
+  check_against_table(c);
+  check_own_rule(c);
 }
 
 void tn_node_verify(const tn_graph *graph, const tn_node *node) { verify(&(tn_check){graph, node, NULL}); }

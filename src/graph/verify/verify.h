@@ -92,6 +92,7 @@ void tn_verify_svd(const tn_check *c);
 void tn_verify_hessenberg(const tn_check *c);
 void tn_verify_schur(const tn_check *c);
 void tn_verify_eig(const tn_check *c);
+void tn_verify_tridiagonal_solve(const tn_check *c);
 void tn_verify_rng_bits(const tn_check *c);
 
 /* routines.c */

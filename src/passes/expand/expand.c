@@ -7,15 +7,16 @@
 #include "passes/expand/route_sort.h"
 #include "passes/expand/sort.h"
 #include "passes/expand/windows.h"
-#include "passes/linalg/eig.h"
-#include "passes/linalg/eigh.h"
-#include "passes/linalg/hessenberg.h"
 #include "passes/linalg/lu.h"
 #include "passes/linalg/qr.h"
 #include "passes/linalg/route_triangular.h"
-#include "passes/linalg/svd.h"
 #include "passes/linalg/triangular.h"
+#include "passes/linalg/tridiagonal_solve.h"
 #include "passes/passes.h"
+#include "passes/spectra/eig.h"
+#include "passes/spectra/eigh.h"
+#include "passes/spectra/hessenberg.h"
+#include "passes/spectra/svd.h"
 
 /* The first rule for an op that does not decline it is taken. */
 static const struct {
@@ -43,6 +44,7 @@ static const struct {
     {TN_OP_HESSENBERG, tn_expand_hessenberg},
     {TN_OP_SCHUR, tn_expand_schur},
     {TN_OP_EIG, tn_expand_eig},
+    {TN_OP_TRIDIAGONAL_SOLVE, tn_expand_tridiagonal_solve},
     {TN_OP_RNG_BITS, tn_expand_rng_bits},
 };
 

@@ -208,6 +208,7 @@ static void describe(description *s) {
     case TN_OP_HESSENBERG:
     case TN_OP_SCHUR:
     case TN_OP_EIG:
+    case TN_OP_TRIDIAGONAL_SOLVE:
     case TN_OP_EIGH: tie_all_but_last(s, 2); break;
     case TN_OP_FOREIGN:
       for (int d = 0; d < ints_of(s, TN_ATTR_DIMS).count; d++) tie_all(s, d);

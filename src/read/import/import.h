@@ -114,7 +114,7 @@ tn_id tn_site_add_transfer(tn_site *site, tn_node transfer);
 
 /* numeric.c */
 tn_import_rule tn_import_lu, tn_import_qr, tn_import_reflector_product, tn_import_eigh, tn_import_approximate_top_k;
-tn_import_rule tn_import_svd, tn_import_hessenberg, tn_import_schur, tn_import_eig;
+tn_import_rule tn_import_svd, tn_import_hessenberg, tn_import_schur, tn_import_eig, tn_import_tridiagonal_solve;
 tn_import_rule tn_import_batch_norm_inference, tn_import_batch_norm_training, tn_import_batch_norm_grad;
 
 /* precision.c */

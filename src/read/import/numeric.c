@@ -19,7 +19,7 @@ void tn_import_schur(tn_site *site) { tn_site_import_as(site, TN_OP_SCHUR); }
 static void import_with_option(tn_site *site, tn_op op, tn_attr_key key, bool is_set) {
   tn_node node = {.op = op,
                   .operands = site->operands,
-                  .operand_count = 1,
+                  .operand_count = site->operand_count,
                   .types = site->types,
                   .result_count = site->result_count,
                   .attrs = &(tn_attr){key, TN_INTS(is_set)},
@@ -37,14 +37,25 @@ void tn_import_eigh(tn_site *site) {
   import_with_option(site, TN_OP_EIGH, TN_ATTR_LOWER, settings[0] == '1');
 }
 
-/* The settings are "left" if the left eigenvectors are wanted. */
+/* Whether the settings are `word`. Otherwise there must be none. */
+static bool has_setting(tn_site *site, const char *target, const char *word) {
+  const char *settings = tn_mlir_find_string(site->attrs, "backend_config");
+  bool is_set = settings && strcmp(settings, word) == 0;
+  TN_SITE_REQUIRE(site, is_set || !settings || !settings[0], "expected no backend_config for @%s, or \"%s\"", target,
+                  word);
+  return is_set;
+}
+
 void tn_import_eig(tn_site *site) {
   TN_SITE_REQUIRE(site, site->result_count > 0, "expected results");
   tn_site_require_counts(site, 1, site->result_count);
-  const char *settings = tn_mlir_find_string(site->attrs, "backend_config");
-  bool has_left = settings && strcmp(settings, "left") == 0;
-  TN_SITE_REQUIRE(site, has_left || !settings || !settings[0], "expected no backend_config for @TenonEig, or \"left\"");
-  import_with_option(site, TN_OP_EIG, TN_ATTR_LEFT_SIDE, has_left);
+  import_with_option(site, TN_OP_EIG, TN_ATTR_LEFT_SIDE, has_setting(site, "TenonEig", "left"));
+}
+
+void tn_import_tridiagonal_solve(tn_site *site) {
+  tn_site_require_counts(site, 4, 1);
+  import_with_option(site, TN_OP_TRIDIAGONAL_SOLVE, TN_ATTR_PERTURBS,
+                     has_setting(site, "TenonTridiagonalSolve", "perturb"));
 }
 
 /* The exact answer meets any target for recall: sort, and keep as many as the results hold. The operands are the

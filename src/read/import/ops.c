@@ -328,6 +328,7 @@ static const named_rule extensions[] = {
     {"ProductOfElementaryHouseholderReflectors", tn_import_reflector_product},
     {"Qr", tn_import_qr},
     {"TenonEig", tn_import_eig},
+    {"TenonTridiagonalSolve", tn_import_tridiagonal_solve},
     {"TenonHessenberg", tn_import_hessenberg},
     {"TenonSchur", tn_import_schur},
     {"TenonSvd", tn_import_svd},

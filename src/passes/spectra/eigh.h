@@ -1,6 +1,6 @@
 /* Hermitian eigenproblems as matmuls and loops of ordinary ops. */
-#ifndef TN_PASSES_LINALG_EIGH_H
-#define TN_PASSES_LINALG_EIGH_H
+#ifndef TN_PASSES_SPECTRA_EIGH_H
+#define TN_PASSES_SPECTRA_EIGH_H
 
 #include "graph/rewrite.h"
 

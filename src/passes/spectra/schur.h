@@ -1,6 +1,6 @@
 /* The Schur form a = z t z* of general matrices, by the shifted QR iteration. */
-#ifndef TN_PASSES_LINALG_SCHUR_H
-#define TN_PASSES_LINALG_SCHUR_H
+#ifndef TN_PASSES_SPECTRA_SCHUR_H
+#define TN_PASSES_SPECTRA_SCHUR_H
 
 #include "passes/linalg/matrices.h"
 

@@ -1,8 +1,8 @@
 /* Reflectors take a matrix to Hessenberg form, and a routine iterates on that (kernel/qr_sweeps.h). During the
  * iteration z* lies right of t, since whatever is done to t's rows is done to it too. */
-#include "passes/linalg/schur.h"
+#include "passes/spectra/schur.h"
 
-#include "passes/linalg/hessenberg.h"
+#include "passes/spectra/hessenberg.h"
 
 static value previous(value column) { return tn_matrices_shift(column, ROWS, 1, 0); }
 static value next(value column) { return tn_matrices_shift(column, ROWS, -1, 0); }

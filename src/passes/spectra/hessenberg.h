@@ -1,6 +1,6 @@
 /* The reduction of square matrices to upper Hessenberg form, as a loop of ordinary ops. */
-#ifndef TN_PASSES_LINALG_HESSENBERG_H
-#define TN_PASSES_LINALG_HESSENBERG_H
+#ifndef TN_PASSES_SPECTRA_HESSENBERG_H
+#define TN_PASSES_SPECTRA_HESSENBERG_H
 
 #include "passes/linalg/matrices.h"
 

@@ -1,7 +1,7 @@
 /* Eigenproblems of general matrices. All results for a matrix are NaN if it is not finite, or if the iteration does not
  * converge. */
-#ifndef TN_PASSES_LINALG_EIG_H
-#define TN_PASSES_LINALG_EIG_H
+#ifndef TN_PASSES_SPECTRA_EIG_H
+#define TN_PASSES_SPECTRA_EIG_H
 
 #include "graph/rewrite.h"
 

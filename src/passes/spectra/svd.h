@@ -1,6 +1,6 @@
 /* The singular value decomposition, from QR and either eigh or a loop of ordinary ops. */
-#ifndef TN_PASSES_LINALG_SVD_H
-#define TN_PASSES_LINALG_SVD_H
+#ifndef TN_PASSES_SPECTRA_SVD_H
+#define TN_PASSES_SPECTRA_SVD_H
 
 #include "graph/rewrite.h"
 

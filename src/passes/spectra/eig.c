@@ -1,9 +1,9 @@
 /* A matrix is permuted to block triangular form, and for its eigenvalues also balanced, before its Schur form is found.
  * The eigenvectors come from that triangle by back substitution (Golub and Van Loan, section 7.6). */
-#include "passes/linalg/eig.h"
+#include "passes/spectra/eig.h"
 
 #include "base/numbers.h"
-#include "passes/linalg/schur.h"
+#include "passes/spectra/schur.h"
 
 enum { MOST_BALANCING_SWEEPS = 100 };
 

@@ -1,7 +1,7 @@
 /* The eigenproblem of real symmetric tridiagonal matrices, in a number of steps that does not depend on their values.
  */
-#ifndef TN_PASSES_LINALG_TRIDIAGONAL_EIGH_H
-#define TN_PASSES_LINALG_TRIDIAGONAL_EIGH_H
+#ifndef TN_PASSES_SPECTRA_TRIDIAGONAL_EIGH_H
+#define TN_PASSES_SPECTRA_TRIDIAGONAL_EIGH_H
 
 #include "passes/linalg/matrices.h"
 

@@ -1,11 +1,12 @@
-/* A large matrix's SVD comes from the eigenvectors of a Hermitian one. A small one has Hestenes's one-sided Jacobi
+/* A large matrix's SVD comes from its bidiagonal form. A small one has Hestenes's one-sided Jacobi
  * method, which also gets tiny values right: plane rotations make the rows of a wide matrix orthogonal. Their lengths
  * are then the singular values, their directions the right vectors, and the product of the rotations holds the left
  * ones. */
-#include "passes/linalg/svd.h"
+#include "passes/spectra/svd.h"
 
 #include "base/numbers.h"
-#include "passes/linalg/matrices.h"
+#include "passes/spectra/bidiagonal_svd.h"
+#include "passes/spectra/condense.h"
 
 enum { MOST_ROTATED_ROWS = 32, MOST_SWEEPS = 100 };
 
@@ -95,24 +96,12 @@ static decomposition by_rotations(tn_rewriter *rewriter, value a, int64_t vector
   return d;
 }
 
-/* For a square, [0 a; a* 0] has the eigenvalues ±s and the vectors (u, ±v). Where s is tiny the two signs mix, so each
- * half is made orthonormal again. That moves a vector by about eps / s, and so their product by only eps. */
-static decomposition by_eigenvectors(tn_rewriter *rewriter, value a) {
-  int64_t batch = extent(a, BATCH), n = extent(a, ROWS);
-  value whole = tn_matrices_resize(join(like(a, 0), ROWS, adjoint(a)), 2 * n, 2 * n), pairs[2];
-  tn_type types[] = {tn_type_of(a.graph, whole.id), {tn_dtype_part(dtype_of(a)), TN_INTS(batch, 2 * n, 1)}};
-  tn_node eigh = {.op = TN_OP_EIGH,
-                  .operands = &whole.id,
-                  .operand_count = 1,
-                  .types = types,
-                  .result_count = 2,
-                  .attrs = &(tn_attr){TN_ATTR_LOWER, TN_INTS(1)},
-                  .attr_count = 1};
-  tn_matrices_expand(rewriter, eigh, pairs);
-  value s = times(sub(flip(span_from(pairs[1], ROWS, n), ROWS), span(pairs[1], ROWS, 0, n)), 0.5);
-  value halves = reshape(flip(span_from(pairs[0], COLS, n), COLS), TN_INTS(2 * batch, n, n));
-  halves = reshape(orthonormalise(rewriter, halves, n), TN_INTS(batch, 2 * n, n));
-  return (decomposition){s, span(halves, ROWS, 0, n), adjoint(span_from(halves, ROWS, n)), for_each_matrix(a, false)};
+/* For a square. Its lower bidiagonal form is the transpose of an upper one, so the two sides change places. */
+static decomposition by_dividing(tn_rewriter *rewriter, value a) {
+  tn_condensed c = tn_bidiagonalise(a);
+  tn_triplets t = tn_bidiagonal_svd(c.diagonal, c.beside);
+  return (decomposition){t.numbers, transpose(tn_reflect_back(rewriter, t.right, c.left)),
+                         conjugate_of(tn_reflect_back(rewriter, t.left, c.right)), for_each_matrix(a, false)};
 }
 
 /* `vector_count` is how many right vectors are wanted. If the transpose is q r, only the small triangle is decomposed.
@@ -120,7 +109,7 @@ static decomposition by_eigenvectors(tn_rewriter *rewriter, value a) {
 static decomposition decompose_wide(tn_rewriter *rewriter, value a, int64_t vector_count) {
   int64_t rows = extent(a, ROWS), cols = extent(a, COLS);
   if (rows <= MOST_ROTATED_ROWS && cols < 2 * rows) return by_rotations(rewriter, a, vector_count);
-  if (rows == cols) return by_eigenvectors(rewriter, a);
+  if (rows == cols) return by_dividing(rewriter, a);
   qr_pair f = factor(rewriter, transpose(a), tn_max(vector_count, rows));
   decomposition d = decompose_wide(rewriter, transpose(f.r), tn_min(vector_count, rows));
   value basis = transpose(f.q);

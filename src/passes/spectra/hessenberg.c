@@ -1,4 +1,4 @@
-#include "passes/linalg/hessenberg.h"
+#include "passes/spectra/hessenberg.h"
 
 #include "passes/linalg/reflectors.h"
 
