@@ -119,6 +119,32 @@ TN_DEFINE_FLOAT_FUNCTIONS(f64, )
 TN_DEFINE_CALLS(f32)
 TN_DEFINE_CALLS(f64)
 
+/* The same for each element of arrays that end with a whole vector. The results replace `x`. */
+#define TN_DEFINE_ARRAY_CALLS(type, suffix, unit)                                                        \
+  static inline void tn_call_all_1_##type##suffix(uintptr_t at, tn_##type *x, tn_##type *y, int count) { \
+    for (int i = count; i % (sizeof(unit) / sizeof *x) != 0; i++) x[i] = 1;                              \
+    for (int i = 0; i < count; i += sizeof(unit) / sizeof *x) {                                          \
+      unit a;                                                                                            \
+      __builtin_memcpy(&a, x + i, sizeof a);                                                             \
+      a = ((unit(*)(unit))at)(a);                                                                        \
+      __builtin_memcpy(x + i, &a, sizeof a);                                                             \
+    }                                                                                                    \
+  }                                                                                                      \
+  static inline void tn_call_all_2_##type##suffix(uintptr_t at, tn_##type *x, tn_##type *y, int count) { \
+    for (int i = count; i % (sizeof(unit) / sizeof *x) != 0; i++) x[i] = y[i] = 1;                       \
+    for (int i = 0; i < count; i += sizeof(unit) / sizeof *x) {                                          \
+      unit a, b;                                                                                         \
+      __builtin_memcpy(&a, x + i, sizeof a);                                                             \
+      __builtin_memcpy(&b, y + i, sizeof b);                                                             \
+      a = ((unit(*)(unit, unit))at)(a, b);                                                               \
+      __builtin_memcpy(x + i, &a, sizeof a);                                                             \
+    }                                                                                                    \
+  }
+TN_DEFINE_ARRAY_CALLS(f32, , tn_f32)
+TN_DEFINE_ARRAY_CALLS(f64, , tn_f64)
+TN_DEFINE_ARRAY_CALLS(f32, _vector, tn_f32s)
+TN_DEFINE_ARRAY_CALLS(f64, _vector, tn_f64s)
+
 #define tn_coarse_exp_f32 tn_exp_f32
 #define tn_coarse_tanh_f32 tn_tanh_f32
 #define tn_coarse_logistic_f32 tn_logistic_f32

@@ -6,10 +6,12 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "kernel/ir/regroup.h"
 #include "kernel/print/control.h"
 
 enum {
   WALK_SLOWDOWN = 16, /* so that a walk comes back to look for the function about as often as that stops */
+  MOST_UNROLLED_POINTS = 7,
   ALIGN_BYTES = 64,
 };
 
@@ -59,6 +61,14 @@ static void write_main(tn_cpu_module *module, const tn_job *job, const tn_cpu_so
   tn_print_close(&g.printer);
 }
 
+/* A few points become scalar code, which keeps their arrays in registers. */
+static const tn_kernel *unroll_if_tiny(const tn_kernel *kernel, tn_arena *arena) {
+  int64_t points = tn_kernel_points(kernel);
+  if (points > MOST_UNROLLED_POINTS || kernel->reductions.count > 0 || kernel->stores_collide) return kernel;
+  return tn_kernel_unroll_last_axis(tn_kernel_regroup(kernel, &(tn_axis_set){~(tn_axis_set)0}, 1, TN_NO_ID, arena),
+                                    arena);
+}
+
 static int64_t variables_bytes(const tn_resident *resident) {
   return tn_round_up(resident->private_bytes, ALIGN_BYTES);
 }
@@ -70,7 +80,7 @@ void tn_cpu_generate_resident(tn_cpu_code *code, const tn_target *target, const 
   tn_cpu_module module = {.text.arena = scratch, .isa = target->isa};
   int64_t kernel_bytes = 0;
   for (uint32_t i = 0; i < job->kernel_count; i++) {
-    tn_tiled tiled = tn_tile(job->kernels[i], scratch);
+    tn_tiled tiled = tn_tile(unroll_if_tiny(job->kernels[i], scratch), scratch);
     programs[i] = tn_tile_assemble(&tiled, target->isa, arena);
     sources[i] = tn_cpu_add_function(&module, &tiled, tn_arena_format(scratch, "TN_INLINE void tn_kernel%u", i));
     kernel_bytes = tn_max(kernel_bytes, programs[i]->scratch_bytes);

@@ -36,6 +36,8 @@ typedef struct {
   TN_VEC(kept_value) kept;
   tn_ids unchecked; /* loads that a shift keeps inside their buffers along the row in hand */
   tn_ids staged;    /* values that wait in arrays, whose first element is for the column `staged_from` */
+  tn_ids called;    /* results of the library, which wait in arrays whose first element is for the column `run` */
+  tn_cpu_module *module;
   int64_t stack_bytes;
   bool has_paces;
 } writer;
@@ -159,6 +161,10 @@ static void open_lanes_in_order(writer *w, const work *inside, const char *end) 
   for (uint32_t i = 0; i < w->staged.count; i++) {
     tn_print_bind(printer, w->staged.at[i], tn_arena_format(w->arena, "staged%u[col - staged_from]", w->staged.at[i]));
   }
+  for (uint32_t i = 0; i < w->called.count; i++) {
+    tn_id id = w->called.at[i];
+    tn_print_bind(printer, id, tn_arena_format(w->arena, "(tn_%s)called%u_0[lane]", type_of(w, id), id));
+  }
 }
 
 /* The same, for columns that do not depend on each other. */
@@ -185,6 +191,65 @@ static void stage(writer *w, tn_ids values, const char *end, int64_t most_cols) 
   w->staged = values;
 }
 
+/* The very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
+typedef struct {
+  uint32_t position;       /* among the calls */
+  const char *type, *form; /* of what it takes; and the end of the name of the helper that calls it */
+} call;
+
+static call find_call(const writer *w, const tn_expr *expr) {
+  tn_cpu_module *module = w->module;
+  tn_library_function found = tn_library_find(expr->op, expr->dtype, w->isa);
+  call own = {.type = tn_c_type(found.is_widened ? TN_F64 : expr->dtype)};
+  while (own.position < module->calls.count && module->calls.at[own.position] != (uintptr_t)found.function)
+    own.position++;
+  if (own.position == module->calls.count) TN_PUSH(module->text.arena, module->calls, (uintptr_t)found.function);
+  own.form = tn_arena_format(w->arena, "%d_%s%s", tn_expr_ops[expr->op].operand_count, own.type,
+                             found.is_vector ? "_vector" : "");
+  return own;
+}
+
+/* For a single value. */
+static void define_call(writer *w, const tn_expr *expr) {
+  call own = find_call(w, expr);
+  const char *type = tn_c_type(expr->dtype);
+  tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%s(calls[%u], __VA_ARGS__)",
+                tn_expr_ops[expr->op].name, type, type, own.form, own.position);
+}
+
+static tn_ids find_col_calls(const writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  tn_ids found = {0};
+  for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(w->kernel, id);
+    if (is_needed[id] && !is_inlined(expr) && expr->axes & tn_axis_only(TN_COL_AXIS)) TN_PUSH(w->arena, found, id);
+  }
+  return found;
+}
+
+static void bind_point(writer *w, int phase);
+
+/* Calls the library on whole vectors, from `run` to `end`, for the loops that follow in this scope. */
+static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
+  tn_printer *printer = &w->printer;
+  for (uint32_t i = 0; i < calls.count; i++) {
+    tn_id id = calls.at[i];
+    tn_expr expr = *tn_expr_at(w->kernel, id);
+    call own = find_call(w, &expr);
+    uint32_t count = (uint32_t)tn_expr_ops[expr.op].operand_count;
+    for (uint32_t k = 0; k < count; k++) tn_print_line(printer, "tn_%s called%u_%u[%d];", own.type, id, k, STAGED_COLS);
+    w->stack_bytes += (int64_t)count * STAGED_COLS * (int64_t)sizeof(double);
+    open_lanes(w, &(work){.needed = {expr.operands, count, count}}, end);
+    if (!w->tiling->reduces_cols) bind_point(w, phase);
+    for (uint32_t k = 0; k < count; k++)
+      tn_print_line(printer, "called%u_%u[lane] = %s;", id, k, tn_print_value(printer, expr.operands[k]));
+    tn_print_close(printer);
+    tn_print_line(printer, "tn_call_all_%s(calls[%u], called%u_0, called%u_%u, %s - run);", own.form, own.position, id,
+                  id, count - 1, end);
+    TN_PUSH(w->arena, w->called, id);
+  }
+}
+
 /* Prints what one column does, in a loop that `open_lanes` has opened. */
 typedef void col_writer(writer *w, int phase, const work *inside);
 
@@ -202,24 +267,28 @@ static tn_ids find_store_inputs(const writer *w, const work *inside) {
   return found;
 }
 
-/* Colliding stores go one at a time, but what they need is computed in vectors, a part of the row ahead. */
-static void write_colliding_runs(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
+/* Calls of the library are made a part of the row ahead. So is what colliding stores need, which go one at a time. */
+static void write_in_parts(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
+  tn_ids outer = w->staged;
   tn_print_open(printer, "for (tn_index stop; run < %s; run = stop)", end);
   tn_print_line(printer, "stop = %s - run < %d ? %s : run + %d;", end, STAGED_COLS, end, STAGED_COLS);
-  if (w->tiling->col_count >= TN_PARTIAL_LANES) stage(w, find_store_inputs(w, inside), "stop", STAGED_COLS);
-  open_lanes_in_order(w, inside, "stop");
+  make_calls(w, phase, find_col_calls(w, inside), "stop");
+  if (cols_collide(w) && w->tiling->col_count >= TN_PARTIAL_LANES)
+    stage(w, find_store_inputs(w, inside), "stop", STAGED_COLS);
+  (cols_collide(w) ? open_lanes_in_order : open_lanes)(w, inside, "stop");
   write(w, phase, inside);
   tn_print_close(printer);
   tn_print_close(printer);
-  w->staged = (tn_ids){0};
+  w->staged = outer;
+  w->called = (tn_ids){0};
 }
 
 /* Goes along a row from `run` to `end`. */
 static void write_runs(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
-  if (cols_collide(w)) {
-    write_colliding_runs(w, phase, inside, end, write);
+  if (cols_collide(w) || find_col_calls(w, inside).count > 0) {
+    write_in_parts(w, phase, inside, end, write);
     return;
   }
   if (is_long(w, inside)) {
@@ -374,6 +443,15 @@ static void prefetch_rows(writer *w, const work *inside) {
 
 static const char *row_end(const writer *w) { return tn_arena_format(w->arena, "%" PRId64, w->tiling->col_count); }
 
+/* A whole run, or else up to `end`. */
+static void reduce_run(writer *w, int phase, const work *inside, const char *end) {
+  make_calls(w, phase, find_col_calls(w, inside), end ? end : tn_arena_format(w->arena, "run + %d", TN_PARTIAL_LANES));
+  open_lanes(w, inside, end);
+  write_lane(w, phase, inside);
+  tn_print_close(&w->printer);
+  w->called = (tn_ids){0};
+}
+
 static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_printer *printer = &w->printer;
   int64_t cols = w->tiling->col_count, whole = cols / TN_PARTIAL_LANES * TN_PARTIAL_LANES;
@@ -385,13 +463,11 @@ static void reduce_cols(writer *w, int phase, const work *inside) {
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
   tn_print_open(printer, "for (run = 0; run < %" PRId64 "; run += %d)", whole, TN_PARTIAL_LANES);
   if (phase == 0) prefetch_rows(w, inside);
-  open_lanes(w, inside, NULL);
-  write_lane(w, phase, inside);
-  tn_print_close(printer);
+  reduce_run(w, phase, inside, NULL);
   tn_print_close(printer);
   if (whole < cols) {
-    open_lanes(w, inside, row_end(w));
-    write_lane(w, phase, inside);
+    tn_print_open(printer, "%s", "");
+    reduce_run(w, phase, inside, row_end(w));
     tn_print_close(printer);
   }
   for (int half = TN_PARTIAL_LANES / 2; half > 0; half /= 2) {
@@ -532,32 +608,20 @@ static void write_signature(writer *w, const char *declaration) {
   tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 
-/* Names the very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
-static void define_call(writer *w, const tn_expr *expr, tn_cpu_module *module) {
-  tn_library_function found = tn_library_find(expr->op, expr->dtype, w->isa);
-  uint32_t position = 0;
-  while (position < module->calls.count && module->calls.at[position] != (uintptr_t)found.function) position++;
-  if (position == module->calls.count) TN_PUSH(module->text.arena, module->calls, (uintptr_t)found.function);
-  tn_dtype taken = found.is_widened ? TN_F64 : expr->dtype;
-  const char *type = tn_c_type(expr->dtype);
-  tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%d_%s%s(calls[%u], __VA_ARGS__)",
-                tn_expr_ops[expr->op].name, type, type, tn_expr_ops[expr->op].operand_count, tn_c_type(taken),
-                found.is_vector ? "_vector" : "", position);
-}
-
 tn_cpu_source tn_cpu_add_function(tn_cpu_module *module, const tn_tiled *tiled, const char *declaration) {
   if (tiled->tiling.is_transposed) return (tn_cpu_source){0}; /* the interpreter transposes in registers */
   tn_kernel *kernel = tiled->kernel;
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
   tn_text text = {.arena = kernel->arena};
-  writer w = {kernel, &tiled->tiling, module->isa, kernel->arena,
-              .printer = {.kernel = kernel, .text = &text, .sizes = &module->sizes}};
+  writer w = {kernel,        &tiled->tiling,   module->isa,
+              kernel->arena, .module = module, .printer = {.kernel = kernel, .text = &text, .sizes = &module->sizes}};
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (!live[id] || is_inlined(expr)) continue;
-    if (tn_kernel_points(kernel) > MOST_CALLING_POINTS || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT))
-      return (tn_cpu_source){0};
-    define_call(&w, expr, module);
+    bool fills_vectors = expr->axes & tn_axis_only(TN_COL_AXIS) && tiled->tiling.col_count >= MOST_CALLING_POINTS;
+    bool is_rare = tn_kernel_points(kernel) <= MOST_CALLING_POINTS || expr->axes == 0;
+    if (!(fills_vectors || is_rare) || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT)) return (tn_cpu_source){0};
+    define_call(&w, expr);
   }
   tn_size_table_admit(&module->sizes, tn_kernel_points(kernel));
   write_signature(&w, declaration);

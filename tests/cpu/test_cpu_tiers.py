@@ -79,6 +79,17 @@ def test_a_tiny_kernel_calls_the_interpreters_library(compile_alike, dtype, sett
     assert "tn_call" in compile_alike(call, x, y, **settings)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 1031), (701, 5), (20011,)])
+def test_a_large_kernel_calls_that_library_on_whole_vectors(compile_alike, dtype, shape):
+    def call(x):
+        y = lax.atan2(lax.sin(x), lax.cos(x * 3))
+        bins = jnp.zeros(8, dtype).at[jnp.abs(y).astype(int)].add(lax.tan(x))
+        return y, jnp.sum(lax.cbrt(x), -1), jnp.sum(lax.erf(x), 0), jax.nn.softmax(lax.sin(x + 1)), bins
+
+    assert "tn_call_all" in compile_alike(call, np.random.default_rng(0).normal(size=shape).astype(dtype))
+
+
 MOVEMENTS = {
     "rolls": lambda x: jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - jnp.roll(x, 5, 2),
     "reflections": lambda x: jnp.pad(x, ((0, 1), (3, 2), (2, 30)), "reflect"),
