@@ -9,9 +9,9 @@ typedef struct {
   int warps, strips, keys;
 } tiling;
 
-/* By how much they reuse what they read. The last two are for where no other fits, and only the widest dS needs the
+/* The fastest first, as measured on an H100. The last two are for where no other fits, and only the widest dS needs the
  * very last, in the 64 KiB of sm_75. */
-static const tiling tilings[] = {{4, 2, 64}, {8, 2, 48}, {4, 2, 32}, {8, 1, 64}, {4, 1, 64},
+static const tiling tilings[] = {{4, 2, 64}, {4, 1, 64}, {4, 2, 32}, {8, 1, 64},
                                  {8, 1, 32}, {4, 1, 32}, {4, 1, 16}, {2, 1, 16}};
 enum { LAST_RESORTS = 2 };
 
@@ -33,7 +33,9 @@ static int shared_bytes(const tn_flash *flash, const tiling *t) {
 /* Beside its scores and sums, a thread needs registers for addresses and fragments. Blackwell's compiler takes more. */
 static bool fits(const tn_flash *flash, const tiling *t, int resident_groups) {
   int registers = t->strips * ((1 + flash->sums_ds) * t->keys + flash->terms * tn_flash_cols(flash, t->keys)) / 2;
-  int others = flash->attention->has_hook || flash->target->cuda_version >= 100 ? 96 : flash->terms == 2 ? 64 : 48;
+  int others = flash->attention->has_hook || flash->target->cuda_version >= 100
+                   ? 96
+                   : 48 + flash->sums_ds * flash->terms * t->keys / 4;
   return registers + others <= 255 && resident_groups * shared_bytes(flash, t) <= flash->target->shared_bytes;
 }
 
@@ -42,11 +44,11 @@ static bool fills_device(const tn_flash *flash, const tiling *t) {
   return tile_rows(t) == 64 || (flash->attention->queries > 64 && tiles >= flash->target->unit_count);
 }
 
-/* A multiprocessor needs eight warps to hide one's exponentials behind another's matmuls, but four will do. */
+/* A multiprocessor needs eight strips to hide one's exponentials behind another's matmuls, but four will do. */
 static int count_drawbacks(const tn_flash *flash, const tiling *t) {
   if (t >= tilings + TN_COUNT_OF(tilings) - LAST_RESORTS) return 2;
   if (!fills_device(flash, t) || !fits(flash, t, 1)) return 3;
-  return !fits(flash, t, (int)tn_ceil_div(8, t->warps));
+  return !fits(flash, t, (int)tn_ceil_div(8, (int64_t)t->warps * t->strips));
 }
 
 /* A thread copies the statistics of one key, and sums are staged in whole runs of columns. */

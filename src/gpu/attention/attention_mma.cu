@@ -40,7 +40,10 @@ struct operand {
 
   /* Starts to copy from line `first` on. What lies outside the operand becomes zero, and is not read. */
   __device__ __forceinline__ void copy(int first) const {
-    const tn_element *from = origin + (tn_i64)(first + own_line()) * stride + own_col();
+    tn_u32 thread = threadIdx.x;
+    asm volatile("" : "+r"(thread), "+r"(first)); /* or parts of this address would hold registers all through a step */
+    const tn_element *from =
+        origin + (tn_i64)(first + (int)(thread / line_threads)) * stride + thread % line_threads * chunk_cols;
     if (first + lines <= line_count && cols == col_count) {
       for_own_chunks([&](char *chunk, int line, int col) {
         tn_copy_async(tn_shared_address(chunk), from + (tn_i64)line * stride + col, 16);
@@ -150,13 +153,6 @@ TN_DEVICE void copy_statistics(const tn_args &args, char *to, int batch, int key
 #endif
 }
 
-/* At a band's edge, some of a tall tile's warps see none of the step's keys. Only the output takes the trouble to skip.
- */
-TN_DEVICE bool warp_is_idle(const tn_args &args, const tn_tile &tile, int key) {
-  const int row = tile.row + strip_row(0), band_first = args.size.band_first, band_last = args.size.band_last;
-  return !TN_IS_GRADIENT && (key >= row + 16 * TN_STRIPS + band_last || key + TN_KEYS <= row + band_first);
-}
-
 /* For when the whole group has done with the lines from `key` on. */
 template <typename key_operand>
 TN_DEVICE void copy_next(const tn_tile &tile, const key_operand &lines, int key) {
@@ -181,7 +177,7 @@ TN_DEVICE void for_steps(const tn_args &args, const tn_tile &tile, const row_ope
       late.copy(key);
     }
     warp_scores logits = {};
-    if (!warp_is_idle(args, tile, key)) add_logits(logits, rows, early);
+    add_logits(logits, rows, early);
 
     late.receive();
     TN_BARRIER();
@@ -240,7 +236,6 @@ TN_DEVICE void attend(const tn_args &args, const tn_tile &tile, const operands &
   tn_strip_softmax softmax[TN_STRIPS];
   for_steps(args, tile, in.q, in.k, in.v, in.statistics, [&](int key, warp_scores &scores) {
     copy_next(tile, in.k, key);
-    if (warp_is_idle(args, tile, key)) return;
     tn_strip_weights weights[TN_STRIPS];
     TN_UNROLL for (int i = 0; i < TN_STRIPS; i++) {
       tn_strip_score(args, scores[i], tile, tile.row + strip_row(i), key);
@@ -274,7 +269,13 @@ TN_DEVICE operands find_operands(const tn_args &args, const tn_tile &tile, char 
   return in;
 }
 
-TN_KERNEL(TN_THREADS) tn_main(TN_PARAMETERS) {
+#if TN_TERMS == 2
+#define BOUNDS TN_THREADS, 1 /* or the compiler would spill, to make room for a third group */
+#else
+#define BOUNDS TN_THREADS
+#endif
+
+TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
   TN_BIND_ARGUMENTS(args);
   extern __shared__ __attribute__((aligned(128))) char shared[];
   warp_sums sums = {};

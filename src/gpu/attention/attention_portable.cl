@@ -76,7 +76,7 @@ TN_DEVICE void multiply(tn_f32 *sums, int cols, const TN_LOCAL quad *a, const TN
 
 TN_DEVICE void stage_transposed(TN_LOCAL quad *to, const lines *from, int count, int head_dim) {
   const int p = (tn_u32)TN_THREAD % STAGE_DEPTH;
-  TN_UNROLL for (int first = 0; first < count / 4; first += TN_THREADS / STAGE_DEPTH) {
+  _Pragma("unroll 2") for (int first = 0; first < count / 4; first += TN_THREADS / STAGE_DEPTH) {
     const int at = first + (tn_u32)TN_THREAD / STAGE_DEPTH;
     quad x;
     TN_UNROLL for (int i = 0; i < 4; i++) x.at[i] = load(from, 4 * at + i, head_dim + p);
@@ -104,7 +104,7 @@ TN_DEVICE void add_sums(tn_f32 *sums, TN_LOCAL shared_memory *shared, const tn_f
     shared->weights[own_col(j) * ROW_PITCH + thread_row()] = column;
   }
   TN_NO_UNROLL for (int key = 0; key < TN_KEYS; key += STAGE_KEYS) {
-    TN_UNROLL for (int first = 0; first < STAGE_KEYS * TN_COLS; first += TN_THREADS) {
+    _Pragma("unroll 16") for (int first = 0; first < STAGE_KEYS * TN_COLS; first += TN_THREADS) {
       const tn_u32 at = first + TN_THREAD;
       shared->stage[at / 4].at[at % 4] = load(values, key + at / TN_COLS, at % TN_COLS);
     }

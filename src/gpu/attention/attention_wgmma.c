@@ -46,6 +46,7 @@ static rings divide_shared_memory(const tn_flash *flash, const tiling *t) {
 static int loader_registers(const tn_flash *flash, const tiling *t) {
   const tn_attention *attention = flash->attention;
   int chores = attention->has_ranges + (attention->summed_batches > 1) + (attention->key_parts > 1 || flash->keeps_ds);
+  if (chores == 0) chores = flash->is_exchanged && attention->has_hook;
   return t->workers == 1 ? 0 : t->workers == 3 ? 32 : 24 + 16 * chores;
 }
 

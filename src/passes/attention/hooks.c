@@ -116,6 +116,12 @@ static tn_id rebuild_member(const hook_writer *w, tn_id id, const tn_meaning *me
   for (int i = 0; i < 2 && node.op == TN_OP_ADD; i++) {
     if (tn_splat_number(graph, operands[i]) == 0) return operands[1 - i];
   }
+  for (int i = 0; i < 2 && node.op == TN_OP_ADD && meaning->kind == TN_MEANS_SCORE; i++) {
+    const tn_node *product = tn_graph_node(graph, operands[i]);
+    if (product->op == TN_OP_MULTIPLY && node.type.dtype == TN_F32 && b->target->dialect != TN_DIALECT_CPU &&
+        tn_meaning_of(&b->match, node.operands[i]))
+      return tn_ternary(graph, TN_OP_FMA, product->operands[0], product->operands[1], operands[1 - i]);
+  }
   node.operands = operands;
   node.type.shape = tn_shape_of(graph, b->logits);
   node.types = NULL;

@@ -251,7 +251,8 @@ tn_id tn_mask_pack(tn_graph *graph, tn_id mask) {
   tn_type split = {TN_U32, tn_ints_join(graph->arena, tn_ints_slice(shape, 0, last),
                                         TN_INTS(shape.at[last] / WORD_BITS, WORD_BITS))};
   tn_id places = tn_iota(graph, split, last + 1);
-  bits = tn_binary(graph, TN_OP_SHIFT_LEFT, tn_convert(graph, tn_reshape(graph, bits, split.shape), TN_U32), places);
+  tn_id own_bits = tn_binary(graph, TN_OP_SHIFT_LEFT, tn_like(graph, places, 1), places);
+  bits = tn_select(graph, tn_reshape(graph, bits, split.shape), own_bits, tn_like(graph, places, 0));
   tn_id words = widen(graph, tn_copy(graph, collapse(graph, TN_OP_OR, bits, last + 1)), split.shape);
   bits =
       tn_binary(graph, TN_OP_AND, tn_binary(graph, TN_OP_SHIFT_RIGHT_LOGICAL, words, places), tn_like(graph, words, 1));

@@ -575,7 +575,7 @@ static bool take_endings(matcher *m) {
       if (is_dot) tn_ids_include(m->arena, &dots, user);
       escapes |= !is_dot && user != reduction && !tn_meaning_of(match, user);
     }
-    if (escapes && !take_score_gradient(m, member, member, match->meanings[i].layout)) return false;
+    if (escapes && !take_score_gradient(m, member, member, tn_meaning_of(match, member)->layout)) return false;
   }
   for (uint32_t i = 0; i < dots.count; i++) {
     if (!take_ending(m, dots.at[i])) return false;
