@@ -4,7 +4,7 @@
  *
  * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS; TN_STAGES;
  * TN_A_PITCH, TN_B_PITCH, TN_SUM_PITCH (bytes from line to line in shared memory, padded against bank conflicts);
- * tn_epilogue. */
+ * TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue. */
 
 enum {
   ELEMENT_BYTES = sizeof(tn_element),
@@ -30,6 +30,8 @@ struct stage_layout {
     return k_major ? row * pitch + k * ELEMENT_BYTES : k * pitch + row * ELEMENT_BYTES;
   }
 
+  /* An mma takes parts 0 and 2, or 1 and 3, of its right operand. They are loaded side by side, or each is moved. */
+  template <bool is_right>
   static __device__ tn_fragment fragment(tn_u32 stage, int row, int k) {
     const tn_u32 lane = threadIdx.x % 32, origin = stage + offset(row, k);
     tn_fragment result;
@@ -39,10 +41,11 @@ struct stage_layout {
       result.parts[i] = *(const tn_f64 *)__cvta_shared_to_generic(from);
     }
 #else
-    if constexpr (k_major) {
-      tn_load_matrices<false>(result.parts, origin + offset(lane % 16, lane / 16 * CHUNK_ELEMS));
-    } else if constexpr (ELEMENT_BYTES == 2) {
-      tn_load_matrices<true>(result.parts, origin + offset(lane & 8, lane % 8 + lane / 16 * 8));
+    if constexpr (k_major || ELEMENT_BYTES == 2) {
+      const tn_u32 rows_half = is_right ? lane / 16 : lane / 8 % 2, k_half = is_right ? lane / 8 % 2 : lane / 16;
+      const tn_u32 line = k_major ? offset(lane % 8, 0) : offset(0, lane % 8);
+      tn_load_matrices<!k_major>(result.parts, origin + line + offset(rows_half * 8, k_half * CHUNK_ELEMS));
+      if (is_right) result = {{result.parts[0], result.parts[2], result.parts[1], result.parts[3]}};
     } else {
       TN_UNROLL for (int i = 0; i < 4; i++) {
         tn_u32 from = origin + offset(lane / 4, lane % 4) + offset(i % 2 * 8, i / 2 * 4);
@@ -71,12 +74,13 @@ struct matrix : stage_layout<rows, k_major, pitch> {
         rows_left((int)tn_lesser(rows_in_result, rows)) {}
 
   /* What lies outside the operand becomes zero, and is not read. */
-  __device__ void copy(tn_u32 stage, int k_left) {
+  __device__ void copy(tn_u32 stage, int k_left, bool is_whole) {
     int lines_left = (k_major ? rows_left : k_left) - layout::first_line();
     int elements = min(max((k_major ? k_left : rows_left) - layout::first_element(), 0), CHUNK_ELEMS);
     tn_u32 to = stage + layout::first_line() * pitch + layout::first_element() * ELEMENT_BYTES;
     TN_UNROLL for (int line = 0; line < layout::lines; line += layout::pass_lines) {
-      tn_copy_async(to + line * pitch, next + (tn_i64)line * stride, line < lines_left ? elements * ELEMENT_BYTES : 0);
+      const int size_bytes = is_whole ? 16 : line < lines_left ? elements * ELEMENT_BYTES : 0;
+      tn_copy_async(to + line * pitch, next + (tn_i64)line * stride, size_bytes);
     }
     next += k_major ? TN_TILE_K : (tn_i64)TN_TILE_K * stride;
   }
@@ -95,7 +99,7 @@ struct operand_a : stage_layout<TN_ROWS, true, TN_A_PITCH> {
     }
   }
 
-  __device__ void copy(tn_u32 stage, int) {
+  __device__ void copy(tn_u32 stage, int, bool) {
     TN_UNROLL for (int i = 0; i < lines / pass_lines; i++) {
       tn_index at = tn_patch_offset(&args, &windows[i], &tap);
       tn_copy_async(stage + offset(first_line() + i * pass_lines, first_element()), args.a + at, at < 0 ? 0 : 16);
@@ -112,7 +116,7 @@ struct operand_a : stage_layout<TN_ROWS, false, TN_A_PITCH> {
   __device__ operand_a(const tn_args &args, const tn_tile &tile)
       : args(args), tap(tn_tap_at(&args, (int)tile.row + first_element())), next_window(tile.batch * args.size.k) {}
 
-  __device__ void copy(tn_u32 stage, int k_left) {
+  __device__ void copy(tn_u32 stage, int k_left, bool) {
     TN_UNROLL for (int i = 0; i < lines / pass_lines; i++) {
       const int line = first_line() + i * pass_lines;
       const tn_window window = tn_window_at(&args, next_window, line);
@@ -142,9 +146,9 @@ struct slice {
   tn_fragment a[A_FRAGMENTS], b[B_FRAGMENTS];
 
   __device__ void read(tn_u32 stage, int k) {
-    TN_UNROLL for (int i = 0; i < A_FRAGMENTS; i++) a[i] = operand_a::fragment(stage, warp_row() + 16 * i, k);
+    TN_UNROLL for (int i = 0; i < A_FRAGMENTS; i++) a[i] = operand_a::fragment<false>(stage, warp_row() + 16 * i, k);
     TN_UNROLL for (int j = 0; j < B_FRAGMENTS; j++) {
-      b[j] = operand_b::fragment(stage + operand_a::bytes, warp_col() + 16 * j, k);
+      b[j] = operand_b::fragment<true>(stage + operand_a::bytes, warp_col() + 16 * j, k);
     }
   }
 
@@ -155,28 +159,26 @@ struct slice {
   }
 };
 
-TN_DEVICE void copy_stage(operand_a &a, operand_b &b, tn_u32 stage, tn_index k_left) {
-  if (k_left > 0) {
-    a.copy(stage, (int)tn_lesser(k_left, TN_TILE_K));
-    b.copy(stage + operand_a::bytes, (int)tn_lesser(k_left, TN_TILE_K));
-  }
-  tn_copy_commit();
-}
-
-/* Each slice is read while the one before it is multiplied, from one stage to the next too. */
-TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ring, warp_sums &sums) {
-  operand_a a(args, tile);
-  operand_b b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col);
-  TN_NO_UNROLL for (int i = 0; i < TN_STAGES - 1; i++) {
-    copy_stage(a, b, ring + i * STAGE_BYTES, tile.k - i * TN_TILE_K);
-  }
-  tn_copy_wait<TN_STAGES - 2>();
-  TN_BARRIER();
-
-  tn_u32 stage = ring, spare = ring + (TN_STAGES - 1) * STAGE_BYTES;
+/* The state of the loop over K. */
+struct pipeline {
+  operand_a a;
+  operand_b b;
+  const tn_u32 ring;
+  tn_u32 stage, spare;
   slice slices[2];
-  slices[0].read(stage, 0);
-  TN_NO_UNROLL for (tn_index k_left = tile.k; k_left > 0; k_left -= TN_TILE_K) {
+
+  /* With `is_whole`, the stage is known to lie inside both operands. */
+  __device__ void copy_stage(tn_u32 to, tn_index k_left, bool is_whole) {
+    if (is_whole || k_left > 0) {
+      const int k = is_whole ? TN_TILE_K : (int)tn_lesser(k_left, TN_TILE_K);
+      a.copy(to, k, is_whole);
+      b.copy(to + operand_a::bytes, k, is_whole);
+    }
+    tn_copy_commit();
+  }
+
+  /* Each slice is read while the one before it is multiplied, from one stage to the next too. */
+  __device__ __forceinline__ void step(tn_index k_left, bool is_whole, warp_sums &sums) {
     TN_UNROLL for (int i = 0; i < SLICES; i++) {
       if (i == SLICES - 1) {
         tn_copy_wait<TN_STAGES - 2>();
@@ -185,10 +187,27 @@ TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ri
         stage = stage == ring + (TN_STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES;
       }
       slices[(i + 1) % 2].read(stage, (i + 1) % SLICES * FRAGMENT_K);
-      if (i == 0) copy_stage(a, b, spare, k_left - (TN_STAGES - 1) * TN_TILE_K);
+      if (i == 0) copy_stage(spare, k_left - (TN_STAGES - 1) * TN_TILE_K, is_whole);
       slices[i % 2].multiply(sums);
     }
   }
+};
+
+/* Away from the edges a step has no branch, so the compiler spreads its copies among the multiplications. */
+TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ring, warp_sums &sums) {
+  pipeline p = {operand_a(args, tile), operand_b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col),
+                ring, ring, ring + (TN_STAGES - 1) * STAGE_BYTES};
+  TN_NO_UNROLL for (int i = 0; i < TN_STAGES - 1; i++)
+      p.copy_stage(ring + i * STAGE_BYTES, tile.k - i * TN_TILE_K, false);
+  tn_copy_wait<TN_STAGES - 2>();
+  TN_BARRIER();
+
+  p.slices[0].read(ring, 0);
+  tn_index k_left = tile.k;
+  if (TN_HAS_WHOLE_STEPS && tile.m - tile.row >= TN_ROWS && args.size.n - tile.col >= TN_COLS) {
+    TN_NO_UNROLL for (; k_left >= TN_STAGES * TN_TILE_K; k_left -= TN_TILE_K) p.step(k_left, true, sums);
+  }
+  TN_NO_UNROLL for (; k_left > 0; k_left -= TN_TILE_K) p.step(k_left, false, sums);
 }
 
 /* `strip` is the warp's own 16 lines of shared memory. */
