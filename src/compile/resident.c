@@ -341,9 +341,10 @@ static tn_resident shape_launch(tn_team team, const tn_target *target, bool has_
 static const char *name_launch(const tn_node *node, tn_team team, tn_arena *arena) {
   static const char *const names[] = {
       [TN_SCOPE_THREAD] = "thread", [TN_SCOPE_GROUP] = "group", [TN_SCOPE_GRID] = "grid"};
-  return tn_arena_format(arena, "while%s%s, resident on %lld %s%s", node->location ? " at " : "",
+  const char *size = team.scope == TN_SCOPE_GROUP ? tn_arena_format(arena, " of %d", team.group_threads) : "";
+  return tn_arena_format(arena, "while%s%s, resident on %lld %s%s%s", node->location ? " at " : "",
                          node->location ? node->location : "", (long long)team.instance_count, names[team.scope],
-                         team.instance_count > 1 ? "s" : "");
+                         team.instance_count > 1 ? "s" : "", size);
 }
 
 tn_resident_launch tn_plan_resident(const tn_graph *graph, const tn_node *node, const tn_target *target,

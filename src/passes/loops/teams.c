@@ -15,6 +15,7 @@ enum {
   RESULTS_PER_STAGE = 4, /* that one fused kernel computes, typically */
   GRID_GROUP_THREADS = 512,
   MOST_GROUP_THREADS = 512,
+  TEAM_WAKINGS = 8, /* since workers that start late hold up a loop that lasts far longer than a kernel */
   CPU_TASKS_PER_WORKER = 4,
   CPU_LEAST_INSTANCE_LANES = 32,
 };
@@ -25,9 +26,9 @@ typedef struct {
   double latency_ns;               /* of an op, to one thread */
   double ops_per_ns, bytes_per_ns; /* of one unit, when all are busy */
   double cached_bytes, cached_bytes_per_ns;
-  double matmul_speedup;  /* of a template over a multiplication and a sum */
-  double least_shared_ns; /* of work that the host spreads over the units */
-  double least_gain_ns;   /* that repays compiling a kernel for one shape */
+  double matmul_speedup; /* of a template over a multiplication and a sum */
+  double waking_ns;      /* the least that work takes once it is spread over the units */
+  double least_gain_ns;  /* that repays compiling a kernel for one shape */
 } machine;
 
 /* A team's operands come from shared memory, where a lone thread's are in registers. */
@@ -35,7 +36,7 @@ static const double SHARED_LATENCY = 3, BARRIER_NS_PER_THREAD = 0.2;
 
 /* An H100, and a core of Zen 5. */
 static const machine gpu = {2000, 12000, {0, 0, 70, 2000}, 2, 100, 60, 200 << 10, 200, 16, 0, 30000};
-static const machine cpu = {40, 20, {0, 3}, 0.125, 8, 16, 512 << 10, 48, 6, 10000, 1000};
+static const machine cpu = {40, 20, {0, 3}, 0.125, 8, 16, 512 << 10, 48, 6, 2500, 1000};
 
 typedef struct {
   const tn_target *target;
@@ -87,7 +88,7 @@ static double host_ns(const estimate *e, const tn_node *node, work w, double siz
   const machine *m = e->machine;
   double speedup = node->op == TN_OP_DOT ? m->matmul_speedup : 1;
   double alone_ns = w.points * w.ops / m->ops_per_ns / speedup + size_bytes / m->bytes_per_ns;
-  double shared_ns = fmax(alone_ns / e->target->unit_count, fmin(alone_ns, m->least_shared_ns / 4));
+  double shared_ns = fmax(alone_ns / e->target->unit_count, fmin(alone_ns, m->waking_ns));
   return (tn_op_is(node->op, TN_EXPANDED) ? 2 : w.stages) * m->launch_ns + shared_ns;
 }
 
@@ -109,12 +110,12 @@ static double team_ns(const estimate *e, const tn_node *node, work w, double siz
   double load = load_of(e), lanes = ceil(fmin(w.points, threads) / 32) * 32;
   bool is_serial = node->op == TN_OP_SCATTER && scope == TN_SCOPE_GROUP && !tn_node_int(node, TN_ATTR_UNIQUE_INDICES);
   double turns = is_serial ? w.points : ceil(w.points / threads);
-  double compute_ns = w.ops * fmax(turns * m->latency_ns * (threads > 1 ? SHARED_LATENCY : 1),
+  double waves = fmax(1, scope == TN_SCOPE_GROUP ? load * threads / MOST_GROUP_THREADS : 1); /* as registers allow */
+  double compute_ns = w.ops * fmax(waves * turns * m->latency_ns * (threads > 1 ? SHARED_LATENCY : 1),
                                    fmax(w.points, threads > 1 ? lanes : 0) * load / m->ops_per_ns);
   bool is_local = size_bytes <= (double)tn_team_local_bytes(e->target, scope);
   double memory_ns =
       is_local ? 0 : size_bytes * load / (size_bytes <= m->cached_bytes ? m->cached_bytes_per_ns : m->bytes_per_ns);
-  double waves = fmax(1, scope == TN_SCOPE_GROUP ? load * threads / 1024 : 1);
   return compute_ns + memory_ns +
          waves * w.stages *
              (m->barrier_ns[is_local ? tn_min(scope, TN_SCOPE_GROUP) : scope] +
@@ -245,7 +246,8 @@ static double best_ns(const tn_instances *loop, const tn_target *target, tn_aren
   for (uint32_t i = 0; i < teams.count; i++) {
     e.team = teams.at[i];
     if (!can_hold_state(&e, &loop->top) || (is_counted && e.team.scope == TN_SCOPE_GRID)) continue;
-    double own_ns = e.machine->launch_ns + control_ns(&e, &loop->top, id);
+    double own_ns = e.machine->launch_ns + (e.team.instance_count > 1) * TEAM_WAKINGS * e.machine->waking_ns +
+                    control_ns(&e, &loop->top, id);
     if (own_ns >= bar_ns) continue;
     least_ns = own_ns + (is_counted ? 0 : e.machine->launch_ns + e.machine->wait_ns);
     bar_ns = 0.97 * own_ns; /* the smaller team comes first, and wins a tie */
