@@ -1,10 +1,13 @@
 /* Gives each constant and each temporary its offset. Temporaries share one block: going through the plan in order,
- * each takes the smallest gap that holds it, and leaves a gap when it dies. */
+ * each takes the smallest gap that holds it, and leaves a gap when it dies. That is quick, but a small value may split
+ * the gap that a large one needs, so a plan of moderate size is also packed from its largest values down. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "compile/steps.h"
+
+enum { MOST_PACKED_SLOTS = 2048 }; /* packing is quadratic */
 
 typedef struct {
   int64_t start, end;
@@ -58,12 +61,46 @@ typedef struct {
   uint32_t slot;
 } event;
 
+/* The larger comes first. */
+static int compare_sizes(const void *first, const void *second) {
+  const event *a = first, *b = second;
+  if (a->size_bytes != b->size_bytes) return a->size_bytes > b->size_bytes ? -1 : 1;
+  return (a->slot > b->slot) - (a->slot < b->slot);
+}
+
 /* Among those born together, the larger are placed first. */
 static int compare_events(const void *first, const void *second) {
   const event *a = first, *b = second;
   if (a->order != b->order) return a->order < b->order ? -1 : 1;
-  if (a->size_bytes != b->size_bytes) return a->size_bytes > b->size_bytes ? -1 : 1;
-  return (a->slot > b->slot) - (a->slot < b->slot);
+  return compare_sizes(a, b);
+}
+
+typedef struct {
+  tn_slot *slot;
+  gap place;
+} packed;
+
+/* Gives each the lowest place that is free all through its life, unless that takes `most_bytes` or more. Returns the
+ * bytes that the slots then take. */
+static int64_t pack(const tn_plan *plan, event *events, uint32_t count, int64_t most_bytes, tn_arena *scratch) {
+  qsort(events, count, sizeof(event), compare_sizes);
+  packed *all = TN_NEW(scratch, packed, count), *end = all; /* by their starts */
+  int64_t size_bytes = 0;
+  for (const event *e = events; e < events + count; e++) {
+    if (e->order % 2 != 0) continue;
+    packed own = {&plan->slots.at[e->slot], {0, e->size_bytes}}, *next = all;
+    for (; next < end && next->place.start < own.place.end; next++) {
+      if (next->slot->first <= own.slot->last && own.slot->first <= next->slot->last &&
+          next->place.end > own.place.start)
+        own.place = (gap){next->place.end, next->place.end + e->size_bytes};
+      if (own.place.end >= most_bytes) return most_bytes;
+    }
+    for (next = end++; next > all && next[-1].place.start > own.place.start; next--) next[0] = next[-1];
+    *next = own;
+    size_bytes = tn_max(size_bytes, own.place.end);
+  }
+  for (const packed *own = all; own < end; own++) own->slot->offset_bytes = own->place.start;
+  return size_bytes;
 }
 
 void tn_plan_place_constants(tn_plan *plan, int64_t align_bytes) {
@@ -114,7 +151,8 @@ int64_t tn_plan_place_slots(const tn_plan *plan, const bool *is_chosen, int64_t 
       give_back(&temporaries, (gap){slot->offset_bytes, slot->offset_bytes + events.at[i].size_bytes});
     }
   }
-  return temporaries.size_bytes;
+  if (events.count == 0 || events.count > 2 * MOST_PACKED_SLOTS) return temporaries.size_bytes;
+  return pack(plan, events.at, events.count, temporaries.size_bytes, scratch);
 }
 
 void tn_plan_lay_out(tn_plan *plan) {
