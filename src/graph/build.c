@@ -62,6 +62,15 @@ tn_id tn_binary(tn_graph *graph, tn_op op, tn_id x, tn_id y) {
   return elementwise(graph, (tn_node){.op = op, .type.dtype = dtype, OPERANDS(x, y)});
 }
 
+tn_id tn_multiply_terms(tn_graph *graph, tn_id x, tn_id y) {
+  tn_dtype dtype = tn_dtype_of(graph, x);
+  return elementwise(graph, (tn_node){.op = TN_OP_MULTIPLY,
+                                      .type.dtype = dtype,
+                                      OPERANDS(x, y),
+                                      .attrs = (tn_attr[]){{TN_ATTR_MAY_CONTRACT, TN_INTS(1)}},
+                                      .attr_count = tn_dtype_is(dtype, TN_CLASS_FLOAT)});
+}
+
 tn_id tn_ternary(tn_graph *graph, tn_op op, tn_id x, tn_id y, tn_id z) {
   return elementwise(graph, (tn_node){.op = op, .type.dtype = tn_dtype_of(graph, y), OPERANDS(x, y, z)});
 }

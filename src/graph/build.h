@@ -31,6 +31,8 @@ tn_id tn_bitcast(tn_graph *graph, tn_id x, tn_dtype dtype);
 static inline tn_id tn_add(tn_graph *graph, tn_id x, tn_id y) { return tn_binary(graph, TN_OP_ADD, x, y); }
 static inline tn_id tn_sub(tn_graph *graph, tn_id x, tn_id y) { return tn_binary(graph, TN_OP_SUBTRACT, x, y); }
 static inline tn_id tn_mul(tn_graph *graph, tn_id x, tn_id y) { return tn_binary(graph, TN_OP_MULTIPLY, x, y); }
+/* The products of a dot or a convolution, which the sum that takes them need not round. */
+tn_id tn_multiply_terms(tn_graph *graph, tn_id x, tn_id y);
 static inline tn_id tn_div(tn_graph *graph, tn_id x, tn_id y) { return tn_binary(graph, TN_OP_DIVIDE, x, y); }
 static inline tn_id tn_select(tn_graph *graph, tn_id condition, tn_id x, tn_id y) {
   return tn_ternary(graph, TN_OP_SELECT, condition, x, y);

@@ -164,6 +164,12 @@ static tn_id append(tn_graph *graph, const tn_node *node) {
   return graph->nodes.count - 1;
 }
 
+tn_id tn_graph_find(const tn_graph *graph, tn_node node) {
+  node.result_count = 1;
+  node.types = &node.type;
+  return tn_table_find(&graph->interned, hash_node(&node), matches, &(lookup){graph, &node});
+}
+
 tn_id tn_graph_add(tn_graph *graph, const tn_node *node) {
   tn_node whole = *node;
   whole.location = graph->location;

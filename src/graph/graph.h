@@ -156,6 +156,9 @@ void tn_graph_add_result(tn_graph *graph, tn_id value);
  * `result_count`. The regions, a large constant's data and the location are borrowed; the rest is copied. */
 tn_id tn_graph_add(tn_graph *graph, const tn_node *node);
 
+/* The id of a node that equals this one, which has a single result; or TN_NO_ID. */
+tn_id tn_graph_find(const tn_graph *graph, tn_node node);
+
 static inline const tn_node *tn_graph_node(const tn_graph *graph, tn_id id) { return graph->nodes.at[id]; }
 static inline tn_type tn_type_of(const tn_graph *graph, tn_id id) { return graph->nodes.at[id]->type; }
 static inline tn_dtype tn_dtype_of(const tn_graph *graph, tn_id id) { return graph->nodes.at[id]->type.dtype; }

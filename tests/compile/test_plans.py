@@ -32,7 +32,10 @@ BOUNDS = {
     "model/whisper_encoder": (30, 144, {"matmul": 18, "attention": 4}),
     "model/diffusion_stage": (38, 160, {"matmul": 12, "attention": 2}),
     "llm/decode": (110, 48, {"attention": 8}),
-    "llm/train_scanned_layers": (70, 4608, {"matmul": 30, "attention": 2, "attention_gradient": 3}),
+    "llm/train_scanned_layers": (54, 3072, {"matmul": 30, "attention": 2, "attention_gradient": 3}),
+    "llm/lora_packed_samples": (88, 3072, {"attention": 2, "attention_gradient": 3}),
+    "llm/decode_int8": (120, 48, {"attention": 8}),
+    "llm/mixture_of_experts": (40, 112, {"matmul": 4}),
 }
 
 

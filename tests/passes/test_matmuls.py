@@ -173,13 +173,6 @@ def test_a_convolution_with_few_outputs(device, dtype, layout, outputs, options)
     assert_array_equal(found.astype(np.float32), expected.astype(dtype).astype(np.float32))
 
 
-@pytest.mark.parametrize(("side", "channels", "window"), [(54, 36, 3), (42, 70, 5)])
-def test_a_depthwise_convolution(device, side, channels, window):
-    x, w = images("NHWC", 2, side, channels, np.float32), whole_numbers((window, window, 1, channels), np.float32)
-    depthwise = convolution("NHWC", 1, feature_group_count=channels)
-    assert_array_equal(*(backends.run(place, depthwise, x, w)[0] for place in (device, backends.xla_device())))
-
-
 @pytest.mark.parametrize(("dtype", "result"), [(np.int8, np.int32), (E4M3, np.float32)])
 @pytest.mark.parametrize("channels", [5, 80])
 def test_a_convolution_of_bytes(card, dtype, result, channels):

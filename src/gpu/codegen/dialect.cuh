@@ -155,6 +155,7 @@ struct tn_launch_order {
 };
 #define TN_ENTER() const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next)
 #define TN_AWAIT_PREVIOUS() tn_order.await_previous()
+#define TN_PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)))
 #else
 #define TN_ENTER() (void)0
 #define TN_AWAIT_PREVIOUS() (void)0
@@ -172,3 +173,12 @@ TN_DEVICE tn_f32 tn_f32_from_bf16(tn_u16 x) { return tn_f32_from_bits((tn_u32)x 
   struct __attribute__((aligned(sizeof(type) * (count)))) { \
     type at[count];                                         \
   }
+
+/* The same for narrow elements that are taken from whole words, so that widening one is a single shift or mask. */
+#define TN_PACKED_VECTOR(type, count)                      \
+  union __attribute__((aligned(sizeof(type) * (count)))) { \
+    tn_u32 words[sizeof(type) * (count) / 4];              \
+    type at[count];                                        \
+  }
+#define TN_PACKED_LANE(type, vector, lane) \
+  ((type)((vector).words[sizeof(type) * (lane) / 4] >> sizeof(type) * (lane) % 4 * 8))

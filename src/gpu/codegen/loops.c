@@ -12,6 +12,14 @@
 
 extern const char tn_embedded_atomics_cuh[];
 
+/* Measured on an H200. */
+enum {
+  LEAST_PREFETCHED_BYTES = 1 << 19,
+  MOST_PREFETCHED_BYTES = 16 << 20,
+  MOST_PREFETCHES = 32,    /* in one turn of a loop */
+  RESIDENT_THREADS = 2048, /* of a unit; any more start only when others have ended */
+};
+
 typedef struct {
   tn_gpu_schedule schedule;
   const tn_target *target;
@@ -129,6 +137,19 @@ static void supply(const emitter *e, tn_substitution *substitution, tn_expr_op o
   if (id != TN_NO_ID) substitution->copies[id] = value;
 }
 
+/* A sum of a matmul's product becomes an FMA. */
+static tn_id contract(const emitter *e, tn_id id) {
+  tn_expr sum = *tn_expr_at(e->to, id);
+  for (int i = 1; sum.op == TN_EXPR_ADD && i >= 0; i--) {
+    tn_expr term = *tn_expr_at(e->to, sum.operands[i]);
+    if (term.op != TN_EXPR_MULTIPLY || term.number == 0) continue;
+    return tn_expr_make(e->to, (tn_expr){.op = TN_EXPR_FMA,
+                                         .dtype = sum.dtype,
+                                         .operands = {term.operands[0], term.operands[1], sum.operands[1 - i]}});
+  }
+  return id;
+}
+
 static partials combine(const emitter *e, int phase, partials left, partials right) {
   tn_substitution substitution = tn_substitution_make(e->to, e->from, (tn_id[]){e->row, e->row});
   TN_FOR_REDUCTIONS (e->from, phase, r) {
@@ -136,7 +157,8 @@ static partials combine(const emitter *e, int phase, partials left, partials rig
     supply(e, &substitution, TN_EXPR_RIGHT, r, right[r]);
   }
   partials combined = new_partials(e);
-  TN_FOR_REDUCTIONS (e->from, phase, r) combined[r] = tn_substitute(&substitution, e->from->reductions.at[r].combined);
+  TN_FOR_REDUCTIONS (e->from, phase, r)
+    combined[r] = contract(e, tn_substitute(&substitution, e->from->reductions.at[r].combined));
   return combined;
 }
 
@@ -150,28 +172,38 @@ static partials values_at(const emitter *e, int phase, tn_substitution *point) {
   return values;
 }
 
-static partials reduce_step(const emitter *e, int phase, int row_lane, int step) {
-  partials tile = values_at(e, phase, point_at(e, row_lane, step, 0));
-  for (int j = 1; j < e->schedule.col_lanes; j++)
-    tile = combine(e, phase, tile, values_at(e, phase, point_at(e, row_lane, step, j)));
-  TN_FOR_REDUCTIONS (e->from, phase, r)
-    tile[r] = tn_expr_select(e->to, e->col_is_real[step], tile[r], initial_value(e, row_lane, r));
-  return tile;
-}
-
 static partials initial_values(const emitter *e, int phase, int row_lane) {
   partials values = new_partials(e);
   TN_FOR_REDUCTIONS (e->from, phase, r) values[r] = initial_value(e, row_lane, r);
   return values;
 }
 
-/* Includes the initial values, unless a loop has started from them. */
-static partials reduce_points(const emitter *e, int phase, int row_lane) {
-  partials all = reduce_step(e, phase, row_lane, 0);
-  if (!e->schedule.loops) all = combine(e, phase, initial_values(e, phase, row_lane), all);
-  for (int step = 1; step < e->schedule.steps; step++)
-    all = combine(e, phase, all, reduce_step(e, phase, row_lane, step));
-  return all;
+static bool sums_products(const emitter *e, int phase) {
+  bool found = false;
+  TN_FOR_REDUCTIONS (e->from, phase, r) {
+    const tn_expr *value = tn_expr_at(e->from, e->from->reductions.at[r].value);
+    found |= value->op == TN_EXPR_MULTIPLY && value->number != 0;
+  }
+  return found;
+}
+
+/* Adds a step's points to `all`: products one by one, and other values once they are reduced among themselves. */
+static partials reduce_step(const emitter *e, int phase, int row_lane, int step, partials all) {
+  bool chains = sums_products(e, phase);
+  partials own = chains ? all : values_at(e, phase, point_at(e, row_lane, step, 0));
+  for (int j = !chains; j < e->schedule.col_lanes; j++)
+    own = combine(e, phase, own, values_at(e, phase, point_at(e, row_lane, step, j)));
+  TN_FOR_REDUCTIONS (e->from, phase, r)
+    own[r] = tn_expr_select(e->to, e->col_is_real[step], own[r], chains ? all[r] : initial_value(e, row_lane, r));
+  return chains || !all ? own : combine(e, phase, all, own);
+}
+
+/* `before` is what a loop has reduced so far, or else the initial values. */
+static partials reduce_points(const emitter *e, int phase, int row_lane, partials before) {
+  bool joins_last = e->schedule.loops && !sums_products(e, phase);
+  partials all = joins_last ? NULL : before;
+  for (int step = 0; step < e->schedule.steps; step++) all = reduce_step(e, phase, row_lane, step, all);
+  return joins_last ? combine(e, phase, before, all) : all;
 }
 
 /* Declares variables that start as `values`. */
@@ -185,8 +217,7 @@ static partials declare(emitter *e, int phase, partials values) {
   return variables;
 }
 
-static void accumulate(emitter *e, int phase, partials variables, partials more) {
-  partials combined = combine(e, phase, variables, more);
+static void assign(emitter *e, int phase, partials variables, partials combined) {
   TN_FOR_REDUCTIONS (e->from, phase, r) tn_print_value(&e->printer, combined[r]);
   TN_FOR_REDUCTIONS (e->from, phase, r) {
     tn_print_line(&e->printer, "%s = %s;", tn_print_value(&e->printer, variables[r]),
@@ -243,7 +274,8 @@ static void combine_threads(emitter *e, int phase, partials *rows, int lanes, bo
   for (int i = 0; i < lanes; i++) rows[i] = declare(e, phase, read_part(e, phase, i, first_part));
   if (parts > sharing) {
     tn_print_open(printer, "for (int part = %s + %d; part < %d; part += %d)", first_part, sharing, parts, sharing);
-    for (int i = 0; i < lanes; i++) accumulate(e, phase, rows[i], read_part(e, phase, i, "part"));
+    for (int i = 0; i < lanes; i++)
+      assign(e, phase, rows[i], combine(e, phase, rows[i], read_part(e, phase, i, "part")));
     tn_print_close(printer);
   }
   for (int i = 0; i < lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], sharing);
@@ -317,29 +349,31 @@ static store_list collect_stores(emitter *e, int phase, bool is_per_row) {
   return stores;
 }
 
+static void open_col_loop(emitter *e, int64_t end) {
+  tn_print_line(&e->printer, "TN_NO_UNROLL");
+  tn_print_open(&e->printer, "for (tn_index first_col = col_thread; first_col < %s; first_col += %d)",
+                tn_print_size(&e->printer, end), (int)cols_per_group(e));
+  bind_cols(e);
+}
+
 /* One phase's pass along the columns. Leaves each row's partial results in `rows`. */
 static void visit_points(emitter *e, int phase, bool reduces, partials *rows) {
   const tn_gpu_schedule *s = &e->schedule;
   for (int i = 0; s->loops && reduces && i < s->row_lanes; i++)
     rows[i] = declare(e, phase, initial_values(e, phase, i));
-  if (s->loops) {
-    tn_print_line(&e->printer, "TN_NO_UNROLL");
-    tn_print_open(&e->printer, "for (tn_index first_col = col_thread; first_col < %s; first_col += %d)",
-                  tn_print_size(&e->printer, e->col_tiles), (int)cols_per_group(e));
-    bind_cols(e);
-  }
+  if (s->loops) open_col_loop(e, e->col_tiles);
   store_list stores = collect_stores(e, phase, false);
   partials *reduced = TN_NEW(e->arena, partials, s->row_lanes);
   tn_ids needed = {0};
   for (uint32_t i = 0; i < stores.count; i++) TN_PUSH(e->arena, needed, stores.at[i].value);
   for (int i = 0; reduces && i < s->row_lanes; i++) {
-    reduced[i] = reduce_points(e, phase, i);
+    reduced[i] = reduce_points(e, phase, i, s->loops ? rows[i] : initial_values(e, phase, i));
     TN_FOR_REDUCTIONS (e->from, phase, r) TN_PUSH(e->arena, needed, reduced[i][r]);
   }
   tn_print_loads(&e->printer, &needed);
   print_stores(e, &stores);
   for (int i = 0; reduces && i < s->row_lanes; i++) {
-    if (s->loops) accumulate(e, phase, rows[i], reduced[i]);
+    if (s->loops) assign(e, phase, rows[i], reduced[i]);
     if (!s->loops) rows[i] = reduced[i];
   }
   if (s->loops) tn_print_close(&e->printer);
@@ -374,11 +408,41 @@ static void print_loads_here(emitter *e, tn_gpu_writer *writer, tn_ids loads, tn
   tn_print_loads(&e->printer, &copies);
 }
 
+/* A kernel that loops asks for the start of its large stable arrays instead, as far as the L2 cache will keep them. */
+static void prefetch_loads(emitter *e, tn_ids loads) {
+  tn_ids copies = {0};
+  int64_t size_bytes = 0;
+  for (uint32_t i = 0; i < loads.count; i++) {
+    const tn_expr *load = tn_expr_at(e->from, loads.at[i]);
+    int64_t element_bytes = tn_dtype_bytes(load->dtype), elements = e->from->buffers.at[load->number].elements;
+    if (elements * element_bytes < LEAST_PREFETCHED_BYTES) continue;
+    size_bytes += elements * element_bytes;
+    for (int point = 0; point < e->schedule.row_lanes * e->schedule.steps * e->schedule.col_lanes; point++) {
+      tn_id copy = tn_substitute(&e->points[point], loads.at[i]);
+      if (tn_index_offset(e->to, tn_expr_at(e->to, copy)->operands[0]) * element_bytes % TN_GPU_ALIGN_BYTES == 0)
+        tn_ids_include(e->arena, &copies, copy);
+    }
+  }
+  if (copies.count == 0 || copies.count > MOST_PREFETCHES ||
+      e->row_tiles * e->schedule.col_threads > RESIDENT_THREADS * (int64_t)e->target->unit_count)
+    return;
+  double share = MOST_PREFETCHED_BYTES / (double)size_bytes;
+  open_col_loop(e, share < 1 ? (int64_t)(share * (double)e->col_tiles) : e->col_tiles);
+  for (uint32_t i = 0; i < copies.count; i++) {
+    const tn_expr *load = tn_expr_at(e->to, copies.at[i]);
+    const char *index = tn_print_value(&e->printer, load->operands[0]);
+    tn_print_line(&e->printer, "TN_PREFETCH(args->b%" PRId64 " + %s);", load->number, index);
+  }
+  tn_print_close(&e->printer);
+}
+
 /* Weights are loaded while the kernel before this one still runs. What a row's own stores need, a residual say, is
  * loaded beside the row, and not after its reduction. */
 static void await_previous(emitter *e, tn_gpu_writer *writer) {
   bool hides_latency = tn_gpu_allows_dependent_launch(writer) && !e->schedule.loops;
   if (hides_latency) print_loads_here(e, writer, find_ready_loads(e, true), 0);
+  if (tn_gpu_allows_dependent_launch(writer) && e->schedule.loops && !tn_gpu_is_generic(&e->schedule))
+    prefetch_loads(e, find_ready_loads(e, true));
   tn_print_line(&e->printer, "TN_AWAIT_PREVIOUS();");
   if (hides_latency && e->from->reductions.count > 0)
     print_loads_here(e, writer, find_ready_loads(e, false), tn_axis_only(1));
@@ -446,7 +510,12 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
   emitter e = start_emitter(tn_gpu_start_entry(writer), &schedule, target);
   e.printer.sizes->sharing = schedule.sharing;
   int threads = schedule.row_threads * schedule.col_threads;
-  tn_print_open(&e.printer, "TN_KERNEL(%d) tn_main(TN_PARAMETERS)", threads);
+  /* Unless it knows that a group has its unit to itself, the compiler saves registers by waiting for each load. */
+  bool is_alone =
+      e.from->reductions.count > 0 && (tn_gpu_is_generic(&schedule) || count_groups(&e) <= target->unit_count);
+  tn_print_open(&e.printer,
+                is_alone ? "TN_RESIDENT_KERNEL(%d, 1) tn_main(TN_PARAMETERS)" : "TN_KERNEL(%d) tn_main(TN_PARAMETERS)",
+                threads);
   tn_print_line(&e.printer, "const tn_args bound = TN_ARGUMENTS, *args = &bound;");
   declare_parts(&e);
   tn_print_line(&e.printer, "TN_ENTER();");

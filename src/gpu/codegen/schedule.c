@@ -2,12 +2,14 @@
 #include "gpu/codegen/schedule.h"
 
 #include "base/numbers.h"
+#include "gpu/codegen/register_tile.h"
 #include "gpu/codegen/writer.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
 
 enum {
   GROUP_THREADS = 256,
+  TILED_GROUP_THREADS = 128,
   THREADS_PER_UNIT = 1024, /* enough to hide the latency of memory */
   VECTOR_BYTES = 16,
   BYTES_IN_FLIGHT = 32,       /* that each thread should ask for at once */
@@ -18,9 +20,11 @@ enum {
   MOST_RESIDENT_POINTS = 32,  /* of a row, in one thread's registers */
   MOST_RESIDENT_STEPS = 16,
   MOST_SHARING_SUMS = 32,
-  ANY_COUNT_STEPS = 4,
+  MOST_SUMMING_LANES = 8, /* each of which has a sum of its own to shuffle */
+  GENERIC_STEPS = 4,
+  FEW_ROWS = 256, /* with a subgroup for each, most of the device would idle */
   LEAST_STENCIL_LOADS = 8,
-  MOST_SHARED_BYTES = 16384,
+  MOST_SHARED_BYTES = 32768,
   MOST_UNSHUFFLED_THREADS = 64, /* without shuffles, each of a row's threads reads every other's partial result */
 };
 
@@ -154,7 +158,11 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
       s->target->subgroup_threads > 0 ? s->most_threads : tn_min(MOST_UNSHUFFLED_THREADS, s->most_threads);
   if (tn_gpu_is_generic(schedule)) {
     schedule->loops = true;
-    int64_t threads = s->cols <= 16 ? 1 : s->cols <= 2048 ? 32 : s->cols <= 8192 ? GROUP_THREADS : most_threads;
+    int64_t scale = s->rows < FEW_ROWS ? 1 : 8;
+    int64_t threads = s->cols <= 16             ? 1
+                      : s->cols <= 256 * scale  ? 32
+                      : s->cols <= 1024 * scale ? GROUP_THREADS
+                                                : most_threads;
     schedule->col_threads = (int)tn_min(threads, most_threads);
     schedule->row_threads = (int)tn_max(s->group_threads / schedule->col_threads, 1);
     return;
@@ -186,7 +194,17 @@ static void schedule_along_memory(const survey *s, tn_gpu_schedule *schedule) {
   schedule->row_threads = (int)tn_max(group_threads / schedule->col_threads, 1);
 }
 
-/* A group is as wide as it can be while there are groups for every unit, and as deep as fills the device. */
+/* The threads of a group that take neighbouring tiles of rows. A unit serves so many requests a second, however little
+ * of a cache line each one takes, so groups are narrower only where units would otherwise idle. */
+static int64_t choose_width(const survey *s, int64_t row_tiles, int lanes, int64_t most_threads) {
+  int64_t wide = tn_min(tn_min(32, tn_ceil_power_of_two(row_tiles)), most_threads);
+  while (wide > 1 && wide * lanes * s->narrowest_bytes > SECTOR_BYTES &&
+         4 * (row_tiles / wide) < 3 * s->target->unit_count)
+    wide /= 2;
+  return wide;
+}
+
+/* A group is as deep as fills the device. */
 static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
   schedule->rows_are_fastest = true;
   int64_t most_threads = s->target->subgroup_threads > 0 ? s->most_threads : s->group_threads;
@@ -197,10 +215,8 @@ static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
         s->cols <= 16 ? 1 : (int)(s->cols <= 1024 ? s->group_threads : most_threads) / schedule->row_threads;
     return;
   }
-  int lanes = schedule->row_lanes = choose_lanes(s, s->rows, s->most_points);
-  int64_t chunks = s->rows / lanes, wide = tn_min(tn_min(32, tn_ceil_power_of_two(chunks)), most_threads);
-  while (wide * lanes * s->narrowest_bytes > SECTOR_BYTES && wide > 1 && chunks / wide < s->target->unit_count)
-    wide /= 2;
+  int lanes = schedule->row_lanes = choose_lanes(s, s->rows, tn_min(s->most_points, MOST_SUMMING_LANES));
+  int64_t chunks = s->rows / lanes, wide = choose_width(s, chunks, lanes, most_threads);
   int64_t deep = tn_min(tn_ceil_power_of_two(tn_ceil_div(s->device_threads, chunks)),
                         tn_ceil_power_of_two(tn_ceil_div(s->cols, 4)));
   deep = tn_min(deep, s->target->subgroup_threads > 0 ? most_threads / 2 / wide
@@ -212,20 +228,20 @@ static void schedule_across_memory(const survey *s, tn_gpu_schedule *schedule) {
   int64_t resident_points =
       revisits_rows(schedule->kernel) ? tn_min(MOST_RESIDENT_POINTS, s->most_points) : 2L * s->most_points;
   schedule->loops = steps > MOST_RESIDENT_STEPS || steps * lanes > resident_points;
-  schedule->steps =
-      (int)(schedule->loops ? tn_min(choose_steps(s, lanes, 2 * (int64_t)BYTES_IN_FLIGHT), steps) : steps);
+  int64_t wanted_bytes = (chunks * schedule->col_threads < s->device_threads ? 4 : 2) * (int64_t)BYTES_IN_FLIGHT;
+  schedule->steps = (int)(schedule->loops ? tn_min(choose_steps(s, lanes, wanted_bytes), steps) : steps);
 }
 
 /* A thread takes all the points that share its heavy loads, as the few rows of a matmul's thin side do. */
 static void schedule_sharing(const survey *s, bool is_along_memory, tn_gpu_schedule *schedule) {
   int64_t rows = s->rows / s->sharing_rows, cols = s->cols / s->sharing_cols;
-  int lanes = choose_lanes(s, is_along_memory ? cols : rows, MOST_SHARING_SUMS / s->sharing_rows);
+  int lanes =
+      choose_lanes(s, is_along_memory ? cols : rows,
+                   tn_min(MOST_SHARING_SUMS / s->sharing_rows, is_along_memory ? VECTOR_BYTES : MOST_SUMMING_LANES));
   schedule->row_lanes = s->sharing_rows * (is_along_memory ? 1 : lanes);
   schedule->col_lanes = s->sharing_cols * (is_along_memory ? lanes : 1);
   int64_t row_tiles = s->rows / schedule->row_lanes, col_tiles = s->cols / schedule->col_lanes;
-  int64_t wide = is_along_memory ? 1 : tn_min(32, tn_ceil_power_of_two(row_tiles));
-  while (wide > 1 && wide * lanes * s->narrowest_bytes > SECTOR_BYTES && row_tiles / wide < s->target->unit_count)
-    wide /= 2;
+  int64_t wide = is_along_memory ? 1 : choose_width(s, row_tiles, lanes, s->group_threads);
   int64_t most_threads = s->target->subgroup_threads > 0 ? 2 * GROUP_THREADS / wide
                                                          : tn_min(s->group_threads / wide, MOST_UNSHUFFLED_THREADS);
   int64_t deep = tn_min(tn_ceil_power_of_two(tn_ceil_div(s->device_threads / 2, row_tiles)),
@@ -237,6 +253,22 @@ static void schedule_sharing(const survey *s, bool is_along_memory, tn_gpu_sched
   int64_t steps = tn_ceil_div(col_tiles, schedule->col_threads);
   schedule->steps = (int)tn_min(steps, tn_max(s->most_points * 4 / (schedule->row_lanes * schedule->col_lanes), 1));
   schedule->loops = steps > schedule->steps;
+}
+
+/* A register tile is many loads in flight, so a thread takes one at a time. Groups are small, since they are few. */
+static void schedule_tiled(const survey *s, bool is_along_memory, tn_gpu_schedule *schedule) {
+  schedule->row_lanes = s->sharing_rows;
+  schedule->col_lanes = s->sharing_cols;
+  int64_t row_tiles = s->rows / s->sharing_rows, col_tiles = s->cols / s->sharing_cols;
+  int64_t threads =
+      tn_min(s->target->subgroup_threads > 0 ? TILED_GROUP_THREADS : MOST_UNSHUFFLED_THREADS, s->group_threads);
+  int64_t deep = tn_min(tn_ceil_power_of_two(tn_ceil_div(s->device_threads / 2, row_tiles)),
+                        tn_floor_power_of_two(tn_max(col_tiles / 4, 1)));
+  schedule->col_threads =
+      (int)(is_along_memory ? tn_min(tn_max(deep, 32), threads) : tn_min(deep, tn_max(threads / 8, 1)));
+  schedule->row_threads = (int)threads / schedule->col_threads;
+  schedule->rows_are_fastest = !is_along_memory;
+  schedule->loops = col_tiles > schedule->col_threads;
 }
 
 int tn_gpu_shuffling_threads(const tn_gpu_schedule *schedule, const tn_target *target) {
@@ -401,12 +433,24 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   if (tn_kernel_count_points(kernel, shared & ~cols) > TN_MOST_SHARING_POINTS ||
       tn_kernel_count_points(kernel, shared) > 2 * TN_MOST_SHARING_POINTS)
     shared = 0;
+  tn_register_tile tile = {kernel, 0, false};
+  if (reduces && !tn_gpu_is_generic(&schedule) && shared == 0)
+    tile = tn_choose_register_tile(kernel, (int64_t)target->unit_count * THREADS_PER_UNIT, arena);
+  if (tile.axes != 0) {
+    kernel = tile.kernel;
+    cols = tn_kernel_reduced_axes(kernel);
+    shared = tile.axes;
+    fastest = TN_NO_ID;
+  }
   schedule.kernel = tn_gpu_as_rows_and_cols(kernel, cols, fastest, shared, arena);
   survey s = take_survey(schedule.kernel, target, arena);
   s.sharing_rows = (int)tn_kernel_count_points(kernel, shared & ~cols);
   s.sharing_cols = (int)tn_kernel_count_points(kernel, shared & cols);
   if (schedule.store_mode == TN_STORES_SERIAL) {
     schedule_serial(&s, &schedule);
+  } else if (tile.axes != 0) {
+    schedule_tiled(&s, tile.is_along_memory, &schedule);
+    fit_shared_memory(target, &schedule);
   } else if (shared != 0) {
     schedule_sharing(&s, cols & tn_axis_only(fastest), &schedule);
     fit_shared_memory(target, &schedule);
@@ -422,7 +466,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   }
   /* One source serves up to millions of points, so each thread has several loads in flight, unless its formula is
    * long enough to hide them. */
-  if (serves_any_count && schedule.store_mode == TN_STORES_PLAIN)
-    schedule.steps = (int)tn_clamp(s.most_points / 8, 1, ANY_COUNT_STEPS);
+  if ((serves_any_count || (reduces && tn_gpu_is_generic(&schedule))) && schedule.store_mode == TN_STORES_PLAIN)
+    schedule.steps = (int)tn_clamp(s.most_points / 8, 1, GENERIC_STEPS);
   return schedule;
 }

@@ -182,15 +182,18 @@ int64_t tn_kernel_count_points(const tn_kernel *kernel, tn_axis_set axes) {
   return points;
 }
 
-int64_t tn_kernel_count_ops(const tn_kernel *kernel, tn_arena *arena) {
+int tn_expr_count_ops(const tn_expr *expr) {
   enum { LIBRARY_OPS = 12 };
+  if (expr->op == TN_EXPR_CONSTANT || tn_expr_op_is(expr->op, TN_INDEX)) return 0;
+  return tn_expr_op_is(expr->op, TN_LIBRARY) ? LIBRARY_OPS : 1;
+}
+
+int64_t tn_kernel_count_ops(const tn_kernel *kernel, tn_arena *arena) {
   const bool *live = tn_kernel_find_live(kernel, arena);
   int64_t count = 1;
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
-    bool is_free = expr->op == TN_EXPR_CONSTANT || tn_expr_op_is(expr->op, TN_INDEX);
-    if (live[id] && !is_free && (expr->axes != 0 || tn_kernel_points(kernel) == 1))
-      count += tn_expr_op_is(expr->op, TN_LIBRARY) ? LIBRARY_OPS : 1;
+    if (live[id] && (expr->axes != 0 || tn_kernel_points(kernel) == 1)) count += tn_expr_count_ops(expr);
   }
   return count;
 }

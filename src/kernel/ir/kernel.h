@@ -113,7 +113,9 @@ int tn_kernel_last_phase(const tn_kernel *kernel);
 bool *tn_kernel_find_needed(const tn_kernel *kernel, const tn_ids *exprs, tn_arena *arena);
 bool *tn_kernel_find_live(const tn_kernel *kernel, tn_arena *arena);
 
-/* About how many instructions one point takes, apart from its indices. Never 0. */
+/* About how many instructions an expression takes, apart from its operands; and one point, which is never 0. Indices
+ * count for nothing. */
+int tn_expr_count_ops(const tn_expr *expr);
 int64_t tn_kernel_count_ops(const tn_kernel *kernel, tn_arena *arena);
 
 /* The loads and stores of one point, less the stores that a row makes once. */

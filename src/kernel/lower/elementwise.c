@@ -168,6 +168,11 @@ static tn_id lower_float(const site *at, const tn_target *target) {
   if ((op == TN_OP_ADD || op == TN_OP_SUBTRACT || op == TN_OP_MULTIPLY) && has_native_arithmetic(target, at->dtype)) {
     return tn_expr_binary(kernel, direct_op(at), at->stored[0], at->stored[1]);
   }
+  if (tn_node_ints(at->node, TN_ATTR_MAY_CONTRACT).count > 0 && target->dialect != TN_DIALECT_CPU) {
+    return tn_expr_make(
+        kernel,
+        (tn_expr){.op = TN_EXPR_MULTIPLY, .dtype = at->dtype, .operands = {wide(at, 0), wide(at, 1)}, .number = 1});
+  }
   if (op == TN_OP_IS_FINITE) {
     return tn_expr_with_number(kernel, TN_EXPR_LESS, tn_expr_unary(kernel, TN_EXPR_ABS, wide(at, 0)), INFINITY);
   }

@@ -256,30 +256,64 @@ static const char *format_bounds_check(tn_printer *printer, const tn_expr *load,
   return tn_expr_is_bits(printer->kernel, is_inside, 1) ? NULL : tn_print_value(printer, is_inside);
 }
 
-/* Names all the loads of an aligned run, if more than half of it is wanted. */
-static bool print_vector_load(tn_printer *printer, const tn_expr *load, int lanes) {
-  tn_id indices[MOST_LANES], loads[MOST_LANES];
-  if (!find_run(printer->kernel, load->operands[0], lanes, indices)) return false;
+static bool tests_indices(const tn_kernel *kernel, tn_id condition) {
+  const tn_expr *expr = tn_expr_at(kernel, condition);
+  if (expr->op != TN_EXPR_AND) return expr->op == TN_EXPR_WITHIN;
+  return tests_indices(kernel, expr->operands[0]) && tests_indices(kernel, expr->operands[1]);
+}
+
+/* The load that `expr` pads with zeros, or TN_NO_ID. */
+static tn_id find_masked_load(const tn_kernel *kernel, const tn_expr *expr) {
+  bool is_masked = expr->op == TN_EXPR_SELECT && tn_expr_at(kernel, expr->operands[1])->op == TN_EXPR_LOAD &&
+                   tn_expr_is_bits(kernel, expr->operands[2], 0) && tests_indices(kernel, expr->operands[0]);
+  return is_masked ? expr->operands[1] : TN_NO_ID;
+}
+
+/* Names all the loads of an aligned run, if more than half of it is wanted. With a `mask`, which is a masked load's
+ * select, it names their selects. */
+static bool print_vector_load(tn_printer *printer, tn_expr load, const tn_expr *mask, int lanes) {
+  tn_kernel *kernel = printer->kernel;
+  tn_id indices[MOST_LANES], values[MOST_LANES];
+  if (!find_run(kernel, load.operands[0], lanes, indices)) return false;
   int wanted = 0;
   for (int lane = 0; lane < lanes; lane++) {
-    tn_expr neighbour = *load;
+    tn_expr neighbour = load, select = mask ? *mask : load;
     neighbour.operands[0] = indices[lane];
-    loads[lane] = tn_expr_find(printer->kernel, neighbour);
-    wanted += loads[lane] != TN_NO_ID;
+    values[lane] = select.operands[1] = tn_expr_find(kernel, neighbour);
+    if (mask && values[lane] != TN_NO_ID) values[lane] = tn_expr_find(kernel, select);
+    wanted += values[lane] != TN_NO_ID;
   }
   if (2 * wanted <= lanes) return false;
-  const char *check = format_bounds_check(printer, load, indices[0]), *first = tn_print_value(printer, indices[0]);
-  const char *type = tn_c_type(load->dtype), *name = tn_print_new_name(printer);
-  tn_buffer_view view = tn_print_view(printer, load->number);
+  const char *check = format_bounds_check(printer, &load, indices[0]), *first = tn_print_value(printer, indices[0]);
+  if (mask) check = FORMAT(printer, "%s & %s", tn_print_value(printer, mask->operands[0]), check ? check : "1");
+  const char *type = tn_c_type(load.dtype), *name = tn_print_new_name(printer);
+  tn_buffer_view view = tn_print_view(printer, load.number);
   const char *read = FORMAT(printer, "*(const %s %s_type *)(%s + %s)", view.space, name, view.pointer, first);
-  tn_print_line(printer, "typedef TN_VECTOR(tn_%s, %d) %s_type;", type, lanes, name);
+  bool is_packed = load.dtype == TN_BF16 || (tn_dtype_bytes(load.dtype) == 1 && lanes >= 4);
+  tn_print_line(printer, "typedef %s(tn_%s, %d) %s_type;", is_packed ? "TN_PACKED_VECTOR" : "TN_VECTOR", type, lanes,
+                name);
   tn_print_line(printer, "%s_type %s = %s;", name, name, check ? "{{0}}" : read);
   if (check) tn_print_line(printer, "if (%s) %s = %s;", check, name, read);
   for (int lane = 0; lane < lanes; lane++) {
-    if (loads[lane] != TN_NO_ID && !name_of(printer, loads[lane]))
-      tn_print_bind(printer, loads[lane], FORMAT(printer, "%s.at[%d]", name, lane));
+    if (values[lane] == TN_NO_ID || name_of(printer, values[lane])) continue;
+    tn_print_bind(printer, values[lane],
+                  is_packed ? FORMAT(printer, "TN_PACKED_LANE(tn_%s, %s, %d)", type, name, lane)
+                            : FORMAT(printer, "%s.at[%d]", name, lane));
   }
   return true;
+}
+
+/* Names a load, or a masked one, if it can come in a vector. */
+static bool print_in_vector(tn_printer *printer, tn_id id) {
+  tn_expr expr = *tn_expr_at(printer->kernel, id);
+  tn_id masked = find_masked_load(printer->kernel, &expr);
+  if (masked != TN_NO_ID && name_of(printer, masked)) return false;
+  tn_expr load = masked == TN_NO_ID ? expr : *tn_expr_at(printer->kernel, masked);
+  bool is_load = load.op == TN_EXPR_LOAD || load.op == TN_EXPR_PREVIOUS;
+  for (int lanes = is_load ? count_lanes(printer, load.number) : 0; lanes > 1; lanes /= 2) {
+    if (print_vector_load(printer, load, masked == TN_NO_ID ? NULL : &expr, lanes)) return true;
+  }
+  return false;
 }
 
 static const char *format_load(tn_printer *printer, const tn_expr *load) {
@@ -297,10 +331,9 @@ const char *tn_print_value(tn_printer *printer, tn_id id) {
     tn_arena_fail(printer->kernel->arena, TN_INTERNAL, "kernel %s: its schedule left %%%u unbound",
                   printer->kernel->name, id);
   }
+  if (print_in_vector(printer, id)) return name_of(printer, id);
+  expr = tn_expr_at(printer->kernel, id);
   bool is_load = expr->op == TN_EXPR_LOAD || expr->op == TN_EXPR_PREVIOUS, is_index = tn_expr_op_is(expr->op, TN_INDEX);
-  for (int lanes = is_load ? count_lanes(printer, expr->number) : 0; lanes > 1; lanes /= 2) {
-    if (print_vector_load(printer, expr, lanes)) return name_of(printer, id);
-  }
   const char *value = is_load    ? format_load(printer, expr)
                       : is_index ? format_index(printer, id)
                                  : format_operation(printer, expr);
@@ -327,11 +360,18 @@ void tn_print_invariants(tn_printer *printer, const tn_ids *exprs, tn_axis_set v
 }
 
 void tn_print_loads(tn_printer *printer, const tn_ids *exprs) {
-  uint32_t count = printer->kernel->exprs.count;
+  const tn_kernel *kernel = printer->kernel;
+  uint32_t count = kernel->exprs.count;
   const bool *is_needed = find_unprinted(printer, exprs);
+  tn_id *selects = tn_ids_unset(kernel->arena, count); /* by masked load */
+  for (tn_id id = 0; id < count; id++) {
+    tn_id masked = is_needed[id] ? find_masked_load(kernel, tn_expr_at(kernel, id)) : TN_NO_ID;
+    if (masked != TN_NO_ID) selects[masked] = id;
+  }
   for (tn_id id = 0, printed = 0; id < count && printed < MOST_EARLY_LOADS; id++) {
-    if (!is_needed[id] || tn_expr_at(printer->kernel, id)->op != TN_EXPR_LOAD || name_of(printer, id)) continue;
-    tn_print_value(printer, id);
+    bool is_named = name_of(printer, id) || (selects[id] != TN_NO_ID && name_of(printer, selects[id]));
+    if (!is_needed[id] || tn_expr_at(kernel, id)->op != TN_EXPR_LOAD || is_named) continue;
+    if (selects[id] == TN_NO_ID || !print_in_vector(printer, selects[id])) tn_print_value(printer, id);
     printed++;
   }
 }

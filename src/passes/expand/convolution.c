@@ -2,7 +2,8 @@
  *
  * Both gradients of a convolution arrive as convolutions too, but of shapes that would waste that dot. The filters'
  * has huge windows at a few places, and is turned round. The input's, after a stride, has an image that is mostly
- * zeros, and is cut into phases that skip them. */
+ * zeros, and is cut into phases that skip them. Narrow groups, as of a depthwise convolution, would leave any tile
+ * nearly empty, so on a GPU they are a reduction. */
 #include "passes/expand/convolution.h"
 
 #include "base/numbers.h"
@@ -18,6 +19,9 @@ typedef struct {
   tn_id image;   /* [batch, spatial..., inputs] */
   tn_id filters; /* [window..., inputs of a group, outputs] */
   tn_ints places, low_padding, strides, image_dilations, window_dilations;
+  /* Groups split the image's features or its batch. The outputs are [phase..., group, outputs of a group]. */
+  int64_t groups, group_outputs;
+  bool groups_split_batch;
   int precision;
   tn_dtype dtype;
 } convolution;
@@ -75,22 +79,65 @@ static bool has_overlapping_windows(const convolution *c) {
   return overlap;
 }
 
-/* An image with unaligned pixels must be copied, and patches that do not overlap are the smaller copy. */
-static tn_id sum_over_taps(convolution c) {
-  tn_graph *graph = c.graph;
-  int rank = c.places.count;
-  int64_t inputs = extent_of(&c, c.filters, rank);
-  bool copies_patches = align_channels(&c, inputs) > inputs && !has_overlapping_windows(&c);
-  if (!copies_patches) inputs = align_channels(&c, inputs);
-  int64_t k = tn_ints_product(window_of(&c)) * inputs;
-  c.image = pad_with_zeros(graph, c.image, rank + 1, inputs);
-  c.filters = pad_with_zeros(graph, c.filters, rank, inputs);
-  tn_id patches =
-      tn_reshape(graph, take_patches(&c, window_of(&c)), TN_INTS(batch_of(&c) * tn_ints_product(c.places), k));
-  if (copies_patches) patches = tn_copy(graph, patches);
-  tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(1), TN_INTS(0), c.precision};
-  tn_id sums = tn_dot(graph, patches, tn_reshape(graph, c.filters, TN_INTS(k, outputs_of(&c))), &form, c.dtype);
-  return tn_reshape(graph, sums, between(graph->arena, batch_of(&c), c.places, outputs_of(&c)));
+/* The patches as a matrix. A row is `runs` runs of `run_elems` elements, each padded with zeros to `padded_elems`. */
+typedef struct {
+  tn_id matrix;
+  int64_t runs, run_elems, padded_elems;
+} patch_matrix;
+
+/* Copies out the windows along the last dimension, whose taps become channels. */
+static convolution fold_last_window(convolution c, int64_t taps) {
+  tn_arena *arena = c.graph->arena;
+  int rank = c.places.count, last = rank - 1;
+  tn_ints ones = tn_ints_repeat(arena, 1, rank);
+  convolution along = c;
+  along.places = tn_ints_with(arena, tn_ints_slice(tn_shape_of(c.graph, c.image), 1, rank), last, c.places.at[last]);
+  along.low_padding = tn_ints_with(arena, tn_ints_repeat(arena, 0, rank), last, c.low_padding.at[last]);
+  c.low_padding = tn_ints_with(arena, c.low_padding, last, 0);
+  tn_ints *const owns[] = {&along.strides, &along.image_dilations, &along.window_dilations};
+  tn_ints *const rests[] = {&c.strides, &c.image_dilations, &c.window_dilations};
+  for (size_t i = 0; i < TN_COUNT_OF(owns); i++) {
+    *owns[i] = tn_ints_with(arena, ones, last, rests[i]->at[last]);
+    *rests[i] = tn_ints_with(arena, *rests[i], last, 1);
+  }
+  c.image = tn_reshape(c.graph, take_patches(&along, tn_ints_with(arena, ones, last, taps)),
+                       between(arena, batch_of(&c), along.places, taps * extent_of(&c, c.image, rank + 1)));
+  return c;
+}
+
+/* An image with unaligned pixels must be copied. Where a pixel would be mostly padding, as in a network's first layer,
+ * a whole line of a window is padded instead, if that copy is no wider than the result. */
+static patch_matrix take_aligned_patches(convolution c, tn_ints window) {
+  int rank = window.count;
+  int64_t inputs = extent_of(&c, c.image, rank + 1), taps = rank > 0 ? window.at[rank - 1] : 1;
+  int64_t line_elems = align_channels(&c, taps * inputs);
+  if (3 * line_elems <= 2 * taps * align_channels(&c, inputs) && line_elems <= outputs_of(&c)) {
+    c = fold_last_window(c, taps);
+    window = tn_ints_with(c.graph->arena, window, rank - 1, 1);
+    inputs *= taps;
+  }
+  patch_matrix p = {.runs = tn_ints_product(window), .run_elems = inputs, .padded_elems = align_channels(&c, inputs)};
+  c.image = pad_with_zeros(c.graph, c.image, rank + 1, p.padded_elems);
+  p.matrix = tn_reshape(c.graph, take_patches(&c, window),
+                        TN_INTS(batch_of(&c) * tn_ints_product(c.places), p.runs * p.padded_elems));
+  return p;
+}
+
+/* Patches that do not overlap are a smaller copy than an aligned image. */
+static tn_id sum_over_taps(const convolution *c) {
+  tn_graph *graph = c->graph;
+  int64_t inputs = extent_of(c, c->filters, c->places.count), outputs = outputs_of(c);
+  int64_t rows = batch_of(c) * tn_ints_product(c->places), k = tn_ints_product(window_of(c)) * inputs;
+  patch_matrix p =
+      align_channels(c, inputs) > inputs && !has_overlapping_windows(c)
+          ? (patch_matrix){tn_copy(graph, tn_reshape(graph, take_patches(c, window_of(c)), TN_INTS(rows, k))), 1, k, k}
+          : take_aligned_patches(*c, window_of(c));
+  tn_id filters =
+      pad_with_zeros(graph, tn_reshape(graph, c->filters, TN_INTS(p.runs, p.run_elems, outputs)), 1, p.padded_elems);
+  tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(1), TN_INTS(0), c->precision};
+  tn_id sums =
+      tn_dot(graph, p.matrix, tn_reshape(graph, filters, TN_INTS(p.runs * p.padded_elems, outputs)), &form, c->dtype);
+  return tn_reshape(graph, sums, between(graph->arena, batch_of(c), c->places, outputs));
 }
 
 /* In the sum over w and i of image[n, p * stride + w * dilation, i] * filters[w, i, o], the places p and the taps w
@@ -99,22 +146,21 @@ static tn_id sum_over_windows(const convolution *c) {
   tn_graph *graph = c->graph;
   tn_arena *arena = graph->arena;
   int rank = c->places.count;
-  int64_t batch = batch_of(c), channels = align_channels(c, batch), outputs = outputs_of(c);
+  int64_t outputs = outputs_of(c);
   int64_t k = tn_elements_of(graph, c->filters) / outputs;
   tn_ints spatial_dims = tn_ints_range(arena, 0, rank);
   convolution turned = *c;
   turned.image = tn_transpose(graph, c->image, between(arena, rank + 1, tn_ints_range(arena, 1, rank), 0));
-  turned.image = pad_with_zeros(graph, turned.image, rank + 1, channels);
   turned.places = window_of(c);
   turned.strides = c->window_dilations;
   turned.window_dilations = c->strides;
-  tn_id patches =
-      tn_reshape(graph, take_patches(&turned, c->places), TN_INTS(k, tn_ints_product(c->places) * channels));
+  patch_matrix p = take_aligned_patches(turned, c->places);
   tn_id filters = tn_transpose(graph, c->filters, between(arena, rank, spatial_dims, rank + 1));
   tn_dot_form form = {TN_NO_INTS, TN_NO_INTS, TN_INTS(0), TN_INTS(0), c->precision};
-  tn_id sums = tn_dot(graph, patches, tn_reshape(graph, filters, TN_INTS(k, outputs)), &form, c->dtype);
-  sums = tn_reshape(graph, sums, tn_ints_join(arena, c->places, TN_INTS(channels, outputs)));
-  return tn_transpose(graph, tn_slice_dim(graph, sums, rank, 0, batch), between(arena, rank, spatial_dims, rank + 1));
+  tn_id sums = tn_dot(graph, p.matrix, tn_reshape(graph, filters, TN_INTS(k, outputs)), &form, c->dtype);
+  sums = tn_slice_dim(graph, tn_reshape(graph, sums, TN_INTS(p.runs, p.padded_elems, outputs)), 1, 0, p.run_elems);
+  sums = tn_reshape(graph, sums, tn_ints_join(arena, c->places, TN_INTS(batch_of(c), outputs)));
+  return tn_transpose(graph, sums, between(arena, rank, spatial_dims, rank + 1));
 }
 
 /* Where a window has more taps than there are places for it, and tensor cores can read the transposed patches. */
@@ -250,29 +296,92 @@ static tn_id add_shifted_taps(const convolution *c) {
                     between(arena, batch_of(c), c->places, outputs_of(c)));
 }
 
-/* For a single group. */
+/* The operands of a grouped convolution, each with some of the dimensions of its terms. */
+enum { INPUTS, TAPS, BATCH, PLACES, PHASES, GROUPS, OUTPUTS, TERM_RANK };
+typedef struct {
+  int64_t extents[TERM_RANK];
+  tn_id patches, filters;
+  tn_ints patch_dims, filter_dims;
+} grouped;
+
+static grouped split_groups(const convolution *c) {
+  tn_arena *arena = c->graph->arena;
+  grouped g = {{[INPUTS] = extent_of(c, c->filters, c->places.count),
+                [TAPS] = tn_ints_product(window_of(c)),
+                [BATCH] = batch_of(c) / (c->groups_split_batch ? c->groups : 1),
+                [PLACES] = tn_ints_product(c->places),
+                [PHASES] = outputs_of(c) / (c->groups * c->group_outputs),
+                [GROUPS] = c->groups,
+                [OUTPUTS] = c->group_outputs},
+               .patch_dims = tn_ints_copy(arena, c->groups_split_batch ? TN_INTS(GROUPS, BATCH, PLACES, TAPS, INPUTS)
+                                                                       : TN_INTS(BATCH, PLACES, TAPS, GROUPS, INPUTS)),
+               .filter_dims = tn_ints_copy(arena, TN_INTS(TAPS, INPUTS, PHASES, GROUPS, OUTPUTS))};
+  tn_ints all = {g.extents, TERM_RANK};
+  g.patches = tn_reshape(c->graph, take_patches(c, window_of(c)), tn_ints_pick(arena, all, g.patch_dims));
+  g.filters = tn_reshape(c->graph, c->filters, tn_ints_pick(arena, all, g.filter_dims));
+  return g;
+}
+
+/* The groups are the batch of a dot. */
+static tn_id multiply_groups(const convolution *c, const grouped *g) {
+  bool by_batch = c->groups_split_batch;
+  tn_dot_form form = {TN_INTS(by_batch ? 0 : 3), TN_INTS(3), TN_INTS(by_batch ? 3 : 2, 4), TN_INTS(0, 1), c->precision};
+  return tn_transpose(c->graph, tn_dot(c->graph, g->patches, g->filters, &form, c->dtype), TN_INTS(1, 2, 3, 0, 4));
+}
+
+/* Whether neighbours along `dim` of `x` will be neighbours in memory. Transposes sink through elementwise ops, so those
+ * lie as their operands do. */
+static bool is_contiguous(const tn_graph *graph, tn_id x, int64_t dim) {
+  for (const tn_node *node;
+       (node = tn_graph_node(graph, x))->op == TN_OP_TRANSPOSE || tn_op_is(node->op, TN_ELEMENTWISE);) {
+    if (node->op == TN_OP_TRANSPOSE) dim = tn_node_ints(node, TN_ATTR_PERMUTATION).at[dim];
+    int i = 0;
+    while (i < node->operand_count - 1 && (tn_graph_node(graph, node->operands[i])->is_splat ||
+                                           tn_graph_node(graph, node->operands[i])->op == TN_OP_BROADCAST))
+      i++;
+    x = node->operands[i];
+  }
+  return dim == tn_shape_of(graph, x).count - 1;
+}
+
+/* The sums lie as the image does, so that neighbouring threads read neighbouring elements. */
+static tn_id sum_groups(const convolution *c, const grouped *g) {
+  tn_graph *graph = c->graph;
+  tn_ints all = {g->extents, TERM_RANK}, window = window_of(c);
+  tn_dtype wide = tn_compute_dtype(c->dtype);
+  tn_id terms = tn_multiply_terms(graph, tn_broadcast(graph, tn_convert(graph, g->patches, wide), all, g->patch_dims),
+                                  tn_broadcast(graph, tn_convert(graph, g->filters, wide), all, g->filter_dims));
+  int64_t width = window.count > 0 ? window.at[window.count - 1] : 1;
+  terms =
+      tn_reshape(graph, terms,
+                 TN_INTS(all.at[INPUTS] * all.at[TAPS] / width, width, all.at[BATCH], all.at[PLACES], outputs_of(c)));
+  bool is_last = is_contiguous(graph, c->image, c->groups_split_batch ? 0 : c->places.count + 1);
+  tn_id sums = tn_convert(
+      graph, tn_reduce(graph, TN_OP_ADD, is_last ? terms : move_dim(graph, terms, 4, 3), TN_INTS(0, 1)), c->dtype);
+  if (is_last) return sums;
+  sums = tn_reshape(graph, sums, tn_ints_join(graph->arena, TN_INTS(all.at[BATCH], outputs_of(c)), c->places));
+  return move_dim(graph, sums, 1, c->places.count + 1);
+}
+
+static tn_id convolve_groups(const convolution *c) {
+  enum { MOST_NARROW_OUTPUTS = 16 };
+  grouped g = split_groups(c);
+  bool is_narrow = c->target->dialect != TN_DIALECT_CPU && tn_dtype_is(c->dtype, TN_CLASS_FLOAT) &&
+                   c->group_outputs <= MOST_NARROW_OUTPUTS;
+  return tn_reshape(c->graph, is_narrow ? sum_groups(c, &g) : multiply_groups(c, &g),
+                    between(c->graph->arena, g.extents[BATCH], c->places, outputs_of(c)));
+}
+
 static tn_id convolve(const convolution *c) {
-  for (int d = 0; d < c->places.count && c->places.count <= 3; d++) {
+  for (int d = 0; d < c->places.count && c->places.count <= 3 && !c->groups_split_batch; d++) {
     bool has_phases = c->image_dilations.at[d] > 1 && c->strides.at[d] == 1 && c->window_dilations.at[d] == 1;
     if (has_phases && c->places.at[d] >= window_of(c).at[d] && c->places.at[d] >= c->image_dilations.at[d])
       return convolve_dilated(c, d);
   }
+  if (c->groups > 1) return convolve_groups(c);
   if (has_few_outputs(c)) return add_shifted_taps(c);
   if (c->places.count == 3 && outputs_of(c) > 1) return convolve_slabs(c);
-  return prefers_windows(c) ? sum_over_windows(c) : sum_over_taps(*c);
-}
-
-/* Groups split the image's features or its batch, and the filters' outputs. They become the dot's batch. */
-static tn_id convolve_groups(const convolution *c, int64_t groups, bool by_batch) {
-  tn_graph *graph = c->graph;
-  int64_t batch = batch_of(c) / (by_batch ? groups : 1), places = batch * tn_ints_product(c->places);
-  int64_t taps = tn_ints_product(window_of(c)), inputs = extent_of(c, c->filters, c->places.count);
-  tn_id patches = tn_reshape(graph, take_patches(c, window_of(c)),
-                             by_batch ? TN_INTS(groups, places, taps, inputs) : TN_INTS(places, taps, groups, inputs));
-  tn_id filters = tn_reshape(graph, c->filters, TN_INTS(taps, inputs, groups, outputs_of(c) / groups));
-  tn_dot_form form = {TN_INTS(by_batch ? 0 : 2), TN_INTS(2), TN_INTS(by_batch ? 2 : 1, 3), TN_INTS(0, 1), c->precision};
-  tn_id sums = tn_transpose(graph, tn_dot(graph, patches, filters, &form, c->dtype), TN_INTS(1, 0, 2));
-  return tn_reshape(graph, sums, between(graph->arena, batch, c->places, outputs_of(c)));
+  return prefers_windows(c) ? sum_over_windows(c) : sum_over_taps(c);
 }
 
 static tn_id arrange_filters(tn_graph *graph, const tn_node *node) {
@@ -308,9 +417,9 @@ bool tn_expand_convolution(tn_rewriter *rewriter, const tn_node *node, tn_id *ou
                    .dtype = node->type.dtype};
   c.filters = arrange_filters(graph, node);
   c.image = tn_transpose(graph, node->operands[0], input_order);
-  int64_t batch_groups = tn_node_int(node, TN_ATTR_BATCH_GROUPS);
-  int64_t groups = batch_groups * tn_node_int(node, TN_ATTR_FEATURE_GROUPS);
-  tn_id sums = groups > 1 ? convolve_groups(&c, groups, batch_groups > 1) : convolve(&c);
-  out_results[0] = tn_transpose(graph, sums, tn_ints_invert(arena, output_order));
+  c.groups_split_batch = tn_node_int(node, TN_ATTR_BATCH_GROUPS) > 1;
+  c.groups = tn_node_int(node, TN_ATTR_BATCH_GROUPS) * tn_node_int(node, TN_ATTR_FEATURE_GROUPS);
+  c.group_outputs = outputs_of(&c) / c.groups;
+  out_results[0] = tn_transpose(graph, convolve(&c), tn_ints_invert(arena, output_order));
   return true;
 }

@@ -5,7 +5,7 @@
 #include "kernel/target.h"
 #include "passes/expand/route_scan.h"
 
-enum { SCAN_BLOCK = 16 };
+enum { SCAN_BLOCK = 16, MOST_GATHERED_COVERS = 9 };
 
 tn_ints tn_padding_side(tn_arena *arena, const tn_node *node, int side) {
   tn_ints pairs = tn_node_ints(node, TN_ATTR_PADDING);
@@ -165,6 +165,64 @@ static const tn_graph *make_chooser(tn_arena *arena, const tn_graph *select, tn_
   return region;
 }
 
+/* For each element of the operand, the value in `x` of a window that may cover it: along each dimension, the last one
+ * that starts at or before it, less so many. */
+static tn_id find_covering(tn_graph *graph, const tn_node *node, tn_id x, tn_id filler, const int64_t *earlier) {
+  tn_arena *arena = graph->arena;
+  tn_ints strides = tn_node_ints(node, TN_ATTR_WINDOW_STRIDES), padding = tn_padding_side(arena, node, 0);
+  for (int dim = 0; dim < strides.count; dim++) {
+    tn_ints shape = tn_shape_of(graph, x);
+    int64_t outer = tn_ints_product(tn_ints_slice(shape, 0, dim + 1)), inner = tn_ints_product(shape) / outer;
+    int64_t length = shape.at[dim] * strides.at[dim], low = earlier[dim] * strides.at[dim] - padding.at[dim];
+    x = tn_broadcast(graph, tn_reshape(graph, x, TN_INTS(outer, inner)), TN_INTS(outer, strides.at[dim], inner),
+                     TN_INTS(0, 2));
+    x = tn_pad_dim(graph, tn_reshape(graph, x, tn_ints_with(arena, shape, dim, length)), filler, dim, low,
+                   node->type.shape.at[dim] - length - low);
+  }
+  return x;
+}
+
+/* How many windows may cover an element, along each dimension. */
+static tn_ints count_covers(tn_arena *arena, const tn_node *node) {
+  tn_ints sizes = tn_node_ints(node, TN_ATTR_WINDOW_SIZES), strides = tn_node_ints(node, TN_ATTR_WINDOW_STRIDES);
+  int64_t *covers = TN_NEW(arena, int64_t, sizes.count);
+  for (int dim = 0; dim < sizes.count; dim++) covers[dim] = tn_ceil_div(sizes.at[dim], strides.at[dim]);
+  return (tn_ints){covers, sizes.count};
+}
+
+/* Each element asks the few windows that cover it whether they chose it, which fuses and needs no atomics. */
+static tn_id gather_sources(tn_graph *graph, const tn_node *node, tn_id chosen, tn_id positions) {
+  tn_ints shape = node->type.shape, covers = count_covers(graph->arena, node);
+  tn_id init = node->operands[2], nowhere = tn_scalar(graph, tn_dtype_of(graph, chosen), -1);
+  tn_id total = tn_broadcast(graph, init, shape, TN_NO_INTS);
+  for (int64_t cover = tn_ints_product(covers) - 1; cover >= 0; cover--) {
+    int64_t earlier[TN_MAX_RANK], rest = cover;
+    for (int dim = shape.count - 1; dim >= 0; rest /= covers.at[dim--]) earlier[dim] = rest % covers.at[dim];
+    tn_id pair[] = {total, find_covering(graph, node, node->operands[1], init, earlier)}, combined;
+    tn_graph_map(graph, node->regions[1], pair, shape, &combined);
+    total = tn_select(graph, tn_compare(graph, TN_EQ, find_covering(graph, node, chosen, nowhere, earlier), positions),
+                      combined, total);
+  }
+  return total;
+}
+
+static tn_id scatter_sources(tn_graph *graph, const tn_node *node, tn_id chosen) {
+  tn_type flat = {node->type.dtype, TN_INTS(tn_type_elements(node->type))};
+  tn_id operands[] = {tn_broadcast(graph, node->operands[2], flat.shape, TN_NO_INTS), chosen, node->operands[1]};
+  const tn_attr attrs[] = {{TN_ATTR_INSERTED_DIMS, TN_INTS(0)},
+                           {TN_ATTR_SCATTER_MAP, TN_INTS(0)},
+                           {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(node->type.shape.count)}};
+  tn_id scattered = tn_graph_add(graph, &(tn_node){.op = TN_OP_SCATTER,
+                                                   .type = flat,
+                                                   .operands = operands,
+                                                   .operand_count = 3,
+                                                   .attrs = attrs,
+                                                   .attr_count = TN_COUNT_OF(attrs),
+                                                   .regions = &node->regions[1],
+                                                   .region_count = 1});
+  return tn_reshape(graph, scattered, node->type.shape);
+}
+
 bool tn_expand_select_and_scatter(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;
   tn_arena *arena = graph->arena;
@@ -172,7 +230,8 @@ bool tn_expand_select_and_scatter(tn_rewriter *rewriter, const tn_node *node, tn
   int rank = operand.shape.count;
   tn_type flat = {tn_type_elements(operand) <= INT32_MAX ? TN_I32 : TN_I64, TN_INTS(tn_type_elements(operand))};
   tn_id inits[] = {tn_scalar(graph, operand.dtype, 0), tn_scalar(graph, flat.dtype, -1)};
-  tn_id windows[] = {node->operands[0], tn_reshape(graph, tn_iota(graph, flat, 0), operand.shape)};
+  tn_id positions = tn_reshape(graph, tn_iota(graph, flat, 0), operand.shape),
+        windows[] = {node->operands[0], positions};
   for (int i = 0; i < 2; i++) {
     tn_id padded = tn_pad(graph, windows[i], inits[i], tn_padding_side(arena, node, 0), tn_padding_side(arena, node, 1),
                           tn_ints_repeat(arena, 0, rank));
@@ -181,25 +240,8 @@ bool tn_expand_select_and_scatter(tn_rewriter *rewriter, const tn_node *node, tn
   }
   tn_id chosen = 1 + tn_reduce_with(graph, windows, inits, 2, tn_ints_range(arena, rank, rank),
                                     make_chooser(arena, node->regions[0], operand.dtype, flat.dtype));
-
-  bool windows_are_apart = true;
-  for (int dim = 0; dim < rank; dim++) {
-    windows_are_apart &=
-        tn_node_ints(node, TN_ATTR_WINDOW_SIZES).at[dim] <= tn_node_ints(node, TN_ATTR_WINDOW_STRIDES).at[dim];
-  }
-  tn_id scattered = tn_graph_add(
-      graph, &(tn_node){.op = TN_OP_SCATTER,
-                        .type = {node->type.dtype, flat.shape},
-                        .operands = (tn_id[]){tn_broadcast(graph, node->operands[2], flat.shape, TN_NO_INTS), chosen,
-                                              node->operands[1]},
-                        .operand_count = 3,
-                        .attrs = (tn_attr[]){{TN_ATTR_INSERTED_DIMS, TN_INTS(0)},
-                                             {TN_ATTR_SCATTER_MAP, TN_INTS(0)},
-                                             {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(rank)},
-                                             {TN_ATTR_UNIQUE_INDICES, TN_INTS(windows_are_apart)}},
-                        .attr_count = 4,
-                        .regions = &node->regions[1],
-                        .region_count = 1});
-  out_results[0] = tn_reshape(graph, scattered, operand.shape);
+  bool gathers =
+      tn_ints_product(count_covers(arena, node)) <= MOST_GATHERED_COVERS && tn_elements_of(graph, chosen) > 0;
+  out_results[0] = gathers ? gather_sources(graph, node, chosen, positions) : scatter_sources(graph, node, chosen);
   return true;
 }

@@ -34,6 +34,7 @@ typedef struct {
   tn_id *values; /* replaced by each stage's results */
   const tn_id *inits;
   const tn_graph *combiner;
+  int64_t line; /* the extent of the last dimension in the run that is being reduced */
 } reduction;
 
 static void reshape_all(reduction *r, tn_ints shape) {
@@ -63,15 +64,18 @@ static int64_t count_parts(const reduction *r, tn_domain domain) {
   if (groups >= GPU_GROUPS_PER_UNIT * units ||
       points / groups <= (domain.inner == 1 ? 1 : 2) * (int64_t)GPU_GROUP_POINTS)
     return 1;
-  int64_t wanted = GPU_GROUPS_PER_UNIT * units * (domain.inner == 1 ? 1 : 8);
+  int64_t wanted = domain.inner == 1 ? GPU_GROUPS_PER_UNIT * units
+                                     : tn_max(GPU_GROUPS_PER_UNIT * units * 8, points / GPU_GROUP_POINTS);
   return tn_min(tn_ceil_div(wanted, groups), points / groups / GPU_LEAST_PART_POINTS);
 }
 
-/* A length near `wanted` that divides `length` and suits vector loads, or else one that will need padding. */
-static int64_t choose_part_length(int64_t length, int64_t wanted) {
-  for (int64_t step = 8; step >= 1; step /= 8) {
-    for (int64_t part = tn_round_up(wanted, step), tried = 0; part >= wanted / 2 && part > 1 && tried < 4096;
-         part -= step, tried++) {
+/* A length near `wanted` that divides `length`, and is whole lines or whole vectors if it can be; or else one that
+ * will need padding. */
+static int64_t choose_part_length(int64_t length, int64_t wanted, int64_t line) {
+  const int64_t steps[] = {line <= wanted / 8 ? line / tn_gcd(line, 8) * 8 : 8, 8, 1};
+  for (const int64_t *step = steps; step < steps + TN_COUNT_OF(steps); step++) {
+    for (int64_t part = tn_round_up(wanted, *step), tried = 0; part >= wanted / 2 && part > 1 && tried < 4096;
+         part -= *step, tried++) {
       if (length % part == 0) return part;
     }
   }
@@ -94,7 +98,7 @@ static void reduce_middle(reduction *r, tn_domain domain, bool may_split) {
     reduce_middle(r, (tn_domain){domain.outer, length, ways * domain.inner}, true);
     reduce_middle(r, (tn_domain){domain.outer, ways, domain.inner}, false);
   } else if (parts > 1) {
-    int64_t length = choose_part_length(domain.reduced, tn_ceil_div(domain.reduced, parts));
+    int64_t length = choose_part_length(domain.reduced, tn_ceil_div(domain.reduced, parts), r->line);
     parts = tn_ceil_div(domain.reduced, length);
     lengthen(r, domain, parts * length);
     reduce_middle(r, (tn_domain){domain.outer * parts, length, domain.inner}, false);
@@ -109,18 +113,20 @@ static void reduce_middle(reduction *r, tn_domain domain, bool may_split) {
 /* One run of adjacent dimensions at a time: the last first if it is long, so that the stage that reads the most does
  * so along memory, and then from the outside in. */
 static void reduce_runs(reduction *r, tn_ints shape, tn_ints dims) {
-  int64_t runs[TN_MAX_RANK + 2]; /* kept and reduced in turn, starting with a kept one */
+  int64_t runs[TN_MAX_RANK + 2], lines[TN_MAX_RANK + 2]; /* kept and reduced in turn, starting with a kept one */
   int count = 1;
   runs[0] = 1;
   for (int dim = 0; dim < shape.count; dim++) {
     if (shape.at[dim] == 1) continue;
     if (tn_ints_contain(dims, dim) != (count % 2 == 0)) runs[count++] = 1;
     runs[count - 1] *= shape.at[dim];
+    lines[count - 1] = shape.at[dim];
   }
   int first = count % 2 == 0 && runs[count - 1] >= LONG_RUN ? count - 1 : 1;
   for (int done = 0, run = first; done < count / 2; done++, run = run + 2 < count ? run + 2 : 1) {
     tn_domain domain = {tn_ints_product((tn_ints){runs, run}), runs[run],
                         tn_ints_product((tn_ints){runs + run + 1, count - run - 1})};
+    r->line = lines[run];
     reduce_middle(r, domain, true);
     runs[run] = 1;
   }
@@ -166,7 +172,7 @@ bool tn_shape_reductions(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
   if (node->op != TN_OP_REDUCE) return false;
   tn_graph *graph = rewriter->graph;
   int count = node->result_count;
-  reduction r = {graph, rewriter->context, count, out_results, node->operands + count, node->regions[0]};
+  reduction r = {graph, rewriter->context, count, out_results, node->operands + count, node->regions[0], 1};
   for (int i = 0; i < count; i++) out_results[i] = node->operands[i];
   tn_op op = tn_region_binary_op(r.combiner);
   if (op != TN_OP_PARAMETER) {

@@ -15,7 +15,13 @@ enum {
   MOST_INLINED_NODES = 384,
   MOST_STACKED_VIEWS = 32,
   LIGHT_COST = 8,
+  ENDLESS = 1 << 20,
   COSTLY_COST = 16,
+  COARSE_COST = 6, /* of the same on a GPU, to 16 bits */
+  MOST_SOURCES = 4,
+  MOST_SPLIT_K_PARTS = 16,
+  MOST_SPLIT_K_CONTEXTS = 4,
+  MOST_SPLIT_K_SUMS = 1 << 17,
   GPU_COST_PER_BYTE = 3,
   NEGLIGIBLE_RATIO = 8, /* an operand this many times smaller than its user is as good as free to read */
 };
@@ -29,12 +35,14 @@ typedef struct {
   context contexts[MOST_CONTEXTS];
   int context_count;
   bool has_more, is_repeated;
-  bool has_heavy_operand; /* which `cost` and `read_bytes` then do not tell the whole of */
-  bool needs_scores;      /* so it exists only inside an attention's hook */
+
+  bool ends_split_k; /* it is, or follows, a small sum of parts that is not worth a GPU's launch */
+  bool needs_scores; /* so it exists only inside an attention's hook */
   int stacked_views;
-  int64_t extra_copies; /* of it in each context, from reductions that are unrolled on the way */
-  int cost;             /* of computing an element from what is in memory anyway, if it is light; else more than that */
-  int64_t read_bytes;   /* for each element, likewise */
+  int64_t extra_copies;        /* of it in each context, from reductions that are unrolled on the way */
+  int cost;                    /* of computing an element from its sources, or ENDLESS if those are too many */
+  tn_id sources[MOST_SOURCES]; /* large values that are in memory anyway */
+  int source_count;
   int inlined, frontier; /* of a root: the nodes taken in so far, and those asked for but not taken in */
 } demand;
 
@@ -146,30 +154,65 @@ static bool is_free(const chooser *c, tn_id id) {
   return !c->is_root[id] && (node->op == TN_OP_CONSTANT || node->op == TN_OP_IOTA);
 }
 
+static int64_t read_bytes(const chooser *c, const demand *own) {
+  int64_t size_bytes = 0;
+  for (int i = 0; i < own->source_count; i++) size_bytes += tn_dtype_bytes(tn_dtype_of(c->graph, own->sources[i]));
+  return size_bytes;
+}
+
 /* What a scalar reads does not count, since a launch of its own would cost far more. */
 static bool is_light(const chooser *c, tn_id id) {
   const demand *own = &c->demands[id];
   return own->cost <= LIGHT_COST &&
-         (own->read_bytes <= tn_dtype_bytes(tn_dtype_of(c->graph, id)) || tn_elements_of(c->graph, id) == 1);
+         (read_bytes(c, own) <= tn_dtype_bytes(tn_dtype_of(c->graph, id)) || tn_elements_of(c->graph, id) == 1);
+}
+
+/* Whether a GPU would rather store its operand, which is smaller. */
+static bool only_enlarges(const chooser *c, const tn_node *node) {
+  return c->is_for_gpu && (node->op == TN_OP_CONVERT || node->op == TN_OP_PAD) &&
+         tn_type_bytes(node->type) > tn_type_bytes(tn_type_of(c->graph, node->operands[0]));
+}
+
+static void add_source(demand *own, tn_id source) {
+  if (tn_ids_find(&(tn_ids){own->sources, (uint32_t)own->source_count, 0}, source) != TN_NO_ID) return;
+  if (own->source_count < MOST_SOURCES) {
+    own->sources[own->source_count++] = source;
+  } else {
+    own->cost = ENDLESS;
+  }
 }
 
 /* Adds what it takes to get `operand` for each element of `user`. */
-static void weigh_operand(const chooser *c, const tn_node *user, tn_id operand, demand *own) {
+static void weigh_operand(const chooser *c, tn_id user_id, tn_id operand) {
+  const tn_node *user = tn_graph_node(c->graph, user_id);
+  demand *own = &c->demands[user_id];
   tn_id base = operand;
-  while (!c->is_root[base] && tn_view_is_static(tn_graph_node(c->graph, base)->op))
+  bool is_shared = c->uses[base] > 1 || (c->uses[user_id] > 1 && only_enlarges(c, user));
+  while (!c->is_root[base] && tn_view_is_static(tn_graph_node(c->graph, base)->op)) {
     base = tn_graph_node(c->graph, base)->operands[0];
-  const tn_node *source = tn_graph_node(c->graph, base);
-  if (is_free(c, base) || tn_type_elements(source->type) <= tn_type_elements(user->type) / NEGLIGIBLE_RATIO) return;
-  if (!c->is_root[base] && is_light(c, base)) {
-    own->cost += c->demands[base].cost;
-    own->read_bytes += c->demands[base].read_bytes;
-  } else if (c->is_root[base] || c->uses[base] > 1) {
-    /* What follows a matmul runs free in its epilogue, so there a tie goes to storing it. */
-    own->read_bytes += tn_dtype_bytes(source->type.dtype) + (tn_matrix_operand_count(source->op) > 0);
-  } else {
-    own->cost += LIGHT_COST;
-    own->has_heavy_operand = true;
+    is_shared |= c->uses[base] > 1;
   }
+  if (is_free(c, base) || tn_elements_of(c->graph, base) <= tn_type_elements(user->type) / NEGLIGIBLE_RATIO) return;
+  if (c->is_root[base] || (is_shared && !is_light(c, base))) {
+    add_source(own, base);
+    return;
+  }
+  const demand *part = &c->demands[base];
+  own->ends_split_k |= part->ends_split_k && user->op != TN_OP_REDUCE;
+  own->cost = (int)tn_min(own->cost + part->cost, ENDLESS);
+  for (int i = 0; i < part->source_count; i++) add_source(own, part->sources[i]);
+}
+
+static int cost_of(const chooser *c, const tn_node *node) {
+  if (node->op == TN_OP_REDUCE) return ENDLESS;
+  if (!tn_op_is(node->op, TN_COSTLY)) return 1;
+  return c->is_for_gpu && tn_dtype_bytes(node->type.dtype) <= 2 ? COARSE_COST : COSTLY_COST;
+}
+
+static bool ends_split_k(const chooser *c, const tn_node *node) {
+  if (!c->is_for_gpu || node->op != TN_OP_REDUCE || tn_type_elements(node->type) > MOST_SPLIT_K_SUMS) return false;
+  tn_op parts = tn_graph_node(c->graph, tn_view_base(c->graph, node->operands[0]))->op;
+  return (parts == TN_OP_REDUCE || parts == TN_OP_MATMUL) && tn_unrolled_length(c->graph, node) <= MOST_SPLIT_K_PARTS;
 }
 
 static void weigh(chooser *c, tn_id id) {
@@ -184,10 +227,11 @@ static void weigh(chooser *c, tn_id id) {
     return;
   }
   if (c->is_root[id]) return;
-  own->cost = tn_op_is(node->op, TN_COSTLY) || node->op == TN_OP_REDUCE ? COSTLY_COST : 1;
+  own->cost = cost_of(c, node);
+  own->ends_split_k = ends_split_k(c, node);
   for (int i = 0; i < node->operand_count; i++) {
     if (tn_ids_find(&(tn_ids){(tn_id *)node->operands, (uint32_t)i, 0}, node->operands[i]) == TN_NO_ID)
-      weigh_operand(c, node, node->operands[i], own);
+      weigh_operand(c, id, node->operands[i]);
   }
 }
 
@@ -211,10 +255,24 @@ static bool is_transparent(const tn_node *node) { return tn_view_is_static(node-
 static bool is_worth_recomputing(const chooser *c, tn_id id) {
   const demand *own = &c->demands[id];
   tn_dtype dtype = tn_dtype_of(c->graph, id);
-  if (!c->is_for_gpu || own->is_repeated || own->has_heavy_operand || dtype == TN_F64) return false;
-  if (own->read_bytes > tn_dtype_bytes(dtype)) return false; /* which would then stay alive in its place */
-  int64_t count = own->context_count, once = own->cost + GPU_COST_PER_BYTE * own->read_bytes;
+  if (!c->is_for_gpu || own->is_repeated || dtype == TN_F64) return false;
+  if (read_bytes(c, own) > tn_dtype_bytes(dtype)) return false; /* which would then stay alive in its place */
+  int64_t count = own->context_count, once = own->cost + GPU_COST_PER_BYTE * read_bytes(c, own);
   return (count - 1) * once <= (count + 1) * GPU_COST_PER_BYTE * tn_dtype_bytes(dtype);
+}
+
+/* What follows a matmul runs free in its epilogue, so there a tie goes to storing it. */
+static bool suits_epilogue(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  return own->source_count == 1 && tn_matrix_operand_count(tn_graph_node(c->graph, own->sources[0])->op) > 0 &&
+         read_bytes(c, own) >= tn_dtype_bytes(tn_dtype_of(c->graph, id));
+}
+
+/* A short reduction is unrolled into a user that sees it rearranged, and so could not share its kernel. */
+static bool should_unroll(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  return (own->contexts[0].path != 0 || own->ends_split_k) &&
+         (own->extra_copies + 1) * tn_unrolled_length(c->graph, tn_graph_node(c->graph, id)) <= TN_MOST_UNROLLED;
 }
 
 static bool may_inline(const chooser *c, tn_id id) {
@@ -226,12 +284,12 @@ static bool may_inline(const chooser *c, tn_id id) {
     const demand *root = &c->demands[own->contexts[i].root];
     if (root->inlined >= MOST_INLINED_NODES || root->frontier + node->operand_count > c->most_inputs) return false;
   }
+  if (only_enlarges(c, node)) return true;
+  if ((own->is_repeated || own->has_more) && suits_epilogue(c, id)) return false;
   if (own->has_more) return node->operand_count == 1 && is_light(c, id);
-  /* A short reduction is unrolled into a user that sees it rearranged, and so could not share its kernel. */
-  if (node->op == TN_OP_REDUCE &&
-      (own->contexts[0].path == 0 || (own->extra_copies + 1) * tn_unrolled_length(c->graph, node) > TN_MOST_UNROLLED))
-    return false;
-  return is_light(c, id) || is_worth_recomputing(c, id) || (own->context_count == 1 && !own->is_repeated);
+  if (node->op == TN_OP_REDUCE && !should_unroll(c, id)) return false;
+  return is_light(c, id) || is_worth_recomputing(c, id) ||
+         (own->context_count <= (own->ends_split_k ? MOST_SPLIT_K_CONTEXTS : 1) && !own->is_repeated);
 }
 
 /* A root that a loop reads in place is better left to share that loop's kernel. */

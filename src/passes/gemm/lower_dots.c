@@ -19,6 +19,10 @@ enum {
   GPU_STEP_K = 64,
   THIN_ROWS = 1,
   UNPACKING_DEPTH = 10,
+  LINE_BYTES = 128,
+  MOST_THIN_PARTS = 8,
+  LEAST_THIN_PART_K = 128,
+  LEAST_SAVED_LINES = 768, /* that a unit loads in the time of another launch; measured on an H200 */
   FEW_TILES = 16,
   LEAST_SPLIT_K = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
   LEAST_UNEVEN_K = 8192, /* repays a further launch, for what is left over */
@@ -131,26 +135,43 @@ static tn_ints sums_shape(const contraction *c) {
   return tn_ints_join(arena, c->batch, tn_ints_join(arena, c->left.free_extents, c->right.free_extents));
 }
 
-/* The matmuls are laid out as the larger operand is, so that the reduction is shaped for how that one is read. */
+/* Split-K for a thin dot whose larger operand has K across its lines. A group reads whole cache lines, so a narrow
+ * operand has too few groups to keep every unit loading. */
+static int64_t count_thin_parts(const contraction *c, const side *many) {
+  if (c->target->dialect == TN_DIALECT_CPU || c->target->team != TN_SCOPE_NONE || many->is_k_last) return 1;
+  int64_t line_elems = is_unpacked(c->graph, many->value, tn_elements_of(c->graph, many->value), UNPACKING_DEPTH)
+                           ? LINE_BYTES
+                           : LINE_BYTES / tn_dtype_bytes(tn_dtype_of(c->graph, many->value));
+  int64_t groups = tn_ints_product(c->batch) * tn_ceil_div(many->rows, line_elems), parts = 1;
+  while (2 * parts * groups <= c->target->unit_count && parts < MOST_THIN_PARTS &&
+         c->k % (2 * parts * LEAST_THIN_PART_K) == 0)
+    parts *= 2;
+  return c->k - c->k / parts >= LEAST_SAVED_LINES ? parts : 1;
+}
+
+/* The products are laid out as the larger operand is, so that the reduction is shaped for how that one is read. */
 static tn_id multiply_and_sum(const contraction *c) {
   tn_graph *graph = c->graph;
-  int64_t batches = tn_ints_product(c->batch);
   bool right_is_larger = c->right.rows >= c->left.rows;
-  int k_dim = (right_is_larger ? c->right : c->left).is_k_last ? 3 : right_is_larger ? 2 : 1;
-  int row_dims[] = {k_dim == 1 ? 2 : 1, k_dim == 3 ? 2 : 3};
-  int64_t shape[4] = {batches};
+  const side *many = right_is_larger ? &c->right : &c->left;
+  int64_t batches = tn_ints_product(c->batch), parts = count_thin_parts(c, many);
+  int k_dim = many->is_k_last ? 4 : right_is_larger ? 3 : 2;
+  int row_dims[] = {k_dim == 2 ? 3 : 2, k_dim == 4 ? 3 : 4};
+  int64_t shape[5] = {parts, batches};
   shape[row_dims[0]] = c->left.rows;
   shape[row_dims[1]] = c->right.rows;
-  shape[k_dim] = c->k;
+  shape[k_dim] = c->k / parts;
 
   tn_dtype dtype = tn_dtype_of(graph, c->left.value), wide = dtype == TN_BOOL ? dtype : tn_compute_dtype(dtype);
   tn_id factors[2];
   for (int i = 0; i < 2; i++) {
     const side *own = i == 0 ? &c->left : &c->right;
-    tn_id x = tn_reshape(graph, tn_convert(graph, own->value, wide), TN_INTS(batches, own->rows, c->k));
-    factors[i] = tn_broadcast(graph, x, (tn_ints){shape, 4}, TN_INTS(0, row_dims[i], k_dim));
+    tn_id x = tn_reshape(graph, tn_convert(graph, own->value, wide), TN_INTS(batches, own->rows, parts, c->k / parts));
+    factors[i] = tn_broadcast(graph, x, (tn_ints){shape, 5}, TN_INTS(1, row_dims[i], 0, k_dim));
   }
-  tn_id sums = tn_reduce(graph, TN_OP_ADD, tn_mul(graph, factors[0], factors[1]), TN_INTS(k_dim));
+  tn_id sums = tn_reduce(graph, TN_OP_ADD, tn_multiply_terms(graph, factors[0], factors[1]), TN_INTS(k_dim));
+  if (parts > 1) sums = tn_reduce(graph, TN_OP_ADD, sums, TN_INTS(0));
+  sums = tn_reshape(graph, sums, TN_INTS(batches, c->left.rows, c->right.rows));
   for (int i = 0; i < 2; i++) {
     const side *own = i == 0 ? &c->left : &c->right;
     if (own->scale == TN_NO_ID) continue;

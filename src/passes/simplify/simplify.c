@@ -228,20 +228,45 @@ static bool is_neutral(const tn_node *node, const tn_node *operand) {
   return node->op == TN_OP_AND && node->type.dtype == TN_BOOL && is_number(operand, 1);
 }
 
-/* Whether it converts integers to a float type that holds them all. */
-static bool is_exact_integer(const tn_graph *graph, const tn_node *node) {
-  if (node->op != TN_OP_CONVERT || !tn_dtype_is(node->type.dtype, TN_CLASS_FLOAT)) return false;
-  tn_dtype from = tn_dtype_of(graph, node->operands[0]);
-  return tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(node->type.dtype) > 1 &&
-         tn_dtype_holds(node->type.dtype, from);
+/* Integers need not pass through a float type that holds them all on their way to `dtype`. Returns TN_NO_ID if `x` is
+ * not such integers, perhaps rearranged. */
+static tn_id convert_directly(tn_graph *graph, tn_id x, tn_dtype dtype) {
+  tn_node node = *tn_graph_node(graph, x);
+  if (node.op == TN_OP_RESHAPE || node.op == TN_OP_TRANSPOSE) {
+    tn_id operand = convert_directly(graph, node.operands[0], dtype);
+    node.operands = &operand;
+    node.type.dtype = dtype;
+    node.types = NULL;
+    return operand == TN_NO_ID ? TN_NO_ID : tn_graph_add(graph, &node);
+  }
+  if (node.op != TN_OP_CONVERT || !tn_dtype_is(node.type.dtype, TN_CLASS_FLOAT)) return TN_NO_ID;
+  tn_dtype from = tn_dtype_of(graph, node.operands[0]);
+  bool is_exact = tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(node.type.dtype) > 1 &&
+                  tn_dtype_holds(node.type.dtype, from);
+  return is_exact ? tn_convert(graph, node.operands[0], dtype) : TN_NO_ID;
+}
+
+/* x > 0 = max(x, 0) > 0. Where the program has that ReLU, its gradient then needs only the one array. */
+static tn_id compare_rectified(tn_graph *graph, const tn_node *node) {
+  if (tn_node_int(node, TN_ATTR_DIRECTION) != TN_GT ||
+      tn_node_int(node, TN_ATTR_COMPARE_TYPE) == TN_COMPARE_TOTAL_ORDER || !is_number(operand_of(graph, node, 1), 0))
+    return TN_NO_ID;
+  tn_node relu = {.op = TN_OP_MAXIMUM,
+                  .type = tn_type_of(graph, node->operands[0]),
+                  .operands = node->operands,
+                  .operand_count = 2};
+  tn_id found = tn_graph_find(graph, relu);
+  return found == TN_NO_ID ? TN_NO_ID : tn_compare(graph, TN_GT, found, node->operands[1]);
 }
 
 static tn_id simplify_elementwise(tn_graph *graph, const tn_node *node) {
   const tn_id *in = node->operands;
   const tn_node *first = operand_of(graph, node, 0);
   if ((node->op == TN_OP_CONVERT || node->op == TN_OP_BITCAST) && first->type.dtype == node->type.dtype) return in[0];
-  if (node->op == TN_OP_CONVERT && is_exact_integer(graph, first) && tn_dtype_is(node->type.dtype, TN_CLASS_FLOAT))
-    return tn_convert(graph, first->operands[0], node->type.dtype);
+  if (node->op == TN_OP_CONVERT && tn_dtype_is(node->type.dtype, TN_CLASS_FLOAT)) {
+    tn_id direct = convert_directly(graph, in[0], node->type.dtype);
+    if (direct != TN_NO_ID) return direct;
+  }
   if (node->op == TN_OP_SELECT && (in[1] == in[2] || is_splat(first))) return is_number(first, 0) ? in[2] : in[1];
   if ((node->op == TN_OP_REAL || node->op == TN_OP_IMAG) && first->op == TN_OP_COMPLEX)
     return first->operands[node->op == TN_OP_IMAG];
@@ -254,6 +279,7 @@ static tn_id simplify_elementwise(tn_graph *graph, const tn_node *node) {
   }
   const tn_node *view = find_view_to_sink(graph, node);
   if (view) return sink_view(graph, node, view);
+  if (node->op == TN_OP_COMPARE) return compare_rectified(graph, node);
   return node->op == TN_OP_DIVIDE ? simplify_divide(graph, node) : TN_NO_ID;
 }
 
