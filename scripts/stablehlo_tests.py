@@ -30,7 +30,6 @@ EXCLUSIONS = {
     r"stablehlo\.dynamic_(broadcast_in_dim|conv|gather|iota|pad|reshape)\b": "dynamic shapes are refused",
     r"!quant\.": "quantized types are refused",
     r"f6E\dM\d": "6-bit floats are refused",
-    r"chlo\.ragged_dot\b": "this op of CHLO's is refused",
     r"reduce_precision_op_test_f64_zero_mantissa_bits": "a NaN stays a NaN here; the specification does not say",
 }
 
