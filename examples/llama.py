@@ -131,7 +131,7 @@ class Vocabulary:
     def answer(self, text: str) -> NDArray[np.int32]:
         return self._encode(f"{text}<|im_end|>")
 
-    def decode(self, tokens: NDArray[np.int32]) -> str:
+    def decode(self, tokens: NDArray[np.int32] | jax.Array) -> str:
         return str(self._tokenizer.decode(tokens.tolist(), skip_special_tokens=True))
 
     def _encode(self, text: str) -> NDArray[np.int32]:
