@@ -8,7 +8,6 @@ import json
 import os
 import pkgutil
 import re
-import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from jax.interpreters import mlir
 
 from . import _cudnn, _dlpack, _ffi, _linalg, _ragged, _registrations, _special
 
-_TESTED_VERSIONS = "0.9.0 to 0.12.1"
+_TESTED_VERSIONS = "0.9.0 to 0.12.2"
 _PRIORITY = 600  # the highest becomes the default: JAX gives its CPU 0, and its CUDA and ROCm plugins 500
 _FALLBACK_PRIORITY = 1
 _MOST_DEVICES = 64
@@ -167,7 +166,7 @@ def _allow_persistent_cache(cache: Any, platform: str) -> None:
 
     @functools.wraps(is_cache_used)
     def ask(backend: Any) -> Any:
-        return is_cache_used(types.SimpleNamespace(platform="gpu") if backend.platform == platform else backend)
+        return is_cache_used(_Overriding(backend, platform="gpu") if backend.platform == platform else backend)
 
     cache.is_cache_used = ask
 

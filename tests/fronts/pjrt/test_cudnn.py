@@ -38,7 +38,8 @@ def test_attention_is_fused_and_agrees_with_xla(name):
     arguments = make_arguments()
     with jax.default_matmul_precision("highest"):
         compiled = jax.jit(functools.partial(both, implementation="cudnn")).lower(*arguments).compile()
-        answers = backends.run(backends.xla_device(), functools.partial(both, implementation="xla"), *arguments)
+        on_xla = jax.device_put(arguments, backends.xla_device())
+        answers = jax.jit(functools.partial(both, implementation="xla"))(*on_xla)
     assert "tenon.attention_gradient" in compiled.as_text()
     assert "tenon.matmul" not in compiled.as_text()
     for found, answer in zip(compiled(*arguments), answers, strict=True):

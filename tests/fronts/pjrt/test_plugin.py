@@ -2,6 +2,7 @@
 
 import gc
 import os
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import serialize_executable
+from jax_plugins.tenon import _jax_internals
 from numpy.testing import assert_array_equal
 from project import run_python
 
@@ -269,6 +271,14 @@ def test_the_persistent_cache_is_written_and_read(tmp_path):
     """
     variables = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     assert [run_python(program, **variables).stdout.split() for _ in range(2)] == [["6"], ["hit", "6"]]
+
+
+def test_the_persistent_cache_may_ask_a_client_for_more_than_its_name():
+    """As it does from JAX 0.12.2 on."""
+    cache = types.SimpleNamespace(is_cache_used=lambda client: (client.platform, client.runtime_type))
+    _jax_internals._allow_persistent_cache(cache, "tenon")
+    client = jax.devices()[0].client
+    assert cache.is_cache_used(client) == ("gpu", client.runtime_type)
 
 
 def test_threads_compile_and_run_at_once():
