@@ -155,7 +155,6 @@ struct tn_launch_order {
 };
 #define TN_ENTER() const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next)
 #define TN_AWAIT_PREVIOUS() tn_order.await_previous()
-#define TN_PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)))
 #else
 #define TN_ENTER() (void)0
 #define TN_AWAIT_PREVIOUS() (void)0

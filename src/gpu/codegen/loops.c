@@ -12,14 +12,6 @@
 
 extern const char tn_embedded_atomics_cuh[];
 
-/* Measured on an H200. */
-enum {
-  LEAST_PREFETCHED_BYTES = 1 << 19,
-  MOST_PREFETCHED_BYTES = 16 << 20,
-  MOST_PREFETCHES = 32,    /* in one turn of a loop */
-  RESIDENT_THREADS = 2048, /* of a unit; any more start only when others have ended */
-};
-
 typedef struct {
   tn_gpu_schedule schedule;
   const tn_target *target;
@@ -349,19 +341,17 @@ static store_list collect_stores(emitter *e, int phase, bool is_per_row) {
   return stores;
 }
 
-static void open_col_loop(emitter *e, int64_t end) {
-  tn_print_line(&e->printer, "TN_NO_UNROLL");
-  tn_print_open(&e->printer, "for (tn_index first_col = col_thread; first_col < %s; first_col += %d)",
-                tn_print_size(&e->printer, end), (int)cols_per_group(e));
-  bind_cols(e);
-}
-
 /* One phase's pass along the columns. Leaves each row's partial results in `rows`. */
 static void visit_points(emitter *e, int phase, bool reduces, partials *rows) {
   const tn_gpu_schedule *s = &e->schedule;
   for (int i = 0; s->loops && reduces && i < s->row_lanes; i++)
     rows[i] = declare(e, phase, initial_values(e, phase, i));
-  if (s->loops) open_col_loop(e, e->col_tiles);
+  if (s->loops) {
+    tn_print_line(&e->printer, "TN_NO_UNROLL");
+    tn_print_open(&e->printer, "for (tn_index first_col = col_thread; first_col < %s; first_col += %d)",
+                  tn_print_size(&e->printer, e->col_tiles), (int)cols_per_group(e));
+    bind_cols(e);
+  }
   store_list stores = collect_stores(e, phase, false);
   partials *reduced = TN_NEW(e->arena, partials, s->row_lanes);
   tn_ids needed = {0};
@@ -408,41 +398,11 @@ static void print_loads_here(emitter *e, tn_gpu_writer *writer, tn_ids loads, tn
   tn_print_loads(&e->printer, &copies);
 }
 
-/* A kernel that loops asks for the start of its large stable arrays instead, as far as the L2 cache will keep them. */
-static void prefetch_loads(emitter *e, tn_ids loads) {
-  tn_ids copies = {0};
-  int64_t size_bytes = 0;
-  for (uint32_t i = 0; i < loads.count; i++) {
-    const tn_expr *load = tn_expr_at(e->from, loads.at[i]);
-    int64_t element_bytes = tn_dtype_bytes(load->dtype), elements = e->from->buffers.at[load->number].elements;
-    if (elements * element_bytes < LEAST_PREFETCHED_BYTES) continue;
-    size_bytes += elements * element_bytes;
-    for (int point = 0; point < e->schedule.row_lanes * e->schedule.steps * e->schedule.col_lanes; point++) {
-      tn_id copy = tn_substitute(&e->points[point], loads.at[i]);
-      if (tn_index_offset(e->to, tn_expr_at(e->to, copy)->operands[0]) * element_bytes % TN_GPU_ALIGN_BYTES == 0)
-        tn_ids_include(e->arena, &copies, copy);
-    }
-  }
-  if (copies.count == 0 || copies.count > MOST_PREFETCHES ||
-      e->row_tiles * e->schedule.col_threads > RESIDENT_THREADS * (int64_t)e->target->unit_count)
-    return;
-  double share = MOST_PREFETCHED_BYTES / (double)size_bytes;
-  open_col_loop(e, share < 1 ? (int64_t)(share * (double)e->col_tiles) : e->col_tiles);
-  for (uint32_t i = 0; i < copies.count; i++) {
-    const tn_expr *load = tn_expr_at(e->to, copies.at[i]);
-    const char *index = tn_print_value(&e->printer, load->operands[0]);
-    tn_print_line(&e->printer, "TN_PREFETCH(args->b%" PRId64 " + %s);", load->number, index);
-  }
-  tn_print_close(&e->printer);
-}
-
 /* Weights are loaded while the kernel before this one still runs. What a row's own stores need, a residual say, is
  * loaded beside the row, and not after its reduction. */
 static void await_previous(emitter *e, tn_gpu_writer *writer) {
   bool hides_latency = tn_gpu_allows_dependent_launch(writer) && !e->schedule.loops;
   if (hides_latency) print_loads_here(e, writer, find_ready_loads(e, true), 0);
-  if (tn_gpu_allows_dependent_launch(writer) && e->schedule.loops && !tn_gpu_is_generic(&e->schedule))
-    prefetch_loads(e, find_ready_loads(e, true));
   tn_print_line(&e->printer, "TN_AWAIT_PREVIOUS();");
   if (hides_latency && e->from->reductions.count > 0)
     print_loads_here(e, writer, find_ready_loads(e, false), tn_axis_only(1));
@@ -510,9 +470,10 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
   emitter e = start_emitter(tn_gpu_start_entry(writer), &schedule, target);
   e.printer.sizes->sharing = schedule.sharing;
   int threads = schedule.row_threads * schedule.col_threads;
-  /* Unless it knows that a group has its unit to itself, the compiler saves registers by waiting for each load. */
-  bool is_alone =
-      e.from->reductions.count > 0 && (tn_gpu_is_generic(&schedule) || count_groups(&e) <= target->unit_count);
+  /* Unless it knows that a group has its unit to itself, the compiler saves a loop's registers by waiting for each
+   * load. */
+  bool is_alone = schedule.loops && e.from->reductions.count > 0 &&
+                  (tn_gpu_is_generic(&schedule) || count_groups(&e) <= target->unit_count);
   tn_print_open(&e.printer,
                 is_alone ? "TN_RESIDENT_KERNEL(%d, 1) tn_main(TN_PARAMETERS)" : "TN_KERNEL(%d) tn_main(TN_PARAMETERS)",
                 threads);
