@@ -12,7 +12,7 @@ enum {
   LEAST_NARROW_KEYS = 64,    /* of a part */
   WIDE_ROWS = 128,
   LEAST_WIDE_KEYS = 512,
-  MOST_UNSHARED_KEYS = 128, /* which take less time than the launch that would combine them */
+  MOST_UNSHARED_KEYS = 256, /* which take less time than the launch that would combine them */
 };
 
 int64_t tn_count_key_parts(const tn_target *target, int64_t batches, int64_t queries, int64_t keys) {

@@ -2,7 +2,10 @@
  *
  * Going from users to operands, each node collects the contexts in which it is asked for: a root, and the views on the
  * way from it. A node with one context is inlined. One with a few, or under a broadcast, is inlined only if it is
- * light. Views are always inlined. The caps keep every kernel, and so the work of lowering it, bounded. */
+ * light, or cheaper to compute again than to store. Views are always inlined. The caps keep every kernel, and so the
+ * work of lowering it, bounded. */
+#include <math.h>
+
 #include "base/numbers.h"
 #include "kernel/lower/operands.h"
 #include "kernel/lower/value.h"
@@ -11,19 +14,23 @@
 #include "passes/fuse/fuse.h"
 
 enum {
-  MOST_CONTEXTS = 8,
+  MOST_CONTEXTS = 16,
+  MOST_EVALUATIONS = 8,
   MOST_INLINED_NODES = 384,
   MOST_STACKED_VIEWS = 32,
+  MOST_SOURCES = 4,
+  NEGLIGIBLE_RATIO = 8, /* an operand this many times smaller than its user is as good as free to read */
+
+  /* Costs are about instructions for each element. */
   LIGHT_COST = 8,
-  ENDLESS = 1 << 20,
   COSTLY_COST = 16,
   COARSE_COST = 6, /* of the same on a GPU, to 16 bits */
-  MOST_SOURCES = 4,
+  GPU_COST_PER_BYTE = 3,
+  ENDLESS = 1 << 20,
+
   MOST_SPLIT_K_PARTS = 16,
   MOST_SPLIT_K_CONTEXTS = 4,
   MOST_SPLIT_K_SUMS = 1 << 17,
-  GPU_COST_PER_BYTE = 3,
-  NEGLIGIBLE_RATIO = 8, /* an operand this many times smaller than its user is as good as free to read */
 };
 
 typedef struct {
@@ -35,7 +42,6 @@ typedef struct {
   context contexts[MOST_CONTEXTS];
   int context_count;
   bool has_more, is_repeated;
-
   bool ends_split_k; /* it is, or follows, a small sum of parts that is not worth a GPU's launch */
   bool needs_scores; /* so it exists only inside an attention's hook */
   int stacked_views;
@@ -251,14 +257,23 @@ static void ask(chooser *c, tn_id id, context asker) {
 
 static bool is_transparent(const tn_node *node) { return tn_view_is_static(node->op) || node->op == TN_OP_COPY; }
 
+/* How many times over its contexts would compute it. One that takes a slice of it counts for less than one. */
+static double count_evaluations(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  double count = 0, elements = (double)tn_max(tn_elements_of(c->graph, id), 1);
+  for (const context *asker = own->contexts; asker < own->contexts + own->context_count; asker++)
+    count += fmin((double)tn_root_points(c->graph, tn_graph_node(c->graph, asker->root)) / elements, 1);
+  return own->has_more ? INFINITY : count;
+}
+
 /* Whether a GPU computes it in each of its contexts sooner than it could store it once and load it in each. */
 static bool is_worth_recomputing(const chooser *c, tn_id id) {
   const demand *own = &c->demands[id];
   tn_dtype dtype = tn_dtype_of(c->graph, id);
   if (!c->is_for_gpu || own->is_repeated || dtype == TN_F64) return false;
   if (read_bytes(c, own) > tn_dtype_bytes(dtype)) return false; /* which would then stay alive in its place */
-  int64_t count = own->context_count, once = own->cost + GPU_COST_PER_BYTE * read_bytes(c, own);
-  return (count - 1) * once <= (count + 1) * GPU_COST_PER_BYTE * tn_dtype_bytes(dtype);
+  double count = count_evaluations(c, id), once = (double)(own->cost + GPU_COST_PER_BYTE * read_bytes(c, own));
+  return own->cost < ENDLESS && (count - 1) * once <= (count + 1) * GPU_COST_PER_BYTE * tn_dtype_bytes(dtype);
 }
 
 /* What follows a matmul runs free in its epilogue, so there a tie goes to storing it. */
@@ -285,8 +300,9 @@ static bool may_inline(const chooser *c, tn_id id) {
     if (root->inlined >= MOST_INLINED_NODES || root->frontier + node->operand_count > c->most_inputs) return false;
   }
   if (only_enlarges(c, node)) return true;
-  if ((own->is_repeated || own->has_more) && suits_epilogue(c, id)) return false;
-  if (own->has_more) return node->operand_count == 1 && is_light(c, id);
+  bool has_many = count_evaluations(c, id) > MOST_EVALUATIONS;
+  if ((own->is_repeated || has_many) && suits_epilogue(c, id)) return false;
+  if (has_many) return node->operand_count == 1 && is_light(c, id);
   if (node->op == TN_OP_REDUCE && !should_unroll(c, id)) return false;
   return is_light(c, id) || is_worth_recomputing(c, id) ||
          (own->context_count <= (own->ends_split_k ? MOST_SPLIT_K_CONTEXTS : 1) && !own->is_repeated);

@@ -17,7 +17,6 @@ enum {
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
   GPU_STEP_K = 64,
-  THIN_ROWS = 1,
   UNPACKING_DEPTH = 10,
   LINE_BYTES = 128,
   MOST_THIN_PARTS = 8,
@@ -121,12 +120,15 @@ static bool is_unpacked(const tn_graph *graph, tn_id x, int64_t least_elements, 
   return found;
 }
 
-/* On a GPU a few rows do not repay tiles. A reduction keeps their sums in registers, and reads the other side once,
- * in whatever form that is stored. */
+/* On a GPU a few rows repay tiles only on matrix units, and over a long K. A reduction keeps their sums in registers,
+ * and reads the other side once, in whatever form that is stored. */
 static bool is_thin(const contraction *c) {
   const side *few = c->left.rows < c->right.rows ? &c->left : &c->right, *many = few == &c->left ? &c->right : &c->left;
   if (c->target->dialect == TN_DIALECT_CPU || few->rows > TN_MOST_SHARING_POINTS) return few->rows == 1;
-  return few->rows <= THIN_ROWS ||
+  tn_dtype dtype = tn_dtype_of(c->graph, many->value);
+  bool lacks_units = c->target->matrix_unit == TN_MATRIX_UNIT_NONE ||
+                     (dtype == TN_F32 && !tn_precision_allows_rounding(c->precision, dtype));
+  return few->rows == 1 || c->k <= GPU_STEP_K / 2 || lacks_units ||
          is_unpacked(c->graph, many->value, tn_elements_of(c->graph, many->value), UNPACKING_DEPTH);
 }
 
