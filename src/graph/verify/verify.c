@@ -331,12 +331,11 @@ static void verify_boundary(const tn_check *c) {
 }
 
 static void check_own_rule(const tn_check *c) {
-  const tn_node *node = c->node;
-  switch (node->op) {
+  switch (c->node->op) {
     case TN_OP_PARAMETER: tn_check_int(c, TN_ATTR_INDEX, 0, c->graph->parameters.count); break;
     case TN_OP_RESULT: verify_result(c); break;
     case TN_OP_CONSTANT: verify_constant(c); break;
-    case TN_OP_IOTA: tn_check_int(c, TN_ATTR_IOTA_DIM, 0, node->type.shape.count - 1); break;
+    case TN_OP_IOTA: tn_check_int(c, TN_ATTR_IOTA_DIM, 0, c->node->type.shape.count - 1); break;
     case TN_OP_NEGATE:
     case TN_OP_SIGN:
     case TN_OP_NOT:
@@ -382,7 +381,7 @@ static void check_own_rule(const tn_check *c) {
     case TN_OP_REAL:
     case TN_OP_IMAG: verify_elementwise(c, 0, tn_dtype_part(first_dtype(c))); break;
     case TN_OP_IS_FINITE: verify_elementwise(c, 0, TN_BOOL); break;
-    case TN_OP_CONVERT: verify_elementwise(c, 0, node->type.dtype); break;
+    case TN_OP_CONVERT: verify_elementwise(c, 0, c->node->type.dtype); break;
     case TN_OP_BITCAST: verify_bitcast(c); break;
     case TN_OP_REDUCE_PRECISION: verify_reduce_precision(c); break;
     case TN_OP_COMPLEX: verify_complex(c); break;
