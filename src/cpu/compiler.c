@@ -120,9 +120,9 @@ static tn_status compile_in(tn_cpu_compiler *compiler, const char *folder, const
   TN_TRY(write_in(folder, "maths.h", tn_embedded_maths_h, strlen(tn_embedded_maths_h), err));
   TN_TRY(write_in(folder, "prelude.h", tn_embedded_prelude_h, strlen(tn_embedded_prelude_h), err));
   TN_TRY(write_in(folder, "kernel.c", source, strlen(source), err));
-  /* GCC sinks loads into the arms of selects, and joins those arms up, and then cannot vectorise. Other compilers
-   * refuse the flags. */
-  tn_status status = run_compiler(compiler, "-fno-tree-sink -fno-thread-jumps", folder, err);
+  /* GCC sinks loads into the arms of selects, joins those arms up and copies later tests into them, and then cannot
+   * vectorise. Other compilers refuse the flags. */
+  tn_status status = run_compiler(compiler, "-fno-tree-sink -fno-thread-jumps -fno-tree-pre", folder, err);
   return status == TN_INTERNAL ? run_compiler(compiler, "", folder, err) : status;
 }
 
