@@ -79,6 +79,14 @@ def test_a_gpu_does_not_store_the_weights_of_long_columns(plan_of, backend):
     assert backend == "cpu" or plan.temporary_bytes < x.nbytes // 8
 
 
+def test_both_parts_of_a_tiny_complex_matmul_share_a_kernel(plan_of):
+    def multiply(a, b, x, y):
+        product = lax.complex(a, b) @ lax.complex(x, y)
+        return product.real, product.imag
+
+    assert plan_of(multiply, *normal(2, 4, 4), *normal(2, 4, 9000)).kernels == 1
+
+
 def test_the_gradient_of_softmax_is_one_kernel(plan_of):
     x = normal(64, 500)
     assert plan_of(lambda x, weights: jax.vjp(jax.nn.softmax, x)[1](weights), x, x[::-1]) == ONE_KERNEL

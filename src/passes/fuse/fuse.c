@@ -19,6 +19,7 @@ enum {
   MOST_MERGED_UPDATES = 4,
   MOST_REPEATED_EXPRS = 4096,
   SIBLING_REACH = 128,            /* nodes; merging with a root further back would keep results alive for long */
+  SHORT_ROW = 8,                  /* of a reduction that writes about as much as it reads, such as a tiny matmul */
   TINY_POINTS = 16384,            /* a kernel this small costs little more than its launch */
   MOST_PROLOGUE_POINTS = 1 << 23, /* of a kernel that takes a few launches' time; measured on an H100 */
 };
@@ -253,12 +254,13 @@ static int compare_inputs_by_id(const void *a, const void *b) {
  * the last root that read the same large input, and for a tiny root any other tiny one nearby. */
 static void merge_root(fuser *f, tn_id id) {
   root *own = &f->roots[id];
-  int64_t points = tn_domain_points(f->clusters.at[own->vertex].group.domain);
+  tn_domain domain = f->clusters.at[own->vertex].group.domain;
+  int64_t points = tn_domain_points(domain), large = domain.reduced <= SHORT_ROW ? points / domain.reduced : points;
   if (own->inputs.count > 1) qsort(own->inputs.at, own->inputs.count, sizeof(input), compare_inputs_by_id);
   for (uint32_t i = 0; i < own->inputs.count; i++) try_merge(f, own->inputs.at[i].value, id, true);
   for (uint32_t i = 0; i < own->inputs.count; i++) {
     const tn_ids *readers = &f->roots[own->inputs.at[i].value].readers;
-    if (readers->count < 2 || tn_elements_of(f->graph, own->inputs.at[i].value) < points) continue;
+    if (readers->count < 2 || tn_elements_of(f->graph, own->inputs.at[i].value) < large) continue;
     tn_id sibling = readers->at[readers->count - 2];
     if (id - sibling <= SIBLING_REACH) try_merge(f, sibling, id, false);
   }
