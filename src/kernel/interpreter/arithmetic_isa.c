@@ -213,6 +213,28 @@ DEFINE_CALL(call_widened, F32, HALF_VECTOR, 1,
             __builtin_convertvector(((unary_F64_VECTOR *)instruction->function)(__builtin_convertvector(x, F64_VECTOR)),
                                     HALF_VECTOR))
 
+/* While a quotient is below `limit`, rounding can only raise its whole part by one, and a fused multiply-add gives the
+ * rest exactly. Other lanes go to libm, which is twenty times as slow. */
+#define DEFINE_FMOD(T, suffix, limit)                                                             \
+  static T##_VECTOR fmod_##T(T##_VECTOR xs, T##_VECTOR ys) {                                      \
+    enum { LANES = sizeof xs / sizeof(T) };                                                       \
+    T x[LANES], y[LANES], rest[LANES];                                                            \
+    memcpy(x, &xs, sizeof x);                                                                     \
+    memcpy(y, &ys, sizeof y);                                                                     \
+    int hard_count = 0;                                                                           \
+    TN_AS_VECTOR for (int i = 0; i < LANES; i++) {                                                \
+      T size = fabs##suffix(x[i]), unit = fabs##suffix(y[i]), whole = trunc##suffix(size / unit); \
+      T left = fma##suffix(-whole, unit, size);                                                   \
+      rest[i] = copysign##suffix(left < 0 ? left + unit : left, x[i]);                            \
+      hard_count += !((whole < (limit)) & (unit < INFINITY));                                     \
+    }                                                                                             \
+    for (int i = 0; hard_count > 0 && i < LANES; i++) rest[i] = fmod##suffix(x[i], y[i]);         \
+    memcpy(&xs, rest, sizeof xs);                                                                 \
+    return xs;                                                                                    \
+  }
+DEFINE_FMOD(F32, f, 0x1p24F)
+DEFINE_FMOD(F64, , 0x1p53)
+
 #define ENTRY(op, T, ...) [TN_EXPR_##op][TN_##T] = op##_##T,
 #define REDUCE_ENTRY(op, T, ...) [TN_EXPR_##op][TN_##T] = reduce_##op##_##T,
 #define CONVERSION_ENTRY(from, to, ...) [TN_##from][TN_##to] = from##_to_##to,
@@ -226,6 +248,7 @@ const tn_arithmetic_primitives TN_ISA_NAME(tn_arithmetic) = {
     .call_scalar = {{call_1_F32, call_2_F32}, {call_1_F64, call_2_F64}},
     .call_vector = {{call_1_F32_VECTOR, call_2_F32_VECTOR}, {call_1_F64_VECTOR, call_2_F64_VECTOR}},
     .call_widened = call_widened,
+    .vector_fmod = {(void (*)(void))fmod_F32, (void (*)(void))fmod_F64},
     .scale_add = scale_add,
     .small_quotient = small_quotient,
     .small_residue = small_residue,

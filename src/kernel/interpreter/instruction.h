@@ -52,6 +52,7 @@ typedef struct {
   tn_primitive *reduce_rows[TN_EXPR_OP_COUNT][TN_DTYPE_COUNT];
   tn_primitive *call_scalar[2][2], *call_vector[2][2]; /* is f64, is binary */
   tn_primitive *call_widened;                          /* a unary function of f64 vectors, on f32 */
+  void (*vector_fmod[2])(void);                        /* is f64; what no library has */
   tn_primitive *scale_add, *small_quotient, *small_residue;
 } tn_arithmetic_primitives;
 

@@ -34,9 +34,9 @@ static void open_libraries(void) {
 
 static int lane_count(tn_dtype dtype, tn_isa isa) { return (isa == TN_ISA_AVX512 ? 64 : 32) / tn_dtype_bytes(dtype); }
 
-/* The functions of 1 ULP. SLEEF's fmod and log1p give up on huge arguments. */
+/* The functions of 1 ULP. SLEEF's log1p gives up on huge arguments. */
 static any_function *find_in_sleef(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
-  if (!sleef || op == TN_EXPR_FMOD || op == TN_EXPR_LOG1P) return NULL;
+  if (!sleef || op == TN_EXPR_LOG1P) return NULL;
   char name[64];
   snprintf(name, sizeof name, "Sleef_%s%c%d_u10%s", tn_expr_ops[op].name, dtype == TN_F64 ? 'd' : 'f',
            lane_count(dtype, isa), isa == TN_ISA_AVX512 ? "avx512f" : "avx2");
@@ -53,6 +53,8 @@ static any_function *find_in_libmvec(tn_expr_op op, tn_dtype dtype, tn_isa isa) 
 }
 
 static tn_library_function find_on_vectors(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
+  if (op == TN_EXPR_FMOD)
+    return (tn_library_function){TN_ISA_PICK(tn_arithmetic, isa)->vector_fmod[dtype == TN_F64], .is_vector = true};
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, open_libraries);
   tn_library_function found = {find_in_sleef(op, dtype, isa), .is_vector = true};
