@@ -90,6 +90,40 @@ def test_a_large_kernel_calls_that_library_on_whole_vectors(compile_alike, dtype
     assert "tn_call_all" in compile_alike(call, np.random.default_rng(0).normal(size=shape).astype(dtype))
 
 
+@pytest.mark.parametrize("when", ["always", "never"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact(dtype, when):
+    """Near whole quotients, up to and past those that the type can count. One hard lane sends its vector to libm."""
+    y = normal(64, 16, 3).astype(dtype) / 3
+    quotients = np.rint(2.0 ** np.arange(64)[:, None, None] * np.linspace(-1, 1, 16)[:, None])
+    x = np.nextafter((quotients * y).astype(dtype), (quotients * y + [-np.inf, 0, np.inf]).astype(dtype))
+    found = backends.run(backends.open_device("cpu", cpu_compile=when), lax.rem, x, y)
+    assert np.asarray(found).tobytes() == np.fmod(x, y).tobytes()
+
+
+def apply_gates(x):
+    state, gate = lax.complex(*x.ravel()[:4096].reshape(2, *[2] * 11)), lax.complex(*x[:2, :4, :2].reshape(2, 2, 2, 2))
+    for wire in (0, 7, 9, 10):
+        state = jnp.moveaxis(jnp.tensordot(gate[wire % 2], state, (1, wire)), 0, wire)
+    return state.real, state.imag
+
+
+SHORT_AXES = {
+    "several phases": lambda x: (jax.nn.softmax(x), x.max(-1)),
+    "searches": lambda x: (jnp.rint(x).argmax(-1), jnp.rint(x).argmin(1)),
+    "two reduced axes": lambda x: x.reshape(20, 2, 25, 2, 3).max((1, 3)),
+    "sums of vectors": lambda x: (x.sum(1), x - x.mean(1, keepdims=True), x[:, :7].prod(1)),
+    "forces": lambda x: jax.grad(lambda x: (1 / (((x[:, 0, None] - x[::-1]) % 1.7) ** 2 + 1).sum(-1)).sum())(x),
+    "gates": apply_gates,
+    "short rows": lambda x: [x.reshape(-1, n)[jnp.arange(300) * 7 % 300] + x.ravel()[:n] for n in (5, 8, 15)],
+}
+
+
+@pytest.mark.parametrize("name", SHORT_AXES)
+def test_short_axes(compile_alike, name):
+    compile_alike(SHORT_AXES[name], normal(40, 50, 3))
+
+
 MOVEMENTS = {
     "rolls": lambda x: jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - jnp.roll(x, 5, 2),
     "reflections": lambda x: jnp.pad(x, ((0, 1), (3, 2), (2, 30)), "reflect"),

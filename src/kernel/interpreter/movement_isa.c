@@ -27,12 +27,34 @@ GENERIC repeat(void *restrict out, int64_t count, int width, uint64_t bits) {
   for (int64_t i = 0; i < count; i++) put(out, i, width, bits);
 }
 
+/* Two moves of one size, which may overlap, cover any length up to twice that. */
+GENERIC copy_bytes(char *restrict to, const char *restrict from, size_t size_bytes) {
+  _Pragma("GCC unroll 3") for (size_t part = 8; part <= 32; part *= 2) {
+    if (size_bytes < part || size_bytes > 2 * part) continue;
+    memcpy(to, from, part);
+    memcpy(to + size_bytes - part, from + size_bytes - part, part);
+    return;
+  }
+  memcpy(to, from, size_bytes);
+}
+
+/* A constant stride lets the compiler shuffle whole vectors. */
+GENERIC copy_every(int64_t stride, void *restrict to, const void *restrict from, int64_t count, int width) {
+  for (int64_t i = 0; i < count; i++) put(to, i, width, get(from, i * stride, width));
+}
+
 GENERIC copy_strided(void *restrict to, int64_t to_stride, const void *restrict from, int64_t from_stride,
                      int64_t count, int width) {
   if (to_stride == 1 && from_stride == 1) {
-    memcpy(to, from, (size_t)(count * width));
+    copy_bytes(to, from, (size_t)(count * width));
   } else if (to_stride == 1 && from_stride == 0) {
     repeat(to, count, width, get(from, 0, width));
+  } else if (to_stride == 1 && from_stride == 2) {
+    copy_every(2, to, from, count, width);
+  } else if (to_stride == 1 && from_stride == 3) {
+    copy_every(3, to, from, count, width);
+  } else if (to_stride == 1 && from_stride == 4) {
+    copy_every(4, to, from, count, width);
   } else {
     for (int64_t i = 0; i < count; i++) put(to, i * to_stride, width, get(from, i * from_stride, width));
   }
@@ -46,9 +68,23 @@ static inline bool guard_at(const tn_instruction *instruction, const tn_frame *f
   return ((const uint8_t *)tn_input(instruction, frame, 2))[lane * instruction->advances[2]];
 }
 
-/* Where a row of the tile starts in the buffer. */
+/* Where the rows of the tile start in the buffer. A loop holds a copy, since its stores might alias the frame. */
+typedef struct {
+  const int64_t *indices;
+  int64_t advance, offset;
+} row_starts;
+
+static inline row_starts find_row_starts(const tn_instruction *instruction, const tn_frame *frame) {
+  return (row_starts){tn_input(instruction, frame, 0), instruction->advances[0],
+                      frame->first_col * instruction->stride_elems};
+}
+
+static inline int64_t start_of(row_starts starts, int64_t row) {
+  return starts.indices[row * starts.advance] + starts.offset;
+}
+
 static inline int64_t row_start(const tn_instruction *instruction, const tn_frame *frame, int64_t row) {
-  return index_at(instruction, frame, row) + frame->first_col * instruction->stride_elems;
+  return start_of(find_row_starts(instruction, frame), row);
 }
 
 GENERIC fill(const tn_instruction *instruction, tn_frame *frame, int width) {
@@ -106,7 +142,7 @@ GENERIC load_ragged_row(const tn_instruction *instruction, const tn_frame *frame
 /* The processor does not follow short runs that lie far apart, so each asks for the one that the next tile will use. */
 GENERIC prefetch_run(const char *at, int64_t size_bytes) {
   enum { MOST_BYTES = 512 };
-  if (size_bytes <= MOST_BYTES) tn_prefetch(at, size_bytes);
+  if (size_bytes >= TN_CACHE_LINE_BYTES && size_bytes <= MOST_BYTES) tn_prefetch(at, size_bytes);
 }
 
 enum { SQUARE_SIDE = 8 };
@@ -158,9 +194,16 @@ GENERIC load_rows(const tn_instruction *instruction, tn_frame *frame, int width)
   } else if (frame->rows > 1 && row_stride != 0 && llabs(row_stride) < llabs(stride)) {
     load_transposed(out, buffer + first * width, frame->rows, row_stride, cols, stride, width);
   } else {
-    for (int64_t r = 0; r < frame->rows; r++) {
-      if (stride == 1) prefetch_run(buffer + (row_start(instruction, frame, r) + cols) * width, cols * width);
-      load_ragged_row(instruction, frame, buffer, row_start(instruction, frame, r), out + r * cols * width, width);
+    const row_starts starts = find_row_starts(instruction, frame);
+    const int64_t rows = frame->rows, last_start = instruction->number - cols;
+    for (int64_t r = 0; r < rows; r++, out += cols * width) {
+      int64_t start = start_of(starts, r);
+      if (stride == 1) prefetch_run(buffer + (start + cols) * width, cols * width);
+      if (stride == 1 && start >= 0 && start <= last_start) {
+        copy_bytes(out, buffer + start * width, (size_t)(cols * width));
+      } else {
+        load_ragged_row(instruction, frame, buffer, start, out, width);
+      }
     }
   }
 }
@@ -191,12 +234,13 @@ GENERIC store_rows(const tn_instruction *instruction, tn_frame *frame, int width
   char *buffer = frame->buffers[instruction->buffer];
   const char *values = tn_input(instruction, frame, 1);
   const int64_t advance = instruction->advances[1], cols = frame->cols;
-  for (int64_t r = 0; r < frame->rows; r++) {
+  const int64_t rows = frame->rows, stride = instruction->stride_elems;
+  const row_starts starts = find_row_starts(instruction, frame);
+  for (int64_t r = 0; r < rows; r++) {
     if (!guard_at(instruction, frame, r)) continue;
-    if (instruction->stride_elems == 1)
-      prefetch_run(buffer + (row_start(instruction, frame, r) + cols) * width, cols * width);
-    copy_strided(buffer + row_start(instruction, frame, r) * width, instruction->stride_elems,
-                 values + r * cols * advance * width, advance, cols, width);
+    char *to = buffer + start_of(starts, r) * width;
+    if (stride == 1) prefetch_run(to + cols * width, cols * width);
+    copy_strided(to, stride, values + r * cols * advance * width, advance, cols, width);
   }
 }
 

@@ -42,12 +42,22 @@ static bool reduces_along_memory(const tn_kernel *kernel, const int64_t *weights
   return weights[along] >= weights[across] && (length >= SHORTEST_REDUCED_COLS || rows_are_few);
 }
 
+/* Columns that fill only part of a vector still beat strides, if the kernel does little but move along them.
+ * The shorter they are, the less it may do. */
+static bool suits_short_cols(const tn_kernel *kernel, uint32_t axis, const int64_t *weights, tn_arena *arena) {
+  uint32_t rival = tn_kernel_heaviest_axis(kernel, weights, ~(tn_kernel_reduced_axes(kernel) | tn_axis_only(axis)));
+  int64_t extent = extent_of(kernel, axis);
+  return extent > MOST_UNROLLED_POINTS && (rival == TN_NO_ID || weights[rival] <= weights[axis] / 2) &&
+         8 * tn_kernel_count_ops(kernel, arena) <= extent * extent * tn_kernel_count_accesses(kernel, arena);
+}
+
 /* Colliding stores must keep their order, so their columns are the last axis. */
 static uint32_t choose_col_axis(const tn_kernel *kernel, tn_axis_set candidates, const int64_t *weights,
                                 tn_arena *arena) {
   uint32_t last = kernel->axes.count - 1;
   if (kernel->stores_collide) return last;
   uint32_t axis = kernel->reductions.count > 0 ? tn_kernel_heaviest_axis(kernel, weights, candidates) : last;
+  if (suits_short_cols(kernel, axis, weights, arena)) return axis;
   while (kernel->reductions.count == 0 && axis != TN_NO_ID && extent_of(kernel, axis) < SHORTEST_COLS) axis--;
   return extent_of(kernel, axis) >= SHORTEST_COLS ? axis : longest_axis(kernel, candidates, arena);
 }
@@ -75,13 +85,20 @@ static tn_tile_grid fit_tile(const tn_kernel *kernel, int64_t most_cols) {
   return tiling;
 }
 
-/* With a short last axis, such as a pixel's, columns are strided. If one column does all of it, its accesses are
+static bool may_unroll(const tn_kernel *kernel, int64_t count) {
+  return count > 1 && count <= MOST_UNROLLED_POINTS && count * kernel->exprs.count <= MOST_UNROLLED_EXPRS &&
+         tn_kernel_points(kernel) >= TILE_POINTS && !kernel->stores_collide;
+}
+
+/* Unrolled, the steps of a short reduction keep their results in registers, and compute once what they have in common.
+ * With a short last axis, such as a pixel's, columns are strided. If one column does all of it, its accesses are
  * neighbours again, and a compiler interleaves them. */
-static bool has_short_last_axis(const tn_kernel *kernel) {
-  if (kernel->axes.count < 2 || kernel->reductions.count > 0 || kernel->stores_collide) return false;
-  int64_t extent = extent_of(kernel, kernel->axes.count - 1);
-  return tn_kernel_reduced_axes(kernel) == 0 && extent <= MOST_UNROLLED_POINTS &&
-         extent * kernel->exprs.count <= MOST_UNROLLED_EXPRS && tn_kernel_points(kernel) >= TILE_POINTS;
+static const tn_kernel *unroll_short_axes(const tn_kernel *kernel, tn_arena *arena) {
+  if (may_unroll(kernel, tn_kernel_count_points(kernel, tn_kernel_reduced_axes(kernel))))
+    kernel = tn_kernel_unroll_reductions(kernel, arena);
+  if (kernel->axes.count < 2) return kernel;
+  tn_axis last = kernel->axes.at[kernel->axes.count - 1];
+  return !last.is_reduced && may_unroll(kernel, last.extent) ? tn_kernel_unroll_last_axis(kernel, arena) : kernel;
 }
 
 bool tn_is_shared_gather(const tn_kernel *kernel, tn_id id) {
@@ -105,8 +122,7 @@ static bool shares_gathers(const tn_kernel *tiled) {
 }
 
 tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
-  kernel = tn_kernel_refine(kernel, arena);
-  if (has_short_last_axis(kernel)) kernel = tn_kernel_unroll_last_axis(kernel, arena);
+  kernel = unroll_short_axes(tn_kernel_refine(kernel, arena), arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
   tn_axis_set reduced = tn_kernel_reduced_axes(kernel), steps = 0, cols = reduced;
   uint32_t transposed = TN_NO_ID;

@@ -6,7 +6,7 @@
 #include "kernel/ir/index.h"
 
 tn_substitution tn_substitution_make(tn_kernel *to, const tn_kernel *from, const tn_id *positions) {
-  tn_substitution substitution = {to, from, tn_ids_unset(to->arena, from->exprs.count)};
+  tn_substitution substitution = {to, from, .copies = tn_ids_unset(to->arena, from->exprs.count)};
   for (uint32_t axis = 0; axis < from->axes.count; axis++) {
     tn_id id = tn_expr_find(from, (tn_expr){.op = TN_EXPR_AXIS, .dtype = TN_I64, .number = axis});
     if (id != TN_NO_ID) substitution.copies[id] = positions[axis];
@@ -26,6 +26,8 @@ static tn_id copy_expr(tn_substitution *substitution, const tn_expr *old) {
   if (old->op == TN_EXPR_QUOTIENT) return tn_index_quotient(to, expr.operands[0], old->number);
   if (old->op == TN_EXPR_RESIDUE) return tn_index_residue(to, expr.operands[0], old->number);
   if (old->op == TN_EXPR_CLAMPED) return tn_index_clamped(to, expr.operands[0], old->number);
+  if (old->op == TN_EXPR_LEFT || old->op == TN_EXPR_RIGHT || old->op == TN_EXPR_TOTAL)
+    expr.number += substitution->first_reduction;
   if (old->op == TN_EXPR_TOTAL) {
     expr.axes = ~tn_kernel_reduced_axes(to);
     expr.phase = old->phase;
@@ -43,6 +45,11 @@ tn_id tn_substitute(tn_substitution *substitution, tn_id expr) {
 void tn_substitute_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value) {
   tn_id sum = tn_expr_find(substitution->from, (tn_expr){.op = TN_EXPR_SUM, .dtype = dtype, .number = number});
   if (sum != TN_NO_ID) substitution->copies[sum] = value;
+}
+
+void tn_substitute_supplied(tn_substitution *substitution, tn_expr_op op, uint32_t reduction, tn_id value) {
+  tn_id supplied = tn_reduction_find_supplied(substitution->from, op, reduction);
+  if (supplied != TN_NO_ID) substitution->copies[supplied] = value;
 }
 
 tn_store tn_substitute_store(tn_substitution *substitution, const tn_store *store) {
@@ -63,6 +70,7 @@ tn_kernel *tn_kernel_create_like(const tn_kernel *kernel, tn_arena *arena) {
 void tn_substitute_body(tn_substitution *substitution) {
   const tn_kernel *from = substitution->from;
   tn_kernel *to = substitution->to;
+  substitution->first_reduction = to->reductions.count;
   for (uint32_t i = 0; i < from->reductions.count; i++) {
     tn_reduction reduction = from->reductions.at[i];
     reduction.value = tn_substitute(substitution, reduction.value);
@@ -170,10 +178,56 @@ tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena) 
   tn_id positions[TN_MAX_AXES];
   uint32_t last = kernel->axes.count - 1;
   for (uint32_t axis = 0; axis < last; axis++)
-    positions[axis] = tn_index_add_axis(unrolled, kernel->axes.at[axis].extent, false);
+    positions[axis] = tn_index_add_axis(unrolled, kernel->axes.at[axis].extent, kernel->axes.at[axis].is_reduced);
   for (int64_t i = 0; i < kernel->axes.at[last].extent; i++) {
     positions[last] = tn_index_constant(unrolled, i);
     copy_body(unrolled, kernel, positions);
+  }
+  return unrolled;
+}
+
+/* At one point of the reduced axes, with these results of the reductions so far. */
+static tn_substitution substitute_at(tn_kernel *to, const tn_kernel *from, int64_t point, const tn_id *totals) {
+  tn_id positions[TN_MAX_AXES];
+  for (uint32_t axis = from->axes.count, kept = to->axes.count; axis-- > 0;) {
+    tn_axis own = from->axes.at[axis];
+    positions[axis] = own.is_reduced ? tn_index_constant(to, point % own.extent) : tn_index_of_axis(to, --kept);
+    if (own.is_reduced) point /= own.extent;
+  }
+  tn_substitution substitution = tn_substitution_make(to, from, positions);
+  for (uint32_t r = 0; r < from->reductions.count; r++) {
+    tn_substitute_supplied(&substitution, TN_EXPR_TOTAL, r, totals[r]);
+    tn_substitute_supplied(&substitution, TN_EXPR_LEFT, r, totals[r]);
+  }
+  return substitution;
+}
+
+tn_kernel *tn_kernel_unroll_reductions(const tn_kernel *kernel, tn_arena *arena) {
+  tn_kernel *unrolled = tn_kernel_create_like(kernel, arena);
+  for (uint32_t axis = 0; axis < kernel->axes.count; axis++) {
+    if (!kernel->axes.at[axis].is_reduced) tn_index_add_axis(unrolled, kernel->axes.at[axis].extent, false);
+  }
+  int64_t length = tn_kernel_count_points(kernel, tn_kernel_reduced_axes(kernel));
+  const tn_reduction *reductions = kernel->reductions.at;
+  tn_id *totals = tn_ids_unset(arena, kernel->reductions.count);
+  for (int phase = 0; phase < tn_kernel_last_phase(kernel); phase++) {
+    tn_substitution at = substitute_at(unrolled, kernel, 0, totals);
+    TN_FOR_REDUCTIONS (kernel, phase, r) totals[r] = tn_substitute(&at, reductions[r].init);
+    for (int64_t point = 0; point < length; point++) {
+      at = substitute_at(unrolled, kernel, point, totals);
+      TN_FOR_REDUCTIONS (kernel, phase, r)
+        tn_substitute_supplied(&at, TN_EXPR_RIGHT, r, tn_substitute(&at, reductions[r].value));
+      TN_FOR_REDUCTIONS (kernel, phase, r) totals[r] = tn_substitute(&at, reductions[r].combined);
+    }
+  }
+  for (int64_t point = 0; point < length; point++) {
+    tn_substitution at = substitute_at(unrolled, kernel, point, totals);
+    for (const tn_store *store = kernel->stores.at; store < kernel->stores.at + kernel->stores.count; store++) {
+      if (store->is_per_row && point > 0) continue;
+      tn_store copy = tn_substitute_store(&at, store);
+      copy.is_per_row = false;
+      TN_PUSH(arena, unrolled->stores, copy);
+    }
   }
   return unrolled;
 }

@@ -9,7 +9,8 @@
 typedef struct {
   tn_kernel *to;
   const tn_kernel *from;
-  tn_id *copies; /* for each expression of `from`; set an entry to replace that expression */
+  tn_id *copies;            /* for each expression of `from`; set an entry to replace that expression */
+  uint32_t first_reduction; /* the number in `to` of the first of `from` */
 } tn_substitution;
 
 /* `positions` holds an index of `to` for each axis of `from`. */
@@ -20,7 +21,10 @@ tn_store tn_substitute_store(tn_substitution *substitution, const tn_store *stor
 /* Has `value` stand for what a template supplies under that number, if the kernel uses it. */
 void tn_substitute_sum(tn_substitution *substitution, tn_dtype dtype, int number, tn_id value);
 
-/* Copies all the reductions and stores. */
+/* The same for a reduction's TOTAL, LEFT or RIGHT. */
+void tn_substitute_supplied(tn_substitution *substitution, tn_expr_op op, uint32_t reduction, tn_id value);
+
+/* Appends copies of all the reductions and stores. */
 void tn_substitute_body(tn_substitution *substitution);
 
 /* A kernel with the same name and buffers, and nothing else yet. */
@@ -37,8 +41,11 @@ tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups,
 /* Leaves `axis` every `lanes`th position, and adds a last axis for the rest. */
 tn_kernel *tn_kernel_split_axis(const tn_kernel *kernel, uint32_t axis, int64_t lanes, tn_arena *arena);
 
-/* Drops the last axis of a kernel that has no reduction, and repeats the stores for each position along it. */
+/* Drops the last axis, which is not reduced, and repeats the reductions and stores for each position along it. */
 tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena);
+
+/* Drops the reduced axes. Each reduction becomes a chain of expressions, and each store along them is repeated. */
+tn_kernel *tn_kernel_unroll_reductions(const tn_kernel *kernel, tn_arena *arena);
 
 /* For each axis, the bytes loaded and stored by the accesses that move least along it. */
 int64_t *tn_kernel_weigh_axes(const tn_kernel *kernel, tn_arena *arena);
