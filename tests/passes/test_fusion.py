@@ -79,6 +79,10 @@ def test_a_gpu_does_not_store_the_weights_of_long_columns(plan_of, backend):
     assert backend == "cpu" or plan.temporary_bytes < x.nbytes // 8
 
 
+def test_a_gather_wraps_its_negative_indices_itself(plan_of):
+    assert plan_of(lambda x, i: x[i], normal(50, 8), np.arange(20_000, dtype=np.int32) % 100 - 50) == ONE_KERNEL
+
+
 def test_both_parts_of_a_tiny_complex_matmul_share_a_kernel(plan_of):
     def multiply(a, b, x, y):
         product = lax.complex(a, b) @ lax.complex(x, y)

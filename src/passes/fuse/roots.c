@@ -42,6 +42,7 @@ typedef struct {
   context contexts[MOST_CONTEXTS];
   int context_count;
   bool has_more, is_repeated;
+  bool is_paid_for;  /* its only user is inlined, and light even with it */
   bool ends_split_k; /* it is, or follows, a small sum of parts that is not worth a GPU's launch */
   bool needs_scores; /* so it exists only inside an attention's hook */
   int stacked_views;
@@ -304,7 +305,7 @@ static bool may_inline(const chooser *c, tn_id id) {
   if ((own->is_repeated || has_many) && suits_epilogue(c, id)) return false;
   if (has_many) return node->operand_count == 1 && is_light(c, id);
   if (node->op == TN_OP_REDUCE && !should_unroll(c, id)) return false;
-  return is_light(c, id) || is_worth_recomputing(c, id) ||
+  return is_light(c, id) || own->is_paid_for || is_worth_recomputing(c, id) ||
          (own->context_count <= (own->ends_split_k ? MOST_SPLIT_K_CONTEXTS : 1) && !own->is_repeated);
 }
 
@@ -350,10 +351,12 @@ static void pass_on(chooser *c, tn_id id) {
   }
   bool keeps_position =
       tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_RESHAPE || node->op == TN_OP_REDUCE || c->is_stack[id];
+  bool pays = !c->is_root[id] && tn_op_is(node->op, TN_ELEMENTWISE) && (own->is_paid_for || is_light(c, id));
   int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
   for (int i = tn_matrix_operand_count(node->op); i < node->operand_count; i++) {
     demand *asked = &c->demands[node->operands[i]];
     asked->has_more |= own->has_more;
+    asked->is_paid_for = pays && c->uses[node->operands[i]] == 1;
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
     asked->is_repeated |=
         own->is_repeated || free_repeats(c, id) * tn_elements_of(c->graph, node->operands[i]) < points;
