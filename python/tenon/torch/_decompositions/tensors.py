@@ -180,7 +180,7 @@ def _mode(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
 
 @decomposes("_cdist_forward")
 def _distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    if a.shape[-1] == 0:
+    if a.numel() == 0 or b.numel() == 0:
         return a @ b.mT
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
