@@ -65,8 +65,7 @@ static void write_main(tn_cpu_module *module, const tn_job *job, const tn_cpu_so
 static const tn_kernel *unroll_if_tiny(const tn_kernel *kernel, tn_arena *arena) {
   int64_t points = tn_kernel_points(kernel);
   if (points > MOST_UNROLLED_POINTS || kernel->reductions.count > 0 || kernel->stores_collide) return kernel;
-  return tn_kernel_unroll_last_axis(tn_kernel_regroup(kernel, &(tn_axis_set){~(tn_axis_set)0}, 1, TN_NO_ID, arena),
-                                    arena);
+  return tn_kernel_unroll(kernel, ~(tn_axis_set)0, arena);
 }
 
 static int64_t variables_bytes(const tn_resident *resident) {

@@ -85,20 +85,33 @@ static tn_tile_grid fit_tile(const tn_kernel *kernel, int64_t most_cols) {
   return tiling;
 }
 
-static bool may_unroll(const tn_kernel *kernel, int64_t count) {
+static bool may_unroll(const tn_kernel *kernel, tn_axis_set axes) {
+  int64_t count = tn_kernel_count_points(kernel, axes);
   return count > 1 && count <= MOST_UNROLLED_POINTS && count * kernel->exprs.count <= MOST_UNROLLED_EXPRS &&
          tn_kernel_points(kernel) >= TILE_POINTS && !kernel->stores_collide;
+}
+
+/* Those along which only small loads vary, such as a tiny matrix's rows when it multiplies a long one. */
+static tn_axis_set find_repeating_axes(const tn_kernel *kernel, tn_arena *arena) {
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  tn_axis_set varying = tn_kernel_reduced_axes(kernel);
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (live[id] && expr->op == TN_EXPR_LOAD && tn_kernel_count_points(kernel, expr->axes) > SHORTEST_COLS)
+      varying |= expr->axes;
+  }
+  return ~varying;
 }
 
 /* Unrolled, the steps of a short reduction keep their results in registers, and compute once what they have in common.
  * With a short last axis, such as a pixel's, columns are strided. If one column does all of it, its accesses are
  * neighbours again, and a compiler interleaves them. */
 static const tn_kernel *unroll_short_axes(const tn_kernel *kernel, tn_arena *arena) {
-  if (may_unroll(kernel, tn_kernel_count_points(kernel, tn_kernel_reduced_axes(kernel))))
-    kernel = tn_kernel_unroll_reductions(kernel, arena);
-  if (kernel->axes.count < 2) return kernel;
-  tn_axis last = kernel->axes.at[kernel->axes.count - 1];
-  return !last.is_reduced && may_unroll(kernel, last.extent) ? tn_kernel_unroll_last_axis(kernel, arena) : kernel;
+  if (may_unroll(kernel, tn_kernel_reduced_axes(kernel))) kernel = tn_kernel_unroll_reductions(kernel, arena);
+  tn_axis_set last = tn_axis_only(kernel->axes.count - 1) & ~tn_kernel_reduced_axes(kernel);
+  if (may_unroll(kernel, last)) kernel = tn_kernel_unroll(kernel, last, arena);
+  tn_axis_set repeating = find_repeating_axes(kernel, arena);
+  return may_unroll(kernel, repeating) ? tn_kernel_unroll(kernel, repeating, arena) : kernel;
 }
 
 bool tn_is_shared_gather(const tn_kernel *kernel, tn_id id) {

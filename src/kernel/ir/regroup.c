@@ -173,28 +173,37 @@ tn_kernel *tn_kernel_split_axis(const tn_kernel *kernel, uint32_t axis, int64_t 
   return copy_body(split, kernel, positions);
 }
 
-tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena) {
-  tn_kernel *unrolled = tn_kernel_create_like(kernel, arena);
+static tn_kernel *create_without(const tn_kernel *kernel, tn_axis_set dropped, tn_arena *arena) {
+  tn_kernel *rest = tn_kernel_create_like(kernel, arena);
+  for (uint32_t axis = 0; axis < kernel->axes.count; axis++) {
+    if (!(dropped >> axis & 1)) tn_index_add_axis(rest, kernel->axes.at[axis].extent, kernel->axes.at[axis].is_reduced);
+  }
+  return rest;
+}
+
+/* Into a kernel without the dropped axes, at one of their points. */
+static tn_substitution substitute_at(tn_kernel *to, const tn_kernel *from, tn_axis_set dropped, int64_t point) {
   tn_id positions[TN_MAX_AXES];
-  uint32_t last = kernel->axes.count - 1;
-  for (uint32_t axis = 0; axis < last; axis++)
-    positions[axis] = tn_index_add_axis(unrolled, kernel->axes.at[axis].extent, kernel->axes.at[axis].is_reduced);
-  for (int64_t i = 0; i < kernel->axes.at[last].extent; i++) {
-    positions[last] = tn_index_constant(unrolled, i);
-    copy_body(unrolled, kernel, positions);
+  for (uint32_t axis = from->axes.count, kept = to->axes.count; axis-- > 0;) {
+    int64_t extent = from->axes.at[axis].extent;
+    positions[axis] = dropped >> axis & 1 ? tn_index_constant(to, point % extent) : tn_index_of_axis(to, --kept);
+    if (dropped >> axis & 1) point /= extent;
+  }
+  return tn_substitution_make(to, from, positions);
+}
+
+tn_kernel *tn_kernel_unroll(const tn_kernel *kernel, tn_axis_set axes, tn_arena *arena) {
+  tn_kernel *unrolled = create_without(kernel, axes, arena);
+  for (int64_t point = 0; point < tn_kernel_count_points(kernel, axes); point++) {
+    tn_substitution at = substitute_at(unrolled, kernel, axes, point);
+    tn_substitute_body(&at);
   }
   return unrolled;
 }
 
-/* At one point of the reduced axes, with these results of the reductions so far. */
-static tn_substitution substitute_at(tn_kernel *to, const tn_kernel *from, int64_t point, const tn_id *totals) {
-  tn_id positions[TN_MAX_AXES];
-  for (uint32_t axis = from->axes.count, kept = to->axes.count; axis-- > 0;) {
-    tn_axis own = from->axes.at[axis];
-    positions[axis] = own.is_reduced ? tn_index_constant(to, point % own.extent) : tn_index_of_axis(to, --kept);
-    if (own.is_reduced) point /= own.extent;
-  }
-  tn_substitution substitution = tn_substitution_make(to, from, positions);
+/* At one step of the reductions, with these results so far. */
+static tn_substitution substitute_step(tn_kernel *to, const tn_kernel *from, int64_t step, const tn_id *totals) {
+  tn_substitution substitution = substitute_at(to, from, tn_kernel_reduced_axes(from), step);
   for (uint32_t r = 0; r < from->reductions.count; r++) {
     tn_substitute_supplied(&substitution, TN_EXPR_TOTAL, r, totals[r]);
     tn_substitute_supplied(&substitution, TN_EXPR_LEFT, r, totals[r]);
@@ -203,27 +212,24 @@ static tn_substitution substitute_at(tn_kernel *to, const tn_kernel *from, int64
 }
 
 tn_kernel *tn_kernel_unroll_reductions(const tn_kernel *kernel, tn_arena *arena) {
-  tn_kernel *unrolled = tn_kernel_create_like(kernel, arena);
-  for (uint32_t axis = 0; axis < kernel->axes.count; axis++) {
-    if (!kernel->axes.at[axis].is_reduced) tn_index_add_axis(unrolled, kernel->axes.at[axis].extent, false);
-  }
+  tn_kernel *unrolled = create_without(kernel, tn_kernel_reduced_axes(kernel), arena);
   int64_t length = tn_kernel_count_points(kernel, tn_kernel_reduced_axes(kernel));
   const tn_reduction *reductions = kernel->reductions.at;
   tn_id *totals = tn_ids_unset(arena, kernel->reductions.count);
   for (int phase = 0; phase < tn_kernel_last_phase(kernel); phase++) {
-    tn_substitution at = substitute_at(unrolled, kernel, 0, totals);
+    tn_substitution at = substitute_step(unrolled, kernel, 0, totals);
     TN_FOR_REDUCTIONS (kernel, phase, r) totals[r] = tn_substitute(&at, reductions[r].init);
-    for (int64_t point = 0; point < length; point++) {
-      at = substitute_at(unrolled, kernel, point, totals);
+    for (int64_t step = 0; step < length; step++) {
+      at = substitute_step(unrolled, kernel, step, totals);
       TN_FOR_REDUCTIONS (kernel, phase, r)
         tn_substitute_supplied(&at, TN_EXPR_RIGHT, r, tn_substitute(&at, reductions[r].value));
       TN_FOR_REDUCTIONS (kernel, phase, r) totals[r] = tn_substitute(&at, reductions[r].combined);
     }
   }
-  for (int64_t point = 0; point < length; point++) {
-    tn_substitution at = substitute_at(unrolled, kernel, point, totals);
+  for (int64_t step = 0; step < length; step++) {
+    tn_substitution at = substitute_step(unrolled, kernel, step, totals);
     for (const tn_store *store = kernel->stores.at; store < kernel->stores.at + kernel->stores.count; store++) {
-      if (store->is_per_row && point > 0) continue;
+      if (store->is_per_row && step > 0) continue;
       tn_store copy = tn_substitute_store(&at, store);
       copy.is_per_row = false;
       TN_PUSH(arena, unrolled->stores, copy);

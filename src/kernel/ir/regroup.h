@@ -41,8 +41,8 @@ tn_kernel *tn_kernel_regroup(const tn_kernel *kernel, const tn_axis_set *groups,
 /* Leaves `axis` every `lanes`th position, and adds a last axis for the rest. */
 tn_kernel *tn_kernel_split_axis(const tn_kernel *kernel, uint32_t axis, int64_t lanes, tn_arena *arena);
 
-/* Drops the last axis, which is not reduced, and repeats the reductions and stores for each position along it. */
-tn_kernel *tn_kernel_unroll_last_axis(const tn_kernel *kernel, tn_arena *arena);
+/* Drops axes that are not reduced, and repeats the reductions and stores for each of their points. */
+tn_kernel *tn_kernel_unroll(const tn_kernel *kernel, tn_axis_set axes, tn_arena *arena);
 
 /* Drops the reduced axes. Each reduction becomes a chain of expressions, and each store along them is repeated. */
 tn_kernel *tn_kernel_unroll_reductions(const tn_kernel *kernel, tn_arena *arena);
