@@ -251,7 +251,8 @@ static void schedule_sharing(const survey *s, bool is_along_memory, tn_gpu_sched
   schedule->row_threads = (int)tn_max(wide, tn_min(64, s->group_threads) / schedule->col_threads);
   schedule->rows_are_fastest = !is_along_memory;
   int64_t steps = tn_ceil_div(col_tiles, schedule->col_threads);
-  schedule->steps = (int)tn_min(steps, tn_max(s->most_points * 4 / (schedule->row_lanes * schedule->col_lanes), 1));
+  schedule->steps = (int)tn_min(
+      steps, tn_clamp(s->most_points * 4 / (schedule->row_lanes * schedule->col_lanes), 1, MOST_RESIDENT_STEPS));
   schedule->loops = steps > schedule->steps;
 }
 
