@@ -20,7 +20,7 @@ extern const tn_command tn_bench_command, tn_compile_command, tn_doctor_command,
     tn_run_command, tn_tune_command;
 
 /* The target of a card's name, such as gfx1100 or sm_86. */
-TN_MUST_USE tn_status tn_command_parse_card(const char *name, tn_error *err, tn_target *out_target);
+TN_MUST_USE tn_status tn_command_parse_card(const char *name, bool offers_all, tn_error *err, tn_target *out_target);
 
 #define TN_FAIL_USAGE(err, ...) (tn_error_set(err, TN_INVALID_ARGUMENT, __VA_ARGS__), TN_EXIT_BAD_USAGE)
 

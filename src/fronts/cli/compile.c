@@ -50,15 +50,16 @@ typedef struct {
 
 /* ---- Arguments ---- */
 
-tn_status tn_command_parse_card(const char *name, tn_error *err, tn_target *out_target) {
+tn_status tn_command_parse_card(const char *name, bool offers_all, tn_error *err, tn_target *out_target) {
   if (strncmp(name, "gfx", 3) != 0 && strncmp(name, "sm_", 3) != 0)
-    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the target \"%.100s\" is not a name like gfx1100 or sm_86", name);
+    return TN_FAIL(err, TN_INVALID_ARGUMENT, "the target \"%.100s\" is not %sa name like gfx1100 or sm_86", name,
+                   offers_all ? "`all`, nor " : "");
   return (name[0] == 'g' ? tn_hip_target_parse : tn_cuda_target_parse)(name, err, out_target);
 }
 
 static tn_status add_card(job *j, const char *name, bool is_named, tn_error *err) {
   tn_target target;
-  TN_TRY(tn_command_parse_card(name, err, &target));
+  TN_TRY(tn_command_parse_card(name, true, err, &target));
   int at = 0;
   while (at < j->card_count && strcmp(j->cards[at].target.name, target.name) != 0) at++;
   if (at == MAX_CARDS) return TN_FAIL(err, TN_INVALID_ARGUMENT, "there are more than %d targets", MAX_CARDS);

@@ -80,7 +80,7 @@ def test_json_has_the_same_columns():
         ("-f gemm --batch_count 2", 2, "has no batch"),
         ("-f gemm_ex --d_type h", 2, "must agree"),
         ("-f trsm", 2, "-f needs one of matmul, gemm, "),
-        ("--precison s", 2, '"--precison" is not an option for a product'),
+        ("--precison s", 2, '"--precison" is not an option for a matmul'),
         ("-m 1e3", 2, 'a whole number from 0 to 2147483647, not "1e3"'),
         ("-m 8 16", 2, 'for a program, which "16" is taken to be'),
         ("--alpha", 2, "--alpha needs a finite number"),
@@ -114,7 +114,7 @@ def test_each_kernel_of_a_program_is_timed(backend, tmp_path):
     np.save(tmp_path / "x.npy", np.ones(4096, np.float32))
     np.save(tmp_path / "n.npy", np.int32(7))
     files = [tmp_path / name for name in ("loop.mlir", "x.npy", "n.npy")]
-    report = json.loads(tenon("bench", "--json", *files, TENON_BACKEND=backend).stdout)
+    report = json.loads(tenon("bench", "--json", *files, TENON_BACKEND=backend, TENON_RESIDENT_LOOPS="off").stdout)
     [sine] = [kernel for kernel in report["kernels"] if "sine" in kernel["name"]]
     assert sine["launches"] == 7 and sine["us"] > 0 and report["us"] > 0
 

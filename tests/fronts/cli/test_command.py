@@ -195,7 +195,7 @@ def test_a_malformed_program_is_located(tmp_path, text, words):
     assert_fails(tenon("run", tmp_path / "bad.mlir"), 1, words)
 
 
-@pytest.mark.parametrize(("is_host", "words"), [("true", "channel 7 to the host"), ("false", "between devices")])
+@pytest.mark.parametrize(("is_host", "words"), [("true", "channels to the host"), ("false", "between devices")])
 def test_a_send_with_no_one_to_receive_it_is_an_error(tmp_path, is_host, words):
     (tmp_path / "send.mlir").write_text(f"""func.func @main() {{
       %x = stablehlo.constant dense<1> : tensor<i32>
@@ -206,6 +206,13 @@ def test_a_send_with_no_one_to_receive_it_is_an_error(tmp_path, is_host, words):
       return
     }}""")
     assert_fails(tenon("run", tmp_path / "send.mlir"), 1, words)
+
+
+def test_a_plan_is_also_json():
+    text = tenon("plan", "--target", "sm_86", SOFTMAX).stdout
+    report = json.loads(tenon("plan", SOFTMAX, "--json", "--target", "sm_86").stdout)
+    assert (report["kernels"], report["temporary_bytes"], report["plan"]) == (1, 0, text)
+    assert_fails(tenon("plan", SOFTMAX, "--target"), 2, "a card with --target")
 
 
 def test_the_library_exports_only_its_own_names():
