@@ -528,8 +528,19 @@ static void step_point(writer *w, int phase, const work *inside) {
   tn_print_stores(&w->printer, inside->stores.at, inside->stores.count, false);
 }
 
+/* A row that would store nothing is skipped, so that the others need no masks. */
+static void skip_idle_row(writer *w, int phase, const work *inside) {
+  if (has_reductions(w, phase) || inside->stores.count == 0) return;
+  tn_id guard = inside->stores.at[0].guard;
+  const tn_expr *expr = tn_expr_at(w->kernel, guard);
+  bool is_shared = expr->op != TN_EXPR_CONSTANT && expr->phase == 0 && !(expr->axes & tn_axis_only(TN_COL_AXIS));
+  for (uint32_t i = 1; i < inside->stores.count; i++) is_shared &= inside->stores.at[i].guard == guard;
+  if (is_shared) tn_print_line(&w->printer, "if (!%s) continue;", tn_print_value(&w->printer, guard));
+}
+
 static void visit_points(writer *w, int phase, const work *inside, col_writer *write) {
   open_rows(w);
+  skip_idle_row(w, phase, inside);
   visit_cols(w, phase, inside, "first_col", "end_col", write);
   tn_print_close(&w->printer);
 }
