@@ -203,6 +203,14 @@ def test_hessenberg_is_lapacks(dtype):
 
 
 @real_and_complex
+def test_hessenberg_in_several_stages(dtype):
+    a = random((2, 129, 129), dtype)
+    h, q = run(jax.scipy.linalg.hessenberg, a, calc_q=True)
+    assert_orthonormal(q)
+    assert_near(q @ h @ adjoint(q), a)
+
+
+@real_and_complex
 @pytest.mark.parametrize("lower", [False, True])
 def test_tridiagonal_is_lapacks(dtype, lower):
     a = random((6, 6), dtype)

@@ -13,9 +13,9 @@
 #include "passes/linalg/triangular.h"
 #include "passes/linalg/tridiagonal_solve.h"
 #include "passes/passes.h"
+#include "passes/spectra/condense.h"
 #include "passes/spectra/eig.h"
 #include "passes/spectra/eigh.h"
-#include "passes/spectra/hessenberg.h"
 #include "passes/spectra/svd.h"
 
 /* The first rule for an op that does not decline it is taken. */

@@ -27,14 +27,6 @@ value tn_reflectors_unpack(value rows, value diagonal) {
   return unless(compare(col, TN_LT, diagonal), 0, unless(compare(col, TN_EQ, diagonal), 1, rows));
 }
 
-value tn_reflector_times(value v, value tau, value a) {
-  return sub(a, mul(transpose(mul(conjugate_of(tau), v)), tn_matrices_reduce(TN_OP_ADD, mul(adjoint(v), a), ROWS)));
-}
-
-value tn_reflector_after(value a, value v, value tau) {
-  return sub(a, mul(tn_matrices_reduce(TN_OP_ADD, mul(a, v), COLS), mul(tau, conjugate_of(v))));
-}
-
 /* The reflectors, applied in turn, take a row x to x - (x V*) W. The rows of V are the v, and those of W are each tau v
  * after the reflectors that follow it, which makes W the solution of a triangular system: its row i is tau[i] (v[i] -
  * the sum of (v[i] v[j]*) w[j]), over the j that are applied after i. */

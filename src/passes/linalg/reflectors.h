@@ -28,10 +28,6 @@ tn_reflector tn_reflector_find(value row, value diagonal);
 /* The v whose tails are in `rows`, each right of its column in `diagonal`. */
 value tn_reflectors_unpack(value rows, value diagonal);
 
-/* H* a and a H for one reflector, whose v is a row. Here a matrix is not transposed. */
-value tn_reflector_times(value v, value tau, value a);
-value tn_reflector_after(value a, value v, value tau);
-
 /* Applies the reflectors of `packed`, whose ones are on its diagonal, to each of `rows`. */
 value tn_reflectors_apply(tn_rewriter *rewriter, value rows, value packed, value taus, bool is_backward);
 

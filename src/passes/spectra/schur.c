@@ -2,7 +2,7 @@
  * iteration z* lies right of t, since whatever is done to t's rows is done to it too. */
 #include "passes/spectra/schur.h"
 
-#include "passes/spectra/hessenberg.h"
+#include "passes/spectra/condense.h"
 
 static value previous(value column) { return tn_matrices_shift(column, ROWS, 1, 0); }
 static value next(value column) { return tn_matrices_shift(column, ROWS, -1, 0); }
