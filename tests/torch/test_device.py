@@ -1,7 +1,9 @@
 """The device "tenon", on the back end that TENON_BACKEND names, against torch's CPU."""
 
 import copy
+import gc
 import io
+import itertools
 import math
 import os
 import pickle
@@ -268,6 +270,54 @@ def test_a_training_loop_soon_stops_compiling(compiled):
     model = network().to("tenon")
     counts = [len(compiled) for _ in train(model, torch.optim.Adam(model.parameters()), "tenon", 8)]
     assert counts[3] == counts[-1] <= 8
+
+
+def test_c_and_python_record_the_same_programs(compiled, monkeypatch):
+    """Python does all the recording once a second device is in use."""
+    from tenon.torch._device import devices
+
+    model = network().to("tenon")
+    steps = train(model, torch.optim.AdamW(model.parameters(), fused=True), "tenon", 6)
+    counts = [len(compiled) for _ in itertools.islice(steps, 4)]
+    monkeypatch.setitem(devices.opened, 1, devices.opened[0])
+    assert [len(compiled) for _ in steps] == [counts[-1]] * 2
+
+
+def test_a_repeated_op_does_not_enter_python():
+    x, calls, results = torch.ones(2, 3, device="tenon"), [], []
+    for profile in (None, lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None):
+        torch.tenon.flush()
+        sys.setprofile(profile)
+        results.append((x.T * 2).sum([0], keepdim=True).add_(x[:, 1]).max(1).values)
+        sys.setprofile(None)
+    assert not calls and results[1].tolist() == [7]
+
+
+def test_recording_leaks_nothing():
+    def work():
+        x = torch.ones(4, 4, device="tenon")
+        for i in range(500):
+            x = functional.layer_norm(x.T @ x * (i + 0.5) + torch.tensor(1.0), [4]).relu_()
+        x.cpu()
+        gc.collect()
+        return sys.getallocatedblocks(), torch.tenon.memory_allocated()
+
+    *_, before, after = (work() for _ in range(4))
+    assert after[0] - before[0] < 250 and after[1] <= before[1]
+
+
+def test_calls_that_look_alike_are_told_apart():
+    def run(device):
+        x, z = torch.arange(12.0).to(device), torch.tensor([1 + 2j, 3 - 4j]).to(device)
+        square = x[:9].clone().view(3, 3)
+        operands = x[:4], x[1:5], x[:8:2], x[:4].clone(), x.view(torch.int32)[:4], z.imag, z.conj().imag, z, z.conj()
+        results = [own.clone() for own in (*operands, square, square.T, square.T.clone().T)]
+        results += [x.long().pow(exponent) for exponent in (1, 1.0, 2, 2.0)]
+        results += [1 / functional.pad(x, (0, 1), value=zero) for zero in (0.0, -0.0)]
+        results += [torch.div(x, -5, rounding_mode=mode) for mode in (None, "floor", "trunc")]
+        return results, [torch.cat([x[i : i + 1] for i in range(12)] * count) for count in (1, 2, 30)]
+
+    agree(run)
 
 
 def test_a_loop_that_reads_nothing_is_cut_into_few_programs(compiled):

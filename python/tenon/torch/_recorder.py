@@ -8,7 +8,7 @@ mistake or an op that Tenon lacks is reported by the call itself.
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -46,6 +46,9 @@ def hide_from_dynamo(function: F) -> F:
     return function
 
 
+hide_from_dynamo(Settings.key)  # which kernels in C call
+
+
 class Recorder:
     """A subclass says what its tensors are, and where seeds come from."""
 
@@ -68,7 +71,7 @@ class Recorder:
         """Any op that is pure, or that writes what a pure one gives."""
         if op.writer:
             return self._record_write(op, op.writer, args, kwargs)
-        plan, first = self._compute(op, args, kwargs)
+        plan, first = self.compute(op, args, kwargs)
         if plan.pack is None:
             return self.hold(first, plan.results[0])
         return plan.pack([self.hold(slot, layout) for slot, layout in enumerate(plan.results, first)])
@@ -78,8 +81,8 @@ class Recorder:
         outs = [kwargs.pop(name) for name in writer.outs] or [args[0]]
         for name in writer.options:
             kwargs[name] = kwargs.get(name) or getattr(outs[0], name)
-        plan, first = self._compute(op.pure, args, kwargs)
-        if len(outs) == 1 and (layout := plan.results[0]) == Layout.of(out := outs[0]) and _fills(out):
+        plan, first = self.compute(op.pure, args, kwargs)
+        if len(outs) == 1 and (layout := plan.results[0]) == Layout.of(out := outs[0]) and fills(out):
             out.untyped_storage().content = self.tape.node(first, layout)
         else:
             self._write(op.op, outs, plan, first, may_resize=bool(writer.outs))
@@ -95,7 +98,7 @@ class Recorder:
                 slot = self.tape.add_step(conversion(layout.shape, layout.dtype, out.dtype), slot)
             self.tape.write(out, slot)
 
-    def _compute(self, pure: "Operator", args: Arguments, kwargs: dict[str, Any]) -> tuple[Plan, int]:
+    def compute(self, pure: "Operator", args: Arguments, kwargs: dict[str, Any]) -> tuple[Plan, int]:
         """Adds the step of a pure op, and gives the slot of its first result. This is most of an op's cost."""
         parts: list[Any] = [pure, pure.settings()]
         slots: list[int] = []
@@ -144,7 +147,7 @@ class Recorder:
                 key.append(None if issubclass(kind, Generator) else exact(x))
 
 
-def _fills(tensor: Tensor) -> bool:
+def fills(tensor: Tensor) -> bool:
     """Whether the value of a dense tensor is the whole content of its storage."""
     return bool(0 < tensor.nbytes == tensor.untyped_storage().nbytes() and not (tensor.is_conj() or tensor.is_neg()))
 
@@ -180,7 +183,7 @@ class Operator:
 operator = functools.cache(Operator)
 
 
-def _substitute(args: Arguments, kwargs: dict[str, Any], numbers_vary: bool, new: Callable[[Any], Any]) -> Any:
+def substitute(args: Arguments, kwargs: dict[str, Any], numbers_vary: bool, new: Callable[[Any], Any]) -> Any:
     """The arguments, with what `Recorder._take` takes for operands replaced in the same order."""
 
     def visit(x: Any, numbers_vary: bool) -> Any:
@@ -230,18 +233,22 @@ def _make_plan(key: Any, pure: Operator, args: Arguments, kwargs: dict[str, Any]
     return _plans.setdefault(key, plan)
 
 
-def _split_results(returned: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any] | None]:
+def _split_results(returned: Any) -> tuple[list[Tensor], Callable[[Sequence[Tensor]], Any] | None]:
     """The tensors, and a function that puts others in their places."""
     if isinstance(returned, Tensor):
         return [returned], None
-    if isinstance(returned, tuple) and all(isinstance(x, Tensor) for x in returned):
-        return list(returned), tuple
-    leaves, structure = _pytree.tree_flatten(tuple(returned) if isinstance(returned, tuple) else returned)
+    returned = tuple(returned) if isinstance(returned, tuple) else returned
+    if type(returned) in (tuple, list) and all(isinstance(x, Tensor) for x in returned):
+        return list(returned), type(returned)
+    leaves, structure = _pytree.tree_flatten(returned)
     places = [Tensor if isinstance(x, Tensor) else x for x in leaves]
+    is_flat = type(returned) is tuple and not any(isinstance(x, list | tuple | dict) for x in returned)
 
-    def pack(tensors: list[Tensor]) -> Any:
+    @hide_from_dynamo
+    def pack(tensors: Sequence[Tensor]) -> Any:
         rest = iter(tensors)
-        return _pytree.tree_unflatten([next(rest) if x is Tensor else x for x in places], structure)
+        found = [next(rest) if x is Tensor else x for x in places]
+        return tuple(found) if is_flat else _pytree.tree_unflatten(found, structure)
 
     return [x for x in leaves if isinstance(x, Tensor)], pack
 
@@ -260,14 +267,14 @@ def _lower(op: Op, lowering: Lowering, args: Arguments, kwargs: dict[str, Any]) 
         operands.append(Layout.of(x).meta() if isinstance(x, Tensor) else x)
         return operands[-1]
 
-    args, kwargs = _substitute(args, kwargs, lowering.takes_any_numbers, example)
+    args, kwargs = substitute(args, kwargs, lowering.takes_any_numbers, example)
     tensors, pack = _split_results((lowering.meta or op)(*args, **kwargs))
     results, settings = [_packed(x) for x in tensors], Settings(*Settings.key()[: 3 if lowering.contracts else 1])
     layouts = [Layout.of(x) for x in operands if isinstance(x, Tensor)]
 
     def emit(builder: Builder, values: list[Any]) -> list[Value]:
         rest = iter(values)
-        given = _substitute(args, kwargs, lowering.takes_any_numbers, lambda _: next(rest))
+        given = substitute(args, kwargs, lowering.takes_any_numbers, lambda _: next(rest))
         positional, named = _schemas.with_defaults(op, *given)
         site = Site(builder, str(op), layouts, results, settings, next(rest, None))
         made = lowering.rule(site, *positional, **{name: x for name, x in named.items() if name not in _UNLOWERED})
@@ -295,7 +302,7 @@ def _decompose(op: Op, args: Arguments, kwargs: dict[str, Any]) -> Plan:
         inputs.append((tensor.untyped_storage(), tensor.untyped_storage().content))
         return tensor
 
-    args, kwargs = _substitute(args, kwargs, False, example)
+    args, kwargs = substitute(args, kwargs, False, example)
     with tracer:
         returned = decomposition(*args, **kwargs)
     if returned is NotImplemented or any(storage.content is not content for storage, content in inputs):

@@ -5,6 +5,7 @@ value never changes: a write gives the storage a new one, which every alias then
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,7 @@ class Plan:
 
     emit: Callable[[Builder, list[Any]], Sequence[Value]]
     results: Sequence[Layout]
-    pack: Callable[[list[Tensor]], Any] | None = None  # into what the op returns, unless that is one tensor
+    pack: Callable[[Sequence[Tensor]], Any] | None = None  # into what the op returns, unless that is one tensor
     is_random: bool = False  # its last operand is a seed
 
 
@@ -31,10 +32,11 @@ class Node:
     """A value, and the dense layout in which it lies in its storage. It is a result of `tape` until it has been
     computed, and then a buffer. Its slot is that on the last tape to make or read it, whose mark it bears."""
 
-    __slots__ = ("buffer", "layout", "mark", "slot", "tape")
+    __slots__ = ("buffer", "form", "layout", "mark", "slot", "tape")
 
     def __init__(self, layout: Layout, buffer: Any, tape: "Tape | None" = None, mark: Any = None, slot: int = 0):
         self.layout = layout
+        self.form = form_of(layout)
         self.buffer = buffer
         self.tape = tape
         self.mark = mark
@@ -127,6 +129,13 @@ class Tape:
 
 
 _cached = functools.lru_cache(maxsize=1 << 14)
+_forms = itertools.count()
+
+
+@_cached
+def form_of(layout: Layout) -> int:
+    """A number that no other layout has, for keys."""
+    return next(_forms)
 
 
 @_cached

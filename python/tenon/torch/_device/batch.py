@@ -54,12 +54,12 @@ class Batch(Tape):
         """Each run adds to `verdicts`."""
         super().__init__()
         self._client, self._device, self._verdicts = client, device, verdicts
-        self._inputs: dict[int, Node] = {}
-        self._results: list[Node] = []
+        self.inputs: dict[int, Node] = {}
+        self.results: list[Node] = []
         self.seeds: list[int] = []  # the slots of numbers that are sure to vary
 
     def node(self, slot: int, layout: Layout) -> Node:
-        self._results.append(node := Node(layout, None, self, self.mark, slot))
+        self.results.append(node := Node(layout, None, self, self.mark, slot))
         return node
 
     def slot_of(self, node: Node) -> int:
@@ -68,25 +68,25 @@ class Batch(Tape):
         if node.tape:
             computed(node)
         slot = node.slot = self.slot_count
-        node.mark, self._inputs[slot], self.slot_count = self.mark, node, slot + 1
+        node.mark, self.inputs[slot], self.slot_count = self.mark, node, slot + 1
         return slot
 
     def run(self) -> None:
         """If this fails, each of its values is tried again when it is needed. It goes on holding its inputs until then,
         so no other batch overwrites them."""
-        results, self._results = self._results, []
+        results, self.results = self.results, []
         counts = [*map(sys.getrefcount, results)]
         wanted = [node for node, count in zip(results, counts, strict=True) if count > _UNREAD_REFERENCES]
-        counts = [*map(sys.getrefcount, self._inputs.values())]
-        donated = [slot for slot, count in zip(self._inputs, counts, strict=True) if count == _UNREAD_REFERENCES]
+        counts = [*map(sys.getrefcount, self.inputs.values())]
+        donated = [slot for slot, count in zip(self.inputs, counts, strict=True) if count == _UNREAD_REFERENCES]
         self.compute(wanted, tuple(donated))
 
     def compute(self, nodes: Sequence[Node], donated: tuple[int, ...] = ()) -> None:
         wanted = tuple([node.slot for node in nodes])
         if not wanted and all(step[0].results for step in self.steps):
             return
-        layouts = tuple([node.layout for node in (*self._inputs.values(), *nodes)])
-        key = tuple(self.steps), wanted, layouts, donated, self._device
+        forms = tuple([node.form for node in (*self.inputs.values(), *nodes)])
+        key = tuple(self.steps), wanted, forms, donated, self._device
         program = _programs.get(key)
         changed = [slot for slot, x in program.constants.items() if exact(self.numbers[slot]) != x] if program else []
         if program is None or changed:
@@ -94,7 +94,7 @@ class Batch(Tape):
             with isolated():
                 program = _programs.put(key, self._compile(nodes, set(donated), varying))
         arguments = [
-            self._inputs[own].buffer if isinstance(own, int) else self._upload_numbers(program.varying, own)
+            self.inputs[own].buffer if isinstance(own, int) else self._upload_numbers(program.varying, own)
             for own in program.parameters
         ]
         results = program.executable.run(arguments, len(wanted) + bool(program.messages))
@@ -128,7 +128,7 @@ class Batch(Tape):
                 constants[slot] = exact(self.numbers[slot])
                 return self.numbers[slot]
             parameters.append(slot)
-            layout = self._inputs[slot].layout
+            layout = self.inputs[slot].layout
             return from_memory(builder.parameter(layout.dtype, layout.memory_shape, is_donated=slot in donated), layout)
 
         values = self.emit(builder, [node.slot for node in wanted], given)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ... import _library
 from .. import _runtime
 from .._layout import Layout
-from .._recorder import Recorder
+from .._recorder import Recorder, hide_from_dynamo
 from .._runtime import Buffer, library
 from .._tape import Node, Plan, covers
 from . import storage
@@ -17,7 +17,7 @@ from .batch import Batch, Verdicts, computed
 
 # A batch that nothing else ends is cut between these lengths, so that the card works while the host records. The cut
 # comes after the same op as the one before it if it can. So a model's layers, or the trips of a loop, share programs.
-LEAST_STEPS, _MOST_STEPS = 128, 512
+LEAST_STEPS, _MOST_STEPS = 128, 256
 _MOST_UNCHECKED_RUNS = 64
 _MOST_WASTED_BYTES = 1 << 16  # that a download may bring along, to save compiling a view
 
@@ -79,6 +79,7 @@ class Device(Recorder):
         if len(self._verdicts) > _MOST_UNCHECKED_RUNS:
             self._verdicts.pop(0).check()
 
+    @hide_from_dynamo
     def flush_at_a_cut(self) -> None:
         steps = self.tape.steps
         if self._last_cut in (None, steps[-1][0]) or len(steps) >= _MOST_STEPS:

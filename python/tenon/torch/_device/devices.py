@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from . import module, storage
 from .device import Device, mixed_devices
+
+FIRST = torch.device("tenon", 0)
 
 lock = storage.lock
 opened = {0: Device(0, module.default_generator)}

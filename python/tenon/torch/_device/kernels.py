@@ -16,13 +16,12 @@ from .._layout import Layout
 from .._lowerings import LOWERINGS, NeedsValues
 from .._recorder import hide_from_dynamo, operator
 from .._schemas import Op, name_of
-from . import autocast, devices, dynamic, layers, storage, views
+from . import autocast, devices, dynamic, layers, replay, storage, views
 from .device import LEAST_STEPS, Device
 
 aten = torch.ops.aten
 
 _CONVERT, _COPY = operator(aten._to_copy.default), operator(aten.copy_.default)
-_FIRST_DEVICE = torch.device("tenon", 0)
 _library, _own_library = (torch.library.Library(namespace, "IMPL") for namespace in ("aten", "tenon"))
 
 
@@ -53,7 +52,7 @@ def _resize(device: Device, x: Tensor, shape: Sequence[int], memory_format: Any 
 
 
 def _is_ours(x: Tensor) -> bool:
-    return bool(x.device == _FIRST_DEVICE or x.device.type == "tenon")  # a type's name is slow to find
+    return bool(x.device == devices.FIRST or x.device.type == "tenon")  # a type's name is slow to find
 
 
 def _copy(device: Device, destination: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
@@ -113,6 +112,12 @@ _OWN: dict[str, Callable[..., Any]] = {
     **{name: _plain(function) for name, function in (dynamic.KERNELS | _decompositions.INLINE).items()},
 }
 
+# Whether such a kernel only records its op, if every tensor and device that it is given is the first device.
+_SOMETIMES_RECORDED: dict[str, Callable[..., bool]] = {
+    "copy_": lambda destination, source, *rest: isinstance(source, Tensor) and not rest,
+    "_to_copy": lambda x, **options: not options.get("pin_memory") and "non_blocking" not in options,
+}
+
 
 def _write_out(op: Op, *args: Any, **kwargs: Any) -> Any:
     """The `out=` form of an op that has a kernel of its own."""
@@ -137,7 +142,7 @@ def kernel(op: Op) -> Callable[..., Any]:
     @hide_from_dynamo
     def run(*args: Any, **kwargs: Any) -> Any:
         with lock:
-            is_sure = len(opened) == 1 and ("device" not in kwargs or kwargs["device"] == _FIRST_DEVICE)
+            is_sure = len(opened) == 1 and ("device" not in kwargs or kwargs["device"] == devices.FIRST)
             device = opened[0] if is_sure else devices.of_call(args, kwargs, may_mix=own is not None)
             try:
                 result = own(device, *args, **kwargs) if own else device.record(recorded, args, kwargs)
@@ -149,7 +154,8 @@ def kernel(op: Op) -> Callable[..., Any]:
                 device.flush_at_a_cut()
             return result
 
-    return run
+    is_recorded = _SOMETIMES_RECORDED.get(name_of(op)) if own else lambda *args, **kwargs: True
+    return replay.create_kernel(recorded, run, is_recorded) if is_recorded else run
 
 
 def _recorded_ops() -> Iterator[Op]:

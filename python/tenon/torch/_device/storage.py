@@ -1,6 +1,6 @@
 """The device's tensors. They are plain torch tensors, whose storages have sizes and addresses but no memory."""
 
-import ctypes
+import array
 import functools
 import threading
 from collections.abc import Callable
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
-from ... import _library
 from .._layout import Layout
 from .._tape import Node
+from . import native
 
 # Libraries tell storages apart by their addresses. No processor maps these, so a kernel that follows one just faults.
 _FIRST_ADDRESS, _ADDRESS_COUNT, _ALIGN_BYTES = 1 << 61, 1 << 61, 512
@@ -75,52 +75,29 @@ def over(storage: Storage, layout: Layout) -> Tensor:
     return place(allocate(storage.device.index, Layout.dense((), layout.dtype)), storage, layout)
 
 
-class _Managed(ctypes.Structure):
-    """DLPack's DLManagedTensor. Importing one is by far the quickest way to make a tensor with its storage."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "rank")),
-        *((name, ctypes.c_uint8) for name in ("code", "bits")),
-        ("lanes", ctypes.c_uint16),
-        *((name, ctypes.POINTER(ctypes.c_int64)) for name in ("shape", "strides")),
-        *((name, ctypes.c_void_p) for name in ("byte_offset", "context", "deleter")),
-    )
-
-
-_EXTENSION_DEVICE = 12
+# DLPack's codes for element types. Tensors are made by importing them.
 _CODES = dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], 0) | {torch.uint8: 1, torch.bfloat16: 4}
 _CODES |= dict.fromkeys([torch.float16, torch.float32, torch.float64], 2) | {torch.bool: 6}
 _CODES |= dict.fromkeys([torch.complex64, torch.complex128], 5)
 
-# Every import is made from this one. A dying storage looks there for a deleter, even at exit.
-_imported = (_Managed * 1)()
-_library.keep_for_ever(_imported)
-_create_capsule = ctypes.pythonapi["PyCapsule_New"]  # with no argument types, which would be checked on every call
-_create_capsule.restype = ctypes.py_object
-_CAPSULE = ctypes.byref(_imported), ctypes.c_char_p.from_param(b"dltensor"), None
-_from_dlpack = torch._C._from_dlpack
+
+def is_disguised(dtype: torch.dtype) -> bool:
+    """Whether integers of the same width stand in for it."""
+    return dtype not in _CODES
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _describe(index: int, layout: Layout) -> tuple[_Managed, int, bool]:
-    """With the addresses that it takes, and whether its type is one that integers of the same width stand in for."""
+def describe(index: int, layout: Layout) -> bytes:
+    """A `description` of torch_replay.c."""
     shape, strides, _, dtype = layout
-    lists = [(ctypes.c_int64 * len(shape))(*own) for own in (shape, strides)]
-    managed = _Managed(None, _EXTENSION_DEVICE, index, len(shape), _CODES.get(dtype, 0), 8 * dtype.itemsize, 1, *lists)
-    return managed, _padded(layout.span * dtype.itemsize), dtype not in _CODES
+    fields = index, _CODES.get(dtype, 0), 8 * dtype.itemsize, len(shape), _padded(layout.span * dtype.itemsize)
+    return array.array("q", [*fields, *shape, *strides]).tobytes()
 
 
 def allocate(index: int, layout: Layout, content: Node | None = None) -> Tensor:
     """On the device of that number, with an offset of 0. The caller holds the lock."""
-    global _next_address
-    managed, size_bytes, is_disguised = _describe(index, layout)
-    managed.data = _FIRST_ADDRESS + _next_address
-    _next_address = (_next_address + size_bytes) % _ADDRESS_COUNT
-    _imported[0] = managed
-    tensor = _from_dlpack(_create_capsule(*_CAPSULE))
-    tensor.untyped_storage().content = content
-    return tensor.view(layout.dtype).detach() if is_disguised else tensor
+    tensor = native.allocate(describe(index, layout), content)
+    return tensor.view(layout.dtype).detach() if is_disguised(layout.dtype) else tensor
 
 
 def is_shared(tensor: Tensor) -> bool:
