@@ -2,8 +2,8 @@
  * text. Francis's double shifts keep a real matrix real, and a complex one takes single shifts.
  *
  * A sweep chases a bulge down the last block that is still too large. Each reflector needs only what the one before it
- * left near the diagonal, so a run of them is found within a window. The rest of its rows and columns then take the
- * whole run at once, each on its own and in registers:
+ * left near the diagonal, so a run of them is found within a window, in the team's own memory. The rest of its rows and
+ * columns then take the whole run at once, each on its own and in registers:
  *
  *     . . . c c c . . .
  *       . . c c c . . .     w  the window
@@ -17,11 +17,11 @@
 
 enum {
   TN_WIDTH = TN_IS_COMPLEX ? 2 : 3, /* of a reflector, and of the least block that needs a sweep */
-  TN_RUN = 14,                      /* reflectors in a window */
+  TN_SIDE = 16,                     /* of a window */
+  TN_RUN = TN_SIDE - TN_WIDTH,      /* its reflectors */
   TN_MOST_SWEEPS = 300,             /* for one eigenvalue */
-  TN_SWEEPS_PER_ODD_SHIFT =
-      10,                 /* a shift that comes from nowhere breaks the cycles that the usual ones can fall into */
-  TN_PATIENT_SWEEPS = 60, /* after these, small means small beside the whole matrix and not only its neighbours */
+  TN_SWEEPS_PER_ODD_SHIFT = 10,     /* a shift from nowhere breaks the cycles that the usual ones can fall into */
+  TN_PATIENT_SWEEPS = 60,         /* after these, small means small beside the whole matrix, not only its neighbours */
   TN_LAUNCH_REFLECTORS = 1 << 14, /* some tens of milliseconds of a GPU */
 };
 
@@ -146,11 +146,13 @@ typedef struct {
 } tn_matrix;
 
 typedef struct {
+  tn_number window[TN_SIDE][TN_SIDE + 1]; /* one more puts a column's elements in different banks */
   tn_reflector run[TN_RUN];
   int cuts[TN_TEAM];
 } tn_memory;
 
 #define TN_AT(t, row, col) (t).at[(tn_index)(row) * (t).cols + (col)]
+#define TN_WINDOW(row, col) memory->window[row][(col) + 1] /* it starts with the bulge, left of the diagonal */
 #define TN_ALONG(t, is_row, line, place) TN_AT(t, (is_row) ? (line) : (place), (is_row) ? (place) : (line))
 
 /* A lone lane keeps its line in registers, so there every index must be a constant. */
@@ -162,49 +164,69 @@ typedef struct {
   TN_UNROLL for (int i = 0, l = 0; i < TN_RUN + TN_WIDTH - 1; i++) if (i < (count) && l < (lanes))
 #endif
 
-/* Applies one reflector at `place` to the rows or columns from `first` up to `end`. */
-TN_DEVICE void tn_reflect_lines(tn_matrix t, tn_reflector h, int place, bool is_row, int first, int end) {
-  TN_INDEPENDENT for (int line = first + TN_MEMBER; line < end; line += TN_TEAM) {
-    tn_number x[TN_WIDTH];
-    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) x[i] = TN_ALONG(t, is_row, line, place + i);
-    tn_reflect(h, is_row, x, 1);
-    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) TN_ALONG(t, is_row, line, place + i) = x[i];
-  }
-}
-
-/* The same for a run of `count`, from `place` on. */
+/* Applies a run of `count` reflectors, from `place` on, to the rows or columns from `first` up to `end`. */
 TN_DEVICE void tn_catch_up(tn_matrix t, TN_TEAM_MEMORY const tn_reflector *run, int count, int place, bool is_row,
                            int first, int end) {
   for (int line = first + TN_MEMBER * TN_LANES; line < end; line += TN_TEAM * TN_LANES) {
     const int lanes = tn_least(TN_LANES, end - line);
     tn_number x[(TN_RUN + TN_WIDTH - 1) * TN_LANES] __attribute__((aligned(64)));
-    TN_FOR_LANES(i, count + TN_WIDTH - 1, l, lanes) x[i * TN_LANES + l] = TN_ALONG(t, is_row, line + l, place + i);
-    TN_FOR_LANES(i, count, l, lanes) tn_reflect(run[i], is_row, x + i * TN_LANES + l, TN_LANES);
-    TN_FOR_LANES(i, count + TN_WIDTH - 1, l, lanes) TN_ALONG(t, is_row, line + l, place + i) = x[i * TN_LANES + l];
+    TN_FOR_LANES (i, count + TN_WIDTH - 1, l, lanes) x[i * TN_LANES + l] = TN_ALONG(t, is_row, line + l, place + i);
+    TN_FOR_LANES (i, count, l, lanes) tn_reflect(run[i], is_row, x + i * TN_LANES + l, TN_LANES);
+    TN_FOR_LANES (i, count + TN_WIDTH - 1, l, lanes) TN_ALONG(t, is_row, line + l, place + i) = x[i * TN_LANES + l];
   }
 }
 
-/* `bulge` is the first column of the block from row `first` to row `last`, once it is shifted. */
+/* Applies one reflector at `place` to the window's rows or columns from `first` up to `end`. */
+TN_DEVICE void tn_reflect_window(TN_TEAM_MEMORY tn_memory *memory, tn_reflector h, int place, bool is_row, int first,
+                                 int end) {
+  TN_INDEPENDENT for (int line = first + TN_MEMBER; line < end; line += TN_TEAM) {
+    tn_number x[TN_WIDTH];
+    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) x[i] =
+        is_row ? TN_WINDOW(line, place + i) : TN_WINDOW(place + i, line);
+    tn_reflect(h, is_row, x, 1);
+    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) *
+        (is_row ? &TN_WINDOW(line, place + i) : &TN_WINDOW(place + i, line)) = x[i];
+  }
+}
+
+/* Finds the `count` reflectors of a window, after whose first `size` rows and columns the block ends. */
+TN_DEVICE void tn_chase(TN_TEAM_MEMORY tn_memory *memory, int count, int size, bool starts, tn_number *bulge) {
+  int k = 0;
+  do {
+    const bool is_in_matrix = k > 0 || !starts;
+    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) bulge[i] = is_in_matrix ? TN_WINDOW(k + i, k - 1) : bulge[i];
+    const tn_reflector h = tn_find_reflector(bulge);
+    tn_reflect_window(memory, h, k, false, k, tn_least(count + TN_WIDTH - 1, size));
+    TN_TEAM_BARRIER();
+    tn_reflect_window(memory, h, k, true, 0, tn_least(k + TN_WIDTH + 1, size));
+    if (TN_MEMBER == TN_TEAM - 1) {
+      memory->run[k] = h;
+      TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) TN_WINDOW(k + i, k - 1) = bulge[i];
+    }
+    TN_TEAM_BARRIER();
+  } while (++k < count);
+}
+
+/* The team shares out the elements of `rows` rows, from column `first_col` up to `end_col`. */
+#define TN_ROW_TEAM (TN_TEAM < TN_SIDE ? TN_TEAM : TN_SIDE)
+#define TN_FOR_ELEMENTS(row, rows, col, first_col, end_col)                           \
+  for (int row = TN_MEMBER / TN_ROW_TEAM; row < (rows); row += TN_TEAM / TN_ROW_TEAM) \
+    for (int col = (first_col) + TN_MEMBER % TN_ROW_TEAM; col < (end_col); col += TN_ROW_TEAM)
+
+/* `bulge` is the first column of the block from row `first` to row `last`, once it is shifted. Its last reflector may
+ * reach one row and column past it, with a weight of 0. */
 TN_DEVICE void tn_sweep(tn_matrix t, TN_TEAM_MEMORY tn_memory *memory, int first, int last, tn_number *bulge) {
   for (int begin = first; begin < last; begin += TN_RUN) {
-    const int end = tn_least(begin + TN_RUN, last), edge = tn_least(end + TN_WIDTH - 1, last + 1);
-    int k = begin;
-    do {
-      TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) bulge[i] = k > first ? TN_AT(t, k + i, k - 1) : bulge[i];
-      const tn_reflector h = tn_find_reflector(bulge);
-      tn_reflect_lines(t, h, k, false, k, edge);
-      TN_TEAM_BARRIER();
-      tn_reflect_lines(t, h, k, true, begin, tn_least(k + TN_WIDTH, last) + 1);
-      if (TN_MEMBER == TN_TEAM - 1) {
-        memory->run[k - begin] = h;
-        TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) {
-          if (k > first) TN_AT(t, k + i, k - 1) = bulge[i];
-        }
-      }
-      TN_TEAM_BARRIER();
-    } while (++k < end);
-    tn_catch_up(t, memory->run, end - begin, begin, false, edge, t.keeps_triangle ? t.cols : last + 1);
-    tn_catch_up(t, memory->run, end - begin, begin, true, t.keeps_triangle ? 0 : first, begin);
+    const int count = tn_least(TN_RUN, last - begin), size = last + 1 - begin, left = begin > first ? -1 : 0;
+    const int edge = tn_least(count + TN_WIDTH - 1, size);
+    TN_FOR_ELEMENTS (row, tn_least(count + TN_WIDTH, size + 1), col, left, count + TN_WIDTH - 1)
+      TN_WINDOW(row, col) = TN_AT(t, begin + row, begin + col);
+    TN_TEAM_BARRIER();
+    tn_chase(memory, count, size, begin == first, bulge);
+    TN_FOR_ELEMENTS (row, tn_least(count + TN_WIDTH, size), col, left, edge)
+      TN_AT(t, begin + row, begin + col) = TN_WINDOW(row, col);
+    tn_catch_up(t, memory->run, count, begin, false, begin + edge, t.keeps_triangle ? t.cols : last + 1);
+    tn_catch_up(t, memory->run, count, begin, true, t.keeps_triangle ? 0 : first, begin);
     TN_TEAM_BARRIER();
   }
 }

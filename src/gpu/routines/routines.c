@@ -365,7 +365,10 @@ static tn_gpu_code *write_panel(const call *c) {
 /* A thread takes about as much longer than a group as a matrix has rows, so it gets one only if there are many. */
 static tn_gpu_code *write_qr_sweeps(const call *c) {
   int64_t batch = c->input.shape.at[0], rows = c->input.shape.at[1], cols = c->input.shape.at[2];
-  int64_t threads = tn_min(cols <= 64 ? 32 : cols <= 512 ? THREADS / 2 : THREADS, c->target->max_group_threads);
+  int64_t threads = tn_min(cols <= 64    ? 32
+                           : cols <= 512 ? THREADS / 2
+                                         : THREADS,
+                           tn_floor_power_of_two(c->target->max_group_threads));
   int64_t team_threads = 2 * batch / c->target->unit_count >= rows * rows ? 1 : threads;
   tn_gpu_define(c->writer, "TN_TEAM", team_threads);
   tn_gpu_define(c->writer, "TN_IS_COMPLEX", c->input.shape.at[3] == 2);
