@@ -152,9 +152,9 @@ def test_all_is_every_card_that_the_compilers_know(tmp_path):
         assert {card.removesuffix("a") for card in family} <= built or not built & set(family)
 
 
-@pytest.mark.parametrize("mark", ["TN_INT8 1", "TN_F8 1", "TN_B_UNALIGNED 1", "TN_PATCHES 1\n#define TN_A_K_MAJOR 0"])
-def test_the_programs_reach_hoppers_own_paths(mark, kernels_of):
-    assert any(f"#define {mark}" in kernel["source"] for kernel in kernels_of("sm_90"))
+@pytest.mark.parametrize("marks", [["INT8 1"], ["F8 1"], ["B_UNALIGNED 1"], ["PATCHES 1", "A_K_MAJOR 0"]])
+def test_the_programs_reach_hoppers_own_paths(marks, kernels_of):
+    assert any(all(f"#define TN_{mark}" in kernel["source"] for mark in marks) for kernel in kernels_of("sm_90"))
 
 
 @pytest.mark.parametrize("card", ["gfx9999", "gfx1100:xnack+", "gfx900:sramecc+", "sm_999"])

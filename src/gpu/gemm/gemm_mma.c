@@ -83,7 +83,8 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_WARP_COLS", t->warp_cols);
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
   tn_gpu_define(writer, "TN_STAGES", stage_count(gemm, t));
-  tn_gpu_define(writer, "TN_HAS_WHOLE_STEPS", t->rows >= 128);
+  tn_gpu_define(writer, "TN_HAS_WHOLE_STEPS",
+                t->rows >= 128 && gemm->target->cuda_version >= 80 && !tn_gemm_has_patches(gemm));
   tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->k_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->k_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_SUM_PITCH", sum_pitch_bytes(gemm, t));
