@@ -174,9 +174,9 @@ static bool try_routine_in_place(region *r, const tn_job *job) {
 
 static void add_launch(region *r, tn_job job, uint32_t *slots) {
   scheduler *s = r->s;
-  const tn_step *previous = r->steps->count > 0 ? &r->steps->at[r->steps->count - 1] : NULL;
-  job.order.follows_launch = previous && previous->kind == TN_STEP_LAUNCH && job.kind != TN_JOB_RESIDENT &&
-                             s->jobs.at[previous->kernel].kind != TN_JOB_RESIDENT;
+  bool follows_launch = r->steps->count > 0 && r->steps->at[r->steps->count - 1].kind == TN_STEP_LAUNCH;
+  job.order.follows_launch = follows_launch && job.kind != TN_JOB_RESIDENT && s->jobs.count > 0 &&
+                             s->jobs.at[r->steps->at[r->steps->count - 1].kernel].kind != TN_JOB_RESIDENT;
   uint32_t count = job.kernel->buffers.count;
   for (uint32_t i = 0; i < count; i++) job.kernel->buffers.at[i].is_stable = s->facts.at[slots[i]].owner == TN_NO_ID;
   add_step(

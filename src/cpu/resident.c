@@ -171,12 +171,12 @@ static void walk_instance(instance *own) {
   size_t size_bytes = (size_t)resident->saved_bytes;
   tn_control_block *control = resident->fuel_ns > 0 ? own->buffers[resident->control_buffer] : NULL;
   char *saved = control ? (char *)own->buffers[resident->saved_buffer] + own->member * resident->saved_bytes : NULL;
-  if (control && control->is_resumed) memcpy(&own->point, saved, sizeof own->point);
+  if (saved && control->is_resumed) memcpy(&own->point, saved, sizeof own->point);
   if (own->point == TN_FINISHED) return;
   if (saved && own->point != 0) memcpy(own->variables, saved, size_bytes);
   write_integer(own, resident->member, own->member);
   bool is_finished = walk(own, &resident->body);
-  if (!control) return;
+  if (!saved) return;
   if (!is_finished) memcpy(saved, own->variables, size_bytes);
   if (!is_finished) __atomic_store_n(&control->is_unfinished, 1, __ATOMIC_RELAXED);
   memcpy(saved, &(int32_t){is_finished ? TN_FINISHED : own->point}, sizeof own->point);

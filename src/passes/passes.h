@@ -40,7 +40,7 @@ tn_rule tn_simplify;
 tn_rule tn_simplify_update;
 
 /* A scatter of one window as a dynamic update, or else TN_NO_ID. */
-tn_id tn_scatter_to_update(tn_graph *graph, const tn_node *scatter);
+tn_id tn_scatter_to_update(tn_graph *graph, const tn_node *node);
 
 /* in_place.c: rewrites the updates in loops that would otherwise copy their arrays. */
 tn_rule tn_keep_updates_in_place;

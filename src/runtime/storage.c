@@ -27,7 +27,8 @@ tn_status tn_storage_borrow(tn_storage *storage, tn_loan loan, int64_t size_byte
   tn_allocation_destroy(storage->allocation);
   storage->allocation = foreign;
   storage->loan = loan;
-  storage->is_filled = storage->is_mutable = true;
+  storage->is_filled = true;
+  storage->is_mutable = true;
   storage->is_shared = true;
   return TN_OK;
 }

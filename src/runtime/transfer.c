@@ -94,7 +94,8 @@ static tn_status run_reservation(tn_task *task, tn_error *err) {
   tn_use use = {storage->allocation, .writes = true};
   TN_TRY(tn_memory_pin(storage->device->memory, &use, 1, err));
   tn_memory_unpin(storage->device->memory, &use, 1);
-  storage->is_filled = storage->is_mutable = true;
+  storage->is_filled = true;
+  storage->is_mutable = true;
   return TN_OK;
 }
 

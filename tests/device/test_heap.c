@@ -40,7 +40,8 @@ static int open_heap(void **state) {
   (void)state;
   static const tn_device_ops ops = {.allocate_region = allocate_region, .free_region = free_region};
   device = (tn_device){.ops = &ops, .name = "a card", .target.max_region_bytes = 6 * GIB};
-  driver_free_bytes = budget.limit_bytes = 8 * GIB;
+  driver_free_bytes = 8 * GIB;
+  budget.limit_bytes = 8 * GIB;
   heap = (tn_heap){&device, .budget = &budget};
   return 0;
 }

@@ -81,7 +81,7 @@ static void run(const tn_gpu_code *code, tn_function *function, const tn_span *s
 
 static void check_division(void) {
   static float values[COUNT];
-  tn_gpu_code code = {.base = {"divide", 2},
+  tn_gpu_code code = {.base = {.name = "divide", .buffer_count = 2},
                       .group_count = COUNT / GROUP_THREADS + 1,
                       .group_threads = GROUP_THREADS,
                       .sizes = &(sizes){COUNT, 7},

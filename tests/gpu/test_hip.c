@@ -93,7 +93,7 @@ static void a_runtime_that_will_not_start_is_passed_over(void **state) {
   tn_client_destroy(client);
 }
 
-static const tn_gpu_code code = {.base = {"sample", 2},
+static const tn_gpu_code code = {.base = {.name = "sample", .buffer_count = 2},
                                  .base.source = "never compiled",
                                  .group_count = 7,
                                  .group_threads = 384,

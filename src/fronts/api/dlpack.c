@@ -110,7 +110,8 @@ static tn_status pin(void *context, tn_error *err) {
   TN_TRY(tn_storage_check(e->storage, err));
   e->pin = (tn_use){e->storage->allocation, .writes = true};
   TN_TRY(tn_memory_pin(e->storage->device->memory, &e->pin, 1, err));
-  e->is_pinned = e->storage->is_mutable = true;
+  e->is_pinned = true;
+  e->storage->is_mutable = true;
   e->storage->is_shared = true;
   return TN_OK;
 }

@@ -193,8 +193,8 @@ static partials reduce_step(const emitter *e, int phase, int row_lane, int step,
 /* `before` is what a loop has reduced so far, or else the initial values. */
 static partials reduce_points(const emitter *e, int phase, int row_lane, partials before) {
   bool joins_last = e->schedule.loops && !sums_products(e, phase);
-  partials all = joins_last ? NULL : before;
-  for (int step = 0; step < e->schedule.steps; step++) all = reduce_step(e, phase, row_lane, step, all);
+  partials all = reduce_step(e, phase, row_lane, 0, joins_last ? NULL : before);
+  for (int step = 1; step < e->schedule.steps; step++) all = reduce_step(e, phase, row_lane, step, all);
   return joins_last ? combine(e, phase, before, all) : all;
 }
 

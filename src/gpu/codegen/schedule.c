@@ -266,7 +266,7 @@ static void schedule_tiled(const survey *s, bool is_along_memory, tn_gpu_schedul
   int64_t deep = tn_min(tn_ceil_power_of_two(tn_ceil_div(s->device_threads / 2, row_tiles)),
                         tn_floor_power_of_two(tn_max(col_tiles / 4, 1)));
   schedule->col_threads =
-      (int)(is_along_memory ? tn_min(tn_max(deep, 32), threads) : tn_min(deep, tn_max(threads / 8, 1)));
+      (int)tn_max(is_along_memory ? tn_min(tn_max(deep, 32), threads) : tn_min(deep, threads / 8), 1);
   schedule->row_threads = (int)threads / schedule->col_threads;
   schedule->rows_are_fastest = !is_along_memory;
   schedule->loops = col_tiles > schedule->col_threads;

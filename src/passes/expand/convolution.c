@@ -111,7 +111,7 @@ static patch_matrix take_aligned_patches(convolution c, tn_ints window) {
   int rank = window.count;
   int64_t inputs = extent_of(&c, c.image, rank + 1), taps = rank > 0 ? window.at[rank - 1] : 1;
   int64_t line_elems = align_channels(&c, taps * inputs);
-  if (3 * line_elems <= 2 * taps * align_channels(&c, inputs) && line_elems <= outputs_of(&c)) {
+  if (taps > 1 && 3 * line_elems <= 2 * taps * align_channels(&c, inputs) && line_elems <= outputs_of(&c)) {
     c = fold_last_window(c, taps);
     window = tn_ints_with(c.graph->arena, window, rank - 1, 1);
     inputs *= taps;

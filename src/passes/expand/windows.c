@@ -196,7 +196,7 @@ static tn_id gather_sources(tn_graph *graph, const tn_node *node, tn_id chosen, 
   tn_id init = node->operands[2], nowhere = tn_scalar(graph, tn_dtype_of(graph, chosen), -1);
   tn_id total = tn_broadcast(graph, init, shape, TN_NO_INTS);
   for (int64_t cover = tn_ints_product(covers) - 1; cover >= 0; cover--) {
-    int64_t earlier[TN_MAX_RANK], rest = cover;
+    int64_t earlier[TN_MAX_RANK] = {0}, rest = cover;
     for (int dim = shape.count - 1; dim >= 0; rest /= covers.at[dim--]) earlier[dim] = rest % covers.at[dim];
     tn_id pair[] = {total, find_covering(graph, node, node->operands[1], init, earlier)}, combined;
     tn_graph_map(graph, node->regions[1], pair, shape, &combined);

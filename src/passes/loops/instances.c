@@ -3,6 +3,8 @@
  * except to vote. Splats join no class, since one serves users that have nothing else in common. */
 #include "passes/loops/instances.h"
 
+#include <assert.h>
+
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "passes/partition/factors.h"
@@ -35,6 +37,7 @@ static bool may_vote(const tn_node *node) {
 
 static uint32_t find_class(finder *f, uint32_t member) {
   dimension *all = f->dimensions.at;
+  assert(all && member < f->dimensions.count);
   while (all[member].parent != member) member = all[member].parent = all[all[member].parent].parent;
   return member;
 }

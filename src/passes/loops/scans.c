@@ -3,6 +3,8 @@
  * The host counts a loop's trips, so it can hand the body a row where it lies, as it would any other buffer. Every
  * kernel then reads a layer's weights and writes its activations in place, with no slice or update of its own.
  * rows.c undoes that where it does not suit the target. */
+#include <assert.h>
+
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "passes/loops/loops.h"
@@ -29,6 +31,7 @@ void tn_scan_finish(const tn_scan_builder *scan, int64_t trip_count, tn_id *out_
   for (uint32_t i = 0; i < body->parameters.count; i++)
     tn_graph_add_parameter(condition, tn_type_of(body, body->parameters.at[i]));
   tn_graph_add_result(condition, tn_scalar(condition, TN_BOOL, 1));
+  assert(body->results.count == 0 || scan->operands.at);
   tn_type *types = TN_NEW(graph->arena, tn_type, body->results.count);
   for (uint32_t i = 0; i < body->results.count; i++) types[i] = tn_type_of(graph, scan->operands.at[i]);
   tn_attr attrs[] = {{TN_ATTR_TRIP_COUNT, TN_INTS(trip_count)},

@@ -51,7 +51,7 @@ static tn_id mask_groups(const ragged_dot *r, tn_id x, tn_ints batch, tn_ints pe
   if (sizes.count == 1) prefix = TN_NO_INTS;
   TN_SITE_REQUIRE(r->site, sizes.count == prefix.count + 1, "expected group_sizes of rank %d, found %d",
                   prefix.count + 1, sizes.count);
-  tn_type type = {TN_I64, tn_ints_join(r->arena, TN_INTS(sizes.at[prefix.count]), tn_shape_of(graph, x))};
+  tn_type type = {TN_I64, tn_ints_join(r->arena, TN_INTS(bounds.at[prefix.count]), tn_shape_of(graph, x))};
   tn_id masked = tn_broadcast(graph, x, type.shape, tn_ints_range(r->arena, 1, type.shape.count - 1));
   for (int end = 0; end < 2; end++) {
     tn_id bound = tn_reshape(graph, tn_slice_dim(graph, r->bounds, sizes.count, end, end + 1), sizes);
