@@ -154,6 +154,7 @@ typedef struct {
 #define TN_AT(t, row, col) (t).at[(tn_index)(row) * (t).cols + (col)]
 #define TN_WINDOW(row, col) memory->window[row][(col) + 1] /* it starts with the bulge, left of the diagonal */
 #define TN_ALONG(t, is_row, line, place) TN_AT(t, (is_row) ? (line) : (place), (is_row) ? (place) : (line))
+#define TN_ALONG_WINDOW(is_row, line, place) TN_WINDOW((is_row) ? (line) : (place), (is_row) ? (place) : (line))
 
 /* A lone lane keeps its line in registers, so there every index must be a constant. */
 #if TN_LANES > 1
@@ -181,11 +182,9 @@ TN_DEVICE void tn_reflect_window(TN_TEAM_MEMORY tn_memory *memory, tn_reflector 
                                  int end) {
   TN_INDEPENDENT for (int line = first + TN_MEMBER; line < end; line += TN_TEAM) {
     tn_number x[TN_WIDTH];
-    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) x[i] =
-        is_row ? TN_WINDOW(line, place + i) : TN_WINDOW(place + i, line);
+    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) x[i] = TN_ALONG_WINDOW(is_row, line, place + i);
     tn_reflect(h, is_row, x, 1);
-    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) *
-        (is_row ? &TN_WINDOW(line, place + i) : &TN_WINDOW(place + i, line)) = x[i];
+    TN_UNROLL for (int i = 0; i < TN_WIDTH; i++) TN_ALONG_WINDOW(is_row, line, place + i) = x[i];
   }
 }
 
