@@ -181,7 +181,7 @@ static bool sums_products(const emitter *e, int phase) {
 
 /* Adds a step's points to `all`: products one by one, and other values once they are reduced among themselves. */
 static partials reduce_step(const emitter *e, int phase, int row_lane, int step, partials all) {
-  bool chains = sums_products(e, phase);
+  bool chains = all && sums_products(e, phase);
   partials own = chains ? all : values_at(e, phase, point_at(e, row_lane, step, 0));
   for (int j = !chains; j < e->schedule.col_lanes; j++)
     own = combine(e, phase, own, values_at(e, phase, point_at(e, row_lane, step, j)));
