@@ -351,7 +351,9 @@ static void pass_on(chooser *c, tn_id id) {
   }
   bool keeps_position =
       tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_RESHAPE || node->op == TN_OP_REDUCE || c->is_stack[id];
-  bool pays = !c->is_root[id] && tn_op_is(node->op, TN_ELEMENTWISE) && (own->is_paid_for || is_light(c, id));
+  /* A widening is light by its own width, but what would be stored in its place is its narrower operand. */
+  bool pays = !c->is_root[id] && tn_op_is(node->op, TN_ELEMENTWISE) &&
+              (own->is_paid_for || (is_light(c, id) && !only_enlarges(c, node)));
   int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
   for (int i = tn_matrix_operand_count(node->op); i < node->operand_count; i++) {
     demand *asked = &c->demands[node->operands[i]];
