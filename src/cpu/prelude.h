@@ -64,6 +64,8 @@ TN_MATHS bool tn_find_shift(tn_i64 first, tn_i64 span, tn_i64 elements, tn_i64 *
   return low + *out_shift >= 0 && high + *out_shift < elements;
 }
 
+#define tn_ordered_i64(x) (x)
+
 #define TN_DEFINE_INTEGER_FUNCTIONS(type)                                              \
   TN_MATHS tn_##type tn_min_##type(tn_##type x, tn_##type y) { return x < y ? x : y; } \
   TN_MATHS tn_##type tn_max_##type(tn_##type x, tn_##type y) { return x > y ? x : y; } \

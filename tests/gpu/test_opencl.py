@@ -27,6 +27,12 @@ def spread(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
+def compare_widened(x):
+    wide = x.astype(np.int64)
+    taken = jnp.take(x, wide * 10, mode="clip"), jnp.take(x, wide, mode="clip")
+    return wide > 1, wide <= -2, jnp.clip(wide, -1, 1), jnp.abs(wide), wide // 3, *taken
+
+
 def spectral_radius(a):
     return jnp.abs(jnp.linalg.eigvals(a)).max(-1)
 
@@ -123,6 +129,7 @@ CASES = {
         spread(33, 160),
         spread(2, 33, 160),
     ),
+    "widened comparisons": (compare_widened, whole(300, dtype=np.int32)),
     "rounding functions": (special, spread(50)),
     "rounding solve": (lambda a: jnp.linalg.solve(a + 9 * jnp.eye(9, dtype=a.dtype), a), spread(9, 9)),
     "rounding Cholesky": (lambda a: jnp.linalg.cholesky(a + 99 * jnp.eye(131, dtype=a.dtype)), spread(131, 131)),
@@ -155,13 +162,11 @@ SHORT = {
     ],
     "radeon_oclgrind": ["sort of rows", "top k", "rounding FFT"],
     "small_oclgrind": ["looping rows", "scan of rows", "product"],
-    "rusticl": ["resident rows", "scatter of 64 bits", "rounding LU"],
+    "rusticl": ["widened comparisons", "resident rows", "scatter of 64 bits", "rounding LU"],
 }
 
 # As ordinary ops, each of these takes minutes to simulate.
 LEFT_OUT = {("small_oclgrind", case) for case in ("radix sort", "sort of 64 bits", "top k", "rounding long FFT")}
-# Rusticl 22.3 gets the order of eig's blocks wrong, from a kernel of i64 comparisons that PoCL and Oclgrind get right.
-LEFT_OUT |= {("rusticl", case) for case in CASES if "eigenvalues" in case}
 
 
 def run(folder, variables, function, *arguments):

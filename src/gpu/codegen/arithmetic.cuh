@@ -3,11 +3,23 @@
 
 #define TN_FOR_INTEGERS(define) define(i32) define(u32) define(i64) define(u64)
 
-#define TN_DEFINE_INTEGER_FUNCTIONS(type)                                               \
-  TN_DEVICE tn_##type tn_min_##type(tn_##type x, tn_##type y) { return x < y ? x : y; } \
-  TN_DEVICE tn_##type tn_max_##type(tn_##type x, tn_##type y) { return x > y ? x : y; } \
-  TN_DEVICE tn_index tn_clamped_##type(tn_##type x, tn_index high) {                    \
-    return x <= 0 ? 0 : x < high ? (tn_index)x : high;                                  \
+/* Something that compares as `x` does. Mesa's rusticl 22.3 gets a signed comparison of a constant with a widened
+ * integer wrong, so on OpenCL those of 64 bits are unsigned. */
+#define tn_ordered_i32(x) (x)
+#define tn_ordered_u32(x) (x)
+#define tn_ordered_u64(x) (x)
+#ifdef TN_OPENCL
+#define tn_ordered_i64(x) ((tn_u64)(tn_i64)(x) ^ (tn_u64)1 << 63)
+#else
+#define tn_ordered_i64(x) (x)
+#endif
+
+#define TN_DEFINE_INTEGER_FUNCTIONS(type)                                                                            \
+  TN_DEVICE bool tn_is_less_##type(tn_##type x, tn_##type y) { return tn_ordered_##type(x) < tn_ordered_##type(y); } \
+  TN_DEVICE tn_##type tn_min_##type(tn_##type x, tn_##type y) { return tn_is_less_##type(x, y) ? x : y; }            \
+  TN_DEVICE tn_##type tn_max_##type(tn_##type x, tn_##type y) { return tn_is_less_##type(y, x) ? x : y; }            \
+  TN_DEVICE tn_index tn_clamped_##type(tn_##type x, tn_index high) {                                                 \
+    return !tn_is_less_##type(0, x) ? 0 : x < high ? (tn_index)x : high;                                             \
   }
 TN_FOR_INTEGERS(TN_DEFINE_INTEGER_FUNCTIONS)
 

@@ -233,6 +233,9 @@ static const char *format_operation(tn_printer *printer, const tn_expr *expr) {
     return FORMAT(printer, "tn_%s%s_%s(%s%s%s%s%s)", is_coarse ? "coarse_" : "", info->name, short_name(expr->dtype),
                   in[0], *in[1] ? ", " : "", in[1], *in[2] ? ", " : "", in[2]);
   }
+  if ((expr->op == TN_EXPR_LESS || expr->op == TN_EXPR_AT_MOST) &&
+      tn_expr_dtype(printer->kernel, expr->operands[0]) == TN_I64)
+    return FORMAT(printer, "tn_ordered_i64(%s) %s tn_ordered_i64(%s)", in[0], info->c_operator, in[1]);
   if (info->operand_count == 1) return FORMAT(printer, "%s%s", info->c_operator, in[0]);
   bool may_overflow = expr->op == TN_EXPR_ADD || expr->op == TN_EXPR_SUBTRACT || expr->op == TN_EXPR_MULTIPLY ||
                       expr->op == TN_EXPR_SHIFT_LEFT;
