@@ -124,11 +124,6 @@ static tn_dtype reduction_dtype(const emitter *e, uint32_t r) {
   return tn_expr_dtype(e->from, e->from->reductions.at[r].value);
 }
 
-static void supply(const emitter *e, tn_substitution *substitution, tn_expr_op op, uint32_t r, tn_id value) {
-  tn_id id = tn_reduction_find_supplied(e->from, op, r);
-  if (id != TN_NO_ID) substitution->copies[id] = value;
-}
-
 /* A sum of a matmul's product becomes an FMA. */
 static tn_id contract(const emitter *e, tn_id id) {
   tn_expr sum = *tn_expr_at(e->to, id);
@@ -145,8 +140,8 @@ static tn_id contract(const emitter *e, tn_id id) {
 static partials combine(const emitter *e, int phase, partials left, partials right) {
   tn_substitution substitution = tn_substitution_make(e->to, e->from, (tn_id[]){e->row, e->row});
   TN_FOR_REDUCTIONS (e->from, phase, r) {
-    supply(e, &substitution, TN_EXPR_LEFT, r, left[r]);
-    supply(e, &substitution, TN_EXPR_RIGHT, r, right[r]);
+    tn_substitute_supplied(&substitution, TN_EXPR_LEFT, r, left[r]);
+    tn_substitute_supplied(&substitution, TN_EXPR_RIGHT, r, right[r]);
   }
   partials combined = new_partials(e);
   TN_FOR_REDUCTIONS (e->from, phase, r)
@@ -421,7 +416,7 @@ static void print_phases(emitter *e) {
     combine_threads(e, phase, rows, lanes, phase + 1 == last_phase && !has_stores(e, last_phase, false));
     for (int point = 0, per_row = s->steps * s->col_lanes; point < s->row_lanes * per_row; point++) {
       TN_FOR_REDUCTIONS (e->from, phase, r)
-        supply(e, &e->points[point], TN_EXPR_TOTAL, r, rows[point / per_row % lanes][r]);
+        tn_substitute_supplied(&e->points[point], TN_EXPR_TOTAL, r, rows[point / per_row % lanes][r]);
     }
   }
 }

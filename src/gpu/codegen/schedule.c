@@ -99,11 +99,14 @@ static void make_generic_if(bool should, tn_gpu_schedule *schedule) {
 }
 
 /* With vectors, a slice or a pad of unaligned lines would have another source for each way in which they are out. */
-static void schedule_flat(const survey *s, tn_gpu_schedule *schedule, tn_arena *arena) {
+static void schedule_flat(const survey *s, int64_t run, tn_gpu_schedule *schedule, tn_arena *arena) {
   schedule->col_threads = s->group_threads;
   if (tn_gpu_is_generic(schedule)) return;
-  /* Each element of a vector would be looked at and swapped apart, so neighbours take neighbouring elements. */
-  schedule->col_lanes = schedule->store_mode == TN_STORES_REPLACE ? 1 : choose_lanes(s, s->cols, s->most_points);
+  /* Atomics that are not whole vectors go one by one, so then neighbours take neighbouring elements. */
+  int64_t extent = schedule->store_mode == TN_STORES_REPLACE ? 1
+                   : schedule->store_mode == TN_STORES_ADD   ? run
+                                                             : s->cols;
+  schedule->col_lanes = choose_lanes(s, extent, s->most_points);
   if (s->cols <= TN_SMALL_RESULT_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
     make_generic_if(true, schedule);
     schedule->col_lanes = 1;
@@ -461,7 +464,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   } else if (shares_loads) {
     schedule_stencil(&s, kernel->axes.at[fastest].extent, &schedule);
   } else if (fastest == TN_NO_ID) {
-    schedule_flat(&s, &schedule, arena);
+    schedule_flat(&s, kernel->axes.count > 0 ? kernel->axes.at[kernel->axes.count - 1].extent : 1, &schedule, arena);
   } else {
     schedule_transpose(&s, &schedule);
   }

@@ -238,7 +238,8 @@ static double best_ns(const tn_instances *loop, const tn_target *target, tn_aren
   estimate e = {target, is_cpu ? &cpu : &gpu, arena, {.instance_count = 1}, loop->has_votes};
   tn_id id = loop->top.graph->results.at[0];
   double least_ns = control_ns(&e, &loop->top, id);
-  double bar_ns = least_ns - e.machine->least_gain_ns;
+  double bar_ns =
+      fmin(least_ns - e.machine->least_gain_ns, 0.9 * least_ns); /* the host's kernels are the better tuned */
   bool is_counted = tn_node_ints(tn_graph_node(loop->top.graph, id), TN_ATTR_TRIP_COUNT).count > 0;
   *out_team = e.team;
   team_list teams = {0};
