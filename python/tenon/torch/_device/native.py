@@ -1,4 +1,4 @@
-"""Binds src/fronts/api/torch_replay.c, which makes the device's tensors and records the ops that it has seen before."""
+"""Binds src/fronts/torch/replay.c, which makes the device's tensors and records the ops that it has seen before."""
 
 import ctypes
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Recipes, with which src/fronts/api/torch_replay.c records an op in half the time that Python takes.
+"""Recipes, with which src/fronts/torch/replay.c records an op in half the time that Python takes.
 
 It has them for ops that are one step, whose results are new tensors or the whole of their first argument, while only the
 first device is in use. Every other call goes to the op's kernel in Python.

@@ -88,7 +88,7 @@ def is_disguised(dtype: torch.dtype) -> bool:
 
 @functools.lru_cache(maxsize=1 << 14)
 def describe(index: int, layout: Layout) -> bytes:
-    """A `description` of torch_replay.c."""
+    """A `description` of src/fronts/torch/replay.c."""
     shape, strides, _, dtype = layout
     fields = index, _CODES.get(dtype, 0), 8 * dtype.itemsize, len(shape), _padded(layout.span * dtype.itemsize)
     return array.array("q", [*fields, *shape, *strides]).tobytes()

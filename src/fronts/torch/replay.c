@@ -33,12 +33,13 @@ enum {
 };
 
 /* What replay.py hands over, and the names of the attributes of nodes, batches, tensors and devices. */
-#define GIVEN(X)                                                                                               \
-  X(none)                                                                                                      \
-  X(is_false)                                                                                                  \
-  X(int_type) X(float_type) X(str_type) X(list_type) X(tuple_type) X(tensor_type) X(device_type) X(node_type)  \
-      X(singleton_types) X(first_device) X(opened) X(zero) X(least_steps) X(acquire) X(release) X(from_dlpack) \
-          X(storage_of) X(is_neg) X(flush_at_a_cut)
+#define GIVEN(X)                                                                                                     \
+  X(none)                                                                                                            \
+  X(is_false)                                                                                                        \
+  X(int_type)                                                                                                        \
+  X(float_type) X(str_type) X(list_type) X(tuple_type) X(tensor_type) X(device_type) X(node_type) X(singleton_types) \
+      X(first_device) X(opened) X(zero) X(least_steps) X(acquire) X(release) X(from_dlpack) X(storage_of) X(is_neg)  \
+          X(flush_at_a_cut)
 #define NAMES(X) \
   X(_cdata)      \
   X(content) X(layout) X(form) X(buffer) X(tape) X(mark) X(slot) X(steps) X(numbers) X(slot_count) X(inputs) X(results)
@@ -50,7 +51,7 @@ static struct { NAMES(FIELD) } names;
 
 static struct {
 #define TN_SYMBOL(library, result, name, parameters) result(*name) parameters;
-#include "fronts/api/torch_symbols.def"
+#include "fronts/torch/symbols.def"
 #undef TN_SYMBOL
 } api;
 
@@ -367,7 +368,7 @@ const char *tn_torch_bind(void *python, void *torch) {
 #define TN_SYMBOL(library, result, name, parameters)      \
   api.name = (result(*) parameters)dlsym(library, #name); \
   if (!api.name) return #name;
-#include "fronts/api/torch_symbols.def"
+#include "fronts/torch/symbols.def"
 #undef TN_SYMBOL
 #define INTERN(name) names.name = api.PyUnicode_InternFromString(#name);
   NAMES(INTERN)
