@@ -33,16 +33,15 @@ enum {
 };
 
 /* What replay.py hands over, and the names of the attributes of nodes, batches, tensors and devices. */
-#define GIVEN(X)                                                                                                     \
-  X(none)                                                                                                            \
-  X(is_false)                                                                                                        \
-  X(int_type)                                                                                                        \
-  X(float_type) X(str_type) X(list_type) X(tuple_type) X(tensor_type) X(device_type) X(node_type) X(singleton_types) \
-      X(first_device) X(opened) X(zero) X(least_steps) X(acquire) X(release) X(from_dlpack) X(storage_of) X(is_neg)  \
-          X(flush_at_a_cut)
-#define NAMES(X) \
-  X(_cdata)      \
-  X(content) X(layout) X(form) X(buffer) X(tape) X(mark) X(slot) X(steps) X(numbers) X(slot_count) X(inputs) X(results)
+/* clang-format off */
+#define GIVEN(X)                                                                                                   \
+  X(none) X(is_false) X(int_type) X(float_type) X(str_type) X(list_type) X(tuple_type) X(tensor_type)              \
+  X(device_type) X(node_type) X(singleton_types) X(first_device) X(opened) X(zero) X(least_steps) X(acquire)       \
+  X(release) X(from_dlpack) X(storage_of) X(is_neg) X(flush_at_a_cut)
+#define NAMES(X)                                                                                                   \
+  X(_cdata) X(content) X(layout) X(form) X(buffer) X(tape) X(mark) X(slot) X(steps) X(numbers) X(slot_count)       \
+  X(inputs) X(results)
+/* clang-format on */
 
 #define FIELD(name) object *name;
 static struct { GIVEN(FIELD) } given;
