@@ -249,6 +249,9 @@ def test_tridiagonal_solve_may_perturb_a_singular_matrix():
     diagonal, beside = np.float32([1, 2, 2, 2, 2, 2, 1]), np.full(7, -1, np.float32)
     x = run(lax.linalg.tridiagonal_solve, beside, diagonal, beside, np.ones((7, 1), np.float32), perturb_singular=True)
     assert_near(x / x[0], np.ones((7, 1)))
+    zeros = np.zeros(3, np.float32)
+    x = run(lax.linalg.tridiagonal_solve, zeros, zeros, zeros, np.ones((3, 1), np.float32), perturb_singular=True)
+    assert np.isfinite(x).all() and (np.abs(x) > 1e6).all()
 
 
 def assert_schur(a, t, z):

@@ -115,6 +115,7 @@ bool tn_expand_tridiagonal_solve(tn_rewriter *rewriter, const tn_node *node, tn_
   bands[0] = tn_matrices_shift(tn_matrices_shift(bands[0], ROWS, -1, 0), ROWS, 1, 0);
   bands[2] = tn_matrices_shift(tn_matrices_shift(bands[2], ROWS, 1, 0), ROWS, -1, 0);
   value least_pivot = times(tn_matrices_scale(join(join(bands[0], COLS, bands[1]), COLS, bands[2])), epsilon_of(sides));
+  least_pivot = larger(least_pivot, like(least_pivot, least_normal_of(sides)));
 
   /* Small systems make poor vectors, so many of them are laid side by side. */
   int64_t size = n * extent(sides, COLS);
