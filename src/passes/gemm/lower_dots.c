@@ -20,6 +20,7 @@ enum {
   UNPACKING_DEPTH = 10,
   LINE_BYTES = 128,
   MOST_THIN_PARTS = 8,
+  LEAST_SPLIT_THIN_ELEMS = 1 << 22, /* fewer are loaded while the kernel before still runs */
   LEAST_THIN_PART_K = 128,
   LEAST_SAVED_LINES = 768, /* that a unit loads in the time of another launch; measured on an H200 */
   FEW_TILES = 16,
@@ -148,7 +149,7 @@ static int64_t count_thin_parts(const contraction *c, const side *many) {
   while (2 * parts * groups <= c->target->unit_count && parts < MOST_THIN_PARTS &&
          c->k % (2 * parts * LEAST_THIN_PART_K) == 0)
     parts *= 2;
-  return c->k - c->k / parts >= LEAST_SAVED_LINES ? parts : 1;
+  return c->k * many->rows >= LEAST_SPLIT_THIN_ELEMS && c->k - c->k / parts >= LEAST_SAVED_LINES ? parts : 1;
 }
 
 /* The products are laid out as the larger operand is, so that the reduction is shaped for how that one is read. */
