@@ -66,10 +66,10 @@ class Program:
         self.lines.append(f'{name} = "{dialect}.{op}"({names}) {{{attributes}}} : ({operand_types}) -> {result}')
         self.results[label or op] = (name, result)
 
-    def add_comparisons(self, directions=COMPARISONS):
+    def add_comparisons(self, directions=COMPARISONS, operands=(0, 1), label="{}"):
         for direction in directions:
             attribute = f"comparison_direction = #stablehlo<comparison_direction {direction}>"
-            self.add("compare", [0, 1], bool, attribute, label=direction)
+            self.add("compare", operands, bool, attribute, label=label.format(direction))
 
     def run(self, device):
         parameters = ", ".join(f"%x{i}: {self.tensor(x.dtype)}" for i, x in enumerate(self.inputs))
@@ -168,6 +168,8 @@ def test_integers(device, name):
         program.add(op, operands)
         expected[op] = wrap(map(function, *(exact[i] for i in operands)), name)
     program.add_comparisons()
+    program.add_comparisons(operands=(0, 0), label="{} itself")
+    expected |= {f"{direction} itself": compare(exact[0], exact[0]) for direction, compare in COMPARISONS.items()}
     for op, found in program.run(device).items():
         assert_all(found == expected[op], op, exact, found, expected[op])
 

@@ -39,6 +39,8 @@ static tn_id fold_constants(tn_kernel *kernel, tn_expr_op op, const tn_expr *x, 
 
 static tn_id fold_integers(tn_kernel *kernel, tn_expr_op op, tn_id x, tn_id y) {
   const tn_expr *left = tn_expr_at(kernel, x), *right = tn_expr_at(kernel, y);
+  if (x == y && tn_expr_op_is(op, TN_PREDICATE))
+    return tn_expr_bits(kernel, TN_BOOL, op == TN_EXPR_EQUAL || op == TN_EXPR_AT_MOST);
   if (right->op != TN_EXPR_CONSTANT) return TN_NO_ID;
   if (left->op == TN_EXPR_CONSTANT) return fold_constants(kernel, op, left, right);
   bool is_zero = right->number == 0, is_full = (uint64_t)right->number == tn_low_bits(tn_dtypes[right->dtype].bits);
