@@ -244,7 +244,7 @@ tn_status tn_plan_create(const tn_source *source, const tn_target *target, const
   static atomic_int compilation_count; /* keeps the dumps of one process apart */
   tn_target asked = *target;
   asked.is_deterministic = settings->deterministic;
-  asked.allows_resident_loops = settings->resident_loops && !settings->check; /* which looks at each op's results */
+  asked.forbids_resident_loops |= !settings->resident_loops || settings->check; /* which looks at each op's results */
   compilation c = {source, &asked, settings, .dump_number = compilation_count++};
   tn_status status = tn_arena_create(err, &c.arena);
   if (status == TN_OK) status = tn_thread_call(compile_in_arena, &c, err);

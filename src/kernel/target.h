@@ -41,9 +41,9 @@ typedef struct {
   bool allows_tf32;        /* from sm_80 on, but not under NVIDIA_TF32_OVERRIDE=0 */
   bool is_deterministic; /* no result may depend on the order in which threads run; a plan sets it from its settings */
 
-  int64_t memory_bytes;       /* what one launch's buffers should fit in, or 0 if that is not known */
-  int max_fused_buffers;      /* of one kernel; 0, unless a plan sets it because its kernels did not fit */
-  bool allows_resident_loops; /* a plan sets it from its settings */
+  int64_t memory_bytes;        /* what one launch's buffers should fit in, or 0 if that is not known */
+  int max_fused_buffers;       /* of one kernel; 0, unless a plan sets it because its kernels did not fit */
+  bool forbids_resident_loops; /* it cannot run them, or a plan sets it from its settings */
   tn_thread_scope team; /* inside a resident loop, who runs each instance; there every kernel is a generated one */
 } tn_target;
 

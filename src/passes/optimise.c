@@ -50,7 +50,7 @@ static const tn_graph *run_stages(const tn_graph *graph, size_t first, const tn_
   const bool applies[] = {[ALWAYS] = true,
                           [IF_FUSING] = fuses,
                           [IF_DRIVEN] = fuses && target->team == TN_SCOPE_NONE,
-                          [IF_RESIDING] = fuses && target->allows_resident_loops && !is_short_of_memory,
+                          [IF_RESIDING] = fuses && !target->forbids_resident_loops && !is_short_of_memory,
                           [IF_SHORT_OF_MEMORY] = is_short_of_memory};
   tn_target own_target = *target;
   for (size_t i = first; i < TN_COUNT_OF(stages); i++) {

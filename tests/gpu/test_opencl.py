@@ -27,6 +27,15 @@ def spread(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
+def search_in_loop(x):
+    """A chain of selects that use each other twice, in which Clang must not follow every path."""
+    return lax.fori_loop(0, 50, lambda _, x: x * 3 + x.argmax(1, keepdims=True).astype(x.dtype), x)
+
+
+def multiply_bytes(a, b, mask):
+    return jnp.where(mask, jnp.matmul(a, b, preferred_element_type=np.int32), 0).astype(np.int8)
+
+
 def compare_widened(x):
     wide = x.astype(np.int64)
     taken = jnp.take(x, wide * 10, mode="clip"), jnp.take(x, wide, mode="clip")
@@ -88,6 +97,8 @@ CASES = {
     "padding": (lambda x: jnp.pad(x, 3)[::-1], whole(21, 13)),
     "vectors": (lambda x, y: x * y + 1, whole(513, 260), whole(260)),
     "updates in place": (lambda x: lax.fori_loop(0, 3, lambda i, x: x + i.astype(x.dtype), x), whole(37, 301)),
+    "long loop": (lambda x: lax.fori_loop(0, 70_000, lambda _, x: x * 3 + 1, x), whole(2, dtype=np.int32)),
+    "long chain": (search_in_loop, whole(37, 24, dtype=np.uint32)),
     "rows in place": (lambda x: lax.fori_loop(0, 3, lambda _, x: x - x.max(1, keepdims=True), x), whole(37, 45)),
     "transpose": (lambda x: x.T, whole(372, 356)),
     "odd transpose": (lambda x: x.T, whole(1031, 1024)),
@@ -100,6 +111,7 @@ CASES = {
     "product": (lambda a, b: a @ b + 1, whole(37, 45), whole(45, 35)),
     "transposed products": (lambda a, b: jnp.einsum("bki,bjk->bij", a, b), whole(2, 24, 70), whole(2, 68, 24)),
     "16-bit products": (halves, whole(40, 24), whole(24, 36)),
+    "product of bytes": (multiply_bytes, whole(40, 24, dtype=np.int8), whole(24, 36, dtype=np.int8), whole(40, 36) > 9),
     "matrix by vector": (lambda a, x, y: (a @ x, y @ a), whole(70, 300), whole(300), whole(70)),
     "convolution": (convolve, whole(2, 9, 7, 16), whole(3, 3, 16, 20)),
     "scan of rows": (lambda x: x.cumsum(1), whole(5, 300)),
@@ -151,6 +163,7 @@ SHORT = {
     "oclgrind": [
         "resident rows",
         "updates in place",
+        "long chain",
         "columns",
         "transpose",
         "scatter",
@@ -162,7 +175,14 @@ SHORT = {
     ],
     "radeon_oclgrind": ["sort of rows", "top k", "rounding FFT"],
     "small_oclgrind": ["looping rows", "scan of rows", "product"],
-    "rusticl": ["widened comparisons", "resident rows", "scatter of 64 bits", "rounding LU"],
+    "rusticl": [
+        "widened comparisons",
+        "resident loop 5",
+        "product of bytes",
+        "resident rows",
+        "scatter of 64 bits",
+        "rounding LU",
+    ],
 }
 
 # As ordinary ops, each of these takes minutes to simulate.
@@ -192,10 +212,9 @@ def test_kernels_are_clean_and_right(tmp_path, driver, case):
     function, *arguments = CASES[case]
     variables = getattr(opencl_drivers, driver)(tmp_path)
     variables["TENON_SHARE_KERNELS"] = "on" if case.startswith("shared") else "off"
-    if case == "random bits" or case.startswith(
-        "resident loop"
-    ):  # optimised, a rotation is an intrinsic that Oclgrind lacks
-        variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
+    # Optimising a rotation, or inlining a function that returns a struct, makes an intrinsic that Oclgrind lacks.
+    if case == "random bits" or case.startswith("resident loop"):
+        variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable -Dalways_inline="
     done = run(tmp_path, variables, function, *arguments)
     assert (done.returncode, done.stderr.replace(LLVMPIPE_NOTICE, "")) == (0, "")
     with jax.default_device(backends.xla_device()):  # each platform has its own calls for some factorisations

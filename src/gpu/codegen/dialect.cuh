@@ -173,7 +173,15 @@ TN_DEVICE tn_f32 tn_f32_from_bf16(tn_u16 x) { return tn_f32_from_bits((tn_u32)x 
     type at[count];                                         \
   }
 
-/* The same for narrow elements that are taken from whole words, so that widening one is a single shift or mask. */
+/* The vector of this type that starts at an element. Where the elements are bytes, rusticl 22.3 crashes on the plain
+ * cast, so it gets an index that it cannot tell is zero. */
+#if defined(__SPIR) || defined(__SPIRV)
+#define TN_VECTOR_AT(type, element) (((type *)(element))[get_group_id(1)])
+#else
+#define TN_VECTOR_AT(type, element) (*(type *)(element))
+#endif
+
+/* A vector of narrow elements that are taken from whole words, so that widening one is a single shift or mask. */
 #define TN_PACKED_VECTOR(type, count)                      \
   union __attribute__((aligned(sizeof(type) * (count)))) { \
     tn_u32 words[sizeof(type) * (count) / 4];              \

@@ -208,7 +208,8 @@ static void add_epilogue_halves(tn_gpu_writer *writer, const tn_ids *loads, int 
   epilogue_function load = open_epilogue(writer, "_load", "tn_epilogue_inputs *out_inputs", width);
   const char *first = tn_print_value(&load.printer, tn_substitute(&load.lanes[0], epilogue->stores.at[0].index));
   for (uint32_t i = 0; i < loads->count; i++) {
-    tn_print_line(&load.printer, "out_inputs->run%u = *(const TN_GLOBAL tn_input%u *)(args->b%" PRId64 " + %s);", i, i,
+    tn_print_line(&load.printer,
+                  "out_inputs->run%u = TN_VECTOR_AT(const TN_GLOBAL tn_input%u, args->b%" PRId64 " + %s);", i, i,
                   tn_expr_at(epilogue, loads->at[i])->number, first);
   }
   tn_print_close(&load.printer);

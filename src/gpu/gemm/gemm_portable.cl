@@ -36,11 +36,11 @@ TN_DEVICE int quad_line(int quad, int rows, bool k_major) {
 TN_DEVICE int quad_element(int rows, bool k_major) { return (tn_u32)TN_THREAD % line_quads(rows, k_major) * 4; }
 
 TN_DEVICE element_quad load_quad(const TN_GLOBAL tn_element *from, int width) {
-  if (width == 4) return *(const TN_GLOBAL element_quad *)from;
+  if (width == 4) return TN_VECTOR_AT(const TN_GLOBAL element_quad, from);
   element_quad quad;
   TN_UNROLL for (int i = 0; i < 4; i += 2) {
     if (width == 2) {
-      element_pair pair = *(const TN_GLOBAL element_pair *)(from + i);
+      element_pair pair = TN_VECTOR_AT(const TN_GLOBAL element_pair, from + i);
       quad.at[i] = pair.at[0], quad.at[i + 1] = pair.at[1];
     } else {
       quad.at[i] = from[i], quad.at[i + 1] = from[i + 1];
@@ -85,7 +85,7 @@ TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn
     TN_UNROLL for (int q = 0; q < A_QUADS; q++) {
       const tn_index at = tn_patch_offset(args, &a->windows[q], &a->tap);
       element_run run = {{0}};
-      if (at >= 0) run = *(const TN_GLOBAL element_run *)(args->a + at);
+      if (at >= 0) run = TN_VECTOR_AT(const TN_GLOBAL element_run, args->a + at);
       TN_UNROLL for (int i = 0; i < TN_A_WIDTH; i++) quads[q].at[first + i] = run.at[i];
     }
     tn_tap_advance(args, &a->tap, first + TN_A_WIDTH < 4 ? TN_A_WIDTH : TN_TILE_K - first);

@@ -291,7 +291,7 @@ static bool print_vector_load(tn_printer *printer, tn_expr load, const tn_expr *
   if (mask) check = FORMAT(printer, "%s & %s", tn_print_value(printer, mask->operands[0]), check ? check : "1");
   const char *type = tn_c_type(load.dtype), *name = tn_print_new_name(printer);
   tn_buffer_view view = tn_print_view(printer, load.number);
-  const char *read = FORMAT(printer, "*(const %s %s_type *)(%s + %s)", view.space, name, view.pointer, first);
+  const char *read = FORMAT(printer, "TN_VECTOR_AT(const %s %s_type, %s + %s)", view.space, name, view.pointer, first);
   bool is_packed = load.dtype == TN_BF16 || (tn_dtype_bytes(load.dtype) == 1 && lanes >= 4);
   tn_print_line(printer, "typedef %s(tn_%s, %d) %s_type;", is_packed ? "TN_PACKED_VECTOR" : "TN_VECTOR", type, lanes,
                 name);
@@ -341,7 +341,8 @@ const char *tn_print_value(tn_printer *printer, tn_id id) {
                       : is_index ? format_index(printer, id)
                                  : format_operation(printer, expr);
   const char *name = tn_print_new_name(printer);
-  tn_print_line(printer, "const tn_%s %s = %s;", is_index ? "index" : tn_c_type(expr->dtype), name, value);
+  /* Not const: Clang would try to evaluate it through every path to its inputs, which takes exponential time. */
+  tn_print_line(printer, "tn_%s %s = %s;", is_index ? "index" : tn_c_type(expr->dtype), name, value);
   tn_print_bind(printer, id, name);
   return name;
 }
@@ -415,7 +416,7 @@ static void print_store_run(tn_printer *printer, const tn_store *stores, const u
     const char *name = tn_print_new_name(printer);
     tn_print_line(printer, "typedef TN_VECTOR(tn_%s, %d) %s_type;", tn_c_type(dtype), lanes, name);
     tn_print_line(printer, "const %s_type %s = {{%s}};", name, name, values.chars);
-    tn_print_line(printer, "%s*(%s %s_type *)(%s) = %s;", check, view.space, name, address, name);
+    tn_print_line(printer, "%sTN_VECTOR_AT(%s %s_type, %s) = %s;", check, view.space, name, address, name);
   }
 }
 

@@ -339,6 +339,8 @@ static tn_status open_hardware(void *context, tn_error *err) {
   TN_TRY(append_property(device->handle, CL_DEVICE_NAME, base->name, sizeof base->name, err));
   TN_TRY(append_property(device->handle, CL_DRIVER_VERSION, base->driver_version, sizeof base->driver_version, err));
   TN_TRY(read_target(device->handle, err, &base->target));
+  /* Mesa's software device silently leaves a kernel's loops after 65,535 trips. */
+  base->target.forbids_resident_loops = strstr(base->name, "llvmpipe") != NULL;
   TN_TRY(set_up_compiler(device, err));
   return open_queue(device, err);
 }
