@@ -91,7 +91,8 @@ bool tn_expand_lu(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results
   }
   value a = tn_matrices_of(graph, node->operands[0]);
   const tn_target *target = rewriter->context;
-  int64_t panel_cols = tn_matrices_are_routed(rewriter, a) || target->dialect == TN_DIALECT_CPU ? TN_PANEL_COLS : LOOP_PANEL_COLS;
+  int64_t panel_cols =
+      tn_matrices_are_routed(rewriter, a) || target->dialect == TN_DIALECT_CPU ? TN_PANEL_COLS : LOOP_PANEL_COLS;
   factors f = factor(rewriter, a, tn_max(panel_cols, tn_min(extent(a, ROWS), extent(a, COLS)) / MOST_PANELS));
   for (int i = 0; i < FACTOR_COUNT; i++) out_results[i] = tn_matrices_to(f.at[i], node->types[i]);
   return true;
