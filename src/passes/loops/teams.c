@@ -29,14 +29,15 @@ typedef struct {
   double matmul_speedup; /* of a template over a multiplication and a sum */
   double waking_ns;      /* the least that work takes once it is spread over the units */
   double least_gain_ns;  /* that repays compiling a kernel for one shape */
+  double least_gain;     /* as a share of the host's time, where the host's kernels are the better tuned */
 } machine;
 
 /* A team's operands come from shared memory, where a lone thread's are in registers. */
 static const double SHARED_LATENCY = 3, BARRIER_NS_PER_THREAD = 0.2;
 
 /* An H100, and a core of Zen 5. */
-static const machine gpu = {2000, 12000, {0, 0, 70, 2000}, 2, 100, 60, 200 << 10, 200, 16, 0, 30000};
-static const machine cpu = {40, 20, {0, 3}, 0.125, 8, 16, 512 << 10, 48, 6, 2500, 1000};
+static const machine gpu = {2000, 12000, {0, 0, 70, 2000}, 2, 100, 60, 200 << 10, 200, 16, 0, 30000, 0.1};
+static const machine cpu = {40, 20, {0, 3}, 0.125, 8, 16, 512 << 10, 48, 6, 2500, 1000, 0};
 
 typedef struct {
   const tn_target *target;
@@ -238,8 +239,7 @@ static double best_ns(const tn_instances *loop, const tn_target *target, tn_aren
   estimate e = {target, is_cpu ? &cpu : &gpu, arena, {.instance_count = 1}, loop->has_votes};
   tn_id id = loop->top.graph->results.at[0];
   double least_ns = control_ns(&e, &loop->top, id);
-  double bar_ns =
-      fmin(least_ns - e.machine->least_gain_ns, 0.9 * least_ns); /* the host's kernels are the better tuned */
+  double bar_ns = least_ns - fmax(e.machine->least_gain_ns, e.machine->least_gain * least_ns);
   bool is_counted = tn_node_ints(tn_graph_node(loop->top.graph, id), TN_ATTR_TRIP_COUNT).count > 0;
   *out_team = e.team;
   team_list teams = {0};
