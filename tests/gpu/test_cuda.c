@@ -81,7 +81,8 @@ static const tn_tensor_map map = {.buffer = 1,
                                   .strides_bytes = {4, 416},
                                   .box = {32, 64}};
 
-static const tn_gpu_code code = {.base = {"sample", 2},
+static const tn_gpu_code code = {.base.name = "sample",
+                                 .base.buffer_count = 2,
                                  .base.source = "extern \"C\" __global__ void tn_main() {}",
                                  .group_count = 7,
                                  .group_threads = 384,

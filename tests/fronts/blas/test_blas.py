@@ -301,7 +301,9 @@ def exports(library):
 
 def test_each_library_exports_only_its_own():
     headers = "".join(path.read_text() for path in (ROOT / "include/tenon").glob("*.h"))
-    for_python = "".join((ROOT / "src/fronts" / name).read_text() for name in ("pjrt/shim.h", "torch/guard.c"))
+    for_python = "".join(
+        path.read_text() for path in (ROOT / "src/fronts/pjrt/shim.h", *(ROOT / "src/fronts/torch").glob("*.c"))
+    )
     declared = re.findall(r"(?m)^TN_(?:SHIM_)?API .*?(tn_\w+)\(", headers + for_python)
     assert exports(ROOT / "build/libtenon.so") == {"GetPjrtApi", *declared}
     names = exports(LIBRARY) - {"tenon_blas_version"}
