@@ -50,7 +50,7 @@ def test_a_group_sees_nothing_of_the_rows_of_another(device):
     assert np.isfinite(dw[0]).all()
 
 
-def test_the_op_of_chlo(device):
+def test_the_op_of_chlo_as_jaxlib_decomposes_it(device):
     text = """func.func @main(%x: tensor<40x16xf32>, %w: tensor<3x16x8xf32>, %s: tensor<3xi32>) -> tensor<40x8xf32> {
       %y = "chlo.ragged_dot"(%x, %w, %s) {ragged_dot_dimension_numbers = #chlo.ragged_dot<
         lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0],

@@ -57,3 +57,17 @@ def test_a_scan_carries_along_its_dimension(length, step, tmp_path):
 def test_a_scan_runs_as_jaxlib_decomposes_it():
     x, start = np.int32([[1, 2, 3], [4, 5, 6]]), np.int32([10, 20])
     assert_array_equal(backends.run_text(backends.open_device("cpu"), scan_of(3, ""), [x, start])[1], [16, 35])
+
+
+def test_a_ragged_dot_multiplies_each_row_by_its_own_group(tmp_path):
+    text = """func.func @main(%x: tensor<9x4xf32>, %w: tensor<3x4x5xf32>, %s: tensor<3xi32>) -> tensor<9x5xf32> {
+      %y = "chlo.ragged_dot"(%x, %w, %s) {ragged_dot_dimension_numbers = #chlo.ragged_dot<
+        lhs_batching_dimensions = [], rhs_batching_dimensions = [], lhs_contracting_dimensions = [1],
+        rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>,
+        precision_config = [#chlo<precision HIGHEST>, #chlo<precision HIGHEST>]
+      } : (tensor<9x4xf32>, tensor<3x4x5xf32>, tensor<3xi32>) -> tensor<9x5xf32>
+      return %y : tensor<9x5xf32>
+    }"""
+    x, w = np.arange(36, dtype=np.float32).reshape(9, 4), np.arange(60, dtype=np.float32).reshape(3, 4, 5)
+    sizes = np.int32([4, 0, 5])
+    assert_array_equal(run(tmp_path, text, x, w, sizes)[0], np.einsum("mk,mkn->mn", x, w.repeat(sizes, 0)))

@@ -145,8 +145,8 @@ void tn_add_string(tn_parser *p, tn_mlir_fields *fields, const char *name, const
 
 static bool is_struct_name(const char *name) {
   return strcmp(name, "dimension_numbers") == 0 || strcmp(name, "scatter_dimension_numbers") == 0 ||
-         strcmp(name, "dot_dimension_numbers") == 0 || strcmp(name, "algorithm") == 0 ||
-         strcmp(name, "channel_handle") == 0;
+         strcmp(name, "dot_dimension_numbers") == 0 || strcmp(name, "ragged_dot_dimension_numbers") == 0 ||
+         strcmp(name, "algorithm") == 0 || strcmp(name, "channel_handle") == 0;
 }
 
 /* A name with no value is a flag that is set. */
