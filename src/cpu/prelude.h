@@ -64,6 +64,23 @@ TN_MATHS bool tn_find_shift(tn_i64 first, tn_i64 span, tn_i64 elements, tn_i64 *
   return low + *out_shift >= 0 && high + *out_shift < elements;
 }
 
+/* A select with no branch. GCC moves a load under a condition that all lanes share, and then leaves the loop scalar. */
+#define TN_DEFINE_BLEND(type, bits, to_bits, from_bits)                         \
+  TN_MATHS tn_##type tn_blend_##type(bool is_first, tn_##type x, tn_##type y) { \
+    tn_##bits mask = -(tn_##bits)is_first;                                      \
+    return from_bits((to_bits(x) & mask) | (to_bits(y) & ~mask));               \
+  }
+TN_DEFINE_BLEND(i8, u8, , )
+TN_DEFINE_BLEND(u8, u8, , )
+TN_DEFINE_BLEND(i16, u16, , )
+TN_DEFINE_BLEND(u16, u16, , )
+TN_DEFINE_BLEND(i32, u32, , )
+TN_DEFINE_BLEND(u32, u32, , )
+TN_DEFINE_BLEND(i64, u64, , )
+TN_DEFINE_BLEND(u64, u64, , )
+TN_DEFINE_BLEND(f32, u32, tn_f32_to_bits, tn_f32_from_bits)
+TN_DEFINE_BLEND(f64, u64, tn_f64_to_bits, tn_f64_from_bits)
+
 #define tn_ordered_i64(x) (x)
 
 #define TN_DEFINE_INTEGER_FUNCTIONS(type)                                              \

@@ -141,6 +141,35 @@ static void print_unchecked_loads(writer *w) {
   }
 }
 
+/* The selects that pad unchecked loads, where a whole row is inside or outside. */
+static tn_ids find_row_padding(const writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  tn_ids found = {0};
+  for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
+    if (!is_needed[id] || tn_expr_at(w->kernel, id)->op != TN_EXPR_SELECT) continue;
+    const tn_id *in = tn_expr_at(w->kernel, id)->operands;
+    bool is_loaded = tn_ids_find(&w->unchecked, in[1]) != TN_NO_ID || tn_ids_find(&found, in[1]) != TN_NO_ID;
+    tn_axis_set axes = tn_expr_at(w->kernel, in[0])->axes | tn_expr_at(w->kernel, in[2])->axes;
+    if (is_loaded && !(axes & tn_axis_only(TN_COL_AXIS))) TN_PUSH(w->arena, found, id);
+  }
+  return found;
+}
+
+/* See tn_blend in prelude.h. For a lone select the compiler copies the loop, which is faster still. */
+static void blend_row_padding(writer *w, const work *inside) {
+  tn_printer *printer = &w->printer;
+  tn_ids selects = find_row_padding(w, inside);
+  if (selects.count < 2) return;
+  for (uint32_t i = 0; i < selects.count; i++) {
+    tn_expr select = *tn_expr_at(w->kernel, selects.at[i]);
+    const char *in[3];
+    for (int k = 0; k < 3; k++) in[k] = tn_print_value(printer, select.operands[k]);
+    const char *name = tn_print_new_name(printer), *type = type_of(w, selects.at[i]);
+    tn_print_line(printer, "tn_%s %s = tn_blend_%s(%s, %s, %s);", type, name, type, in[0], in[1], in[2]);
+    tn_print_bind(printer, selects.at[i], name);
+  }
+}
+
 static bool cols_collide(const writer *w) {
   return w->kernel->stores_collide && !tn_store_is_by_rows(w->kernel, &w->kernel->stores.at[0]);
 }
@@ -165,6 +194,7 @@ static void open_lanes_in_order(writer *w, const work *inside, const char *end) 
     tn_id id = w->called.at[i];
     tn_print_bind(printer, id, tn_arena_format(w->arena, "(tn_%s)called%u_0[lane]", type_of(w, id), id));
   }
+  if (w->unchecked.count > 0) blend_row_padding(w, inside);
 }
 
 /* The same, for columns that do not depend on each other. */

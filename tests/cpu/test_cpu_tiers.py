@@ -167,6 +167,17 @@ def test_an_index_that_is_zero_or_one(compile_alike, count, target):
         compile_alike(look_up, normal(8), np.resize(np.int32([1, 0, 5, -3]), count), target=target)
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint16, np.float16, np.int32, np.float32, np.float64])
+def test_rows_of_padding_take_no_branch(compile_alike, dtype):
+    def shifted(x):
+        shifts = [lax.pad(x, dtype(1), ((0, 0, 0), (k, -k, 0), (0, 0, 0))) for k in (-2, 1, 3)]
+        return sum(shift.astype(np.float32) for shift in shifts)
+
+    x = (np.abs(normal(3, 20, 96)) * 9).astype(np.int32).astype(dtype)
+    with jax.enable_x64():
+        assert "tn_blend" in compile_alike(shifted, x)
+
+
 def test_a_second_process_compiles_nothing_that_the_first_did(tmp_path):
     """Its kernel calls the maths library, which the second process has at other addresses."""
     program = """
