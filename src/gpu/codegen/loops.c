@@ -465,8 +465,7 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
   emitter e = start_emitter(tn_gpu_start_entry(writer), &schedule, target);
   e.printer.sizes->sharing = schedule.sharing;
   int threads = schedule.row_threads * schedule.col_threads;
-  /* Unless it knows that a group has its unit to itself, the compiler saves registers by waiting for each
-   * load. */
+  /* Unless it knows that a group has its unit to itself, the compiler saves registers by waiting for each load. */
   bool is_alone =
       e.from->reductions.count > 0 && (tn_gpu_is_generic(&schedule) || count_groups(&e) <= target->unit_count);
   tn_print_open(&e.printer,

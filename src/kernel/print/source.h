@@ -1,6 +1,6 @@
 /* Prints kernel IR as statements of the C family. Only this file formats expressions.
  *
- * Each expression is printed once in a scope, as a named constant. Buffers are `args->bN` and run-time sizes are
+ * Each expression is printed once in a scope, as a named variable. Buffers are `args->bN` and run-time sizes are
  * `args->size.NAME`. Whatever is not an operator of C is a call of tn_OP_TYPE, which the dialect defines. Loads and
  * stores of neighbouring elements become vector accesses wherever the index algebra proves them aligned. */
 #ifndef TN_KERNEL_PRINT_SOURCE_H
