@@ -74,6 +74,7 @@ if(TENON_TESTS)
   foreach(name malloc calloc realloc aligned_alloc mmap pthread_create)
     target_link_options(test_faults PRIVATE LINKER:--wrap=${name})
   endforeach()
+  target_link_options(test_cpu_gemm PRIVATE LINKER:--wrap=tn_isa_claim_tiles)
   add_test(NAME test_faults_full COMMAND test_faults full CONFIGURATIONS full)
   target_sources(test_bench_reference PRIVATE src/fronts/cli/bench/reference.c src/fronts/cli/elements.c src/fronts/cli/progress.c)
 

@@ -28,8 +28,10 @@ enum {
  * supplies the flags of each instruction set. */
 #define COMMAND \
   "cc -O3 -fopenmp-simd -ffp-contract=off -fno-strict-aliasing -fno-math-errno -fno-trapping-math -fPIC -shared -w "
-static const char *const commands[] = {
-    [TN_ISA_BASELINE] = COMMAND, [TN_ISA_AVX2] = COMMAND TN_AVX2_FLAGS, [TN_ISA_AVX512] = COMMAND TN_AVX512_FLAGS};
+static const char *const commands[] = {[TN_ISA_BASELINE] = COMMAND,
+                                       [TN_ISA_AVX2] = COMMAND TN_AVX2_FLAGS,
+                                       [TN_ISA_AVX512] = COMMAND TN_AVX512_FLAGS,
+                                       [TN_ISA_AMX] = COMMAND TN_AVX512_FLAGS};
 
 typedef struct {
   void *library;

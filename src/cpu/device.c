@@ -133,7 +133,8 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
                                  .unit_count = threads,
                                  .max_argument_bytes = MAX_ARGUMENT_BYTES,
                                  .max_region_bytes = memory.total_bytes,
-                                 .has_f64 = true}};
+                                 .has_f64 = true,
+                                 .has_byte_dot = tn_isa_has_byte_dot(isa)}};
   snprintf(base->target.name, sizeof base->target.name, "%s", tn_isa_name(isa));
   snprintf(base->name, sizeof base->name, "CPU (%s, %d thread%s)", tn_isa_name(isa), threads, threads == 1 ? "" : "s");
   tn_status status = tn_cpu_compiler_open(&cpu->compiler, err);

@@ -460,7 +460,7 @@ static void prefetch_rows(writer *w, const work *inside) {
     if (!is_needed[id] || load.op != TN_EXPR_LOAD || !is_streamed(w, &load)) continue;
     int64_t cols = w->tiling->col_count, element_bytes = tn_dtype_bytes(load.dtype);
     int64_t parts = tn_ceil_div(TN_PARTIAL_LANES * element_bytes, TN_CACHE_LINE_BYTES);
-    bool is_linear = w->isa == TN_ISA_AVX512;
+    bool is_linear = w->isa >= TN_ISA_AVX512;
     tn_print_open(&w->printer, "for (int part = 0; part < %" PRId64 "; part++)", parts);
     bind_axis(w, TN_COL_AXIS, is_linear ? "run" : tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
     const char *index = tn_print_value(&w->printer, load.operands[0]);
@@ -536,7 +536,7 @@ static void bind_point(writer *w, int phase) {
     if (w->kernel->reductions.at[r].phase < phase)
       bind_supplied(w, TN_EXPR_TOTAL, r, tn_arena_format(w->arena, "parts%u%s", r, POINT));
   }
-  for (tn_dtype dtype = TN_F32; dtype <= TN_F64; dtype++) {
+  for (tn_dtype dtype = 0; dtype < TN_TOKEN; dtype++) {
     tn_id sum = tn_expr_find(w->kernel, (tn_expr){.op = TN_EXPR_SUM, .dtype = dtype});
     if (sum == TN_NO_ID) continue;
     tn_print_bind(

@@ -35,6 +35,7 @@ typedef struct {
   int64_t shared_bytes;   /* the most that one group may have */
   int64_t max_region_bytes;
   bool has_f64;
+  bool has_byte_dot;     /* a CPU's matmul takes integer bytes as they are */
   bool has_wide_atomics; /* on 64 bits */
   bool emulates_groups;  /* it runs a group as loops between barriers, and PoCL takes minutes to compile nested ones */
   bool flushes_subnormals; /* its f32 arithmetic may, as OpenCL allows */

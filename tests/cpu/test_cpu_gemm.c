@@ -1,4 +1,4 @@
-/* The CPU's matmul against a plain loop, on every instruction set that this processor runs.
+/* The CPU's matmul against a plain loop, on every instruction set that this processor runs, and on a model of AMX.
  *
  * Operands are small integers, so every order of summing is exact and results must be equal. Each buffer ends at an
  * unreadable page, and the gaps between an operand's lines hold NaN. */
@@ -15,10 +15,41 @@
 
 #include <cmocka.h>
 
+#include "cpu/attention/attention.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/gemm_plan.h"
 
-static const tn_dtype dtypes[] = {TN_F32, TN_F64, TN_BF16, TN_F16};
+#if TN_ISA_BUILDS_TILES
+#include "cpu/tile_model.h"
+#else
+static int model_dots, model_configurations, model_configured_threads;
+static void model_install(void) {}
+#endif
+
+static const tn_dtype dtypes[][2] = {{TN_F32, TN_F32}, {TN_F64, TN_F64}, {TN_BF16, TN_BF16}, {TN_F16, TN_F16},
+                                     {TN_I8, TN_I8},   {TN_I8, TN_U8},   {TN_U8, TN_I8},     {TN_U8, TN_U8}};
+
+/* The model needs the other instructions that come with AMX. */
+static bool is_modelled(void) {
+  return TN_ISA_BUILDS_TILES && tn_isa_best() == TN_ISA_AVX512 && tn_isa_has_bf16_dot(TN_ISA_AVX512) &&
+         tn_isa_has_byte_dot(TN_ISA_AVX512);
+}
+
+static tn_isa last_isa(void) { return is_modelled() ? TN_ISA_AMX : tn_isa_best(); }
+
+static atomic_int claims;
+static bool refuses_tiles;
+
+bool __real_tn_isa_claim_tiles(void);
+bool __wrap_tn_isa_claim_tiles(void);
+
+/* Each test gets cmocka's handler anew, so this is where the model's is installed. */
+bool __wrap_tn_isa_claim_tiles(void) {
+  claims++;
+  if (refuses_tiles) return false;
+  if (is_modelled()) model_install();
+  return is_modelled() || __real_tn_isa_claim_tiles();
+}
 
 typedef struct {
   char *at, *mapping;
@@ -46,8 +77,9 @@ static tn_pool *pool_of(int worker_count) {
 }
 
 static tn_gemm_problem product_of(tn_dtype dtype, int64_t m, int64_t n, int64_t k) {
+  tn_dtype sum_dtype = dtype == TN_F64 ? TN_F64 : tn_dtype_is(dtype, TN_CLASS_FLOAT) ? TN_F32 : TN_I32;
   return (tn_gemm_problem){
-      .dtype = dtype, .sum_dtype = dtype == TN_F64 ? TN_F64 : TN_F32, .batch = {1, 1, 1}, .m = m, .n = n, .k = k};
+      .dtype = dtype, .b_dtype = dtype, .sum_dtype = sum_dtype, .batch = {1, 1, 1}, .m = m, .n = n, .k = k};
 }
 
 /* `shared_dim` is a batch dimension along which the operand repeats. */
@@ -74,20 +106,26 @@ static int64_t position(const tn_gemm_problem *problem, const tn_matrix *matrix,
 
 typedef struct {
   fenced memory;
-  int8_t *values; /* dense [batch, rows, k] */
+  int16_t *values; /* dense [batch, rows, k] */
 } operand;
 
-static operand operand_create(const tn_gemm_problem *problem, const tn_matrix *matrix, int64_t rows) {
+/* Bytes take their whole range. */
+static int value_of(tn_dtype dtype, int choice) {
+  return dtype == TN_U8 ? 17 * choice : dtype == TN_I8 ? 17 * choice - 128 : choice - 8;
+}
+
+static operand operand_create(const tn_gemm_problem *problem, tn_dtype dtype, const tn_matrix *matrix, int64_t rows) {
   int64_t batches = tn_gemm_batches(problem), size_bytes = tn_dtype_bytes(problem->dtype);
   operand x = {fenced_create((position(problem, matrix, batches - 1, rows - 1, problem->k - 1) + 1) * size_bytes),
-               test_malloc((size_t)(batches * rows * problem->k))};
+               test_calloc((size_t)(batches * rows * problem->k), sizeof *x.values)};
   uint64_t bits[16];
-  for (int i = 0; i < 16; i++) bits[i] = tn_dtype_encode(problem->dtype, i - 8);
+  for (int i = 0; i < 16; i++)
+    bits[i] = size_bytes == 1 ? (uint8_t)value_of(dtype, i) : tn_dtype_encode(dtype, value_of(dtype, i));
   for (int64_t line = 0; line < batches * rows; line++) {
     int64_t at = position(problem, matrix, line / rows, line % rows, 0);
     for (int64_t p = 0; p < problem->k; p++, at += matrix->k_stride_elems) {
       int choice = (int)((uint64_t)(at * at + rows) * 0x9e3779b97f4a7c15U >> 60);
-      x.values[line * problem->k + p] = (int8_t)(choice - 8);
+      x.values[line * problem->k + p] = (int16_t)value_of(dtype, choice);
       memcpy(x.memory.at + at * size_bytes, &bits[choice], (size_t)size_bytes);
     }
   }
@@ -99,8 +137,8 @@ static operand image_create(const tn_gemm_problem *problem) {
   const tn_patches *p = &problem->patches;
   tn_gemm_problem pixels = product_of(problem->dtype, p->images * p->input[0] * p->input[1], 1, p->channels);
   tn_matrix matrix = matrix_of(&pixels, pixels.m, true, 0, -1);
-  operand image = operand_create(&pixels, &matrix, pixels.m);
-  int8_t *values = test_calloc((size_t)(problem->m * problem->k), 1);
+  operand image = operand_create(&pixels, problem->dtype, &matrix, pixels.m);
+  int16_t *values = test_calloc((size_t)(problem->m * problem->k), sizeof *values);
   for (int64_t row = 0; row < problem->m; row++) {
     for (int64_t tap = 0; tap < p->window[0] * p->window[1]; tap++) {
       int64_t y =
@@ -108,7 +146,8 @@ static operand image_create(const tn_gemm_problem *problem) {
       int64_t x = row % p->output[1] * p->stride[1] + tap % p->window[1] * p->dilation[1] - p->padding[1];
       if (y < 0 || y >= p->input[0] || x < 0 || x >= p->input[1]) continue;
       int64_t pixel = (row / p->output[1] / p->output[0] * p->input[0] + y) * p->input[1] + x;
-      memcpy(values + row * problem->k + tap * p->channels, image.values + pixel * p->channels, (size_t)p->channels);
+      memcpy(values + row * problem->k + tap * p->channels, image.values + pixel * p->channels,
+             (size_t)p->channels * sizeof *values);
     }
   }
   test_free(image.values);
@@ -146,26 +185,33 @@ static fenced run(const tn_gemm_problem *problem, tn_isa isa, const void *a, con
   collector c = {problem, result.at, 0};
   tn_gemm_run(problem, isa, &(tn_gemm_call){a, b, NULL, finishes ? NULL : result.at, collect, &c, workspace.at}, pool);
   assert_int_equal(c.finished, finishes ? count : 0);
+  assert_int_equal(model_configured_threads, 0);
   fenced_destroy(workspace);
   return result;
 }
 
 static void check(const tn_gemm_problem *problem, tn_pool *pool) {
   int64_t m = problem->m, n = problem->n, k = problem->k, count = tn_gemm_batches(problem) * m * n;
-  operand a = problem->patches.channels > 0 ? image_create(problem) : operand_create(problem, &problem->a, m);
-  operand b = operand_create(problem, &problem->b, n);
+  operand a =
+      problem->patches.channels > 0 ? image_create(problem) : operand_create(problem, problem->dtype, &problem->a, m);
+  operand b = operand_create(problem, problem->b_dtype, &problem->b, n);
   int32_t *expected = test_calloc((size_t)count, sizeof(int32_t));
   for (int64_t at = 0; at < count; at++) {
-    const int8_t *x = a.values + at / n * k, *y = b.values + (at / n / m * n + at % n) * k;
+    const int16_t *x = a.values + at / n * k, *y = b.values + (at / n / m * n + at % n) * k;
     int32_t sum = 0;
     for (int64_t p = 0; p < k; p++) sum += x[p] * y[p];
     expected[at] = sum;
   }
-  for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
-    for (int finishes = 0; finishes < 2; finishes++) {
+  for (tn_isa isa = TN_ISA_BASELINE; isa <= last_isa(); isa++) {
+    if (problem->sum_dtype == TN_I32 && !tn_isa_has_byte_dot(isa)) continue;
+    if (isa == TN_ISA_AMX && problem->sum_dtype != TN_I32 && problem->dtype != TN_BF16) continue;
+    bool is_slow = isa > tn_isa_best() && count * k > 1 << 20; /* so the model takes it only one way */
+    for (int finishes = is_slow; finishes < 2; finishes++) {
       fenced result = run(problem, isa, a.memory.at, b.memory.at, pool, finishes);
       for (int64_t at = 0; at < count; at++) {
-        double sum = problem->dtype == TN_F64 ? ((double *)result.at)[at] : ((float *)result.at)[at];
+        double sum = problem->dtype == TN_F64       ? ((double *)result.at)[at]
+                     : problem->sum_dtype == TN_I32 ? (double)((int32_t *)result.at)[at]
+                                                    : ((float *)result.at)[at];
         if (sum == expected[at]) continue;
         fail_msg("%s %s %dx%dx%d: sum %d is %g, not %d", tn_isa_name(isa), tn_dtypes[problem->dtype].name, (int)m,
                  (int)n, (int)k, (int)at, sum, expected[at]);
@@ -183,7 +229,10 @@ static void check_all(tn_ints batch, int64_t m, int64_t n, int64_t k, int worker
   tn_pool *pool = pool_of(worker_count);
   for (size_t i = 0; i < TN_COUNT_OF(dtypes); i++) {
     for (int layout = 0; layout < 4; layout++) {
-      tn_gemm_problem problem = product_of(dtypes[i], m, n, k);
+      tn_gemm_problem problem = product_of(dtypes[i][0], m, n, k);
+      problem.b_dtype = dtypes[i][1];
+      if (problem.sum_dtype == TN_I32 && m * n * k > 1 << 14 && layout != (int)i % 4)
+        continue; /* a layout for each sign */
       for (int dim = 0; dim < batch.count; dim++) problem.batch[TN_MAX_BATCH_DIMS - batch.count + dim] = batch.at[dim];
       problem.a = matrix_of(&problem, m, layout & 1, m % 3, 0);
       problem.b = matrix_of(&problem, n, layout & 2, n % 3, 1);
@@ -201,6 +250,91 @@ static void every_tile_and_edge(void **state) {
       check_all(TN_NO_INTS, m, widths[i], depths[((size_t)m + i) % TN_COUNT_OF(depths)], 1);
     }
   }
+}
+
+static void every_edge_of_the_tile_registers(void **state) {
+  (void)state;
+  const int64_t heights[] = {2, 16, 17, 32, 33, 57}, widths[] = {15, 16, 17, 32, 50}, depths[] = {145, 192, 160, 150};
+  for (size_t i = 0; i < TN_COUNT_OF(heights) * TN_COUNT_OF(widths); i++)
+    check_all(TN_NO_INTS, heights[i / TN_COUNT_OF(widths)], widths[i % TN_COUNT_OF(widths)],
+              depths[i % TN_COUNT_OF(depths)], 1);
+}
+
+static void check_row_major(tn_dtype dtype, int64_t m, int64_t n, int64_t k) {
+  tn_pool *pool = pool_of(1);
+  tn_gemm_problem problem = product_of(dtype, m, n, k);
+  problem.a = matrix_of(&problem, m, true, 0, -1);
+  problem.b = matrix_of(&problem, n, false, 0, -1);
+  check(&problem, pool);
+  tn_pool_destroy(pool);
+}
+
+/* Without the permission, the first instruction would kill the process. With it, small signal stacks are refused. */
+static void amx_is_claimed_only_for_work_and_used_only_if_granted(void **state) {
+  (void)state;
+  if (!is_modelled()) skip();
+  claims = 0;
+  model_dots = 0;
+  model_configurations = 0;
+  check_row_major(TN_F32, 64, 64, 64);
+  check_row_major(TN_BF16, 4, 4, 4);
+  assert_int_equal(claims, 0);
+  refuses_tiles = true;
+  check_row_major(TN_BF16, 64, 64, 64);
+  check_row_major(TN_I8, 64, 64, 64);
+  refuses_tiles = false;
+  assert_true(claims > 0);
+  assert_int_equal(model_configurations, 0);
+  check_row_major(TN_BF16, 64, 64, 64); /* twice: with and without `finish` */
+  assert_int_equal(model_configurations, 2);
+  assert_int_equal(model_dots, 2 * 4 * 4 * 2);
+}
+
+/* The weights are rounded to bf16, and the largest value is 8. */
+static void attention_on_tiles(void **state) {
+  (void)state;
+  if (last_isa() != TN_ISA_AMX) skip();
+  enum { QUERIES = 75, KEYS = 301, HEAD = 21, VALUES = 40 };
+  tn_gemm_problem scores = product_of(TN_BF16, QUERIES, KEYS, HEAD), sums = product_of(TN_BF16, QUERIES, VALUES, KEYS);
+  tn_attention attention = {.result = TN_ATTENTION_OUTPUT,
+                            .dtype = TN_BF16,
+                            .batch = {1, 1, 1},
+                            .queries = QUERIES,
+                            .keys = KEYS,
+                            .head_dim = HEAD,
+                            .value_dim = VALUES,
+                            .q = matrix_of(&scores, QUERIES, true, 1, -1),
+                            .k = matrix_of(&scores, KEYS, true, 2, -1),
+                            .v = matrix_of(&sums, VALUES, false, 3, -1),
+                            .scale = 0.02F,
+                            .band_first = -10,
+                            .band_last = 240,
+                            .key_parts = 1,
+                            .summed_batches = 1,
+                            .summed_stride = 1};
+  attention.k.buffer = 1, attention.v.buffer = 2;
+  operand q = operand_create(&scores, TN_BF16, &attention.q, QUERIES),
+          k = operand_create(&scores, TN_BF16, &attention.k, KEYS),
+          v = operand_create(&sums, TN_BF16, &attention.v, VALUES);
+  static float results[2][QUERIES * VALUES];
+  tn_pool *pool = pool_of(3);
+  model_dots = 0;
+  for (int i = 0; i < 2; i++) {
+    tn_isa isa = i ? TN_ISA_AMX : TN_ISA_BASELINE;
+    fenced workspace = fenced_create(tn_attention_workspace_bytes(&attention, isa, 3));
+    collector c = {&sums, (char *)results[i], 0};
+    tn_attention_run(
+        &attention, isa,
+        &(tn_attention_call){(void *[]){q.memory.at, k.memory.at, v.memory.at}, NULL, collect, &c, workspace.at}, pool);
+    assert_int_equal(c.finished, QUERIES * VALUES);
+    fenced_destroy(workspace);
+  }
+  for (int at = 0; at < QUERIES * VALUES; at++) assert_true(fabsf(results[1][at] - results[0][at]) <= 8 * 0x1p-9F);
+  assert_true((model_dots > 0) == is_modelled() && model_configured_threads == 0);
+  tn_pool_destroy(pool);
+  operand_destroy(q);
+  operand_destroy(k);
+  operand_destroy(v);
 }
 
 static void several_blocks_each_way(void **state) {
@@ -237,8 +371,9 @@ static void batches_with_shared_operands(void **state) {
 static void check_convolution(tn_patches patches, int64_t n, int worker_count) {
   tn_pool *pool = pool_of(worker_count);
   for (size_t i = 0; i < TN_COUNT_OF(dtypes); i++) {
-    tn_gemm_problem problem = product_of(dtypes[i], patches.images * patches.output[0] * patches.output[1], n,
+    tn_gemm_problem problem = product_of(dtypes[i][0], patches.images * patches.output[0] * patches.output[1], n,
                                          patches.window[0] * patches.window[1] * patches.channels);
+    problem.b_dtype = dtypes[i][1];
     problem.patches = patches;
     problem.b = matrix_of(&problem, n, n % 2, 0, -1);
     check(&problem, pool);
@@ -324,6 +459,9 @@ static void workers_are_busy_in_a_modest_workspace(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_tile_and_edge),
+      cmocka_unit_test(every_edge_of_the_tile_registers),
+      cmocka_unit_test(amx_is_claimed_only_for_work_and_used_only_if_granted),
+      cmocka_unit_test(attention_on_tiles),
       cmocka_unit_test(several_blocks_each_way),
       cmocka_unit_test(skinny_products),
       cmocka_unit_test(deep_products_are_cut_in_depth),

@@ -77,7 +77,7 @@ typedef struct {
 
 static void keeps_its_bound(void **state) {
   const bound *function = *state;
-  static float results[TN_ISA_AVX512 + 1][SAMPLE_COUNT];
+  static float results[TN_ISA_AMX + 1][SAMPLE_COUNT];
   tn_isa best = tn_isa_best();
   for (tn_isa isa = TN_ISA_BASELINE; isa <= best; isa++)
     map((mapping){function->op, TN_F32, TN_F32, sample, results[isa], SAMPLE_COUNT, isa});

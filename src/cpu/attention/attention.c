@@ -11,19 +11,20 @@ enum {
   MOST_QUERIES = 192, /* of a task, which packs every key and value; their scores fit the L2 cache */
   LEAST_QUERIES = 24,
   TASKS_PER_WORKER = 4,
+  ROUNDED_STRIDE_BYTES = 2 * BLOCK_KEYS + TN_CACHE_LINE_BYTES,
 };
 
 enum { DELTA, SHIFT, FACTOR, USED_STATISTICS };
 
 typedef struct {
   const tn_gemm_kernels *kernels;
-  const tn_gemm_format *of_scores, *of_sums; /* the weights stay f32, so the second widens its values */
+  const tn_gemm_format *of_scores, *of_sums; /* the second widens its values, unless it rounds the weights */
   tn_gemm_split queries;
   int64_t key_parts; /* only the scores' gradient has several, of a block each */
   int64_t packed_stride_bytes, sums_stride_elems;
   /* A worker's memory starts with its packed queries. */
   int64_t u_offset_bytes, panel_offset_bytes, logits_offset_bytes, scores_offset_bytes, gradients_offset_bytes;
-  int64_t sums_offset_bytes, running_offset_bytes, columns_offset_bytes;
+  int64_t rounded_offset_bytes, sums_offset_bytes, running_offset_bytes, columns_offset_bytes;
   int64_t worker_bytes;
 } layout;
 
@@ -41,7 +42,8 @@ typedef struct {
   int worker;
   int64_t batch;
   tn_gemm_range queries;
-  char *packed_q, *packed_u, *panel;
+  tn_gemm_unit *unit;
+  char *packed_q, *packed_u, *panel, *rounded;
   float *logits, *scores; /* which are one, unless there is a hook */
   float *gradients, *sums;
   tn_running_softmax *running;
@@ -65,7 +67,7 @@ static tn_gemm_split cut_queries(const tn_attention *attention, int64_t grain, i
   int64_t busy_parts =
       worker_count == 1 ? 1 : tn_ceil_div((int64_t)TASKS_PER_WORKER * worker_count, count_sums_batches(attention));
   int64_t parts = tn_max(tn_ceil_div(attention->queries, most), tn_min(busy_parts, attention->queries / LEAST_QUERIES));
-  return (tn_gemm_split){attention->queries, grain, parts};
+  return (tn_gemm_split){attention->queries, grain, tn_min(parts, tn_ceil_div(attention->queries, grain))};
 }
 
 /* Returns the offset of a new part of a worker's memory. */
@@ -78,11 +80,14 @@ static int64_t reserve(layout *l, int64_t size_bytes) {
 static layout lay_out(const tn_attention *attention, tn_isa isa, int worker_count) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
   bool sums_ds = tn_attention_sums_ds(attention->result), keeps_ds = attention->result == TN_SCORE_GRADIENT;
+  double multiplications = (double)attention->queries * (double)attention->keys * (double)attention->head_dim;
+  const tn_gemm_format *format = tn_gemm_format_for(attention->dtype, attention->dtype, multiplications, isa);
+  const tn_gemm_blocking *blocking = format->blocking;
   layout l = {.kernels = kernels,
-              .of_scores = tn_gemm_format_for(attention->dtype, isa),
-              .queries = cut_queries(attention, kernels->tile_rows, worker_count),
+              .of_scores = format,
+              .queries = cut_queries(attention, blocking->tile_rows, worker_count),
               .key_parts = keeps_ds ? tn_ceil_div(attention->keys, BLOCK_KEYS) : 1};
-  l.of_sums = attention->dtype == TN_BF16 ? &kernels->bf16 : l.of_scores;
+  l.of_sums = attention->dtype == TN_BF16 && !format->pack_rounded_a ? &kernels->bf16 : format;
   const int64_t word_bytes = sizeof(float), line_words = TN_CACHE_LINE_BYTES / word_bytes;
   int64_t rows = tn_round_up(tn_gemm_part(&l.queries, 0).count, line_words);
   int64_t widest = tn_max(attention->head_dim, attention->value_dim);
@@ -93,7 +98,8 @@ static layout lay_out(const tn_attention *attention, tn_isa isa, int worker_coun
       tn_gemm_spread_stride_bytes((keeps_ds ? BLOCK_KEYS : tn_attention_cols(attention)) * word_bytes) / word_bytes;
   reserve(&l, rows * l.packed_stride_bytes);
   l.u_offset_bytes = reserve(&l, sums_ds * rows * l.packed_stride_bytes);
-  l.panel_offset_bytes = reserve(&l, steps * kernels->tile_vectors * kernels->vector_bytes);
+  l.panel_offset_bytes = reserve(&l, steps * blocking->tile_vectors * blocking->vector_bytes);
+  l.rounded_offset_bytes = reserve(&l, format->pack_rounded_a ? rows * ROUNDED_STRIDE_BYTES : 0);
   l.scores_offset_bytes = reserve(&l, block_bytes);
   l.logits_offset_bytes = attention->has_hook ? reserve(&l, block_bytes) : l.scores_offset_bytes;
   l.gradients_offset_bytes = reserve(&l, sums_ds * block_bytes);
@@ -128,8 +134,9 @@ static void multiply(const piece *p, const char *packed, const tn_matrix *matrix
   tn_gemm_tile tile = {.a = packed,
                        .a_stride_bytes = l->packed_stride_bytes,
                        .sums = (char *)out_block,
-                       .sums_stride_bytes = TN_SCORES_STRIDE_ELEMS * sizeof(float)};
-  tn_gemm_multiply_rows(l->kernels, l->of_scores, tile, p->queries.count, &lines, p->panel);
+                       .sums_stride_bytes = TN_SCORES_STRIDE_ELEMS * sizeof(float),
+                       .unit = p->unit};
+  tn_gemm_multiply_rows(l->of_scores, tile, p->queries.count, &lines, p->panel);
 }
 
 /* Adds the lines of `matrix`, weighted by `block`, to the sums from `first_col` on. */
@@ -142,8 +149,15 @@ static void add_lines(const piece *p, const float *block, const tn_matrix *matri
                        .a_stride_bytes = TN_SCORES_STRIDE_ELEMS * sizeof(float),
                        .sums = (char *)(p->sums + first_col),
                        .sums_stride_bytes = l->sums_stride_elems * (int64_t)sizeof(float),
-                       .accumulates = true};
-  tn_gemm_multiply_rows(l->kernels, l->of_sums, tile, p->queries.count, &columns, p->panel);
+                       .accumulates = true,
+                       .unit = p->unit};
+  if (l->of_sums->pack_rounded_a) {
+    tn_gemm_patch weights = {tile.a, p->queries.count, keys.count, tile.a_stride_bytes, sizeof(float)};
+    l->of_sums->pack_rounded_a(&weights, p->rounded, ROUNDED_STRIDE_BYTES);
+    tile.a = p->rounded;
+    tile.a_stride_bytes = ROUNDED_STRIDE_BYTES;
+  }
+  tn_gemm_multiply_rows(l->of_sums, tile, p->queries.count, &columns, p->panel);
 }
 
 static void run_hook(const piece *p, tn_hook_kind kind, tn_gemm_range keys, float *values) {
@@ -267,6 +281,7 @@ static piece piece_of(const job *j, int64_t part, int worker) {
                  .packed_q = own,
                  .packed_u = own + l->u_offset_bytes,
                  .panel = own + l->panel_offset_bytes,
+                 .rounded = own + l->rounded_offset_bytes,
                  .logits = (float *)(own + l->logits_offset_bytes),
                  .scores = (float *)(own + l->scores_offset_bytes),
                  .gradients = (float *)(own + l->gradients_offset_bytes),
@@ -311,6 +326,7 @@ static void attend(void *context, int64_t task, int worker) {
   const tn_attention *attention = &j->attention;
   const layout *l = &j->layout;
   piece p = piece_of(j, task / l->key_parts % l->queries.parts, worker);
+  p.unit = &(tn_gemm_unit){0};
   int64_t sums_batch = task / l->key_parts / l->queries.parts, stride = attention->summed_stride;
   bool keeps_ds = attention->result == TN_SCORE_GRADIENT;
   tn_gemm_range cols = {task % l->key_parts * BLOCK_KEYS, tn_attention_cols(attention)};
@@ -322,6 +338,7 @@ static void attend(void *context, int64_t task, int worker) {
     p.batch = (sums_batch / stride * attention->summed_batches + member) * stride + sums_batch % stride;
     add_batch(&p, keeps_ds ? cols : find_keys(&p));
   }
+  tn_gemm_unit_release(p.unit);
   if (attention->result == TN_ATTENTION_OUTPUT) close_softmax(&p);
   tn_gemm_block block = {sums_batch, p.queries.first, cols.first,          p.queries.count,
                          cols.count, p.sums,          l->sums_stride_elems};

@@ -31,6 +31,7 @@ typedef struct {
   char *sums;
   int64_t sums_stride_bytes;
   bool finishes;
+  tn_gemm_unit *unit;
 } piece;
 
 /* Operands. */
@@ -107,7 +108,8 @@ static inline __attribute__((always_inline)) void prefetch(const runs *ahead, in
 /* `tile` comes with all but its b and its width. */
 static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t row_count, const tn_gemm_patch *b,
                            char *packed_b, bool is_packed, const runs *ahead) {
-  int64_t vector_bytes = plan->kernels->vector_bytes, tile_rows = plan->kernels->tile_rows;
+  const tn_gemm_blocking *blocking = plan->format->blocking;
+  int64_t vector_bytes = blocking->vector_bytes, tile_rows = blocking->tile_rows;
   int64_t vectors = tn_ceil_div(b->rows * plan->sum_bytes, vector_bytes);
   tile.last_vector_bytes = (int)(b->rows * plan->sum_bytes - (vectors - 1) * vector_bytes);
   tile.b = b->at;
@@ -120,19 +122,20 @@ static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t 
   int64_t share = ahead->count > 0 ? tn_ceil_div(ahead->count * tile_rows, row_count) : 0;
   for (int64_t left = row_count, fetched = 0; left > 0; fetched += share) {
     /* A tile of very few rows has too few sums to hide the latency of an FMA, so the last two share theirs. */
-    int64_t rows = left <= tile_rows ? left : left < 2 * tile_rows ? (left + 1) / 2 : tile_rows;
+    bool shares = blocking->step_grain == 1 && left > tile_rows && left < 2 * tile_rows;
+    int64_t rows = shares ? (left + 1) / 2 : tn_min(left, tile_rows);
     prefetch(ahead, fetched, share);
-    plan->format->multiply[rows - 1][vectors - 1](&tile);
+    plan->format->multiply(&tile, rows, vectors);
     tile.a += rows * tile.a_stride_bytes;
     tile.sums += rows * tile.sums_stride_bytes;
     left -= rows;
   }
 }
 
-void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format *format, tn_gemm_tile tile,
-                           int64_t row_count, const tn_gemm_patch *b, char *packed_b) {
-  const tn_gemm_plan plan = {.kernels = kernels, .format = format, .sum_bytes = sizeof(float), .packs_b = true};
-  int64_t panel_bytes = (int64_t)kernels->tile_vectors * kernels->vector_bytes,
+void tn_gemm_multiply_rows(const tn_gemm_format *format, tn_gemm_tile tile, int64_t row_count, const tn_gemm_patch *b,
+                           char *packed_b) {
+  const tn_gemm_plan plan = {.format = format, .sum_bytes = sizeof(float), .packs_b = true};
+  int64_t panel_bytes = (int64_t)format->blocking->tile_vectors * format->blocking->vector_bytes,
           panel_cols = panel_bytes / plan.sum_bytes;
   tile.steps = tn_ceil_div(b->k, format->k_per_step);
   for (int64_t col = 0; col < b->rows; col += panel_cols, tile.sums += panel_bytes) {
@@ -166,6 +169,7 @@ static void multiply_block(const piece *p, place at) {
   tile.sums_stride_bytes = p->sums_stride_bytes;
   tile.steps = tn_ceil_div(k.count, plan->format->k_per_step);
   tile.accumulates = at.first > 0;
+  tile.unit = p->unit;
   bool finishes = p->finishes && at.first + k.count == p->k.count;
   for (int64_t start = 0; start < p->cols.count; start += plan->finish_cols) {
     int64_t cols = tn_min(plan->finish_cols, p->cols.count - start);
@@ -234,7 +238,8 @@ static void multiply_task(void *context, int64_t task, int worker) {
   const job *j = context;
   const tn_gemm_plan *plan = &j->plan;
   char *own = (char *)j->call->workspace + worker * plan->worker_bytes;
-  piece p = {.job = j, .worker = worker, .packed_a = own, .packed_b = own + plan->b_offset_bytes};
+  tn_gemm_unit unit = {0};
+  piece p = {.job = j, .worker = worker, .packed_a = own, .packed_b = own + plan->b_offset_bytes, .unit = &unit};
   p.rows = tn_gemm_part(&plan->rows, take_part(&task, &plan->rows));
   p.cols = tn_gemm_part(&plan->cols, take_part(&task, &plan->cols));
   int64_t k_part = take_part(&task, &plan->k);
@@ -248,6 +253,7 @@ static void multiply_task(void *context, int64_t task, int worker) {
   if (j->problem->ragged == TN_RAGGED_ROWS) batches.count = tn_gemm_groups(j->problem);
   for (p.batch = batches.first; p.batch < batches.first + batches.count; p.batch++)
     multiply_piece(j->problem->ragged == TN_RAGGED_NONE ? p : within_group(p, k_part), dense);
+  tn_gemm_unit_release(&unit);
 }
 
 /* Partial sums are added up in about as many tasks as made them, each some whole rows of one matrix. */
@@ -263,10 +269,8 @@ static void total_task(void *context, int64_t task, int worker) {
   tn_gemm_range rows = tn_gemm_part(&cut, take_part(&task, &cut));
   int64_t cols = plan->cols.extent, offset_bytes = (task * plan->rows.extent + rows.first) * cols * plan->sum_bytes;
   char *totals = dense_sums(j, 0) + offset_bytes;
-  for (int64_t part = 1; part < plan->k.parts; part++) {
-    const char *sums = dense_sums(j, part) + offset_bytes;
-    (plan->sum_bytes == 8 ? plan->kernels->add_f64 : plan->kernels->add_f32)(totals, sums, rows.count * cols);
-  }
+  for (int64_t part = 1; part < plan->k.parts; part++)
+    plan->add(totals, dense_sums(j, part) + offset_bytes, rows.count * cols);
   if (j->call->result) return;
   j->call->finish(j->call->context, &(tn_gemm_block){task, rows.first, 0, rows.count, cols, totals, cols}, worker);
 }

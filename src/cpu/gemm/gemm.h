@@ -36,9 +36,9 @@ void tn_gemm_run(const tn_gemm_problem *problem, tn_isa isa, const tn_gemm_call 
 tn_gemm_patch tn_gemm_patch_of(const void *buffer, const tn_matrix *matrix, int64_t element_bytes,
                                const int64_t *batch_extents, int64_t batch, tn_gemm_range rows, tn_gemm_range k);
 
-/* One block of K, on this thread, with f32 sums. `tile` has its sums and an a that is words. `packed_b` has room
- * for a panel. */
-void tn_gemm_multiply_rows(const tn_gemm_kernels *kernels, const tn_gemm_format *format, tn_gemm_tile tile,
-                           int64_t row_count, const tn_gemm_patch *b, char *packed_b);
+/* One block of K, on this thread, with f32 sums. `tile` has its sums, its unit and an a that is words. `packed_b` has
+ * room for a panel. */
+void tn_gemm_multiply_rows(const tn_gemm_format *format, tn_gemm_tile tile, int64_t row_count, const tn_gemm_patch *b,
+                           char *packed_b);
 
 #endif

@@ -31,17 +31,18 @@ static void pack_line(const packer *p, run r, int64_t image, int64_t y, int64_t 
   int64_t size_bytes = p->plan->element_bytes, step = patches->stride[1] * patches->channels;
   int64_t width = patches->input[1] * patches->channels, line = y * patches->stride[0] + r.y, length = r.length_elems;
   int64_t line_start = (image * patches->input[0] + line) * width;
+  uint8_t zero = p->plan->format->packed_zero;
   if (line < 0 || line >= patches->input[0]) width = 0;
   for (int64_t done = 0, rows; done < count; done += rows, out += rows * p->plan->a_stride_bytes) {
     int64_t start = (x + done) * step + r.start_elems;
     int64_t first = tn_clamp(-start, 0, length), end = tn_clamp(width - start, first, length);
     rows = end - first == length ? tn_min(count - done, (width - length - start) / step + 1) : 1;
-    if (first > 0) memset(out, 0, (size_t)(first * p->packed_bytes));
+    if (first > 0) memset(out, zero, (size_t)(first * p->packed_bytes));
     if (first < end) {
       pack_matrix(p, p->image + (line_start + start + first) * size_bytes, rows, end - first,
                   out + first * p->packed_bytes);
     }
-    if (end < length) memset(out + end * p->packed_bytes, 0, (size_t)((length - end) * p->packed_bytes));
+    if (end < length) memset(out + end * p->packed_bytes, zero, (size_t)((length - end) * p->packed_bytes));
   }
 }
 
@@ -74,9 +75,7 @@ void tn_gemm_pack_image(const tn_gemm_plan *plan, const tn_patches *patches, con
     pack_run(&p, r, rows, out_words + done * p.packed_bytes);
     done += r.length_elems;
   }
-  if (k.count % plan->format->k_per_step == 0) return;
-  /* The last pair lacks its second half. */
-  for (int64_t row = 0; row < rows.count; row++) {
-    memset(out_words + row * plan->a_stride_bytes + k.count * p.packed_bytes, 0, (size_t)p.packed_bytes);
-  }
+  int64_t padding_bytes = (tn_round_up(k.count, tn_gemm_k_grain(plan->format)) - k.count) * p.packed_bytes;
+  for (int64_t row = 0; padding_bytes > 0 && row < rows.count; row++)
+    memset(out_words + row * plan->a_stride_bytes + k.count * p.packed_bytes, 0, (size_t)padding_bytes);
 }

@@ -1,7 +1,8 @@
 /* What an instruction set gives the matmul: micro-kernels, packing and block sizes.
  *
- * A micro-kernel reads its operands as words as wide as a sum. A word holds one element, or two neighbours along the
- * K when the instruction multiplies pairs. Each step takes a word from each row of a and a line of words of b:
+ * A micro-kernel reads its operands as words as wide as a sum. A word holds one element, or two or four neighbours
+ * along K when the instruction multiplies those at once. Each step takes a word from each row of a and a line of words
+ * of b:
  *
  *                         b: step 0  [ vector | vector | ... ]
  *                            step 1  [ vector | vector | ... ]
@@ -18,7 +19,16 @@
 
 #include "base/os/isa.h"
 
-enum { TN_GEMM_MAX_TILE_ROWS = 6, TN_GEMM_MAX_TILE_VECTORS = 4 };
+/* How this thread's tile registers are configured. It starts as zeros, and is released before the thread goes back to
+ * code that may use them itself, or to sleep. */
+typedef struct {
+  int64_t rows, width_bytes;
+  void (*release)(void);
+} tn_gemm_unit;
+
+static inline void tn_gemm_unit_release(const tn_gemm_unit *unit) {
+  if (unit->release) unit->release();
+}
 
 typedef struct {
   const char *a, *b; /* b is read in whole vectors */
@@ -27,9 +37,10 @@ typedef struct {
   int64_t steps;
   int last_vector_bytes; /* how much of each row's last vector of sums exists */
   bool accumulates;      /* adds to the sums, rather than setting them */
+  tn_gemm_unit *unit;
 } tn_gemm_tile;
 
-typedef void tn_gemm_multiply(const tn_gemm_tile *tile);
+typedef void tn_gemm_multiply(const tn_gemm_tile *tile, int64_t rows, int64_t vectors);
 
 /* Part of an operand. One of the strides is the size of an element. */
 typedef struct {
@@ -42,22 +53,35 @@ typedef struct {
 typedef void tn_gemm_pack(const tn_gemm_patch *patch, char *out_words, int64_t stride_bytes);
 
 typedef struct {
-  int k_per_step;
-  bool widens; /* so the operands are never words as they lie */
-  tn_gemm_pack *pack_a, *pack_b;
-  tn_gemm_multiply *const (*multiply)[TN_GEMM_MAX_TILE_VECTORS]; /* [rows - 1][vectors - 1] */
-} tn_gemm_format;
-
-typedef struct {
   int vector_bytes;
   int tile_rows, tile_vectors; /* the largest tile */
+  int step_grain;              /* steps are taken so many at once, and packing pads them with zeros */
   int block_steps;             /* the most that a tile takes at once */
   int block_bytes;             /* of packed a, which stays in the L2 cache */
+  int vectors_per_cycle;       /* of sums that advance by a step */
+} tn_gemm_blocking;
+
+typedef struct {
+  const tn_gemm_blocking *blocking;
+  int k_per_step;
+  tn_gemm_pack *pack_a, *pack_b;
+  tn_gemm_multiply *multiply;
+  bool converts;                /* so the operands are never words as they lie */
+  bool has_offsets;             /* packed b has a further line, from which the sums start */
+  uint8_t packed_zero;          /* each byte of a 0 in packed a */
+  tn_gemm_pack *pack_rounded_a; /* from f32 that is contiguous along K, where the speed repays that; else NULL */
+} tn_gemm_format;
+
+/* Adds `count` sums to as many totals. */
+typedef void tn_gemm_add(char *totals, const char *sums, int64_t count);
+
+/* The later formats exist only where base/os/isa.h says that the processor may have their instructions. Those of bytes
+ * are by whether a is signed, and then b. */
+typedef struct {
   tn_gemm_format f32, f64, f16, bf16;
-  tn_gemm_format bf16_pairs; /* with AVX-512 only, and then it needs AVX512-BF16 too */
-  /* Adds `count` sums to as many totals. */
-  void (*add_f32)(char *totals, const char *sums, int64_t count);
-  void (*add_f64)(char *totals, const char *sums, int64_t count);
+  tn_gemm_format bf16_pairs, bytes[2][2];
+  tn_gemm_format bf16_tiles, byte_tiles[2][2];
+  tn_gemm_add *add_f32, *add_f64, *add_i32;
 } tn_gemm_kernels;
 
 TN_ISA_DECLARE(tn_gemm_kernels, tn_gemm_kernels);

@@ -2,6 +2,12 @@
 #include "base/numbers.h"
 #include "cpu/gemm/gemm_kernels.h"
 #include "cpu/gemm/gemm_vector.h"
+#if VECTOR_BYTES == 64 && TN_ISA_BUILDS_TILES
+#define HAS_TILES
+#include "cpu/gemm/gemm_tiles.h"
+#endif
+
+enum { MAX_TILE_ROWS = 6, MAX_TILE_VECTORS = 4 };
 
 /* A tile's sums, a line of b and a word of a fill the registers; without FMA the products need some too. The blocks
  * for x86 were measured on Zen 5, and a block of a takes at most half of the L2 cache that is usual for its kind. */
@@ -27,15 +33,16 @@ INLINE void put_sums(format f, char *at, vector sums, int64_t size_bytes, bool a
 
 INLINE void multiply(format f, int64_t rows, int64_t vectors, const tn_gemm_tile *given) {
   const tn_gemm_tile tile = *given;
-  accumulator sums[TN_GEMM_MAX_TILE_ROWS][TN_GEMM_MAX_TILE_VECTORS];
+  accumulator sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
   UNROLL for (int64_t i = 0; i < rows; i++) {
     UNROLL for (int64_t j = 0; j < vectors; j++) {
-      sums[i][j] = (accumulator){{0}, {0}};
+      sums[i][j] = (accumulator){{0}, {0}, {0}};
+      if (is_quads(f)) sums[i][j].u32 = load(tile.b + tile.steps * tile.b_stride_bytes + j * VECTOR_BYTES);
       if (j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(tile.sums + i * tile.sums_stride_bytes + j * VECTOR_BYTES);
     }
   }
   for (int64_t step = 0; step < tile.steps; step++) {
-    vector line[TN_GEMM_MAX_TILE_VECTORS];
+    vector line[MAX_TILE_VECTORS];
     UNROLL for (int64_t j = 0; j < vectors; j++) line[j] = load(tile.b + step * tile.b_stride_bytes + j * VECTOR_BYTES);
     UNROLL for (int64_t i = 0; i < rows; i++) {
       vector word = broadcast(f, tile.a + i * tile.a_stride_bytes + step * word_bytes(f));
@@ -65,11 +72,11 @@ typedef struct {
   const char *at;
   int64_t count, stride_bytes;
   int64_t length_elems, length_words;
-  int64_t k; /* of the patch: the last pair may lack its second half */
+  int64_t k; /* of the patch: its last word may not be full */
 } lines;
 
-INLINE int64_t element_bytes(format f) { return f == F32 || f == F64 ? word_bytes(f) : 2; }
-INLINE int64_t k_per_step(format f) { return f == BF16_PAIRS ? 2 : 1; }
+INLINE int64_t element_bytes(format f) { return is_quads(f) ? 1 : f == F32 || f == F64 ? word_bytes(f) : 2; }
+INLINE int64_t k_per_step(format f) { return is_quads(f) ? 4 : f == BF16_PAIRS ? 2 : 1; }
 
 INLINE lines lines_of(format f, bool are_rows, const tn_gemm_patch *patch) {
   int64_t steps = tn_ceil_div(patch->k, k_per_step(f));
@@ -84,6 +91,8 @@ INLINE vector load_words(format f, const char *at, int64_t count) {
     case F64: return count >= lanes(f) ? load(at) : load_part(at, count * word_bytes(f));
     case F16: return widen_f16(load_halves(at, count));
     case BF16: return zero_extend(load_halves(at, count)) << 16;
+    case U8_QUADS:
+    case I8_QUADS: return load_bytes(at, count);
     case BF16_PAIRS: break;
   }
   if (count >= 2 * lanes(f)) return load(at);
@@ -100,10 +109,16 @@ INLINE vector read_line(format f, bool are_rows, const lines *from, int64_t line
   int64_t first = are_rows ? word * k_per_step(f) : word;
   int64_t count = is_whole ? INT64_MAX : from->length_elems - first;
   const char *at = from->at + first * element_bytes(f);
-  if (are_rows || f != BF16_PAIRS) return load_words(f, at + line * from->stride_bytes, count);
-  vector pairs = zero_extend(load_halves(at + 2 * line * from->stride_bytes, count));
-  if (2 * line + 1 == from->k) return pairs;
-  return pairs | zero_extend(load_halves(at + (2 * line + 1) * from->stride_bytes, count)) << 16;
+  if (are_rows || k_per_step(f) == 1) return load_words(f, at + line * from->stride_bytes, count);
+  vector words = {0};
+  UNROLL for (int64_t i = 0; i < k_per_step(f); i++) {
+    int64_t p = line * k_per_step(f) + i;
+    if (i > 0 && p >= from->k) continue;
+    const char *part = at + p * from->stride_bytes;
+    words |= (is_quads(f) ? load_extended_bytes(part, count) : zero_extend(load_halves(part, count)))
+             << (uint32_t)(8 * element_bytes(f) * i);
+  }
+  return words;
 }
 
 INLINE int64_t whole_words(format f, bool are_rows, const lines *from) {
@@ -131,9 +146,10 @@ INLINE void transpose_lines(format f, bool are_rows, const tn_gemm_patch *patch,
       if (word < whole && line + lanes(f) <= from.count) {
         UNROLL for (int64_t i = 0; i < lanes(f); i++) square[i] = read_line(f, are_rows, &from, line + i, word, true);
       } else {
-        UNROLL for (int64_t i = 0; i < lanes(f); i++) {
-          square[i] = line + i < from.count ? read_line(f, are_rows, &from, line + i, word, false) : (vector){0};
-        }
+        vector edge[MAX_LANES]; /* unrolling its loop would double the time that this file takes to compile */
+        int64_t count = tn_min(from.count - line, lanes(f));
+        NO_UNROLL for (int64_t i = 0; i < count; i++) edge[i] = read_line(f, are_rows, &from, line + i, word, false);
+        UNROLL for (int64_t i = 0; i < lanes(f); i++) square[i] = i < count ? edge[i] : (vector){0};
       }
       transpose(f, square);
       UNROLL for (int64_t i = 0; i < lanes(f); i++) store(out + (word + i) * stride_bytes, square[i]);
@@ -148,6 +164,28 @@ INLINE void pack(format f, bool into_rows, const tn_gemm_patch *patch, char *out
     copy_lines(f, into_rows, patch, out, stride_bytes);
   } else {
     transpose_lines(f, !into_rows, patch, out, stride_bytes);
+  }
+}
+
+INLINE void flip_bytes(const tn_gemm_patch *patch, char *a, int64_t stride_bytes) {
+  for (int64_t row = 0, rows = patch->rows, k = patch->k; row < rows; row++, a += stride_bytes) {
+    for (int64_t p = 0; p < k; p += VECTOR_BYTES) store(a + p, load(a + p) ^ FLIPPED_ZERO * 0x01010101U);
+  }
+}
+
+/* Writes the line after packed b, which takes away what a's `packed_zero` would add to each sum. */
+INLINE void write_offsets(format f, uint8_t packed_zero, const tn_gemm_patch *patch, char *b, int64_t stride_bytes) {
+  int64_t steps = tn_ceil_div(patch->k, k_per_step(f));
+  accumulator sums[TILE_VECTORS] = {0};
+  for (int64_t step = 0; packed_zero != 0 && step < steps; step++) {
+    UNROLL for (int64_t j = 0; j < TILE_VECTORS; j++) {
+      if (j * VECTOR_BYTES >= stride_bytes) continue;
+      multiply_add(f, (vector){0} + packed_zero * 0x01010101U, load(b + step * stride_bytes + j * VECTOR_BYTES),
+                   &sums[j]);
+    }
+  }
+  UNROLL for (int64_t j = 0; j < TILE_VECTORS; j++) {
+    if (j * VECTOR_BYTES < stride_bytes) store(b + steps * stride_bytes + j * VECTOR_BYTES, -sums[j].u32);
   }
 }
 
@@ -166,11 +204,15 @@ INLINE void pack(format f, bool into_rows, const tn_gemm_patch *patch, char *out
 #define LIST_TILE(f, rows, vectors) [(rows) - 1][(vectors) - 1] = multiply_##f##_##rows##x##vectors,
 #define DEFINE_TILES(f) \
   EACH_TILE(DEFINE_TILE, f) \
-  static tn_gemm_multiply *const tiles_##f[TN_GEMM_MAX_TILE_ROWS][TN_GEMM_MAX_TILE_VECTORS] = {EACH_TILE(LIST_TILE, f)};
+  static void multiply_##f(const tn_gemm_tile *tile, int64_t rows, int64_t vectors) { \
+    static void (*const tiles[MAX_TILE_ROWS][MAX_TILE_VECTORS])(const tn_gemm_tile *) = {EACH_TILE(LIST_TILE, f)}; \
+    tiles[rows - 1][vectors - 1](tile); \
+  }
 
+#define DEFINE_PACK(name, ...) static void name(const tn_gemm_patch *patch, char *out, int64_t stride) { __VA_ARGS__; }
 #define DEFINE_PACKING(f) \
-  static void pack_a_##f(const tn_gemm_patch *patch, char *out, int64_t stride) { pack(f, true, patch, out, stride); } \
-  static void pack_b_##f(const tn_gemm_patch *patch, char *out, int64_t stride) { pack(f, false, patch, out, stride); }
+  DEFINE_PACK(pack_a_##f, pack(f, true, patch, out, stride)) \
+  DEFINE_PACK(pack_b_##f, pack(f, false, patch, out, stride))
 
 DEFINE_TILES(F32)
 DEFINE_TILES(F64)
@@ -178,28 +220,74 @@ DEFINE_PACKING(F32)
 DEFINE_PACKING(F64)
 DEFINE_PACKING(F16)
 DEFINE_PACKING(BF16)
+
 #if VECTOR_BYTES == 64
 DEFINE_TILES(BF16_PAIRS)
 DEFINE_PACKING(BF16_PAIRS)
+#endif
+
+#ifdef DOT_BYTES
+#define DEFINE_BYTE_PACK(name, f, packed_zero) \
+  DEFINE_PACK(name, pack_b_U8_QUADS(patch, out, stride), write_offsets(f, packed_zero, patch, out, stride))
+DEFINE_TILES(U8_QUADS)
+DEFINE_TILES(I8_QUADS)
+DEFINE_PACKING(U8_QUADS)
+DEFINE_PACK(pack_a_flipped, pack_a_U8_QUADS(patch, out, stride), flip_bytes(patch, out, stride))
+DEFINE_BYTE_PACK(pack_b_of_mixed, U8_QUADS, 0)
+DEFINE_BYTE_PACK(pack_b_of_unsigned, U8_QUADS, FLIPPED_ZERO)
+DEFINE_BYTE_PACK(pack_b_of_signed, I8_QUADS, FLIPPED_ZERO)
+#endif
+
+#ifdef HAS_TILES
+#define DEFINE_DOT(dot) \
+  static void multiply_##dot(const tn_gemm_tile *tile, int64_t rows, int64_t vectors) { \
+    multiply_tiles(dot, tile, rows, vectors); \
+  }
+DEFINE_DOT(DOT_BF16)
+DEFINE_DOT(DOT_U8_U8)
+DEFINE_DOT(DOT_U8_I8)
+DEFINE_DOT(DOT_I8_U8)
+DEFINE_DOT(DOT_I8_I8)
+DEFINE_PACK(pack_b_padded_pairs, pack_b_BF16_PAIRS(patch, out, stride), pad_steps(tn_ceil_div(patch->k, 2), out, stride))
+DEFINE_PACK(pack_b_padded_quads, pack_b_U8_QUADS(patch, out, stride), pad_steps(tn_ceil_div(patch->k, 4), out, stride))
 #endif
 /* clang-format on */
 
 static void add_f32(char *totals, const char *sums, int64_t count) { add_sums(F32, totals, sums, count); }
 static void add_f64(char *totals, const char *sums, int64_t count) { add_sums(F64, totals, sums, count); }
+static void add_i32(char *totals, const char *sums, int64_t count) { add_sums(I8_QUADS, totals, sums, count); }
+
+static const tn_gemm_blocking on_vectors = {VECTOR_BYTES, TILE_ROWS, TILE_VECTORS, 1, BLOCK_STEPS, BLOCK_BYTES, 2};
+#ifdef HAS_TILES
+/* A panel of b stays in the L1 cache. The unit can do 16 vectors a cycle, but the L2 cache cannot feed it that. */
+static const tn_gemm_blocking on_tiles = {VECTOR_BYTES, 2 * TILE_SIDE, 2, TILE_SIDE, 256, 384 << 10, 10};
+#endif
 
 const tn_gemm_kernels TN_ISA_NAME(tn_gemm_kernels) = {
-    .vector_bytes = VECTOR_BYTES,
-    .tile_rows = TILE_ROWS,
-    .tile_vectors = TILE_VECTORS,
-    .block_steps = BLOCK_STEPS,
-    .block_bytes = BLOCK_BYTES,
-    .f32 = {1, false, pack_a_F32, pack_b_F32, tiles_F32},
-    .f64 = {1, false, pack_a_F64, pack_b_F64, tiles_F64},
-    .f16 = {1, true, pack_a_F16, pack_b_F16, tiles_F32},
-    .bf16 = {1, true, pack_a_BF16, pack_b_BF16, tiles_F32},
+    .f32 = {&on_vectors, 1, pack_a_F32, pack_b_F32, .multiply = multiply_F32},
+    .f64 = {&on_vectors, 1, pack_a_F64, pack_b_F64, .multiply = multiply_F64},
+    .f16 = {&on_vectors, 1, pack_a_F16, pack_b_F16, multiply_F32, .converts = true},
+    .bf16 = {&on_vectors, 1, pack_a_BF16, pack_b_BF16, multiply_F32, .converts = true},
 #if VECTOR_BYTES == 64
-    .bf16_pairs = {2, false, pack_a_BF16_PAIRS, pack_b_BF16_PAIRS, tiles_BF16_PAIRS},
+    .bf16_pairs = {&on_vectors, 2, pack_a_BF16_PAIRS, pack_b_BF16_PAIRS, .multiply = multiply_BF16_PAIRS},
+#endif
+#ifdef DOT_BYTES
+    .bytes = {{{&on_vectors, 4, pack_a_flipped, pack_b_of_unsigned, multiply_U8_QUADS, .converts = true,
+                .has_offsets = true, .packed_zero = FLIPPED_ZERO},
+               {&on_vectors, 4, pack_a_U8_QUADS, pack_b_of_mixed, multiply_I8_QUADS, .has_offsets = true}},
+              {{&on_vectors, 4, pack_a_U8_QUADS, pack_b_of_mixed, multiply_U8_QUADS, .has_offsets = true},
+               {&on_vectors, 4, pack_a_flipped, pack_b_of_signed, multiply_I8_QUADS, .converts = true,
+                .has_offsets = true, .packed_zero = FLIPPED_ZERO}}},
+#endif
+#ifdef HAS_TILES
+    .bf16_tiles = {&on_tiles, 2, pack_a_BF16_PAIRS, pack_b_padded_pairs, multiply_DOT_BF16,
+                   .pack_rounded_a = pack_a_rounded},
+    .byte_tiles = {{{&on_tiles, 4, pack_a_U8_QUADS, pack_b_padded_quads, .multiply = multiply_DOT_U8_U8},
+                    {&on_tiles, 4, pack_a_U8_QUADS, pack_b_padded_quads, .multiply = multiply_DOT_U8_I8}},
+                   {{&on_tiles, 4, pack_a_U8_QUADS, pack_b_padded_quads, .multiply = multiply_DOT_I8_U8},
+                    {&on_tiles, 4, pack_a_U8_QUADS, pack_b_padded_quads, .multiply = multiply_DOT_I8_I8}}},
 #endif
     .add_f32 = add_f32,
     .add_f64 = add_f64,
+    .add_i32 = add_i32,
 };

@@ -7,7 +7,8 @@
 #include <math.h>
 
 enum {
-  K_GRAIN = 32,                   /* a vector of pairs */
+  MIN_K_GRAIN = 32,               /* a vector of pairs */
+  MIN_TILE_WORK = 4096,           /* multiplications that vectors finish within the latency of AMX */
   MAX_SUMS_BYTES = 2 << 20,       /* unfinished, for each worker */
   FINISH_BYTES = 128 << 10,       /* finished sums are handed over in blocks of about this size... */
   MIN_FINISH_COLS = 256,          /* ...but in rows long enough for an epilogue to run well */
@@ -19,20 +20,14 @@ enum {
   SKINNY_ROWS = 64,               /* up to here, fetching b takes about as long as using it */
 };
 
-static bool has_bf16_dot(tn_isa isa) {
-#ifdef __x86_64__
-  return isa == TN_ISA_AVX512 && __builtin_cpu_supports("avx512bf16");
-#else
-  (void)isa;
-  return false;
-#endif
-}
-
-const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa) {
+const tn_gemm_format *tn_gemm_format_for(tn_dtype a_dtype, tn_dtype b_dtype, double multiplications, tn_isa isa) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
-  if (dtype == TN_BF16) return has_bf16_dot(isa) ? &kernels->bf16_pairs : &kernels->bf16;
-  if (dtype == TN_F16) return &kernels->f16;
-  return dtype == TN_F64 ? &kernels->f64 : &kernels->f32;
+  if (a_dtype == TN_F16) return &kernels->f16;
+  if (a_dtype == TN_F32) return &kernels->f32;
+  if (a_dtype == TN_F64) return &kernels->f64;
+  bool on_tiles = isa == TN_ISA_AMX && multiplications >= MIN_TILE_WORK && tn_isa_claim_tiles();
+  if (a_dtype != TN_BF16) return &(on_tiles ? kernels->byte_tiles : kernels->bytes)[a_dtype == TN_I8][b_dtype == TN_I8];
+  return on_tiles ? &kernels->bf16_tiles : tn_isa_has_bf16_dot(isa) ? &kernels->bf16_pairs : &kernels->bf16;
 }
 
 static int64_t longest_part(const tn_gemm_split *cut) { return tn_gemm_part(cut, 0).count; }
@@ -45,7 +40,7 @@ static tn_gemm_split cut_to_fit(int64_t extent, int64_t grain, int64_t limit) {
  * that saves a twentieth at 4096 a side. */
 static int64_t usual_steps(const tn_gemm_plan *plan) {
   bool is_large = plan->rows.extent > CACHED_RESULT_BYTES / plan->sum_bytes / plan->cols.extent;
-  return (is_large ? 2L : 1L) * plan->kernels->block_steps;
+  return (is_large ? 2L : 1L) * plan->format->blocking->block_steps;
 }
 
 /* Tasks. */
@@ -54,11 +49,12 @@ static int64_t usual_steps(const tn_gemm_plan *plan) {
 static double matrix_cycles(const tn_gemm_plan *plan) {
   double rows = (double)longest_part(&plan->rows), k = (double)longest_part(&plan->k);
   double cols = (double)longest_part(&plan->cols);
-  double vectors = (double)tn_ceil_div(longest_part(&plan->cols) * plan->sum_bytes, plan->kernels->vector_bytes);
+  double vectors =
+      (double)tn_ceil_div(longest_part(&plan->cols) * plan->sum_bytes, plan->format->blocking->vector_bytes);
   double fetched_bytes = (rows + cols) * k * (double)plan->element_bytes;
   double stored_bytes = rows * cols * (double)plan->sum_bytes * (plan->k.parts > 1 ? 4 : 1);
-  return rows * vectors * k / (2 * plan->format->k_per_step) + (fetched_bytes + stored_bytes) / FETCH_BYTES_PER_CYCLE +
-         100;
+  return rows * vectors * k / (plan->format->blocking->vectors_per_cycle * plan->format->k_per_step) +
+         (fetched_bytes + stored_bytes) / FETCH_BYTES_PER_CYCLE + 100;
 }
 
 static double total_cycles(const tn_gemm_plan *plan, int worker_count) {
@@ -148,7 +144,7 @@ static int64_t max_block_steps(const tn_gemm_problem *problem, const tn_gemm_pla
 
 static int64_t even_block_k(const tn_gemm_problem *problem, const tn_gemm_plan *plan, int64_t k) {
   int64_t steps = max_block_steps(problem, plan);
-  tn_gemm_split blocks = cut_to_fit(k, K_GRAIN, steps * plan->format->k_per_step);
+  tn_gemm_split blocks = cut_to_fit(k, plan->k.grain, steps * plan->format->k_per_step);
   return longest_part(&blocks);
 }
 
@@ -161,20 +157,22 @@ static int64_t block_steps(const tn_gemm_plan *plan) { return tn_ceil_div(plan->
 /* An operand that is already words is packed only if it is used often enough to repay that. */
 static void choose_packing(const tn_gemm_problem *problem, tn_gemm_plan *plan) {
   const tn_gemm_format *format = plan->format;
-  bool a_is_words = !format->widens && problem->a.k_stride_elems == 1 && problem->k % format->k_per_step == 0;
-  bool b_is_words = !format->widens && problem->b.row_stride_elems == 1 && format->k_per_step == 1;
+  bool fills_steps =
+      problem->ragged == TN_RAGGED_K ? tn_gemm_k_grain(format) == 1 : problem->k % tn_gemm_k_grain(format) == 0;
+  bool a_is_words = !format->converts && problem->a.k_stride_elems == 1 && fills_steps;
+  bool b_is_words = !format->converts && problem->b.row_stride_elems == 1 && format->k_per_step == 1;
   bool b_is_small = problem->b.k_stride_elems * plan->block_k * plan->element_bytes <= SMALL_BYTES;
   plan->packs_a = !a_is_words || problem->patches.channels > 0 || longest_part(&plan->cols) > 2 * plan->panel_cols;
   /* A narrow panel stays in the L1 cache once it is packed; a wide one comes from the L2 cache either way. */
   bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= TN_CACHE_LINE_BYTES;
   plan->packs_b =
-      !b_is_words || (!b_is_small && problem->m > (panel_is_narrow ? plan->kernels->tile_rows : SKINNY_ROWS));
+      !b_is_words || (!b_is_small && problem->m > (panel_is_narrow ? plan->format->blocking->tile_rows : SKINNY_ROWS));
   plan->keeps_b = plan->packs_b && plan->block_rows < longest_part(&plan->rows);
   plan->prefetches_b = problem->n * problem->k * plan->element_bytes > SMALL_BYTES;
 }
 
 static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan, bool finishes, int worker_count) {
-  int64_t lanes = plan->kernels->vector_bytes / plan->sum_bytes;
+  int64_t lanes = plan->format->blocking->vector_bytes / plan->sum_bytes;
   int64_t rows = longest_part(&plan->rows), cols = longest_part(&plan->cols);
   int64_t steps = tn_round_up(block_steps(plan), lanes),
           panels = plan->keeps_b ? tn_ceil_div(cols, plan->panel_cols) : 1;
@@ -188,7 +186,8 @@ static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan
 
   int64_t excess_steps = problem->patches.channels > 0 ? lanes : 0; /* that tn_gemm_pack_image may write */
   plan->a_stride_bytes = tn_gemm_spread_stride_bytes((steps + excess_steps) * plan->sum_bytes);
-  plan->panel_bytes = tn_round_up(steps * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
+  plan->panel_bytes =
+      tn_round_up((steps + plan->format->has_offsets) * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
   plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
   plan->b_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
   plan->sums_offset_bytes = plan->b_offset_bytes + panels * plan->panel_bytes;
@@ -202,24 +201,29 @@ static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan
 
 tn_gemm_plan tn_gemm_plan_make(const tn_gemm_problem *problem, bool finishes, tn_isa isa, int worker_count) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
+  double multiplications = (double)problem->m * (double)problem->n * (double)problem->k;
+  const tn_gemm_format *format = tn_gemm_format_for(problem->dtype, problem->b_dtype, multiplications, isa);
+  const tn_gemm_blocking *blocking = format->blocking;
   tn_gemm_plan plan = {
-      .kernels = kernels,
-      .format = tn_gemm_format_for(problem->dtype, isa),
+      .format = format,
+      .add = problem->sum_dtype == TN_F64   ? kernels->add_f64
+             : problem->sum_dtype == TN_F32 ? kernels->add_f32
+                                            : kernels->add_i32,
       .element_bytes = tn_dtype_bytes(problem->dtype),
       .sum_bytes = tn_dtype_bytes(problem->sum_dtype),
       .batches = {tn_gemm_batches(problem), 1, 1},
-      .k = {problem->k, K_GRAIN, 1},
+      .k = {problem->k, tn_max(tn_gemm_k_grain(format), MIN_K_GRAIN), 1},
   };
-  plan.panel_cols = (int64_t)kernels->tile_vectors * kernels->vector_bytes / plan.sum_bytes;
+  plan.panel_cols = (int64_t)blocking->tile_vectors * blocking->vector_bytes / plan.sum_bytes;
   /* For so many sums, a task packs least when it is square. */
   int64_t max_sums = MAX_SUMS_BYTES / plan.sum_bytes;
-  plan.rows = cut_to_fit(problem->m, kernels->tile_rows, (int64_t)sqrt((double)max_sums));
+  plan.rows = cut_to_fit(problem->m, blocking->tile_rows, (int64_t)sqrt((double)max_sums));
   plan.cols = cut_to_fit(problem->n, plan.panel_cols, max_sums / longest_part(&plan.rows));
   share_out(&plan, worker_count);
   if (!finishes && plan.k.parts == 1) enlarge_tasks(&plan, worker_count);
   int64_t max_block_rows =
-      kernels->block_bytes / (tn_min(usual_steps(&plan), tn_max(problem->k, kernels->block_steps)) * plan.sum_bytes);
-  tn_gemm_split row_blocks = cut_to_fit(longest_part(&plan.rows), kernels->tile_rows, max_block_rows);
+      blocking->block_bytes / (tn_min(usual_steps(&plan), tn_max(problem->k, blocking->block_steps)) * plan.sum_bytes);
+  tn_gemm_split row_blocks = cut_to_fit(longest_part(&plan.rows), blocking->tile_rows, max_block_rows);
   plan.block_rows = longest_part(&row_blocks);
   plan.block_k = even_block_k(problem, &plan, longest_part(&plan.k));
   choose_packing(problem, &plan);

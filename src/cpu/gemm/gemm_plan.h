@@ -24,8 +24,8 @@ static inline tn_gemm_range tn_gemm_part(const tn_gemm_split *cut, int64_t part)
 }
 
 typedef struct {
-  const tn_gemm_kernels *kernels;
   const tn_gemm_format *format;
+  tn_gemm_add *add;
   int64_t element_bytes, sum_bytes;
 
   /* A task is one part of each. Under split-K, each writes partial sums, which are then added up. */
@@ -47,8 +47,13 @@ typedef struct {
 
 tn_gemm_plan tn_gemm_plan_make(const tn_gemm_problem *problem, bool finishes, tn_isa isa, int worker_count);
 
-/* The fastest that this processor runs. */
-const tn_gemm_format *tn_gemm_format_for(tn_dtype dtype, tn_isa isa);
+/* The fastest that this processor runs and the system allows, for matrices that take so many multiplications. */
+const tn_gemm_format *tn_gemm_format_for(tn_dtype a_dtype, tn_dtype b_dtype, double multiplications, tn_isa isa);
+
+/* The elements of K that the micro-kernel takes at once. */
+static inline int64_t tn_gemm_k_grain(const tn_gemm_format *format) {
+  return (int64_t)format->k_per_step * format->blocking->step_grain;
+}
 
 /* An odd number of cache lines, so that rows fall into different sets. */
 int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes);

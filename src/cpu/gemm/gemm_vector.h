@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/os/isa.h"
+
 #if defined(__AVX512F__)
 #include <immintrin.h>
 #define VECTOR_BYTES 64
@@ -27,6 +29,7 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 typedef uint32_t vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vector_i32 __attribute__((vector_size(VECTOR_BYTES)));
@@ -34,11 +37,17 @@ typedef uint64_t vector_u64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vector_f32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vector_f64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef uint8_t quarters __attribute__((vector_size(VECTOR_BYTES / 4)));
 
-typedef enum { F32, F64, F16, BF16, BF16_PAIRS } format;
+/* VNNI multiplies unsigned bytes by signed ones. Its formats are named for b's, and a has the other kind, if need be by
+ * flipping its top bits. That adds 128 to it or takes 128 away, which the sums make up for in where they start. */
+typedef enum { F32, F64, F16, BF16, BF16_PAIRS, U8_QUADS, I8_QUADS } format;
+
+enum { FLIPPED_ZERO = 0x80 };
 
 enum { MAX_LANES = VECTOR_BYTES / 4 };
 
+INLINE bool is_quads(format f) { return f >= U8_QUADS; }
 INLINE int64_t word_bytes(format f) { return f == F64 ? 8 : 4; }
 INLINE int64_t lanes(format f) { return VECTOR_BYTES / word_bytes(f); }
 
@@ -58,7 +67,7 @@ INLINE __m256i first_lanes(int64_t size_bytes) {
 }
 #endif
 
-/* `size_bytes` is a multiple of 4, and less than a vector. The other lanes are 0. */
+/* `size_bytes` is a multiple of 4, and less than a vector unless that has 64 bytes. The other lanes are 0. */
 INLINE vector load_part(const char *at, int64_t size_bytes) {
 #if VECTOR_BYTES == 64
   return (vector)_mm512_maskz_loadu_epi32((__mmask16)((1U << (size_bytes / 4)) - 1), at);
@@ -103,6 +112,18 @@ INLINE halves load_halves(const char *at, int64_t count) {
 #endif
 }
 
+/* Likewise, of bytes. */
+INLINE vector load_bytes(const char *at, int64_t count) {
+  if (count >= VECTOR_BYTES) return load(at);
+#if VECTOR_BYTES == 64
+  return (vector)_mm512_maskz_loadu_epi8((UINT64_C(1) << count) - 1, at);
+#else
+  char some[VECTOR_BYTES] = {0};
+  memcpy(some, at, (size_t)count);
+  return load(some);
+#endif
+}
+
 INLINE vector broadcast(format f, const char *word) {
   if (f == F64) {
     uint64_t bits;
@@ -121,6 +142,24 @@ INLINE vector zero_extend(halves x) {
   return (vector)_mm512_cvtepu16_epi32((__m256i)x);
 #elif VECTOR_BYTES == 32
   return (vector)_mm256_cvtepu16_epi32((__m128i)x);
+#else
+  return __builtin_convertvector(x, vector);
+#endif
+}
+
+/* A lane for each of the first `count` bytes, or for as many as fit; the rest are 0. */
+INLINE vector load_extended_bytes(const char *at, int64_t count) {
+  quarters x = {0};
+  if (count >= MAX_LANES) {
+    memcpy(&x, at, sizeof x);
+  } else {
+    vector some = load_bytes(at, count);
+    memcpy(&x, &some, sizeof x);
+  }
+#if VECTOR_BYTES == 64
+  return (vector)_mm512_cvtepu8_epi32((__m128i)x);
+#elif VECTOR_BYTES == 32
+  return (vector)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)x));
 #else
   return __builtin_convertvector(x, vector);
 #endif
@@ -147,6 +186,7 @@ INLINE vector widen_f16(halves x) {
 /* Arithmetic. */
 
 INLINE vector add(format f, vector x, vector y) {
+  if (is_quads(f)) return x + y;
   return f == F64 ? (vector)((vector_f64)x + (vector_f64)y) : (vector)((vector_f32)x + (vector_f32)y);
 }
 
@@ -154,9 +194,12 @@ INLINE vector add(format f, vector x, vector y) {
 typedef struct {
   vector_f32 f32;
   vector_f64 f64;
+  vector u32;
 } accumulator;
 
-INLINE vector total_of(format f, const accumulator *sum) { return f == F64 ? (vector)sum->f64 : (vector)sum->f32; }
+INLINE vector total_of(format f, const accumulator *sum) {
+  return is_quads(f) ? sum->u32 : f == F64 ? (vector)sum->f64 : (vector)sum->f32;
+}
 
 #if VECTOR_BYTES == 64
 #define FMA_F32(x, y, sum) _mm512_fmadd_ps(x, y, sum)
@@ -172,7 +215,24 @@ INLINE vector total_of(format f, const accumulator *sum) { return f == F64 ? (ve
 #define FMA_F64(x, y, sum) ((x) * (y) + (sum))
 #endif
 
+#if VECTOR_BYTES == 64
+#define DOT_BYTES(unsigned_bytes, signed_bytes, sum) \
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes))
+#elif VECTOR_BYTES == 32 && TN_ISA_BUILDS_TILES
+#define DOT_BYTES(unsigned_bytes, signed_bytes, sum) \
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes))
+#endif
+
+/* `x` is of a, and `y` of b. */
 INLINE void multiply_add(format f, vector x, vector y, accumulator *sum) {
+#ifdef DOT_BYTES
+  if (is_quads(f)) {
+    vector total = sum->u32;
+    DOT_BYTES(f == I8_QUADS ? x : y, f == I8_QUADS ? y : x, total);
+    sum->u32 = total;
+    return;
+  }
+#endif
 #if VECTOR_BYTES == 64
   if (f == BF16_PAIRS) {
     /* The intrinsic would need all its callers, which the other formats share, compiled for AVX512-BF16. */

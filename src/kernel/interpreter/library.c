@@ -32,14 +32,14 @@ static void open_libraries(void) {
   libmvec = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
 }
 
-static int lane_count(tn_dtype dtype, tn_isa isa) { return (isa == TN_ISA_AVX512 ? 64 : 32) / tn_dtype_bytes(dtype); }
+static int lane_count(tn_dtype dtype, tn_isa isa) { return (isa >= TN_ISA_AVX512 ? 64 : 32) / tn_dtype_bytes(dtype); }
 
 /* The functions of 1 ULP. SLEEF's log1p gives up on huge arguments. */
 static any_function *find_in_sleef(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
   if (!sleef || op == TN_EXPR_LOG1P) return NULL;
   char name[64];
   snprintf(name, sizeof name, "Sleef_%s%c%d_u10%s", tn_expr_ops[op].name, dtype == TN_F64 ? 'd' : 'f',
-           lane_count(dtype, isa), isa == TN_ISA_AVX512 ? "avx512f" : "avx2");
+           lane_count(dtype, isa), isa >= TN_ISA_AVX512 ? "avx512f" : "avx2");
   return (any_function *)dlsym(sleef, name);
 }
 
@@ -47,7 +47,7 @@ static any_function *find_in_sleef(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
 static any_function *find_in_libmvec(tn_expr_op op, tn_dtype dtype, tn_isa isa) {
   if (!libmvec) return NULL;
   char name[64];
-  snprintf(name, sizeof name, "_ZGV%cN%d%s_%s%s", isa == TN_ISA_AVX512 ? 'e' : 'd', lane_count(dtype, isa),
+  snprintf(name, sizeof name, "_ZGV%cN%d%s_%s%s", isa >= TN_ISA_AVX512 ? 'e' : 'd', lane_count(dtype, isa),
            tn_expr_ops[op].operand_count == 2 ? "vv" : "v", tn_expr_ops[op].name, dtype == TN_F64 ? "" : "f");
   return (any_function *)dlsym(libmvec, name);
 }
