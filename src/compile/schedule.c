@@ -122,7 +122,7 @@ static uint32_t take_operand(region *r, const tn_node *node, int i, bool is_read
 /* Whether the kernel can write buffer `written` over buffer `read`: each point loads only what it then replaces. */
 static bool may_overwrite(const tn_job *job, uint32_t written, uint32_t read, tn_arena *scratch) {
   const tn_kernel *kernel = job->kernel;
-  bool is_epilogue = job->kind == TN_JOB_GEMM && !tn_gemm_reads(&job->gemm, read);
+  bool is_epilogue = job->kind == TN_JOB_GEMM && read >= job->template_buffer_count;
   /* Other threads of a row may load late, but then nothing uses what they get. */
   bool ends_each_row = kernel->stores.count == 1 && kernel->stores.at[0].is_per_row;
   if ((job->kind != TN_JOB_LOOP && !is_epilogue) || (kernel->reductions.count > 0 && !ends_each_row) ||

@@ -100,6 +100,7 @@ static const char *attention_problem(tn_arena *arena, const tn_attention *a) {
 const char *tn_tuning_problem(tn_arena *arena, const tn_job *job) {
   if (job->kind == TN_JOB_ATTENTION && job->attention.key_parts == 1) return attention_problem(arena, &job->attention);
   if (job->kind != TN_JOB_GEMM || job->gemm.ragged != TN_RAGGED_NONE) return NULL; /* its work depends on its data */
+  if (job->load_hooks[0] || job->load_hooks[1]) return NULL; /* its sums of made-up data would not be exact */
   const tn_gemm_problem *p = &job->gemm;
   bool a_is_k_major = p->a.k_stride_elems == 1 && !p->patches.is_transposed;
   tn_text text = {.arena = arena};

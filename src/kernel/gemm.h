@@ -15,7 +15,7 @@ enum { TN_MAX_BATCH_DIMS = 3 };
  * stride may be 0. On a target with a matrix unit the offset and all other strides are multiples of 16 bytes, but
  * see tn_reads_unaligned. */
 typedef struct {
-  uint32_t buffer; /* among the launch's buffers */
+  uint32_t buffer; /* among the launch's; or TN_NO_ID if a load hook computes it, fastest along the stride of 1 */
   int64_t offset_elems;
   int64_t batch_strides_elems[TN_MAX_BATCH_DIMS];
   int64_t row_stride_elems; /* along i or j */
@@ -66,12 +66,6 @@ static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, 
 static inline bool tn_reads_unaligned(const tn_target *target, tn_dtype dtype, int64_t lines, int64_t stride_elems) {
   return target->matrix_unit == TN_MATRIX_UNIT_WGMMA && tn_dtype_bytes(dtype) == 2 && lines >= 8 &&
          stride_elems < 1 << 27;
-}
-
-/* Whether the template itself reads the buffer, whatever the epilogue does. */
-static inline bool tn_gemm_reads(const tn_gemm_problem *problem, uint32_t buffer) {
-  return buffer == problem->a.buffer || buffer == problem->b.buffer ||
-         (problem->ragged != TN_RAGGED_NONE && buffer == problem->bounds);
 }
 
 static inline bool tn_gemm_is_f8(const tn_gemm_problem *problem) {

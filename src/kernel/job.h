@@ -20,7 +20,9 @@ typedef struct {
 typedef struct {
   tn_job_kind kind;
   tn_kernel *kernel; /* has the buffers. For a matmul or attention, the epilogue over batch, rows and columns. */
-  const tn_kernel *score_hook; /* over batch, queries and keys; its stores hold the score, then any dS and dropout */
+  const tn_kernel *score_hook;    /* over batch, queries and keys; its stores hold the score, then any dS and dropout */
+  const tn_kernel *load_hooks[2]; /* over batch, rows and K, or NULL; the one store holds a matmul's operand */
+  uint32_t template_buffer_count; /* the first so many are used before the epilogue */
   tn_launch_order order;
   const tn_scope *scope; /* of the op that it is named after */
   tn_sharing sharing;

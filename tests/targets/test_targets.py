@@ -34,6 +34,8 @@ MARKS = [
     "TN_SHARED tn_f64 parts",
     "for (tn_index first_col",
     "is_done = tn_replace_u8",
+    "#define TN_A_COMPUTED 1",
+    "#define TN_B_COMPUTED 1",
     "#define TN_PATCHES 1",
     "#define TN_SUMS_DS 1",
 ]

@@ -105,6 +105,31 @@ TN_INSTRUCTION_2(tn_sub_bf16, tn_u16, "h", "{.reg .b16 c; mov.b16 c, 0xBF80; fma
 TN_INSTRUCTION_2(tn_mul_bf16, tn_u16, "h", "{.reg .b16 c; mov.b16 c, 0x8000; fma.rn.bf16 %0, %1, %2, c;}")
 #endif
 
+/* The same on pairs, for cards whose matrix units take the type. */
+TN_DEVICE tn_u32 tn_pair_u16(tn_u16 low, tn_u16 high) { return low | (tn_u32)high << 16; }
+#define TN_ROUNDING_OF_PAIR(name, type)                                          \
+  TN_DEVICE tn_u32 name(tn_f32 low, tn_f32 high) {                               \
+    tn_u32 pair;                                                                 \
+    asm("cvt.rn." type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
+    return pair;                                                                 \
+  }
+#if TN_CUDA >= 80
+TN_ROUNDING_OF_PAIR(tn_f16x2_from_f32, "f16")
+TN_ROUNDING_OF_PAIR(tn_bf16x2_from_f32, "bf16")
+TN_INSTRUCTION_2(tn_add_bf16x2, tn_u32, "r", "{.reg .b32 c; mov.b32 c, 0x3F803F80; fma.rn.bf16x2 %0, %1, c, %2;}")
+TN_INSTRUCTION_2(tn_sub_bf16x2, tn_u32, "r", "{.reg .b32 c; mov.b32 c, 0xBF80BF80; fma.rn.bf16x2 %0, %2, c, %1;}")
+TN_INSTRUCTION_2(tn_mul_bf16x2, tn_u32, "r", "{.reg .b32 c; mov.b32 c, 0x80008000; fma.rn.bf16x2 %0, %1, %2, c;}")
+#else
+TN_DEVICE tn_u32 tn_f16x2_from_f32(tn_f32 low, tn_f32 high) {
+  return tn_pair_u16(tn_f16_from_f32(low), tn_f16_from_f32(high));
+}
+#endif
+#if TN_CUDA >= 70
+TN_INSTRUCTION_2(tn_add_f16x2, tn_u32, "r", "add.rn.f16x2 %0, %1, %2;")
+TN_INSTRUCTION_2(tn_sub_f16x2, tn_u32, "r", "sub.rn.f16x2 %0, %1, %2;")
+TN_INSTRUCTION_2(tn_mul_f16x2, tn_u32, "r", "mul.rn.f16x2 %0, %1, %2;")
+#endif
+
 /* The coarse functions are good to 11 bits, for results that keep 8. */
 #if TN_CUDA >= 75
 TN_INSTRUCTION_1(tn_coarse_tanh_f32, tn_f32, "f", "tanh.approx.f32 %0, %1;")

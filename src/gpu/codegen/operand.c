@@ -23,6 +23,7 @@ tn_gpu_operand tn_gpu_describe_operand(const tn_matrix *matrix, tn_dtype dtype, 
 
 void tn_gpu_add_operand(tn_gpu_writer *writer, const char *name, const tn_gpu_operand *operand) {
   tn_arena *scratch = tn_gpu_writer_scratch(writer);
+  if (operand->buffer == TN_NO_ID) return;
   tn_gpu_name_buffer(writer, name, operand->buffer);
   tn_gpu_add_size(writer, tn_arena_format(scratch, "%s_offset", name), operand->offset_elems);
   tn_gpu_add_size(writer, tn_arena_format(scratch, "%s_stride", name), operand->line_stride_elems);

@@ -21,7 +21,8 @@ typedef struct {
 tn_gpu_operand tn_gpu_describe_operand(const tn_matrix *matrix, tn_dtype dtype, const int64_t *batch, int64_t rows,
                                        int64_t k, bool k_major);
 
-/* Gives the kernel `args.NAME`, and the sizes NAME_offset, NAME_stride and NAME_batch0 to NAME_batch2. */
+/* Gives the kernel `args.NAME`, and the sizes NAME_offset, NAME_stride and NAME_batch0 to NAME_batch2; but
+ * nothing for an operand that has no buffer. */
 void tn_gpu_add_operand(tn_gpu_writer *writer, const char *name, const tn_gpu_operand *operand);
 
 /* A TMA descriptor over (element, line, batch2, batch1, batch0), whose box is `box_lines` of TN_TMA_LINE_BYTES each. */

@@ -84,12 +84,10 @@ TN_DEVICE void tn_load_matrices(tn_u32 (&to)[4], tn_u32 line) {
 #if TN_BF16 || TN_F16
 /* Rounds two numbers to the operands' type. */
 TN_DEVICE tn_u32 tn_round_pair(tn_f32 low, tn_f32 high) {
-#if TN_CUDA >= 80
-  tn_u32 pair;
-  asm("cvt.rn." TN_PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
+#if TN_BF16
+  return tn_bf16x2_from_f32(low, high);
 #else
-  return tn_f16_from_f32(low) | (tn_u32)tn_f16_from_f32(high) << 16;
+  return tn_f16x2_from_f32(low, high);
 #endif
 }
 #elif TN_F32

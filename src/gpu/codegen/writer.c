@@ -112,6 +112,8 @@ static tn_printer start_printer(tn_gpu_writer *writer, tn_text *text) {
                       .vector_bytes = VECTOR_BYTES};
 }
 
+tn_printer tn_gpu_start_hook(tn_gpu_writer *writer) { return start_printer(writer, &writer->hooks); }
+
 tn_printer tn_gpu_start_entry(tn_gpu_writer *writer) {
   tn_gpu_add_file(writer, "generated", "");
   return start_printer(writer, &writer->files);
@@ -135,7 +137,7 @@ typedef struct {
 static epilogue_function open_epilogue(tn_gpu_writer *writer, const char *suffix, const char *more_parameters,
                                        int width) {
   const tn_kernel *epilogue = writer->job->kernel;
-  epilogue_function function = {start_printer(writer, &writer->hooks), TN_NEW(writer->scratch, tn_substitution, width)};
+  epilogue_function function = {tn_gpu_start_hook(writer), TN_NEW(writer->scratch, tn_substitution, width)};
   tn_printer *printer = &function.printer;
   tn_print_open(printer,
                 "TN_DEVICE void tn_epilogue%s(const tn_args *args, tn_index batch, tn_index row, tn_index col, %s)",
@@ -262,7 +264,7 @@ static void add_hook(tn_gpu_writer *writer, const char *name, const char *more_p
                                                      [TN_HOOK_UNDROPPED] = "undropped",
                                                      [TN_HOOK_IS_CLEAR] = "is_clear"};
   const tn_kernel *hook = writer->job->score_hook;
-  tn_printer printer = start_printer(writer, &writer->hooks);
+  tn_printer printer = tn_gpu_start_hook(writer);
   tn_kernel *kernel = printer.kernel;
   tn_print_open(&printer,
                 "TN_DEVICE tn_lane %s(const tn_args *args, tn_index batch, tn_index query, tn_index run, int lane, %s)",

@@ -74,7 +74,8 @@ void tn_gpu_add_score_hook(tn_gpu_writer *writer, int run_keys, int lane_keys);
 /* Appends an embedded kernel file, which will follow everything above. */
 void tn_gpu_add_file(tn_gpu_writer *writer, const char *file_name, const char *text);
 
-/* A printer, with an empty kernel of its own, for an entry point that comes from no template. */
+/* Printers, each with an empty kernel of its own: for a hook, and for an entry point that comes from no template. */
+tn_printer tn_gpu_start_hook(tn_gpu_writer *writer);
 tn_printer tn_gpu_start_entry(tn_gpu_writer *writer);
 
 /* The code lives in `arena`. The caller sets its launch geometry. */

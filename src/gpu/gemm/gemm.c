@@ -81,6 +81,8 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
   tn_gpu_define(writer, "TN_F8", tn_gemm_is_f8(problem));
   tn_gpu_define(writer, "TN_INT8", tn_dtype_is(problem->dtype, TN_CLASS_INTEGER));
   tn_gpu_define(writer, "TN_PATCHES", tn_gemm_has_patches(gemm));
+  tn_gpu_define(writer, "TN_A_COMPUTED", gemm->load_hooks[0] != NULL);
+  tn_gpu_define(writer, "TN_B_COMPUTED", gemm->load_hooks[1] != NULL);
   tn_gpu_define(writer, "TN_RAGGED_ROWS", problem->ragged == TN_RAGGED_ROWS);
   tn_gpu_define(writer, "TN_RAGGED_K", problem->ragged == TN_RAGGED_K);
   if (problem->ragged != TN_RAGGED_NONE) tn_gpu_name_buffer(writer, "bounds", problem->bounds);
@@ -122,6 +124,7 @@ tn_gpu_code *tn_gpu_write_gemm(tn_gpu_writer *writer, const tn_target *target, c
                   .arena = arena,
                   .target = target,
                   .problem = problem,
+                  .load_hooks = job->load_hooks,
                   .element_bytes = tn_dtype_bytes(problem->dtype),
                   .a = describe_a(problem),
                   .b = describe_operand(problem, &problem->b, problem->n)};

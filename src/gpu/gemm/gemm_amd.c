@@ -49,6 +49,9 @@ static void define_waves(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(gemm->writer, "TN_WAVE_COLS", cols);
 }
 
+/* As in amd_stage.cuh. */
+static int piece_lines(const tn_gpu_operand *operand) { return operand->k_major || operand->element_bytes > 2 ? 1 : 2; }
+
 tn_gpu_code *tn_gemm_write_amd(const tn_gemm *gemm) {
   if (!has_instructions(gemm) || gemm->a.alignment_bytes < 16 || gemm->b.alignment_bytes < 16) return NULL;
   tn_gpu_writer *writer = gemm->writer;
@@ -58,6 +61,7 @@ tn_gpu_code *tn_gemm_write_amd(const tn_gemm *gemm) {
   tn_gpu_define(writer, "TN_TILE_K", t->k_bytes / gemm->element_bytes);
   tn_gpu_define(writer, "TN_THREADS", THREADS);
   define_waves(gemm, t);
+  tn_gemm_add_load_hooks(gemm, piece_lines(&gemm->a), piece_lines(&gemm->b), 16 / gemm->element_bytes, false);
   tn_gpu_add_epilogue(writer, 16 / gemm->element_bytes);
   tn_gemm_add_tiles(gemm, t->rows, t->cols, 2 * (int64_t)gemm->target->unit_count);
   tn_gpu_add_file(writer, "amd_matrix.cuh", tn_embedded_amd_matrix_cuh);

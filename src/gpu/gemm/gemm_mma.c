@@ -5,6 +5,8 @@
 
 extern const char tn_embedded_gemm_mma_cu[];
 
+enum { CHUNK_BYTES = 16 };
+
 typedef struct {
   int rows, cols, warp_rows, warp_cols;
   int k_bytes, stages;
@@ -17,6 +19,10 @@ static const tiling narrow_tilings[] = {
     {128, 128, 64, 64, 64, 4, 0.92},
     {64, 64, 32, 32, 128, 3, 0.5},
     {16, 128, 16, 32, 128, 3, 0.25},
+};
+static const tiling hooked_tilings[] = {
+    {128, 128, 64, 32, 64, 3, 1.0},  {64, 128, 64, 32, 128, 2, 0.75}, {32, 128, 32, 32, 128, 2, 0.45},
+    {128, 32, 32, 32, 128, 2, 0.45}, {16, 128, 16, 32, 128, 2, 0.25},
 };
 static const tiling f64_tilings[] = {
     {128, 128, 64, 32, 128, 4, 1.0},
@@ -63,15 +69,19 @@ static double estimate_time(const tn_gemm *gemm, const tiling *t) {
 }
 
 /* NULL if none fits. */
-static const tiling *choose_tiling(const tn_gemm *gemm) {
-  bool is_f64 = gemm->problem->dtype == TN_F64;
-  const tiling *tilings = is_f64 ? f64_tilings : narrow_tilings, *best = NULL;
-  size_t count = is_f64 ? TN_COUNT_OF(f64_tilings) : TN_COUNT_OF(narrow_tilings);
+static const tiling *choose_among(const tn_gemm *gemm, const tiling *tilings, size_t count) {
+  const tiling *best = NULL;
   for (const tiling *t = tilings; t < tilings + count; t++) {
     if (shared_bytes(gemm, t) > gemm->target->shared_bytes) continue;
     if (tn_gpu_offer_variant(gemm->writer, estimate_time(gemm, t), "mma:%dx%d", t->rows, t->cols)) best = t;
   }
   return best;
+}
+
+static const tiling *choose_tiling(const tn_gemm *gemm) {
+  if (tn_gemm_has_load_hook(gemm)) return choose_among(gemm, hooked_tilings, TN_COUNT_OF(hooked_tilings));
+  if (gemm->problem->dtype == TN_F64) return choose_among(gemm, f64_tilings, TN_COUNT_OF(f64_tilings));
+  return choose_among(gemm, narrow_tilings, TN_COUNT_OF(narrow_tilings));
 }
 
 static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
@@ -83,15 +93,19 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_WARP_COLS", t->warp_cols);
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
   tn_gpu_define(writer, "TN_STAGES", stage_count(gemm, t));
-  tn_gpu_define(writer, "TN_HAS_WHOLE_STEPS",
-                t->rows >= 128 && gemm->target->cuda_version >= 80 && !tn_gemm_has_patches(gemm));
+  tn_gpu_define(
+      writer, "TN_HAS_WHOLE_STEPS",
+      t->rows >= 128 && gemm->target->cuda_version >= 80 && !tn_gemm_has_patches(gemm) && !tn_gemm_has_load_hook(gemm));
   tn_gpu_define(writer, "TN_A_PITCH", lay_out(gemm, &gemm->a, t->rows, t->k_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_B_PITCH", lay_out(gemm, &gemm->b, t->cols, t->k_bytes).pitch_bytes);
   tn_gpu_define(writer, "TN_SUM_PITCH", sum_pitch_bytes(gemm, t));
   if (gemm->target->cuda_version >= 80) { /* only asynchronous copies read these, so their stability makes no kernel */
-    tn_gpu_unrestrict(writer, gemm->a.buffer);
-    tn_gpu_unrestrict(writer, gemm->b.buffer);
+    if (!gemm->load_hooks[0]) tn_gpu_unrestrict(writer, gemm->a.buffer);
+    if (!gemm->load_hooks[1]) tn_gpu_unrestrict(writer, gemm->b.buffer);
   }
+  int line_chunks = t->k_bytes / CHUNK_BYTES, threads = thread_count(t);
+  tn_gemm_add_load_hooks(gemm, t->rows * line_chunks / threads, t->cols * line_chunks / threads,
+                         CHUNK_BYTES / gemm->element_bytes, gemm->element_bytes == 2);
   tn_gpu_add_epilogue(writer, (int)tn_min(16 / gemm->element_bytes, 8));
   tn_gemm_add_tiles(gemm, t->rows, t->cols, 2 * (int64_t)gemm->target->unit_count);
   tn_gemm_add_ptx(gemm);

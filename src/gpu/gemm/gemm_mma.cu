@@ -4,7 +4,7 @@
  *
  * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS; TN_STAGES;
  * TN_A_PITCH, TN_B_PITCH, TN_SUM_PITCH (bytes from line to line in shared memory, padded against bank conflicts);
- * TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue. */
+ * TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue; any load hooks. */
 
 enum {
   ELEMENT_BYTES = sizeof(tn_element),
@@ -86,7 +86,51 @@ struct matrix : stage_layout<rows, k_major, pitch> {
   }
 };
 
-#if TN_PATCHES && TN_A_K_MAJOR
+#if TN_F32
+typedef tn_f32 word;
+#else
+typedef tn_u32 word;
+#endif
+typedef TN_VECTOR(word, 4) chunk;
+
+/* The way from a load hook into the stages. A thread has one piece of each, and loads its inputs a step ahead. */
+template <int rows, bool k_major, int pitch, typename inputs_type, auto load, auto compute>
+struct computed : stage_layout<rows, k_major, pitch> {
+  typedef stage_layout<rows, k_major, pitch> layout;
+  static constexpr int piece_lines = layout::lines / layout::pass_lines;
+  const tn_args &args;
+  const tn_index batch;
+  tn_index line, element; /* of its piece of the next stage */
+  inputs_type inputs = {};
+
+  static __device__ int first_line() { return layout::first_line() * piece_lines; }
+
+  __device__ computed(const tn_args &args, const tn_tile &tile, tn_index row)
+      : args(args),
+        batch(tn_tile_operand_batch(&tile)),
+        line(first_line() + (k_major ? row : 0)),
+        element(layout::first_element() + (k_major ? 0 : row)) {
+    load(&args, batch, line, element, &inputs);
+  }
+
+  __device__ __forceinline__ void copy(tn_u32 stage, int, bool) {
+    word piece[4 * piece_lines];
+    compute(&args, batch, line, element, &inputs, piece);
+    (k_major ? element : line) += TN_TILE_K;
+    load(&args, batch, line, element, &inputs);
+    const tn_u32 to = stage + first_line() * pitch + layout::first_element() * ELEMENT_BYTES;
+    TN_UNROLL for (int i = 0; i < piece_lines; i++) {
+      *(chunk *)__cvta_shared_to_generic(to + i * pitch) = {
+          {piece[4 * i], piece[4 * i + 1], piece[4 * i + 2], piece[4 * i + 3]}};
+    }
+  }
+};
+
+#if TN_A_COMPUTED
+struct operand_a : computed<TN_ROWS, TN_A_K_MAJOR, TN_A_PITCH, tn_a_inputs, tn_load_a, tn_compute_a> {
+  __device__ operand_a(const tn_args &args, const tn_tile &tile) : computed(args, tile, tile.row) {}
+};
+#elif TN_PATCHES && TN_A_K_MAJOR
 /* A chunk lies within one pixel, as the channels are a multiple of its elements. */
 struct operand_a : stage_layout<TN_ROWS, true, TN_A_PITCH> {
   const tn_args &args;
@@ -133,7 +177,17 @@ struct operand_a : matrix<TN_ROWS, TN_A_K_MAJOR, TN_A_PITCH> {
 };
 #endif
 
-typedef matrix<TN_COLS, TN_B_K_MAJOR, TN_B_PITCH> operand_b;
+#if TN_B_COMPUTED
+struct operand_b : computed<TN_COLS, TN_B_K_MAJOR, TN_B_PITCH, tn_b_inputs, tn_load_b, tn_compute_b> {
+  __device__ operand_b(const tn_args &args, const tn_tile &tile) : computed(args, tile, tile.col) {}
+};
+#else
+struct operand_b : matrix<TN_COLS, TN_B_K_MAJOR, TN_B_PITCH> {
+  __device__ operand_b(const tn_args &args, const tn_tile &tile)
+      : matrix(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col) {}
+};
+#endif
+
 typedef tn_sum warp_sums[A_FRAGMENTS][2 * B_FRAGMENTS][4];
 
 enum { STAGE_BYTES = operand_a::bytes + operand_b::bytes };
@@ -195,8 +249,7 @@ struct pipeline {
 
 /* Away from the edges a step has no branch, so the compiler spreads its copies among the multiplications. */
 TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ring, warp_sums &sums) {
-  pipeline p = {operand_a(args, tile), operand_b(tn_tile_b(&args, &tile), args.size.b_stride, args.size.n - tile.col),
-                ring, ring, ring + (TN_STAGES - 1) * STAGE_BYTES};
+  pipeline p = {operand_a(args, tile), operand_b(args, tile), ring, ring, ring + (TN_STAGES - 1) * STAGE_BYTES};
   TN_NO_UNROLL for (int i = 0; i < TN_STAGES - 1; i++)
       p.copy_stage(ring + i * STAGE_BYTES, tile.k - i * TN_TILE_K, false);
   tn_copy_wait<TN_STAGES - 2>();

@@ -84,6 +84,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_define(writer, "TN_THREADS", thread_count(t));
   tn_gpu_define(writer, "TN_RESIDENTS", t->residents);
   define_load_widths(gemm);
+  tn_gemm_add_load_hooks(gemm, 1, 1, 4, false);
   tn_gpu_add_epilogue(writer, gemm->problem->n % 4 == 0 ? 4 : 1);
   tn_gemm_add_tiles(gemm, t->rows, t->cols, t->residents * (int64_t)gemm->target->unit_count);
   tn_gpu_add_file(writer, "gemm_portable.cl", tn_embedded_gemm_portable_cl);

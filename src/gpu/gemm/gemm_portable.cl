@@ -5,7 +5,7 @@
  *
  * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_THREAD_ROWS, TN_THREAD_COLS (a thread's sums, multiples of 4);
  * TN_THREADS; TN_RESIDENTS (groups that should fit a multiprocessor's registers); TN_A_WIDTH, TN_B_WIDTH (elements in
- * one load, at most 4); tn_epilogue, at most 4 wide. */
+ * one load, at most 4); tn_epilogue, at most 4 wide; any load hooks, whose pieces are quads. */
 
 #define GRID_ROWS (TN_ROWS / TN_THREAD_ROWS) /* of threads */
 #define GRID_COLS (TN_COLS / TN_THREAD_COLS)
@@ -65,8 +65,26 @@ TN_DEVICE void fetch(element_quad *quads, const TN_GLOBAL tn_element *from, tn_i
   }
 }
 
+/* Has the load hook of the operand `x` compute a thread's quads of the stage at `k`. */
+#define COMPUTE_QUADS(x, quads, args, tile, first_row, k, rows, k_major)                      \
+  TN_UNROLL for (int q = 0; q < (rows)*TN_TILE_K / 4 / TN_THREADS; q++) {                     \
+    const tn_index line = ((k_major) ? (first_row) : (k)) + quad_line(q, rows, k_major);      \
+    const tn_index element = ((k_major) ? (k) : (first_row)) + quad_element(rows, k_major);   \
+    tn_##x##_inputs inputs = {0};                                                             \
+    tn_load_##x(args, tn_tile_operand_batch(tile), line, element, &inputs);                   \
+    tn_compute_##x(args, tn_tile_operand_batch(tile), line, element, &inputs, (quads)[q].at); \
+  }
+
 /* Where a thread's quads of `a` for the next stage come from. */
-#if TN_PATCHES
+#if TN_A_COMPUTED
+typedef tn_tile a_source;
+
+TN_DEVICE void start_a(a_source *a, const tn_args *args, const tn_tile *tile) { *a = *tile; }
+
+TN_DEVICE void fetch_a(element_quad *quads, a_source *a, const tn_args *args, tn_index k_left) {
+  COMPUTE_QUADS(a, quads, args, a, a->row, a->k - k_left, TN_ROWS, TN_A_K_MAJOR)
+}
+#elif TN_PATCHES
 typedef struct {
   tn_window windows[A_QUADS];
   tn_tap tap;
@@ -164,11 +182,13 @@ TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS) tn_main(TN_PARAMETERS) {
   TN_SHARED sum_quad b_stages[2][TN_TILE_K * B_PITCH];
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
   if (tn_tile_is_empty(&tile)) return;
-  const int cols = (int)tn_lesser(args.size.n - tile.col, TN_COLS);
   a_source a;
   start_a(&a, &args, &tile);
+#if !TN_B_COMPUTED
+  const int cols = (int)tn_lesser(args.size.n - tile.col, TN_COLS);
   const TN_GLOBAL tn_element *b = tn_tile_b(&args, &tile) + quad_element(TN_COLS, TN_B_K_MAJOR) +
                                   (tn_i64)quad_line(0, TN_COLS, TN_B_K_MAJOR) * args.size.b_stride;
+#endif
   tn_sum sums[TN_THREAD_ROWS * TN_THREAD_COLS];
   TN_UNROLL for (int i = 0; i < TN_THREAD_ROWS * TN_THREAD_COLS; i++) sums[i] = 0;
 
@@ -177,8 +197,12 @@ TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS) tn_main(TN_PARAMETERS) {
   TN_NO_UNROLL for (tn_index k_left = tile.k; k_left > -TN_TILE_K; k_left -= TN_TILE_K) {
     element_quad a_quads[A_QUADS], b_quads[B_QUADS];
     fetch_a(a_quads, &a, &args, k_left);
+#if TN_B_COMPUTED
+    COMPUTE_QUADS(b, b_quads, &args, &tile, tile.col, tile.k - k_left, TN_COLS, TN_B_K_MAJOR)
+#else
     fetch(b_quads, b, args.size.b_stride, cols, k_left, TN_COLS, TN_B_K_MAJOR, TN_B_WIDTH);
     b += TN_TILE_K * (TN_B_K_MAJOR ? 1 : (tn_i64)args.size.b_stride);
+#endif
     if (k_left != tile.k) multiply_stage(sums, a_stages[stage], b_stages[stage]);
     stage ^= 1;
     stash(a_stages[stage], a_quads, TN_ROWS, TN_A_K_MAJOR);

@@ -14,7 +14,7 @@
  * An operand is a sequence of contiguous lines, `a_stride` or `b_stride` elements apart. They run along K if
  * TN_A_K_MAJOR or TN_B_K_MAJOR is set, and along the result's rows or columns otherwise.
  * Given: those two; TN_INT8, TN_F8, TN_BF16, TN_F16, TN_F32 and TN_F64, one of which is set; TN_PATCHES (`a` is an
- * image); TN_RAGGED_ROWS and TN_RAGGED_K, with `bounds`. */
+ * image); TN_A_COMPUTED and TN_B_COMPUTED; TN_RAGGED_ROWS and TN_RAGGED_K, with `bounds`. */
 
 #if TN_F64
 typedef tn_f64 tn_element;
@@ -84,20 +84,26 @@ TN_DEVICE tn_tile tn_tile_at(const tn_args *args, tn_index number, int rows, int
   return tile;
 }
 
-/* Where the tile's part of each operand starts. */
+/* Where the tile's part of each operand starts. One that a load hook computes has only a batch. */
+TN_DEVICE tn_index tn_tile_operand_batch(const tn_tile *tile) { return TN_RAGGED_ROWS ? tile->batch2 : tile->batch; }
+
+#if !TN_A_COMPUTED
 TN_DEVICE const TN_GLOBAL tn_element *tn_tile_a(const tn_args *args, const tn_tile *tile) {
   return (const TN_GLOBAL tn_element *)args->a +
          (args->size.a_offset + tile->batch0 * args->size.a_batch0 + tile->batch1 * args->size.a_batch1 +
           tile->batch2 * args->size.a_batch2 + tile->row * (TN_A_K_MAJOR ? args->size.a_stride : 1) +
           tile->first_k * args->size.a_stride);
 }
+#endif
 
+#if !TN_B_COMPUTED
 TN_DEVICE const TN_GLOBAL tn_element *tn_tile_b(const tn_args *args, const tn_tile *tile) {
   return (const TN_GLOBAL tn_element *)args->b +
          (args->size.b_offset + tile->batch0 * args->size.b_batch0 + tile->batch1 * args->size.b_batch1 +
           tile->batch2 * args->size.b_batch2 + tile->col * (TN_B_K_MAJOR ? args->size.b_stride : 1) +
           tile->first_k * args->size.b_stride);
 }
+#endif
 
 TN_DEVICE tn_sum tn_sum_from_element(tn_element x) {
 #if TN_BF16

@@ -316,7 +316,8 @@ static bool suits_operand(const tn_gemm *gemm, const tn_gpu_operand *operand) {
 static bool is_supported(const tn_gemm *gemm) {
   const tn_gemm_problem *problem = gemm->problem;
   if (gemm->target->matrix_unit != TN_MATRIX_UNIT_WGMMA || problem->dtype == TN_F64) return false;
-  if (problem->ragged == TN_RAGGED_K) return false; /* TMA cannot stop at a group's end */
+  /* TMA can neither stop at a group's end nor compute. */
+  if (problem->ragged == TN_RAGGED_K || tn_gemm_has_load_hook(gemm)) return false;
   bool mixes_signs = tn_dtype_is(problem->dtype, TN_CLASS_INTEGER) && problem->b_dtype != problem->dtype;
   if (mixes_signs && gemm->target->nvrtc_version > 0 && gemm->target->nvrtc_version < 1204) return false;
   if (!suits_operand(gemm, &gemm->a) || !suits_operand(gemm, &gemm->b)) return false;

@@ -232,6 +232,7 @@ void tn_verify_matmul(const tn_check *c) {
   TN_REQUIRE(c, c->node->operand_count == count, "expected %d operands, found %d", count, c->node->operand_count);
   tn_ints sums = check_factor(c, tn_check_operand(c, 0).shape, 1, extents);
   if (ragged != TN_RAGGED_NONE) tn_check_operand_type(c, 2, TN_I64, TN_INTS(sums.at[0], 2));
+  tn_check_ints(c, TN_ATTR_COMPUTED_OPERANDS, tn_node_ints(c->node, TN_ATTR_COMPUTED_OPERANDS).count, ragged, 1);
   check_placed_sums(c, ragged == TN_RAGGED_ROWS ? tn_ints_slice(sums, 1, sums.count - 1) : sums);
   check_precision(c);
 }

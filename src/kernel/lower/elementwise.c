@@ -219,17 +219,14 @@ static tn_id lower_compare(const site *at) {
 
 /* NVIDIA's conversion from a byte has an eighth of the rate of an addition, and sets the pace of quantised weights. */
 static bool converts_slowly(const tn_target *target, tn_dtype from, tn_dtype to) {
-  return target->dialect == TN_DIALECT_CUDA && (from == TN_I8 || from == TN_U8) && tn_dtype_is(to, TN_CLASS_FLOAT) &&
-         tn_compute_dtype(to) == TN_F32;
+  return target->dialect == TN_DIALECT_CUDA && tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(from) == 1 &&
+         tn_dtype_is(to, TN_CLASS_FLOAT) && tn_compute_dtype(to) == TN_F32;
 }
 
-/* The byte becomes the low bits of 2^23, which is then taken away. */
+/* The last place of 1.5 * 2^23 is 1, so adding to its bits adds to it. */
 static tn_id float_from_byte(const site *at) {
-  uint64_t bias = at->dtype == TN_I8 ? 128 : 0;
-  tn_id bits = tn_expr_with_bits(at->kernel, TN_EXPR_XOR, bits_of(at, 0, TN_CLASS_UNSIGNED),
-                                 tn_dtype_encode(TN_F32, 0x1p23) | bias);
-  return tn_expr_with_number(at->kernel, TN_EXPR_SUBTRACT, tn_expr_bitcast(at->kernel, bits, TN_F32),
-                             0x1p23 + (double)bias);
+  tn_id bits = tn_expr_with_bits(at->kernel, TN_EXPR_ADD, wide(at, 0), tn_dtype_encode(TN_F32, 0x1.8p23));
+  return tn_expr_with_number(at->kernel, TN_EXPR_SUBTRACT, tn_expr_bitcast(at->kernel, bits, TN_F32), 0x1.8p23);
 }
 
 tn_id tn_lower_elementwise(tn_kernel *kernel, const tn_target *target, const tn_graph *graph, const tn_node *node,

@@ -153,23 +153,40 @@ static tn_id namesake_of(const tn_graph *graph, const tn_group *group) {
   return *member;
 }
 
-static void lower_score_hook(const tn_lowering *outer, const tn_node *attention, tn_job *job) {
-  tn_lowering lowering = {.kernel = tn_kernel_create_like(job->kernel, job->kernel->arena),
+/* A kernel over these three extents, whose stores hold `values`. Its buffers become the job's. */
+static const tn_kernel *lower_hook(const tn_lowering *outer, tn_ints extents, const tn_id *values, int count) {
+  tn_lowering lowering = {.kernel = tn_kernel_create_like(outer->kernel, outer->kernel->arena),
                           .target = outer->target,
                           .graph = outer->graph,
                           .is_root = outer->is_root};
   tn_kernel *hook = lowering.kernel;
-  tn_ints extents = TN_INTS(tn_ints_product((tn_ints){job->attention.batch, TN_MAX_BATCH_DIMS}), job->attention.queries,
-                            job->attention.keys);
   tn_id axes[3];
   for (int i = 0; i < 3; i++) axes[i] = tn_index_add_axis(hook, extents.at[i], false);
-  int end = attention->operand_count - job->attention.has_ranges;
-  for (int i = tn_matrix_operand_count(attention->op); i < end; i++) {
-    tn_id value = value_at(&lowering, attention->operands[i], tn_index_flatten(hook, axes, extents));
+  for (int i = 0; i < count; i++) {
+    tn_id value = value_at(&lowering, values[i], tn_index_flatten(hook, axes, extents));
     TN_PUSH(hook->arena, hook->stores, {.value = value});
   }
-  job->kernel->buffers = hook->buffers;
-  job->score_hook = hook;
+  outer->kernel->buffers = hook->buffers;
+  return hook;
+}
+
+static void lower_score_hook(const tn_lowering *lowering, const tn_node *node, tn_job *job) {
+  const tn_attention *attention = &job->attention;
+  int64_t batches = tn_ints_product((tn_ints){attention->batch, TN_MAX_BATCH_DIMS});
+  int first = tn_matrix_operand_count(node->op);
+  job->score_hook = lower_hook(lowering, TN_INTS(batches, attention->queries, attention->keys), node->operands + first,
+                               node->operand_count - attention->has_ranges - first);
+}
+
+static void lower_load_hooks(const tn_lowering *lowering, const tn_node *matmul, tn_job *job) {
+  tn_gemm_problem *gemm = &job->gemm;
+  int64_t batches = tn_ints_product((tn_ints){gemm->batch, TN_MAX_BATCH_DIMS});
+  for (int i = 0; i < 2; i++) {
+    if (tn_reads_matrix(matmul, i)) continue;
+    job->load_hooks[i] =
+        lower_hook(lowering, TN_INTS(batches, i == 0 ? gemm->m : gemm->n, gemm->k), &matmul->operands[i], 1);
+    *(i == 0 ? &gemm->a : &gemm->b) = tn_describe_computed(job->load_hooks[i]);
+  }
 }
 
 /* Fills in the job's description, and gives the extents of its sums. */
@@ -178,6 +195,7 @@ static void describe_template(tn_lowering *lowering, tn_id id, tn_job *job, int6
   if (node->op == TN_OP_MATMUL) {
     job->kind = TN_JOB_GEMM;
     job->gemm = tn_describe_gemm(job->kernel, lowering->target, lowering->graph, node);
+    lower_load_hooks(lowering, node, job);
     out_extents[1] = job->gemm.m;
     out_extents[2] = job->gemm.n;
   } else {
@@ -192,6 +210,7 @@ static void describe_template(tn_lowering *lowering, tn_id id, tn_job *job, int6
     out_extents[2] = tn_attention_cols(attention);
     if (attention->has_hook) lower_score_hook(lowering, node, job);
   }
+  job->template_buffer_count = job->kernel->buffers.count;
   out_extents[0] = tn_type_elements(node->type) / out_extents[1] / out_extents[2];
 }
 

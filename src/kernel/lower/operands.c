@@ -1,6 +1,8 @@
 #include "kernel/lower/operands.h"
 
 #include "base/numbers.h"
+#include "kernel/ir/index.h"
+#include "kernel/ir/regroup.h"
 #include "kernel/lower/convert.h"
 #include "kernel/lower/view.h"
 
@@ -80,6 +82,7 @@ static int64_t rows_of(tn_ints shape) { return shape.at[shape.count - 2]; }
 static int64_t cols_of(tn_ints shape) { return shape.at[shape.count - 1]; }
 
 static tn_matrix describe_matrix(tn_kernel *kernel, const tn_graph *graph, const tn_node *node, int operand) {
+  if (node->op == TN_OP_MATMUL && !tn_reads_matrix(node, operand)) return (tn_matrix){.buffer = TN_NO_ID};
   tn_layout layout;
   if (!tn_view_find_layout(graph, node->operands[operand], kernel->arena, &layout)) {
     tn_node_fail(graph, node, TN_INTERNAL, "operand %d is not strided", operand);
@@ -92,6 +95,32 @@ static tn_matrix describe_matrix(tn_kernel *kernel, const tn_graph *graph, const
   tn_ints shape = tn_shape_of(graph, node->operands[operand]);
   if (rows_of(shape) == 1) matrix.row_stride_elems = cols_of(shape);
   return matrix;
+}
+
+/* The bytes that a hook's loads stride over in a few steps along `axis`, up to a few cache lines for each. */
+static int64_t count_strided_bytes(const tn_kernel *hook, int axis) {
+  enum { STEPS = 8, FAR_BYTES = 256 };
+  tn_kernel *probe = tn_kernel_create_like(hook, hook->arena);
+  tn_id zero = tn_index_constant(probe, 0), positions[] = {zero, zero, zero};
+  tn_substitution here = tn_substitution_make(probe, hook, positions);
+  positions[axis] = tn_index_constant(probe, STEPS);
+  tn_substitution there = tn_substitution_make(probe, hook, positions);
+  const bool *live = tn_kernel_find_live(hook, hook->arena);
+  int64_t total_bytes = 0;
+  for (tn_id id = 0; id < hook->exprs.count; id++) {
+    const tn_expr *load = tn_expr_at(hook, id);
+    if (!live[id] || load->op != TN_EXPR_LOAD) continue;
+    tn_id start = tn_substitute(&here, load->operands[0]);
+    const tn_expr *distance =
+        tn_expr_at(probe, tn_index_scale_add(probe, -1, start, tn_substitute(&there, load->operands[0])));
+    total_bytes += tn_min(tn_max(-distance->low, distance->high) * tn_dtype_bytes(load->dtype), FAR_BYTES);
+  }
+  return total_bytes;
+}
+
+tn_matrix tn_describe_computed(const tn_kernel *load_hook) {
+  bool is_k_major = count_strided_bytes(load_hook, 2) <= count_strided_bytes(load_hook, 1);
+  return (tn_matrix){.buffer = TN_NO_ID, .row_stride_elems = !is_k_major, .k_stride_elems = is_k_major};
 }
 
 static bool may_use_tf32(const tn_target *target, const tn_graph *graph, const tn_node *node) {
@@ -116,7 +145,7 @@ tn_gemm_problem tn_describe_gemm(tn_kernel *kernel, const tn_target *target, con
   if (problem.ragged != TN_RAGGED_NONE) problem.bounds = use_storage(kernel, graph, matmul->operands[2]);
   tn_patches patches;
   tn_id image = tn_find_patches(graph, matmul->operands[0], &patches);
-  if (image == TN_NO_ID) {
+  if (image == TN_NO_ID || !tn_reads_matrix(matmul, 0)) {
     problem.a = describe_matrix(kernel, graph, matmul, 0);
   } else {
     problem.a = (tn_matrix){

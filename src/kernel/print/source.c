@@ -293,8 +293,14 @@ static bool print_vector_load(tn_printer *printer, tn_expr load, const tn_expr *
   tn_buffer_view view = tn_print_view(printer, load.number);
   const char *read = FORMAT(printer, "TN_VECTOR_AT(const %s %s_type, %s + %s)", view.space, name, view.pointer, first);
   bool is_packed = load.dtype == TN_BF16 || (tn_dtype_bytes(load.dtype) == 1 && lanes >= 4);
-  tn_print_line(printer, "typedef %s(tn_%s, %d) %s_type;", is_packed ? "TN_PACKED_VECTOR" : "TN_VECTOR", type, lanes,
-                name);
+  const char *declaration =
+      FORMAT(printer, "typedef TN_%sVECTOR(tn_%s, %d) %s_type;", is_packed ? "PACKED_" : "", type, lanes, name);
+  if (printer->loaded) {
+    tn_text_print(printer->loaded->types, "%s\n", declaration);
+    TN_PUSH(kernel->arena, printer->loaded->variables, {FORMAT(printer, "%s_type", name), name});
+  } else {
+    tn_print_line(printer, "%s", declaration);
+  }
   tn_print_line(printer, "%s_type %s = %s;", name, name, check ? "{{0}}" : read);
   if (check) tn_print_line(printer, "if (%s) %s = %s;", check, name, read);
   for (int lane = 0; lane < lanes; lane++) {
@@ -343,6 +349,9 @@ const char *tn_print_value(tn_printer *printer, tn_id id) {
   const char *name = tn_print_new_name(printer);
   /* Not const: Clang would try to evaluate it through every path to its inputs, which takes exponential time. */
   tn_print_line(printer, "tn_%s %s = %s;", is_index ? "index" : tn_c_type(expr->dtype), name, value);
+  if (is_load && printer->loaded)
+    TN_PUSH(printer->kernel->arena, printer->loaded->variables,
+            {FORMAT(printer, "tn_%s", tn_c_type(expr->dtype)), name});
   tn_print_bind(printer, id, name);
   return name;
 }

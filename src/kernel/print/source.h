@@ -32,6 +32,16 @@ typedef struct {
   int align_bytes;
 } tn_buffer_view;
 
+typedef struct {
+  const char *type, *name;
+} tn_loaded_variable;
+
+/* A record of the variables that loads fill, for handing them to another function. */
+typedef struct {
+  tn_text *types; /* where those of vectors are declared */
+  TN_VEC(tn_loaded_variable) variables;
+} tn_load_record;
+
 /* Starts with the first five fields set. The kernel may grow while it is printed. */
 typedef struct {
   tn_kernel *kernel;
@@ -40,6 +50,7 @@ typedef struct {
   int vector_bytes;            /* the widest access */
   const tn_buffer_view *views; /* by buffer, or NULL */
   tn_axis_set lane_axes;       /* whose small factors are written as they are, so that constant lanes fold */
+  tn_load_record *loaded;      /* or NULL */
   TN_VEC(const char *) names;  /* by expression */
   tn_ids named;                /* in order, with TN_NO_ID where a scope opens */
   int depth, name_count;

@@ -12,6 +12,7 @@
 #include "kernel/lower/view.h"
 #include "kernel/routine.h"
 #include "passes/fuse/fuse.h"
+#include "passes/gemm/load_hooks.h"
 
 enum {
   MOST_CONTEXTS = 16,
@@ -45,6 +46,7 @@ typedef struct {
   bool is_paid_for;  /* its only user is inlined, and light even with it */
   bool ends_split_k; /* it is, or follows, a small sum of parts that is not worth a GPU's launch */
   bool needs_scores; /* so it exists only inside an attention's hook */
+  bool is_in_load_hook;
   int stacked_views;
   int64_t extra_copies;        /* of it in each context, from reductions that are unrolled on the way */
   int cost;                    /* of computing an element from its sources, or ENDLESS if those are too many */
@@ -142,7 +144,7 @@ static void force_roots(chooser *c, bool fuses, tn_arena *scratch) {
     }
     for (int i = 0; i < node->operand_count; i++) {
       bool overwrites = tn_may_overwrite(graph, node, i);
-      if (i < tn_matrix_operand_count(node->op)) keep_in_memory(c, tn_matrix_operand_base(graph, node, i));
+      if (tn_reads_matrix(node, i)) keep_in_memory(c, tn_matrix_operand_base(graph, node, i));
       if (kind == TN_GROUP_OTHER || kind == TN_GROUP_ROUTINE || overwrites) keep_in_memory(c, node->operands[i]);
       if (overwrites && kind != TN_GROUP_ROUTINE) is_overwritten[tn_graph_storage(graph, node->operands[i])] = true;
     }
@@ -291,6 +293,15 @@ static bool should_unroll(const chooser *c, tn_id id) {
          (own->extra_copies + 1) * tn_unrolled_length(c->graph, tn_graph_node(c->graph, id)) <= TN_MOST_UNROLLED;
 }
 
+/* Whether a reduction reads it at its own points, and so could store it on the way. */
+static bool is_reduced_in_place(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  bool found = false;
+  for (const context *asker = own->contexts; asker < own->contexts + own->context_count; asker++)
+    found |= asker->path == 0 && tn_graph_node(c->graph, asker->root)->op == TN_OP_REDUCE;
+  return found;
+}
+
 static bool may_inline(const chooser *c, tn_id id) {
   const tn_node *node = tn_graph_node(c->graph, id);
   const demand *own = &c->demands[id];
@@ -300,13 +311,15 @@ static bool may_inline(const chooser *c, tn_id id) {
     const demand *root = &c->demands[own->contexts[i].root];
     if (root->inlined >= MOST_INLINED_NODES || root->frontier + node->operand_count > c->most_inputs) return false;
   }
-  if (only_enlarges(c, node)) return true;
+  if (only_enlarges(c, node) || (own->is_in_load_hook && !own->is_repeated && tn_is_compressed(c->graph, id)))
+    return true;
   bool has_many = count_evaluations(c, id) > MOST_EVALUATIONS;
   if ((own->is_repeated || has_many) && suits_epilogue(c, id)) return false;
   if (has_many) return node->operand_count == 1 && is_light(c, id);
   if (node->op == TN_OP_REDUCE && !should_unroll(c, id)) return false;
   return is_light(c, id) || own->is_paid_for || is_worth_recomputing(c, id) ||
-         (own->context_count <= (own->ends_split_k ? MOST_SPLIT_K_CONTEXTS : 1) && !own->is_repeated);
+         (own->context_count <= (own->ends_split_k && !is_reduced_in_place(c, id) ? MOST_SPLIT_K_CONTEXTS : 1) &&
+          !own->is_repeated);
 }
 
 /* A root that a loop reads in place is better left to share that loop's kernel. */
@@ -340,7 +353,7 @@ static void pass_on(chooser *c, tn_id id) {
   if (c->is_root[id]) {
     own->contexts[0] = (context){id, 0};
     own->context_count = 1;
-    own->has_more = own->is_repeated = false;
+    own->has_more = own->is_repeated = own->is_in_load_hook = false;
     own->extra_copies = 0;
   }
   int64_t copies = own->extra_copies + 1;
@@ -355,13 +368,16 @@ static void pass_on(chooser *c, tn_id id) {
   bool pays = !c->is_root[id] && tn_op_is(node->op, TN_ELEMENTWISE) &&
               (own->is_paid_for || (is_light(c, id) && !only_enlarges(c, node)));
   int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
-  for (int i = tn_matrix_operand_count(node->op); i < node->operand_count; i++) {
+  for (int i = 0; i < node->operand_count; i++) {
+    if (tn_reads_matrix(node, i)) continue;
     demand *asked = &c->demands[node->operands[i]];
+    bool is_load_hook = i < tn_matrix_operand_count(node->op);
+    asked->is_in_load_hook |= own->is_in_load_hook || is_load_hook;
     asked->has_more |= own->has_more;
     asked->is_paid_for = pays && c->uses[node->operands[i]] == 1;
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
-    asked->is_repeated |=
-        own->is_repeated || free_repeats(c, id) * tn_elements_of(c->graph, node->operands[i]) < points;
+    asked->is_repeated |= own->is_repeated ||
+                          (!is_load_hook && free_repeats(c, id) * tn_elements_of(c->graph, node->operands[i]) < points);
     for (int k = 0; k < own->context_count; k++) {
       context asker = own->contexts[k];
       if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);

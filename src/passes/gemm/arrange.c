@@ -86,8 +86,9 @@ static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_no
   tn_dtype dtype = tn_dtype_of(graph, operands[0]);
   bool may_round = tn_precision_allows_rounding(tn_node_int(matmul, TN_ATTR_PRECISION), dtype);
   bool on_tensor_cores = tn_has_tensor_cores(target, dtype, may_round), are_bytes = tn_dtype_bytes(dtype) == 1;
+  bool has_load_hook = !tn_reads_matrix(matmul, 0) || !tn_reads_matrix(matmul, 1); /* and so no converter warps */
   tn_patches patches = {0};
-  bool reads_patches = tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
+  bool reads_patches = tn_reads_matrix(matmul, 0) && tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
        converts[2] = {patches.is_transposed && dtype == TN_F32};
   bool is_portable = target->dialect == TN_DIALECT_CUDA && !on_tensor_cores && !reads_patches;
   int64_t align_elems = is_portable ? 1 : alignment_elems(graph, target, operands[0]);
@@ -97,7 +98,7 @@ static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_no
       operands[0] = copy_aligned(graph, operands[0], align_elems);
   }
   for (int i = reads_patches; i < 2; i++)
-    converts[i] = on_tensor_cores && needs_conversion(graph, target, operands[i], !reads_patches);
+    converts[i] = on_tensor_cores && !has_load_hook && needs_conversion(graph, target, operands[i], !reads_patches);
 
   int64_t room_bytes = tn_max(
       WORKSPACE_BYTES,
@@ -106,7 +107,7 @@ static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_no
     bool transposes = converts[i] && dtype == TN_F32, is_lone_b = transposes && i == 1 && !converts[0];
     bool has_room = bytes_of(graph, operands[i]) <= room_bytes || (transposes && !is_lone_b);
     bool is_reused = rows_of(graph, operands[1 - i]) >= (is_lone_b ? COPYING_REUSE_OF_LONE_B : COPYING_REUSE);
-    if (converts[i] && !(has_room && is_reused)) continue;
+    if (!tn_reads_matrix(matmul, i) || (converts[i] && !(has_room && is_reused))) continue;
     if (converts[i]) room_bytes -= bytes_of(graph, operands[i]);
     operands[i] = arrange(graph, operands[i], align_elems, are_bytes || transposes);
     converts[i] = false;
@@ -114,13 +115,14 @@ static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_no
 }
 
 /* A group may start anywhere, so lines run across the ragged side. An operand that all groups share is copied once. */
-static void arrange_ragged(tn_graph *graph, const tn_target *target, tn_ragged ragged, tn_id *operands) {
+static void arrange_ragged(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
+  tn_ragged ragged = (tn_ragged)tn_node_int(matmul, TN_ATTR_RAGGED);
   for (int i = 0; i < 2; i++) {
     tn_id x = operands[i];
     int64_t align_elems = alignment_elems(graph, target, x);
     tn_ints shape = tn_shape_of(graph, x);
     if (ragged == TN_RAGGED_ROWS && i == 1) {
-      operands[i] = arrange(graph, x, align_elems, false);
+      if (tn_reads_matrix(matmul, i)) operands[i] = arrange(graph, x, align_elems, false);
       continue;
     }
     x = tn_reshape(graph, tn_slice_dim(graph, x, 0, 0, 1), tn_ints_slice(shape, 1, 2));
@@ -142,7 +144,7 @@ bool tn_arrange_operands(tn_rewriter *rewriter, const tn_node *node, tn_id *out_
                                 graph, arrange(graph, tn_transpose_matrices(graph, operands[i]), align_elems, true));
     }
   } else if (tn_node_int(node, TN_ATTR_RAGGED) != TN_RAGGED_NONE) {
-    arrange_ragged(graph, target, (tn_ragged)tn_node_int(node, TN_ATTR_RAGGED), operands);
+    arrange_ragged(graph, target, node, operands);
   } else {
     arrange_matmul(graph, target, node, operands);
   }

@@ -9,6 +9,7 @@
 #include "kernel/lower/convert.h"
 #include "kernel/lower/view.h"
 #include "passes/fuse/fuse.h"
+#include "passes/gemm/load_hooks.h"
 #include "passes/passes.h"
 
 enum {
@@ -17,13 +18,13 @@ enum {
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
   GPU_STEP_K = 64,
-  UNPACKING_DEPTH = 10,
   LINE_BYTES = 128,
   MOST_THIN_PARTS = 8,
   LEAST_SPLIT_THIN_ELEMS = 1 << 22, /* fewer are loaded while the kernel before still runs */
   LEAST_THIN_PART_K = 128,
   LEAST_SAVED_LINES = 768, /* that a unit loads in the time of another launch; measured on an H200 */
   FEW_TILES = 16,
+  FEW_ROWS = 16,
   LEAST_SPLIT_K = 512,   /* or half that for a few tiles of wide elements, which take more steps over it */
   LEAST_UNEVEN_K = 8192, /* repays a further launch, for what is left over */
 };
@@ -111,26 +112,22 @@ static side make_unscaled_side(contraction *c, tn_id x, tn_ints batch_dims, tn_i
   return make_side(c, x, batch_dims, contracted_dims);
 }
 
-/* Whether `x` is computed from an array of its own size or thereabouts, with narrower elements. */
-static bool is_unpacked(const tn_graph *graph, tn_id x, int64_t least_elements, int depth) {
-  const tn_node *node = tn_graph_node(graph, x);
-  if (tn_type_elements(node->type) < least_elements || depth == 0) return false;
-  bool found = is_quantised(graph, x);
-  for (int i = 0; tn_op_is(node->op, TN_ELEMENTWISE | TN_VIEW) && i < node->operand_count; i++)
-    found |= is_unpacked(graph, node->operands[i], least_elements, depth - 1);
-  return found;
+static bool has_load_hook(const contraction *c, const side *own) {
+  return tn_suits_load_hook(c->graph, c->target, own->value, own == &c->left ? c->right.rows : c->left.rows);
 }
 
 /* On a GPU a few rows repay tiles only on matrix units, and over a long K. A reduction keeps their sums in registers,
- * and reads the other side once, in whatever form that is stored. */
-static bool is_thin(const contraction *c) {
+ * and reads the other side once, in whatever form that is stored. It unpacks more slowly than a load hook does, though,
+ * so that even one row takes a hook unless its weights need only widening. Measured on an H100. */
+static bool is_thin(const contraction *c, bool only_widens) {
   const side *few = c->left.rows < c->right.rows ? &c->left : &c->right, *many = few == &c->left ? &c->right : &c->left;
   if (c->target->dialect == TN_DIALECT_CPU || few->rows > TN_MOST_SHARING_POINTS) return few->rows == 1;
   tn_dtype dtype = tn_dtype_of(c->graph, many->value);
   bool lacks_units = c->target->matrix_unit == TN_MATRIX_UNIT_NONE ||
                      (dtype == TN_F32 && !tn_precision_allows_rounding(c->precision, dtype));
-  return few->rows == 1 || c->k <= GPU_STEP_K / 2 || lacks_units ||
-         is_unpacked(c->graph, many->value, tn_elements_of(c->graph, many->value), UNPACKING_DEPTH);
+  if (c->k <= GPU_STEP_K / 2 || lacks_units) return true;
+  if (!has_load_hook(c, many)) return few->rows == 1 || tn_is_compressed(c->graph, many->value);
+  return few->rows == 1 && (only_widens || tn_dtype_bytes(dtype) > 2);
 }
 
 static tn_ints sums_shape(const contraction *c) {
@@ -142,7 +139,7 @@ static tn_ints sums_shape(const contraction *c) {
  * operand has too few groups to keep every unit loading. */
 static int64_t count_thin_parts(const contraction *c, const side *many) {
   if (c->target->dialect == TN_DIALECT_CPU || c->target->team != TN_SCOPE_NONE || many->is_k_last) return 1;
-  int64_t line_elems = is_unpacked(c->graph, many->value, tn_elements_of(c->graph, many->value), UNPACKING_DEPTH)
+  int64_t line_elems = tn_is_compressed(c->graph, many->value)
                            ? LINE_BYTES
                            : LINE_BYTES / tn_dtype_bytes(tn_dtype_of(c->graph, many->value));
   int64_t groups = tn_ints_product(c->batch) * tn_ceil_div(many->rows, line_elems), parts = 1;
@@ -186,13 +183,18 @@ static tn_id multiply_and_sum(const contraction *c) {
 
 static tn_id add_matmul(const contraction *c, tn_id a, tn_id b, tn_type sums, tn_ints permutation) {
   sums.shape = tn_ints_pick(c->graph->arena, sums.shape, permutation);
+  int64_t computed[2];
+  int count = 0;
+  if (has_load_hook(c, &c->left)) computed[count++] = 0;
+  if (has_load_hook(c, &c->right)) computed[count++] = 1;
   return tn_graph_add(c->graph, &(tn_node){.op = TN_OP_MATMUL,
                                            .type = sums,
                                            .operands = (tn_id[]){a, b},
                                            .operand_count = 2,
                                            .attrs = (tn_attr[]){{TN_ATTR_PERMUTATION, permutation},
-                                                                {TN_ATTR_PRECISION, TN_INTS(c->precision)}},
-                                           .attr_count = 2});
+                                                                {TN_ATTR_PRECISION, TN_INTS(c->precision)},
+                                                                {TN_ATTR_COMPUTED_OPERANDS, {computed, count}}},
+                                           .attr_count = count > 0 ? 3 : 2});
 }
 
 /* `count` parts of equal K, which may leave a little of the whole over. */
@@ -218,7 +220,11 @@ static k_split choose_split(const contraction *c) {
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
   int element_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value));
   int64_t least_k = element_bytes >= 4 && tiles <= FEW_TILES ? LEAST_SPLIT_K / 2 : LEAST_SPLIT_K;
-  int64_t most = tn_min(c->target->unit_count / tiles, c->k / least_k);
+  /* A load hook wants several groups on each unit to hide its loads, and more where their partial sums are few. */
+  int residents = !has_load_hook(c, &c->left) && !has_load_hook(c, &c->right) ? 1
+                  : tn_min(c->left.rows, c->right.rows) <= FEW_ROWS           ? 4
+                                                                              : 2;
+  int64_t most = tn_min(residents * c->target->unit_count / tiles, residents * c->k / least_k);
   k_split steps = find_split(c->k, GPU_STEP_K, most - most / 4, most),
           aligned = find_split(c->k, element_bytes == 1 ? 16 : 8, 0, most);
   if (steps.count * steps.k == c->k) return steps;
@@ -336,12 +342,14 @@ static tn_id lower_dot(const tn_rewriter *rewriter, const tn_node *dot, tn_id lh
   c.right = make_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
 
   double work = (double)c.left.rows * (double)c.right.rows * (double)c.k;
-  bool fills_tiles = c.target->team == TN_SCOPE_NONE && !is_thin(&c) && c.k >= LEAST_K &&
+  contraction unscaled = c;
+  unscaled.left = make_unscaled_side(&unscaled, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
+  unscaled.right = make_unscaled_side(&unscaled, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
+  bool only_widens = is_quantised(graph, tn_view_base(graph, unscaled.left.value)) ||
+                     is_quantised(graph, tn_view_base(graph, unscaled.right.value));
+  bool fills_tiles = c.target->team == TN_SCOPE_NONE && !is_thin(&c, only_widens) && c.k >= LEAST_K &&
                      work >= (c.target->dialect == TN_DIALECT_CPU ? CPU_LEAST_WORK : GPU_LEAST_WORK);
-  if (!fills_tiles && c.precision != TN_PRECISION_TF32) {
-    c.left = make_unscaled_side(&c, tn_convert(graph, lhs, dtype), form.lhs_batch, form.lhs_contracted);
-    c.right = make_unscaled_side(&c, tn_convert(graph, rhs, dtype), form.rhs_batch, form.rhs_contracted);
-  }
+  if (!fills_tiles && c.precision != TN_PRECISION_TF32) c = unscaled;
   if (c.precision == TN_PRECISION_TF32 && dtype == TN_F32 &&
       !(fills_tiles && tn_has_tensor_cores(c.target, dtype, true))) {
     c.left.value = tn_round_to_tf32(graph, c.left.value);
@@ -397,13 +405,16 @@ static tn_id lower_ragged_dot(tn_graph *graph, const tn_target *target, const tn
   operands[2] = tn_copy(graph, operands[2]);
   const tn_attr attrs[] = {{TN_ATTR_PERMUTATION, tn_ints_range(graph->arena, 0, dot->type.shape.count)},
                            {TN_ATTR_PRECISION, TN_INTS(precision)},
-                           {TN_ATTR_RAGGED, TN_INTS(ragged)}};
+                           {TN_ATTR_RAGGED, TN_INTS(ragged)},
+                           {TN_ATTR_COMPUTED_OPERANDS, TN_INTS(1)}};
+  bool has_hook =
+      ragged == TN_RAGGED_ROWS && tn_suits_load_hook(graph, target, operands[1], dot->type.shape.at[0] / groups);
   tn_id sums = tn_graph_add(graph, &(tn_node){.op = TN_OP_MATMUL,
                                               .type = dot->type,
                                               .operands = operands,
                                               .operand_count = 3,
                                               .attrs = attrs,
-                                              .attr_count = TN_COUNT_OF(attrs)});
+                                              .attr_count = has_hook ? 4 : 3});
   return ragged == TN_RAGGED_ROWS ? clear_rows_outside(graph, sums, dot->operands[2]) : sums;
 }
 
