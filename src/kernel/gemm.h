@@ -38,7 +38,7 @@ typedef struct {
 } tn_patches;
 
 typedef struct {
-  tn_dtype dtype;                   /* bf16, f16, f32, f64, or a byte for which tn_has_tensor_cores holds */
+  tn_dtype dtype;                   /* bf16, f16, f32, f64, or a byte for which tn_multiplies_bytes holds */
   tn_dtype b_dtype;                 /* the same, but that bytes may differ in their sign or their format */
   tn_dtype sum_dtype;               /* the compute type of `dtype` */
   bool may_use_tf32;                /* f32 operands may be rounded to it */
@@ -59,6 +59,10 @@ static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, 
   if (dtype == TN_F32) return target->allows_tf32 && may_round;
   if (dtype == TN_BF16 || dtype == TN_F64) return target->cuda_version >= 80;
   return dtype == TN_F16 || dtype == TN_I8 || dtype == TN_U8;
+}
+
+static inline bool tn_multiplies_bytes(const tn_target *target, tn_dtype dtype, bool may_round) {
+  return target->has_byte_dot ? dtype == TN_I8 || dtype == TN_U8 : tn_has_tensor_cores(target, dtype, may_round);
 }
 
 /* Whether the matrix unit's template takes an operand of so many contiguous lines at any offset and line stride. The

@@ -3,6 +3,8 @@
 Operands are small whole numbers, so that every sum is exact in any order and a single misplaced element shows.
 """
 
+from pathlib import Path
+
 import backends
 import jax
 import jax.numpy as jnp
@@ -76,6 +78,20 @@ def test_nothing_beside_an_unaligned_slice_is_used(card, layout):
 @pytest.mark.parametrize("sizes", [(3, 67, 130, 259), (1, 32, 48, 8192)])
 def test_bytes_of_each_kind(card, dtypes, sizes):
     check_product(card, "bik,bkj->bij", sizes, dtypes)
+
+
+@pytest.mark.parametrize("cpu_compile", ["never", "always"])
+@pytest.mark.parametrize("dtypes", [(np.int8, np.int8), (np.uint8, np.int8)])
+def test_a_cpu_with_vnni_multiplies_bytes_where_they_lie(dtypes, cpu_compile):
+    if "avx512_vnni" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor has no VNNI")
+    device = backends.open_device("cpu", cpu_compile=cpu_compile)
+    a, b = whole_numbers((70, 1500), dtypes[0]), whole_numbers((1500, 90), dtypes[1])
+    numbers = ((1,), (0,)), ((), ())
+    text = backends.lower(lambda a, b: lax.dot_general(a, b, numbers, preferred_element_type=np.int32) >> 2, a, b)
+    executable = backends.compile_text(device, text)
+    assert_array_equal(backends.execute(device, executable, (a, b))[0], a.astype(int) @ b.astype(int) >> 2)
+    assert "1 kernels, 0 bytes of temporaries" in executable.cost_analysis()["plan"]
 
 
 @pytest.mark.full("cpu")

@@ -85,8 +85,9 @@ static int64_t rows_of(const tn_graph *graph, tn_id x) {
 static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_node *matmul, tn_id *operands) {
   tn_dtype dtype = tn_dtype_of(graph, operands[0]);
   bool may_round = tn_precision_allows_rounding(tn_node_int(matmul, TN_ATTR_PRECISION), dtype);
-  bool on_tensor_cores = tn_has_tensor_cores(target, dtype, may_round), are_bytes = tn_dtype_bytes(dtype) == 1;
   bool has_load_hook = !tn_reads_matrix(matmul, 0) || !tn_reads_matrix(matmul, 1); /* and so no converter warps */
+  bool on_tensor_cores = tn_has_tensor_cores(target, dtype, may_round),
+       are_bytes = on_tensor_cores && tn_dtype_bytes(dtype) == 1;
   tn_patches patches = {0};
   bool reads_patches = tn_reads_matrix(matmul, 0) && tn_find_patches(graph, operands[0], &patches) != TN_NO_ID,
        converts[2] = {patches.is_transposed && dtype == TN_F32};

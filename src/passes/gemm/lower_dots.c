@@ -260,7 +260,7 @@ static tn_id multiply_in_parts(const contraction *c, int64_t parts, tn_dtype tot
                     c->dtype);
 }
 
-/* Without tensor cores for them, bytes are exact in bf16, and sums of their products are exact in f32 up to 2^24. So
+/* Without instructions for them, bytes are exact in bf16, and sums of their products are exact in f32 up to 2^24. So
  * K is split into parts that cannot pass that, and the parts are added as integers. */
 static tn_id multiply_bytes(contraction c, tn_dtype left, tn_dtype right) {
   tn_graph *graph = c.graph;
@@ -315,14 +315,14 @@ static bool is_byte(const tn_graph *graph, tn_id x, tn_dtype dtype) {
   return tn_dtype_is(own, TN_CLASS_INTEGER) && tn_dtype_bytes(own) == 1 && is_kept;
 }
 
-/* Whether tensor cores can take the operands as they are. Their integer sums wrap at 32 bits. */
+/* Whether a matmul can take the operands as they are. Its integer sums wrap at 32 bits. */
 static bool are_native_bytes(const contraction *c, tn_id lhs, tn_id rhs) {
   bool is_float = tn_dtype_is(c->dtype, TN_CLASS_FLOAT), are_native = tn_dtype_bytes(c->dtype) <= 4;
   for (int i = 0; i < 2; i++) {
     tn_id x = i == 0 ? lhs : rhs;
     tn_dtype own = tn_dtype_of(c->graph, x);
     are_native &= tn_dtype_bytes(own) == 1 &&
-                  tn_has_tensor_cores(c->target, own, tn_precision_allows_rounding(c->precision, own)) &&
+                  tn_multiplies_bytes(c->target, own, tn_precision_allows_rounding(c->precision, own)) &&
                   (is_float ? tn_dtype_is(own, TN_CLASS_FLOAT) : is_byte(c->graph, x, c->dtype));
   }
   return are_native;
