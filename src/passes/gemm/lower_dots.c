@@ -401,7 +401,8 @@ static tn_id lower_ragged_dot(tn_graph *graph, const tn_target *target, const tn
     if (shape.count == 2)
       operands[i] = tn_broadcast(graph, operands[i], TN_INTS(groups, shape.at[0], shape.at[1]), TN_INTS(1, 2));
   }
-  if (ragged == TN_RAGGED_ROWS) operands[2] = cover_rows(graph, operands[2], dot->type.shape.at[0]);
+  bool may_leave_rows = ragged == TN_RAGGED_ROWS && tn_node_ints(dot, TN_ATTR_COVERS_ROWS).count == 0;
+  if (may_leave_rows) operands[2] = cover_rows(graph, operands[2], dot->type.shape.at[0]);
   operands[2] = tn_copy(graph, operands[2]);
   const tn_attr attrs[] = {{TN_ATTR_PERMUTATION, tn_ints_range(graph->arena, 0, dot->type.shape.count)},
                            {TN_ATTR_PRECISION, TN_INTS(precision)},
@@ -415,7 +416,7 @@ static tn_id lower_ragged_dot(tn_graph *graph, const tn_target *target, const tn
                                               .operand_count = 3,
                                               .attrs = attrs,
                                               .attr_count = has_hook ? 4 : 3});
-  return ragged == TN_RAGGED_ROWS ? clear_rows_outside(graph, sums, dot->operands[2]) : sums;
+  return may_leave_rows ? clear_rows_outside(graph, sums, dot->operands[2]) : sums;
 }
 
 /* The old dot that the node in hand is, or is the only use of and a transpose of; else TN_NO_ID. Such a transpose goes
