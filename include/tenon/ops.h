@@ -93,7 +93,10 @@ typedef struct {
 
 TN_API tn_status tn_matmul(const tn_stream *stream, const tn_matmul_args *args, tn_error *err);
 
-/* Matmuls of any shapes, in order. All are checked and compiled before any runs. */
+/* Matmuls of any shapes, in order. All are checked and compiled before any runs.
+ *
+ * They are one launch if they are parts of one batched or ragged matmul, and none reads what another writes. Then the
+ * sizes of the parts compile nothing either, while their number and their total stay. See docs/c-library.md. */
 TN_API tn_status tn_matmul_grouped(const tn_stream *stream, const tn_matmul_args *const *group, size_t count,
                                    tn_error *err);
 

@@ -151,9 +151,21 @@ value tn_draft_read(const tn_draft *draft, int operand) {
   return flags & TN_TENSOR_UNIT_DIAGONAL ? unless(is_diagonal(x), 1, x) : x;
 }
 
+static value take_rows(value stack, value owners) {
+  int64_t cols = shape_of(stack).at[2];
+  const tn_attr attrs[] = {{TN_ATTR_OFFSET_DIMS, TN_INTS(1)},
+                           {TN_ATTR_COLLAPSED_DIMS, TN_INTS(0, 1)},
+                           {TN_ATTR_INDEX_MAP, TN_INTS(0)},
+                           {TN_ATTR_INDEX_VECTOR_DIM, TN_INTS(1)},
+                           {TN_ATTR_SLICE_SIZES, TN_INTS(1, 1, cols)}};
+  return tn_draft_node(TN_OP_GATHER, (tn_type){dtype_of(stack), TN_INTS(shape_of(owners).at[0], cols)},
+                       (value[]){stack, owners}, 2, attrs, TN_COUNT_OF(attrs));
+}
+
 value tn_draft_read_as(const tn_draft *draft, int operand, tn_ints shape) {
   value x = tn_draft_read(draft, operand);
   if (is_nothing(x)) return x;
+  if (draft->row_owners != TN_NO_ID && shape_of(x).count == 3) x = take_rows(x, (value){x.graph, draft->row_owners});
   tn_ints own = shape_of(x);
   int added = shape.count - own.count;
   bool fits = added >= 0;
@@ -299,7 +311,7 @@ value tn_draft_scale_beta(const tn_draft *draft, int factor, value x) {
 
 tn_program tn_draft_program(tn_arena *arena, const void *context) {
   const tn_request *request = context;
-  tn_draft draft = {.request = request, .graph = tn_graph_create(arena)};
+  tn_draft draft = {.request = request, .graph = tn_graph_create(arena), .row_owners = TN_NO_ID};
   tn_graph *graph = draft.graph;
   bool *is_written = TN_NEW(arena, bool, request->run_count + 1);
   for (int i = 0; i < request->run_count; i++) {

@@ -10,6 +10,7 @@ struct tn_draft {
   const tn_request *request;
   tn_graph *graph;
   tn_id updated[TN_MAX_OPERANDS]; /* by run */
+  tn_id row_owners;               /* TN_NO_ID, or for each row of a ragged result the number of its group */
 };
 
 /* A tn_source's `build`, whose context is a sealed request. */
@@ -36,7 +37,7 @@ static inline bool is_nothing(value x) { return x.id == TN_NO_ID; }
 value tn_draft_read(const tn_draft *draft, int operand);
 value tn_draft_read_whole(const tn_draft *draft, int operand);
 
-/* The same, broadcast as by NumPy. */
+/* The same, broadcast as by NumPy. With `row_owners`, an operand of rank 3 has a row for each group. */
 value tn_draft_read_as(const tn_draft *draft, int operand, tn_ints shape);
 
 value tn_draft_numbers(const tn_draft *draft);

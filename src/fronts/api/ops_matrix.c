@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "fronts/api/draft.h"
+#include "fronts/api/matmul_group.h"
 
 /* Matmuls and convolutions number their operands, factors and options alike, as far as they share them. */
 enum { LEFT, RIGHT, WRITTEN, ADDEND, BIAS, LEFT_SCALE, RIGHT_SCALE, RESULT_SCALE };
@@ -24,7 +25,8 @@ static int precision_of(const tn_draft *draft) {
 static bool has_epilogue(const tn_draft *draft) {
   const tn_request *request = draft->request;
   bool has_more = request->factors[ALPHA].kind != TN_FACTOR_ONE || option(draft, ACTIVATION) != TN_ACTIVATION_NONE;
-  for (int i = ADDEND; i < request->operand_count; i++) has_more |= request->operands[i].name != NULL;
+  for (int i = ADDEND; i < request->operand_count; i++)
+    has_more |= request->operands[i].name && !request->operands[i].holds_indices;
   return has_more;
 }
 
@@ -92,6 +94,11 @@ static side read_side(const tn_draft *draft, int operand, tn_ints batch) {
   return own;
 }
 
+static void write_matmul(tn_draft *draft, value sums) {
+  sums = scale_by(draft, RIGHT_SCALE, scale_by(draft, LEFT_SCALE, sums));
+  tn_draft_write(draft, WRITTEN, scale_by(draft, RESULT_SCALE, finish(draft, sums)));
+}
+
 static void build_matmul(tn_draft *draft) {
   tn_arena *arena = draft->graph->arena;
   tn_ints a = tn_draft_shape(draft, LEFT), b = tn_draft_shape(draft, RIGHT), d = tn_draft_shape(draft, WRITTEN);
@@ -105,8 +112,7 @@ static void build_matmul(tn_draft *draft) {
   tn_ints batch_dims = tn_ints_range(arena, 0, batch.count);
   tn_dot_form form = {batch_dims, batch_dims, TN_INTS(left.depth_dim), TN_INTS(right.depth_dim), precision_of(draft)};
   value sums = {draft->graph, tn_dot(draft->graph, left.x.id, right.x.id, &form, sum_dtype(draft, left.x, right.x))};
-  sums = scale_by(draft, RIGHT_SCALE, scale_by(draft, LEFT_SCALE, sums));
-  tn_draft_write(draft, WRITTEN, scale_by(draft, RESULT_SCALE, finish(draft, sums)));
+  write_matmul(draft, sums);
 }
 
 /* A tensor of lower rank is first given the dimensions that broadcasting would. */
@@ -166,19 +172,63 @@ tn_status tn_matmul(const tn_stream *stream, const tn_matmul_args *args, tn_erro
   return tn_request_run(&request);
 }
 
+/* Groups of matmuls. */
+
+/* The last two operands are a tn_matmul_merger's bounds and owners. */
+static void build_ragged_matmul(tn_draft *draft) {
+  value a = tn_draft_read(draft, LEFT), b = transposed(tn_draft_read(draft, RIGHT));
+  value bounds = tn_draft_read(draft, draft->request->operand_count - 2);
+  draft->row_owners = tn_draft_read(draft, draft->request->operand_count - 1).id;
+  tn_ints shape = tn_draft_shape(draft, WRITTEN);
+  const tn_attr attrs[] = {{TN_ATTR_PRECISION, TN_INTS(precision_of(draft))}, {TN_ATTR_COVERS_ROWS, TN_INTS(1)}};
+  write_matmul(draft, tn_draft_node(TN_OP_RAGGED_DOT, (tn_type){sum_dtype(draft, a, b), shape}, (value[]){a, b, bounds},
+                                    3, attrs, TN_COUNT_OF(attrs)));
+}
+
+/* Returns false, with nothing done, if the group is no single matmul or that cannot be compiled. */
+static bool run_merged(const tn_stream *stream, const tn_matmul_args *const *group, size_t count, tn_error *err,
+                       tn_status *out_status) {
+  tn_matmul_merger merger;
+  if (!tn_matmul_merge(group, (int64_t)count, &merger)) return false;
+  tn_request request;
+  describe_matmul(&request, stream, &merger.args, err);
+  request.name = "tn_matmul_grouped";
+  if (merger.ragged != TN_RAGGED_NONE) {
+    request.build = build_ragged_matmul;
+    tn_request_add(&request, "bounds", &merger.bounds, TN_OPTIONAL_INDICES);
+    tn_request_add(&request, "owners", merger.owners.data ? &merger.owners : NULL, TN_OPTIONAL_INDICES);
+  }
+  bool is_compiled = tn_request_prepare(&request) == TN_OK;
+  if (is_compiled) *out_status = tn_request_run(&request);
+  free(merger.bounds.data);
+  return is_compiled;
+}
+
+static tn_status status_of(tn_request *request) {
+  return request->status == TN_OK ? TN_OK : tn_request_prepare(request);
+}
+
+static tn_status apply_to_each(const tn_stream *stream, const tn_matmul_args *const *group, size_t count,
+                               tn_status (*apply)(tn_request *), tn_error *err) {
+  for (size_t i = 0; i < count; i++) {
+    tn_request request;
+    describe_matmul(&request, stream, group[i], err);
+    if (apply(&request) == TN_OK) continue;
+    tn_error_prefix(err, "matmul %zu of the group: ", i);
+    return err->status;
+  }
+  return TN_OK;
+}
+
+/* A mistake in the shapes is left for the members to find, so that its message speaks of what the caller wrote. */
 tn_status tn_matmul_grouped(const tn_stream *stream, const tn_matmul_args *const *group, size_t count, tn_error *err) {
   TN_ENTER(err);
   if (count > 0) TN_NEED(err, group);
-  for (int runs = 0; runs < 2; runs++) {
-    for (size_t i = 0; i < count; i++) {
-      tn_request request;
-      describe_matmul(&request, stream, group[i], err);
-      if ((runs ? tn_request_run : tn_request_prepare)(&request) == TN_OK) continue;
-      tn_error_prefix(err, "matmul %zu of the group: ", i);
-      return err->status;
-    }
-  }
-  return TN_OK;
+  TN_TRY(apply_to_each(stream, group, count, status_of, err));
+  tn_status status;
+  if (run_merged(stream, group, count, err, &status)) return status;
+  TN_TRY(apply_to_each(stream, group, count, tn_request_prepare, err));
+  return apply_to_each(stream, group, count, tn_request_run, err);
 }
 
 /* Triangular solves. */

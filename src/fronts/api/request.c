@@ -199,6 +199,7 @@ static tn_status describe(tn_request *request, const tn_tensor *tensor, tn_acces
   TN_TRY(check_tensor(tensor, access, request->err));
   operand->dtype = tensor->dtype;
   operand->flags = tensor->flags;
+  operand->holds_indices = access == TN_OPTIONAL_INDICES;
   operand->rank = tensor->rank;
   operand->run = -1;
   operand->first_parts = 0;
@@ -213,7 +214,7 @@ static tn_status describe(tn_request *request, const tn_tensor *tensor, tn_acces
 void tn_request_add(tn_request *request, const char *name, const tn_tensor *tensor, tn_access access) {
   if (request->status != TN_OK) return;
   tn_operand *operand = &request->operands[request->operand_count++];
-  operand->name = tensor || access != TN_OPTIONAL_INPUT ? name : NULL;
+  operand->name = tensor || access == TN_INPUT || access == TN_OUTPUT ? name : NULL;
   if (operand->name) request->status = describe(request, tensor, access, operand);
   if (request->status != TN_OK) tn_error_prefix(request->err, "%s: ", name);
 }
@@ -261,7 +262,7 @@ void tn_request_set_words(tn_request *request, const uint64_t *words, int count)
 static tn_dtype choose_wide(const tn_request *request) {
   bool is_whole = true, is_long = false;
   for (const tn_operand *operand = request->operands; operand < request->operands + request->operand_count; operand++) {
-    if (!operand->name) continue;
+    if (!operand->name || operand->holds_indices) continue;
     is_whole &= tn_dtype_is(operand->dtype, TN_CLASS_BITS);
     is_long |= tn_dtype_bytes(tn_dtype_part(operand->dtype)) == 8;
   }

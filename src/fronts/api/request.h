@@ -9,7 +9,7 @@
 #include "fronts/api/entry.h"
 #include "tenon/ops.h"
 
-enum { TN_MAX_OPERANDS = 10, TN_MAX_FACTORS = 4, TN_MAX_OPTIONS = 16 };
+enum { TN_MAX_OPERANDS = 12, TN_MAX_FACTORS = 4, TN_MAX_OPTIONS = 16 };
 enum { TN_TRIANGLE = TN_TENSOR_LOWER | TN_TENSOR_UPPER };
 
 /* A tensor within its run. The stride along an extent of 1 is 0. */
@@ -17,6 +17,7 @@ typedef struct {
   const char *name; /* NULL if the caller gave none for this role */
   tn_dtype dtype;
   int flags, rank;
+  bool holds_indices;  /* so its type says nothing of the arithmetic's */
   int run;             /* -1 if it has no elements */
   int64_t first_parts; /* where its lowest element lies; a complex element has two parts */
   int64_t shape[TN_TENSOR_MAX_RANK], strides_elems[TN_TENSOR_MAX_RANK];
@@ -76,7 +77,7 @@ void tn_request_init(tn_request *request, const char *name, void (*build)(tn_dra
                      tn_error *err);
 void tn_request_refuse(tn_request *request, const char *format, ...) TN_PRINTF(2);
 
-typedef enum { TN_INPUT, TN_OPTIONAL_INPUT, TN_OUTPUT } tn_access;
+typedef enum { TN_INPUT, TN_OPTIONAL_INPUT, TN_OPTIONAL_INDICES, TN_OUTPUT } tn_access;
 void tn_request_add(tn_request *request, const char *name, const tn_tensor *tensor, tn_access access);
 void tn_request_add_factor(tn_request *request, const char *name, const tn_factor *factor);
 void tn_request_add_option(tn_request *request, const char *name, int64_t option, int64_t least, int64_t most);

@@ -195,6 +195,172 @@ static void vectors_multiply_in_a_group(void **state) {
   }
 }
 
+/* Groups that are parts of larger tensors. */
+
+enum { MEMBERS = 4 };
+typedef enum { NO_SIDE, SIDE_M, SIDE_N, SIDE_K } ragged_side;
+
+typedef struct {
+  product whole; /* each tensor is a stack of matrices, or a stack of one if it has the ragged side */
+  ragged_side side;
+  int64_t starts[MEMBERS + 1];
+  tn_tensor tensors[MEMBERS][5];
+  tn_matmul_args members[MEMBERS];
+} parts;
+
+static array *create_stack(tn_dtype dtype, bool is_column_major, int64_t count, int64_t rows, int64_t cols) {
+  array *a = create(dtype, SHAPE(count * rows * cols));
+  a->tensor = (tn_tensor){sizeof a->tensor,
+                          a->tensor.data,
+                          a->tensor.residence,
+                          dtype,
+                          0,
+                          3,
+                          0,
+                          {count, rows, cols},
+                          {rows * cols, is_column_major ? 1 : cols, is_column_major ? rows : 1}};
+  return a;
+}
+
+/* `ragged_dim` is 1 or 2, or else 0 for a stack. */
+static tn_tensor part_of(const parts *p, const array *a, int ragged_dim, int member) {
+  const tn_tensor *whole = &a->tensor;
+  tn_tensor t = {sizeof t,
+                 whole->data,
+                 whole->residence,
+                 whole->dtype,
+                 0,
+                 2,
+                 0,
+                 {whole->shape[1], whole->shape[2]},
+                 {whole->strides[1], whole->strides[2]}};
+  t.offset = (ragged_dim ? p->starts[member] : member % whole->shape[0]) * whole->strides[ragged_dim];
+  if (ragged_dim) t.shape[ragged_dim - 1] = p->starts[member + 1] - p->starts[member];
+  return t;
+}
+
+static number part_at(const void *context, const int64_t *at) {
+  const parts *p = context;
+  const product *w = &p->whole;
+  int64_t member = p->side == SIDE_M || p->side == SIDE_N ? 0 : at[0];
+  while ((p->side == SIDE_M || p->side == SIDE_N) && at[p->side] >= p->starts[member + 1]) member++;
+  int64_t first = p->side == SIDE_K ? p->starts[member] : 0,
+          end = p->side == SIDE_K ? p->starts[member + 1] : w->a->tensor.shape[2];
+  number sum = 0;
+  for (int64_t k = first; k < end; k++) sum += matrix_at(w->a, member, at[1], k) * matrix_at(w->b, member, k, at[2]);
+  position own = {member, at[1], at[2]};
+  if (w->scales[0]) sum *= get(w->scales[0], 3, own);
+  return scaled(w->args.alpha, sum) + scaled(w->args.beta, get(w->d, 3, own)) + (w->bias ? get(w->bias, 3, own) : 0);
+}
+
+static void create_parts(parts *p, ragged_side side, tn_dtype dtype, const int64_t *sizes, bool has_epilogue) {
+  *p = (parts){.whole.args.alpha = {.real = has_epilogue ? 2 : 1}, .side = side};
+  for (int i = 0; i < MEMBERS; i++) p->starts[i + 1] = p->starts[i] + sizes[i];
+  int64_t extents[] = {0, 40, 56, 48};
+  extents[side] = p->starts[MEMBERS];
+  int64_t m = extents[SIDE_M], n = extents[SIDE_N], k = extents[SIDE_K];
+  int in_a = side == SIDE_M   ? 1
+             : side == SIDE_K ? 2
+                              : 0,
+      in_b = side == SIDE_K   ? 1
+             : side == SIDE_N ? 2
+                              : 0,
+      in_d = side == SIDE_K ? 0 : (int)side;
+  product *w = &p->whole;
+  w->a = create_stack(dtype, side >= SIDE_N, in_a ? 1 : MEMBERS, m, k);
+  w->b = create_stack(dtype, side == SIDE_N, in_b ? 1 : MEMBERS, k, n);
+  w->d = create_stack(dtype, side == SIDE_N, in_d ? 1 : MEMBERS, m, n);
+  if (has_epilogue) {
+    w->bias = create_stack(TN_F32, false, MEMBERS, side == SIDE_N ? m : 1, side == SIDE_N ? 1 : n);
+    w->scales[0] = create_stack(TN_F32, false, 1, side == SIDE_N ? 1 : m, side == SIDE_N ? n : 1);
+  }
+  for (int i = 0; i < MEMBERS; i++) {
+    tn_tensor *t = p->tensors[i];
+    t[0] = part_of(p, w->a, in_a, i), t[1] = part_of(p, w->b, in_b, i), t[2] = part_of(p, w->d, in_d, i);
+    if (has_epilogue) t[3] = part_of(p, w->bias, 0, i), t[4] = part_of(p, w->scales[0], in_d, i);
+    p->members[i] = (tn_matmul_args){sizeof p->members[i],
+                                     t,
+                                     t + 1,
+                                     t + 2,
+                                     w->args.alpha,
+                                     .bias = has_epilogue ? t + 3 : NULL,
+                                     .a_scale = has_epilogue ? t + 4 : NULL};
+  }
+}
+
+static tn_status multiply_parts(const parts *p) {
+  const tn_matmul_args *group[MEMBERS];
+  for (int i = 0; i < MEMBERS; i++) group[i] = &p->members[i];
+  return tn_matmul_grouped(&stream, group, MEMBERS, &err);
+}
+
+static int count_lines(const char *path, const char *text) {
+  FILE *file = fopen(path, "r");
+  assert_non_null(file);
+  int count = 0;
+  for (char line[1024]; fgets(line, sizeof line, file);) count += strstr(line, text) != NULL;
+  fclose(file);
+  return count;
+}
+
+static void a_group_of_parts_is_one_launch(void **state) {
+  (void)state;
+  static const int64_t sizes[][MEMBERS] = {{0, 33, 1, 38}, {19, 17, 36, 0}};
+  char path[] = "/tmp/tenon-trace-XXXXXX";
+  close(mkstemp(path));
+  tn_client *usual = client;
+  assert_ok(tn_client_open((tn_option[]){{"backend", backend}, {"trace", path}}, 2, &err, &client));
+  stream.client = client;
+  int rounds = is_on("opencl") ? 2 : 8;
+  for (int round = 0; round < rounds; round++) {
+    for (int i = 0; i < 2; i++, free_arrays(NULL)) {
+      static parts p;
+      create_parts(&p, (round + 1) % 4, round % 3 ? TN_F32 : TN_BF16, sizes[i], round % 2 == round / 4);
+      assert_ok(multiply_parts(&p));
+      check(p.whole.d, part_at, &p);
+    }
+  }
+  tn_client_close(client);
+  stream.client = client = usual;
+  int launches = count_lines(path, "\"kernel\""), compiles = count_lines(path, "\"compile\"");
+  unlink(path);
+  assert_int_equal(launches, 2 * rounds);
+  assert_int_equal(compiles, rounds);
+}
+
+static void parts_of_any_size_multiply(void **state) {
+  (void)state;
+  EACH_ROUND {
+    static parts p;
+    int64_t sizes[MEMBERS];
+    for (int i = 0; i < MEMBERS; i++) sizes[i] = pick(round % 2 ? 2 : 20) + (i == round % MEMBERS);
+    create_parts(&p, pick(4), any_float(), sizes, pick(2));
+    p.whole.args.beta = any_factor(TN_F32);
+    for (int i = 0; i < MEMBERS; i++) p.members[i].beta = p.whole.args.beta;
+    if (pick(3) == 0) { /* so they are no longer in order */
+      tn_matmul_args first = p.members[0];
+      p.members[0] = p.members[2];
+      p.members[2] = first;
+    }
+    p.tensors[1][2].shape[0]++;
+    assert_fails(multiply_parts(&p), TN_INVALID_ARGUMENT, "matmul 1");
+    p.tensors[1][2].shape[0]--;
+    assert_ok(multiply_parts(&p));
+    check(p.whole.d, part_at, &p);
+  }
+}
+
+static void a_member_reads_what_the_one_before_wrote(void **state) {
+  (void)state;
+  float powers[4] = {1}, two = 2;
+  tn_tensor b = {sizeof b, &two, TN_ON_HOST, TN_F32, .rank = 2, .shape = {1, 1}}, t[4];
+  tn_matmul_args members[3];
+  for (int i = 0; i < 4; i++) t[i] = b, t[i].data = &powers[i];
+  for (int i = 0; i < 3; i++) members[i] = (tn_matmul_args){sizeof members[i], &t[i], &b, &t[i + 1], .alpha = one};
+  assert_ok(tn_matmul_grouped(&stream, (const tn_matmul_args *[]){members, members + 1, members + 2}, 3, &err));
+  assert_true(powers[3] == 8);
+}
+
 static number solution_at(const void *context, const int64_t *at) {
   const product *p = context;
   int64_t m = p->b->tensor.shape[1];
@@ -547,6 +713,9 @@ static int run_group(void) {
       TEST(epilogues_mix_types),
       TEST(large_products_accumulate),
       TEST(vectors_multiply_in_a_group),
+      TEST(a_group_of_parts_is_one_launch),
+      TEST(parts_of_any_size_multiply),
+      TEST(a_member_reads_what_the_one_before_wrote),
       TEST(triangles_are_solved),
       TEST(multiples_are_summed_and_rotated),
       TEST(neighbours_in_one_buffer_are_swapped),
