@@ -31,6 +31,11 @@ static void free_region(tn_device *device, tn_region *region, int64_t size_bytes
   tn_system_unmap(region, size_bytes);
 }
 
+static void discard(tn_device *device, tn_span span, int64_t size_bytes) {
+  (void)device;
+  tn_system_discard(tn_span_address(span), size_bytes);
+}
+
 static void destroy(tn_device *device) {
   cpu_device *cpu = (cpu_device *)device;
   tn_cpu_compiler_close(&cpu->compiler);
@@ -90,6 +95,7 @@ static tn_status download(tn_device *device, void *to, tn_span from, int64_t siz
 static const tn_device_ops ops = {.destroy = destroy,
                                   .allocate_region = allocate_region,
                                   .free_region = free_region,
+                                  .discard = discard,
                                   .load = load,
                                   .unload = tn_function_unload,
                                   .launch = launch,

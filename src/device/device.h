@@ -50,6 +50,9 @@ typedef struct {
   tn_status (*allocate_region)(tn_device *device, int64_t size_bytes, tn_error *err, tn_region **out_region);
   void (*free_region)(tn_device *device, tn_region *region, int64_t size_bytes);
 
+  /* Gives the memory behind part of a region back, until it is next written. NULL if the driver cannot. */
+  void (*discard)(tn_device *device, tn_span span, int64_t size_bytes);
+
   /* What the driver could still give anyone. NULL if it cannot say. */
   tn_status (*measure_free)(tn_device *device, tn_error *err, int64_t *out_free_bytes);
 

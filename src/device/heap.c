@@ -5,6 +5,7 @@
  * Small and large blocks keep to separate regions, or one small survivor would keep gigabytes from the driver. */
 #include "device/heap.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -121,22 +122,50 @@ static void count_region(tn_heap *heap, int size_class, int64_t size_bytes) {
   if (size_class == SMALL) heap->small_reserved_bytes += size_bytes;
 }
 
+static void release_region(tn_heap *heap, tn_block *b) {
+  remove_free(heap, b);
+  heap->device->ops->free_region(heap->device, b->span.region, b->size_bytes);
+  count_region(heap, b->size_class, -b->size_bytes);
+  heap->budget->reserved_bytes -= b->size_bytes;
+  keep_record(heap, b);
+}
+
 static void release_idle_regions(tn_heap *heap, int size_class, int64_t below_bytes) {
   if (heap->is_fixed) return;
   for (tn_block *b = best_fit(heap->free_trees[size_class], 0), *next; b && b->size_bytes < below_bytes; b = next) {
     next = first_after(heap->free_trees[size_class], b);
-    if (!is_whole_region(b)) continue;
-    remove_free(heap, b);
-    heap->device->ops->free_region(heap->device, b->span.region, b->size_bytes);
-    count_region(heap, size_class, -b->size_bytes);
-    heap->budget->reserved_bytes -= b->size_bytes;
-    keep_record(heap, b);
+    if (is_whole_region(b)) release_region(heap, b);
   }
 }
 
 void tn_heap_trim(tn_heap *heap) {
   release_idle_regions(heap, SMALL, INT64_MAX);
   release_idle_regions(heap, LARGE, INT64_MAX);
+}
+
+/* Visits all free blocks, from NULL to NULL. */
+static tn_block *next_free(const tn_heap *heap, const tn_block *b) {
+  tn_block *next = b ? first_after(heap->free_trees[b->size_class], b) : best_fit(heap->free_trees[SMALL], 0);
+  return next || (b && b->size_class == LARGE) ? next : best_fit(heap->free_trees[LARGE], 0);
+}
+
+void tn_heap_sweep(tn_heap *heap, int least_sweeps, int64_t kept_bytes) {
+  int64_t stale_bytes = 0;
+  for (tn_block *b = next_free(heap, NULL); b; b = next_free(heap, b)) {
+    b->sweep_count += b->sweep_count < INT_MAX;
+    if (b->sweep_count > least_sweeps && !b->is_discarded) stale_bytes += b->size_bytes;
+  }
+  if (heap->is_fixed || stale_bytes <= kept_bytes) return;
+  for (tn_block *b = next_free(heap, NULL), *next; b; b = next) {
+    next = next_free(heap, b);
+    if (b->sweep_count <= least_sweeps) continue;
+    if (is_whole_region(b)) {
+      release_region(heap, b);
+    } else if (!b->is_discarded) {
+      if (heap->device->ops->discard) heap->device->ops->discard(heap->device, b->span, b->size_bytes);
+      b->is_discarded = true;
+    }
+  }
 }
 
 /* Leaves `*out_block` alone, and succeeds, if there is no room. */
@@ -273,5 +302,7 @@ void tn_heap_give_back(tn_heap *heap, tn_block *block) {
     remove_free(heap, block);
     absorb_next(heap, block);
   }
+  block->sweep_count = 0;
+  block->is_discarded = false;
   add_free(heap, block);
 }

@@ -17,6 +17,8 @@ typedef struct tn_block {
   uint64_t region_number;
   uint32_t priority;
   int size_class;
+  int sweep_count;   /* that have found it free, since any part of it was last used */
+  bool is_discarded; /* likewise */
 } tn_block;
 
 /* Starts with the first two fields set, and the rest zero. */
@@ -51,5 +53,9 @@ void tn_heap_give_back(tn_heap *heap, tn_block *block);
 
 /* Returns the regions that are wholly free to the driver. */
 void tn_heap_trim(tn_heap *heap);
+
+/* Finds the free blocks that `least_sweeps` earlier calls have found too. If they come to more than `kept_bytes`, their
+ * memory goes back to the driver, even from regions that hold other blocks if the driver can do that. */
+void tn_heap_sweep(tn_heap *heap, int least_sweeps, int64_t kept_bytes);
 
 #endif

@@ -472,6 +472,12 @@ void tn_memory_trim(tn_memory *memory) {
   pthread_mutex_unlock(&memory->lock);
 }
 
+void tn_memory_sweep(tn_memory *memory, int least_sweeps, int64_t kept_bytes) {
+  pthread_mutex_lock(&memory->lock);
+  tn_heap_sweep(&memory->heap, least_sweeps, kept_bytes);
+  pthread_mutex_unlock(&memory->lock);
+}
+
 tn_memory_stats tn_memory_read_stats(tn_memory *memory) {
   pthread_mutex_lock(&memory->lock);
   tn_memory_stats stats = memory->stats;

@@ -20,6 +20,9 @@ void tn_memory_destroy(tn_memory *memory); /* after all of its allocations; acce
 /* Gives the regions that hold nothing back to the driver. */
 void tn_memory_trim(tn_memory *memory);
 
+/* Gives back what has long held nothing, as tn_heap_sweep does. Only for a device without fences. */
+void tn_memory_sweep(tn_memory *memory, int least_sweeps, int64_t kept_bytes);
+
 bool tn_memory_can_spill(const tn_memory *memory);
 
 /* Whether the allocations that exist, and this much more, come near to filling it. */

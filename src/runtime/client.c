@@ -72,11 +72,11 @@ static void close_devices(tn_client *client) {
   client->device_count = 0;
 }
 
-/* RAM is every program's, so much of it is not kept for work that may never come. */
-static void trim_idle_ram(void *memory) {
-  enum { MOST_KEPT_BYTES = 256 << 20 };
-  tn_memory_stats stats = tn_memory_read_stats(memory);
-  if (stats.reserved_bytes - stats.used_bytes > MOST_KEPT_BYTES) tn_memory_trim(memory);
+/* RAM is every program's, so much of it is not kept for work that may never come. Fresh pages cost a tenth of a second
+ * for each GiB, so a busy program's are kept for longer. */
+static void sweep_ram(void *memory, bool was_idle) {
+  enum { MOST_KEPT_BYTES = 256 << 20, BUSY_SECONDS = 10 };
+  tn_memory_sweep(memory, was_idle ? 0 : BUSY_SECONDS, MOST_KEPT_BYTES);
 }
 
 static tn_status start_device(tn_client *client, tn_client_device *device, tn_error *err) {
@@ -86,7 +86,7 @@ static tn_status start_device(tn_client *client, tn_client_device *device, tn_er
   if (device->host) device->host->reads = device->reads;
   TN_TRY(tn_queue_create(device->hardware, err, &device->queue));
   if (device->host && device->hardware->backend == TN_BACKEND_CPU)
-    tn_queue_on_idle(device->queue, trim_idle_ram, device->memory);
+    tn_queue_each_second(device->queue, sweep_ram, device->memory);
   return TN_OK;
 }
 

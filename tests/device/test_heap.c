@@ -36,9 +36,17 @@ static void free_region(tn_device *base, tn_region *region, int64_t size_bytes) 
   free(region);
 }
 
+static int64_t discarded_bytes;
+
+static void discard(tn_device *base, tn_span span, int64_t size_bytes) {
+  (void)base;
+  assert_true(span.offset_bytes + size_bytes <= span.region->size_bytes);
+  discarded_bytes += size_bytes;
+}
+
 static int open_heap(void **state) {
   (void)state;
-  static const tn_device_ops ops = {.allocate_region = allocate_region, .free_region = free_region};
+  static const tn_device_ops ops = {.allocate_region = allocate_region, .free_region = free_region, .discard = discard};
   device = (tn_device){.ops = &ops, .name = "a card", .target.max_region_bytes = 6 * GIB};
   driver_free_bytes = 8 * GIB;
   budget.limit_bytes = 8 * GIB;
@@ -131,6 +139,27 @@ static void idle_regions_go_back_under_pressure(void **state) {
   for (int i = 0; i < 4; i++) give_back(all[i]);
 }
 
+static void sweeps_free_what_lies_unused(void **state) {
+  (void)state;
+  tn_block *blocks[256], *busy = take(GIB);
+  for (int i = 0; i < 256; i++) blocks[i] = take(4 * MIB);
+  give_back(take(2 * GIB));
+  for (int i = 0; i < 256; i++) {
+    if (i % 8 != 0) give_back(blocks[i]);
+  }
+  int64_t reserved_bytes = heap.reserved_bytes;
+  for (int sweep = 0; sweep < 6; sweep++) {
+    give_back(busy);
+    tn_heap_sweep(&heap, 3, 256 * MIB);
+    busy = take(GIB);
+    assert_int_equal(heap.reserved_bytes - discarded_bytes, sweep < 3 ? reserved_bytes : heap.used_bytes);
+  }
+  give_back(busy);
+  tn_heap_sweep(&heap, 0, GIB);
+  assert_true(heap.reserved_bytes > GIB);
+  for (int i = 0; i < 256; i += 8) give_back(blocks[i]);
+}
+
 static void a_growing_array_leaves_no_trail(void **state) {
   (void)state;
   for (int64_t size_bytes = 32 * MIB; size_bytes <= 512 * MIB; size_bytes += 8 * MIB) {
@@ -202,6 +231,7 @@ int main(void) {
       heap_test(starts_small_and_grows_in_bounded_steps),
       heap_test(a_repeated_sequence_settles_on_the_same_addresses),
       heap_test(idle_regions_go_back_under_pressure),
+      heap_test(sweeps_free_what_lies_unused),
       heap_test(a_growing_array_leaves_no_trail),
       heap_test(the_last_bytes_can_be_used),
       heap_test(what_is_too_large_is_refused_without_asking_the_driver),

@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import backends
 import jax
@@ -95,6 +97,21 @@ def test_idle_memory_goes_back_on_request(open_devices):
     assert device.memory_stats()["pool_bytes"] >= 5 * MIB
     tenon.trim_memory(device)
     assert device.memory_stats()["pool_bytes"] == 0
+
+
+def test_ram_between_live_arrays_goes_back_by_itself():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    device = xla_client.make_c_api_client("tenon", {"backend": "cpu"}).devices()[0]
+    arrays = jax.block_until_ready([jax.device_put(np.full(MIB, i, np.int32), device) for i in range(100)])
+    full_bytes, deadline = resident_bytes(), time.monotonic() + 60
+    arrays = arrays[::10]
+    while resident_bytes() > full_bytes - 256 * MIB:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    for i, array in enumerate(arrays):
+        assert (np.asarray(array) == 10 * i).all()
 
 
 def layers(x, *weights):

@@ -122,3 +122,10 @@ tn_status tn_system_map(int64_t size_bytes, int64_t margin_bytes, tn_error *err,
 void tn_system_unmap(void *pages, int64_t size_bytes) {
   if (pages) munmap(pages, (size_t)size_bytes);
 }
+
+void tn_system_discard(void *start, int64_t size_bytes) {
+  enum { HUGE_PAGE_BYTES = 2 << 20 };
+  int64_t lead_bytes = (int64_t)(-(uintptr_t)start % HUGE_PAGE_BYTES),
+          pages = (size_bytes - lead_bytes) / HUGE_PAGE_BYTES;
+  if (pages > 0) madvise((char *)start + lead_bytes, (size_t)pages * HUGE_PAGE_BYTES, MADV_DONTNEED);
+}

@@ -23,4 +23,7 @@ tn_system_memory tn_system_read_memory(void);
 TN_MUST_USE tn_status tn_system_map(int64_t size_bytes, int64_t margin_bytes, tn_error *err, void **out_pages);
 void tn_system_unmap(void *pages, int64_t size_bytes); /* accepts NULL */
 
+/* Frees the memory behind any whole huge pages in a range of those. They stay mapped, and their contents are lost. */
+void tn_system_discard(void *start, int64_t size_bytes);
+
 #endif

@@ -18,7 +18,7 @@ enum {
   SPIN_NS = 100000, /* a caller that waits for each result is back with more work within this */
   NAP_NS = 1000000,
   NAPS_BEFORE_SLEEP = 50,
-  IDLE_NS = 1000000000,
+  TICK_NS = 1000000000,
   /* The backlog is the weight of the unfinished tasks, where a brief one weighs 1. Without a bound, a host that runs
    * ahead would fill memory with the inputs of its calls, or with the driver's commands. */
   LONG_TASK_WEIGHT = 12,
@@ -54,8 +54,10 @@ struct tn_queue {
   int onlooker_count; /* of the threads that wait for a given turn */
   tn_label last_label;
   helper_thread worker, watcher;
-  void (*on_idle)(void *context);
-  void *idle_context;
+  void (*on_tick)(void *context, bool was_idle);
+  void *tick_context;
+  int64_t ticked_ns;
+  uint64_t ticked_run_count;
   tn_error fence_failure; /* for the batches that end in no fence */
 };
 
@@ -184,14 +186,13 @@ static void run_and_unlock(tn_queue *queue, tn_task *task) {
   if (!has_failed && !is_pending) finish(task, NULL);
 }
 
-static void wait_or_tidy(tn_queue *queue) {
-  uint64_t run_count = queue->run_count;
-  int64_t began_ns = tn_now_ns();
-  wait_at_most(queue, &queue->worker.bell, IDLE_NS);
-  if (queue->run_count != run_count || queue->is_busy || tn_now_ns() - began_ns < IDLE_NS) return;
+static void tick(tn_queue *queue) {
+  bool was_idle = queue->run_count == queue->ticked_run_count && !queue->is_busy && !queue->waiting.first;
+  queue->ticked_run_count = queue->run_count;
   pthread_mutex_unlock(&queue->lock);
-  queue->on_idle(queue->idle_context);
+  queue->on_tick(queue->tick_context, was_idle);
   pthread_mutex_lock(&queue->lock);
+  queue->ticked_ns = tn_now_ns();
 }
 
 static void *work(void *context) {
@@ -200,14 +201,18 @@ static void *work(void *context) {
   is_runtime_thread = true;
   pthread_mutex_lock(&queue->lock);
   while (!queue->is_closed || queue->waiting.first || queue->is_busy) {
+    if (queue->on_tick && tn_now_ns() - queue->ticked_ns >= TICK_NS) {
+      tick(queue);
+      continue;
+    }
     bool can_work = queue->waiting.first && may_start(queue, queue->waiting.first);
     if (can_work) {
       run_and_unlock(queue, take_through(&queue->waiting, queue->waiting.first));
       pthread_mutex_lock(&queue->lock);
     } else if (has_just_worked) {
       spin(queue, &queue->worker);
-    } else if (queue->on_idle) {
-      wait_or_tidy(queue);
+    } else if (queue->on_tick) {
+      wait_at_most(queue, &queue->worker.bell, TICK_NS);
     } else {
       pthread_cond_wait(&queue->worker.bell, &queue->lock);
     }
@@ -291,10 +296,10 @@ static void enqueue(tn_queue *queue, tn_task *task) {
 
 /* The rest are called without the lock. */
 
-void tn_queue_on_idle(tn_queue *queue, void (*callback)(void *context), void *context) {
+void tn_queue_each_second(tn_queue *queue, void (*callback)(void *context, bool was_idle), void *context) {
   pthread_mutex_lock(&queue->lock);
-  queue->on_idle = callback;
-  queue->idle_context = context;
+  queue->on_tick = callback;
+  queue->tick_context = context;
   ring(&queue->worker);
   pthread_mutex_unlock(&queue->lock);
 }

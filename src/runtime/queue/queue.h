@@ -45,8 +45,9 @@ TN_MUST_USE tn_status tn_queue_create(tn_device *device, tn_error *err, tn_queue
 bool tn_queue_close(tn_queue *queue);
 void tn_queue_destroy(tn_queue *queue); /* once it is closed; accepts NULL */
 
-/* For its creator to call, once. The queue's thread then calls back after each second in which no task has run. */
-void tn_queue_on_idle(tn_queue *queue, void (*callback)(void *context), void *context);
+/* For its creator to call, once. The queue's thread then calls back about once a second, between its tasks, and
+ * says whether none has run since it last did. */
+void tn_queue_each_second(tn_queue *queue, void (*callback)(void *context, bool was_idle), void *context);
 
 /* Set once the queue starts to close, so that a long task can give up. Lives as long as the queue. */
 const atomic_bool *tn_queue_closing_flag(const tn_queue *queue);
