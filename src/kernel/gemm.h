@@ -34,7 +34,7 @@ typedef struct {
 typedef struct {
   int64_t images, channels; /* both 0 if `a` is a plain matrix */
   int64_t input[2], output[2], window[2], stride[2], dilation[2], padding[2];
-  bool is_transposed; /* only where tn_has_tensor_cores holds, and not for bytes */
+  bool is_transposed; /* only where tn_reads_transposed_patches holds */
 } tn_patches;
 
 typedef struct {
@@ -63,6 +63,11 @@ static inline bool tn_has_tensor_cores(const tn_target *target, tn_dtype dtype, 
 
 static inline bool tn_multiplies_bytes(const tn_target *target, tn_dtype dtype, bool may_round) {
   return target->has_byte_dot ? dtype == TN_I8 || dtype == TN_U8 : tn_has_tensor_cores(target, dtype, may_round);
+}
+
+static inline bool tn_reads_transposed_patches(const tn_target *target, tn_dtype dtype, bool may_round) {
+  return tn_dtype_bytes(dtype) > 1 &&
+         (target->dialect == TN_DIALECT_CPU || tn_has_tensor_cores(target, dtype, may_round));
 }
 
 /* Whether the matrix unit's template takes an operand of so many contiguous lines at any offset and line stride. The

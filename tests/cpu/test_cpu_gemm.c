@@ -139,15 +139,16 @@ static operand image_create(const tn_gemm_problem *problem) {
   tn_matrix matrix = matrix_of(&pixels, pixels.m, true, 0, -1);
   operand image = operand_create(&pixels, problem->dtype, &matrix, pixels.m);
   int16_t *values = test_calloc((size_t)(problem->m * problem->k), sizeof *values);
-  for (int64_t row = 0; row < problem->m; row++) {
+  for (int64_t row = 0; row < (p->is_transposed ? problem->k : problem->m); row++) {
     for (int64_t tap = 0; tap < p->window[0] * p->window[1]; tap++) {
       int64_t y =
           row / p->output[1] % p->output[0] * p->stride[0] + tap / p->window[1] * p->dilation[0] - p->padding[0];
       int64_t x = row % p->output[1] * p->stride[1] + tap % p->window[1] * p->dilation[1] - p->padding[1];
       if (y < 0 || y >= p->input[0] || x < 0 || x >= p->input[1]) continue;
       int64_t pixel = (row / p->output[1] / p->output[0] * p->input[0] + y) * p->input[1] + x;
-      memcpy(values + row * problem->k + tap * p->channels, image.values + pixel * p->channels,
-             (size_t)p->channels * sizeof *values);
+      for (int64_t c = 0, at = tap * p->channels; c < p->channels; c++, at++)
+        values[p->is_transposed ? at * problem->k + row : row * problem->k + at] =
+            image.values[pixel * p->channels + c];
     }
   }
   test_free(image.values);
@@ -375,6 +376,12 @@ static void check_convolution(tn_patches patches, int64_t n, int worker_count) {
                                          patches.window[0] * patches.window[1] * patches.channels);
     problem.b_dtype = dtypes[i][1];
     problem.patches = patches;
+    problem.b = matrix_of(&problem, n, n % 2, 0, -1);
+    check(&problem, pool);
+    if (problem.sum_dtype == TN_I32) continue;
+    problem = product_of(dtypes[i][0], problem.k, n, problem.m);
+    problem.patches = patches;
+    problem.patches.is_transposed = true;
     problem.b = matrix_of(&problem, n, n % 2, 0, -1);
     check(&problem, pool);
   }

@@ -171,6 +171,19 @@ def test_a_convolution_with_few_outputs(device, dtype, layout, outputs, options)
     assert_array_equal(found.astype(np.float32), expected.astype(dtype).astype(np.float32))
 
 
+@pytest.mark.parametrize(("window", "stride", "gradient"), [(3, 1, 1), (3, 2, 1), (1, 2, 1), (1, 2, 0)])
+def test_a_cpu_copies_no_operand_of_a_gradient(window, stride, gradient):
+    x, w = images("NHWC", 2, 6, 64, np.float32), whole_numbers((window, window, 64, 128), np.float32)
+    g = whole_numbers(jax.eval_shape(convolution("NHWC", stride), x, w).shape, np.float32)
+    text = backends.lower(lambda x, w, g: jax.vjp(convolution("NHWC", stride), x, w)[1](g)[gradient], x, w, g)
+    device = backends.open_device("cpu")
+    executable = backends.compile_text(device, text)
+    assert_array_equal(
+        backends.execute(device, executable, (x, w, g)), backends.run_text(backends.xla_device(), text, (x, w, g))
+    )
+    assert executable.get_compiled_memory_stats().temp_size_in_bytes < x.nbytes / 2
+
+
 @pytest.mark.parametrize(("dtype", "result"), [(np.int8, np.int32), (E4M3, np.float32)])
 @pytest.mark.parametrize("channels", [5, 80])
 def test_a_convolution_of_bytes(card, dtype, result, channels):

@@ -189,7 +189,10 @@ static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan
   plan->panel_bytes =
       tn_round_up((steps + plan->format->has_offsets) * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
   plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
-  plan->b_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
+  plan->strip_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
+  plan->strip_stride_bytes = tn_gemm_spread_stride_bytes(plan->block_rows * plan->element_bytes);
+  plan->strip_windows = problem->patches.is_transposed ? lanes * plan->format->k_per_step : 0;
+  plan->b_offset_bytes = plan->strip_offset_bytes + plan->strip_windows * plan->strip_stride_bytes;
   plan->sums_offset_bytes = plan->b_offset_bytes + panels * plan->panel_bytes;
   plan->worker_bytes = plan->sums_offset_bytes + (finishes && plan->k.parts == 1 ? rows * plan->sums_stride_bytes : 0);
   plan->partials_offset_bytes = plan->worker_bytes * worker_count;

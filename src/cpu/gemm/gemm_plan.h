@@ -41,6 +41,7 @@ typedef struct {
 
   /* The workspace holds packed a, packed b and sums for each worker, and then the partial sums. */
   int64_t a_stride_bytes, panel_bytes, sums_stride_bytes;
+  int64_t strip_offset_bytes, strip_stride_bytes, strip_windows; /* of transposed patches, on their way to packed a */
   int64_t b_offset_bytes, sums_offset_bytes, worker_bytes;
   int64_t partials_offset_bytes, workspace_bytes;
 } tn_gemm_plan;

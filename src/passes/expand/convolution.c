@@ -163,13 +163,31 @@ static tn_id sum_over_windows(const convolution *c) {
   return tn_transpose(graph, sums, between(arena, rank, spatial_dims, rank + 1));
 }
 
-/* Where a window has more taps than there are places for it, and tensor cores can read the transposed patches. */
+/* Whether neighbours along `dim` of `x` will be neighbours in memory. Transposes sink through elementwise ops, so those
+ * lie as their operands do. */
+static bool is_contiguous(const tn_graph *graph, tn_id x, int64_t dim) {
+  for (const tn_node *node;
+       (node = tn_graph_node(graph, x))->op == TN_OP_TRANSPOSE || tn_op_is(node->op, TN_ELEMENTWISE);) {
+    if (node->op == TN_OP_TRANSPOSE) dim = tn_node_ints(node, TN_ATTR_PERMUTATION).at[dim];
+    int i = 0;
+    while (i < node->operand_count - 1 && (tn_graph_node(graph, node->operands[i])->is_splat ||
+                                           tn_graph_node(graph, node->operands[i])->op == TN_OP_BROADCAST))
+      i++;
+    x = node->operands[i];
+  }
+  return dim == tn_shape_of(graph, x).count - 1;
+}
+
+/* Where a window has more taps than there are places for it, and matmuls can read the transposed patches. A CPU takes
+ * either shape of matmul well. It gains if the image then needs no copy, or if a dilated window is slow to pack. */
 static bool prefers_windows(const convolution *c) {
   tn_dtype dtype = tn_dtype_of(c->graph, c->image);
-  return c->places.count <= 2 && tn_ints_product(window_of(c)) > tn_ints_product(c->places) &&
-         batch_of(c) * tn_ints_product(c->places) < tn_elements_of(c->graph, c->filters) / outputs_of(c) &&
-         tn_dtype_bytes(dtype) > 1 &&
-         tn_has_tensor_cores(c->target, dtype, tn_precision_allows_rounding(c->precision, dtype));
+  int64_t taps = tn_ints_product(window_of(c)), places = tn_ints_product(c->places);
+  bool gains = taps > places && batch_of(c) * places < tn_elements_of(c->graph, c->filters) / outputs_of(c);
+  if (c->target->dialect == TN_DIALECT_CPU)
+    gains = is_contiguous(c->graph, c->image, 0) ? taps >= places : gains && !tn_ints_are_all(c->window_dilations, 1);
+  return gains && c->places.count <= 2 &&
+         tn_reads_transposed_patches(c->target, dtype, tn_precision_allows_rounding(c->precision, dtype));
 }
 
 static tn_id convolve(const convolution *c);
@@ -218,9 +236,10 @@ static tn_id convolve_dilated(const convolution *c, int d) {
   phases.image_dilations = tn_ints_with(arena, c->image_dilations, d, 1);
   phases.places = tn_ints_with(arena, c->places, d, tn_ceil_div(skipped + c->places.at[d], s));
   phases.low_padding = tn_ints_with(arena, c->low_padding, d, (skipped - start) / s);
-  tn_id v = pad_with_zeros(graph, tn_reverse(graph, c->filters, TN_INTS(d)), d, most_taps * s);
+  int64_t used = tn_min(s, window); /* the other phases have no taps */
+  tn_id v = pad_with_zeros(graph, tn_reverse(graph, c->filters, TN_INTS(d)), d, most_taps * used);
   phases.filters =
-      tn_reshape(graph, v, with_inserted(arena, tn_ints_with(arena, tn_shape_of(graph, v), d, s), d, most_taps));
+      tn_reshape(graph, v, with_inserted(arena, tn_ints_with(arena, tn_shape_of(graph, v), d, used), d, most_taps));
 
   int64_t longer = window - (most_taps - 1) * s;
   tn_id parts[2] = {convolve_phases(phases, d, 0, longer, most_taps)};
@@ -327,21 +346,6 @@ static tn_id multiply_groups(const convolution *c, const grouped *g) {
   bool by_batch = c->groups_split_batch;
   tn_dot_form form = {TN_INTS(by_batch ? 0 : 3), TN_INTS(3), TN_INTS(by_batch ? 3 : 2, 4), TN_INTS(0, 1), c->precision};
   return tn_transpose(c->graph, tn_dot(c->graph, g->patches, g->filters, &form, c->dtype), TN_INTS(1, 2, 3, 0, 4));
-}
-
-/* Whether neighbours along `dim` of `x` will be neighbours in memory. Transposes sink through elementwise ops, so those
- * lie as their operands do. */
-static bool is_contiguous(const tn_graph *graph, tn_id x, int64_t dim) {
-  for (const tn_node *node;
-       (node = tn_graph_node(graph, x))->op == TN_OP_TRANSPOSE || tn_op_is(node->op, TN_ELEMENTWISE);) {
-    if (node->op == TN_OP_TRANSPOSE) dim = tn_node_ints(node, TN_ATTR_PERMUTATION).at[dim];
-    int i = 0;
-    while (i < node->operand_count - 1 && (tn_graph_node(graph, node->operands[i])->is_splat ||
-                                           tn_graph_node(graph, node->operands[i])->op == TN_OP_BROADCAST))
-      i++;
-    x = node->operands[i];
-  }
-  return dim == tn_shape_of(graph, x).count - 1;
 }
 
 /* The sums lie as the image does, so that neighbouring threads read neighbouring elements. */

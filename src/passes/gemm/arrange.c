@@ -95,7 +95,8 @@ static void arrange_matmul(tn_graph *graph, const tn_target *target, const tn_no
   int64_t align_elems = is_portable ? 1 : alignment_elems(graph, target, operands[0]);
   if (reads_patches) {
     bool is_aligned = patches.channels % align_elems == 0;
-    if (patches.is_transposed ? !on_tensor_cores || are_bytes || !is_aligned : are_bytes && !is_aligned)
+    if (patches.is_transposed ? !tn_reads_transposed_patches(target, dtype, may_round) || !is_aligned
+                              : are_bytes && !is_aligned)
       operands[0] = copy_aligned(graph, operands[0], align_elems);
   }
   for (int i = reads_patches; i < 2; i++)
