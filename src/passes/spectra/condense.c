@@ -129,7 +129,7 @@ tn_hessenberg tn_hessenberg_reduce(value a) {
 }
 
 value tn_reflect_back(tn_rewriter *rewriter, value rows, tn_reflector_rows r) {
-  int64_t count = extent(rows, COLS) - r.shift, step = tn_reflectors_per_block(count);
+  int64_t count = extent(r.packed, ROWS) - r.shift, step = tn_reflectors_per_block(count);
   rows = convert(rows, dtype_of(r.packed));
   for (int64_t end = count, first; end > 0; end = first) {
     first = (end - 1) / step * step;

@@ -21,7 +21,7 @@ typedef struct {
 tn_condensed tn_tridiagonalise(value a);
 tn_condensed tn_bidiagonalise(value a);
 
-/* Multiplies real vectors, given and returned as rows, by the product of the reflectors. */
+/* Multiplies vectors, given and returned as rows, by the product of the reflectors. */
 value tn_reflect_back(tn_rewriter *rewriter, value rows, tn_reflector_rows reflectors);
 
 typedef struct {

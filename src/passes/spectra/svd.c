@@ -21,11 +21,11 @@ static value for_each_matrix(value a, bool truth) {
 }
 
 typedef struct {
-  value q, r;
-} qr_pair;
+  value packed, taus, r;
+} qr_factors;
 
-/* Of a tall matrix, with `cols` columns of Q. */
-static qr_pair factor(tn_rewriter *rewriter, value a, int64_t cols) {
+/* Of a tall matrix. */
+static qr_factors factor(tn_rewriter *rewriter, value a) {
   int64_t count = extent(a, COLS);
   tn_type types[] = {tn_type_of(a.graph, a.id), {dtype_of(a), TN_INTS(extent(a, BATCH), count, 1)}};
   value results[2];
@@ -33,15 +33,15 @@ static qr_pair factor(tn_rewriter *rewriter, value a, int64_t cols) {
       rewriter, (tn_node){.op = TN_OP_QR, .operands = &a.id, .operand_count = 1, .types = types, .result_count = 2},
       results);
   value top = span(results[0], ROWS, 0, count);
-  return (qr_pair){tn_matrices_reflector_product(rewriter, results[0], results[1], cols),
-                   unless(tn_matrices_compare_places(top, 0, TN_GT), 0, top)};
+  return (qr_factors){results[0], results[1], unless(tn_matrices_compare_places(top, 0, TN_GT), 0, top)};
 }
 
 /* Orthonormal columns, of which the first point as those of `a` do, even where one of those is 0. */
 static value orthonormalise(tn_rewriter *rewriter, value a, int64_t cols) {
-  qr_pair f = factor(rewriter, a, cols);
+  qr_factors f = factor(rewriter, a);
+  value q = tn_matrices_reflector_product(rewriter, f.packed, f.taus, cols);
   value lengths = tn_matrices_resize(transpose(real_part(tn_matrices_diagonal(f.r, 0))), 1, cols);
-  return choose(is(lengths, TN_LT, 0), negate(f.q), f.q);
+  return choose(is(lengths, TN_LT, 0), negate(q), q);
 }
 
 /* Rotations. TURNS is their product so far. */
@@ -110,10 +110,11 @@ static decomposition decompose_wide(tn_rewriter *rewriter, value a, int64_t vect
   int64_t rows = extent(a, ROWS), cols = extent(a, COLS);
   if (rows <= MOST_ROTATED_ROWS && cols < 2 * rows) return by_rotations(rewriter, a, vector_count);
   if (rows == cols) return by_dividing(rewriter, a);
-  qr_pair f = factor(rewriter, transpose(a), tn_max(vector_count, rows));
+  qr_factors f = factor(rewriter, transpose(a));
   decomposition d = decompose_wide(rewriter, transpose(f.r), tn_min(vector_count, rows));
-  value basis = transpose(f.q);
-  if (vector_count > 0) d.vh = tn_matrices_put(basis, 0, 0, tn_matrices_matmul(d.vh, span(basis, ROWS, 0, rows)));
+  if (vector_count == 0) return d;
+  value vh = tn_matrices_put(tn_matrices_identity(tn_matrices_resize(a, vector_count, cols)), 0, 0, d.vh);
+  d.vh = tn_reflect_back(rewriter, vh, (tn_reflector_rows){transpose(f.packed), f.taus, 0});
   return d;
 }
 
