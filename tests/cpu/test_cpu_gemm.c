@@ -463,6 +463,22 @@ static void workers_are_busy_in_a_modest_workspace(void **state) {
   }
 }
 
+static void the_last_tasks_taper(void **state) {
+  (void)state;
+  tn_gemm_problem problem = product_of(TN_F64, 1024, 1024, 1024);
+  problem.a = matrix_of(&problem, problem.m, true, 0, -1);
+  problem.b = matrix_of(&problem, problem.n, false, 0, -1);
+  tn_gemm_plan plan = tn_gemm_plan_make(&problem, false, tn_isa_best(), 16);
+  tn_gemm_range rows = tn_gemm_part(&plan.rows, 0), cols = tn_gemm_part(&plan.cols, 0);
+  tn_gemm_plan_piece(&plan, plan.pieces - 1, &rows, &cols);
+  assert_int_equal(plan.tapered_tasks, 16);
+  assert_in_range(rows.count * cols.count, 1, problem.m * problem.n / 16 / 8);
+
+  problem = product_of(TN_F32, 290, 410, 500);
+  assert_true(tn_gemm_plan_make(&problem, true, tn_isa_best(), 5).pieces > 2);
+  check_all(TN_NO_INTS, problem.m, problem.n, problem.k, 5);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_tile_and_edge),
@@ -476,6 +492,7 @@ int main(void) {
       cmocka_unit_test(convolutions_in_several_blocks),
       cmocka_unit_test(convolutions_of_any_geometry),
       cmocka_unit_test(every_f16_is_widened_exactly),
+      cmocka_unit_test(the_last_tasks_taper),
       cmocka_unit_test(workers_are_busy_in_a_modest_workspace),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -98,8 +98,8 @@ static runs next_panel(const piece *p, place at) {
 static inline __attribute__((always_inline)) void prefetch(const runs *ahead, int64_t first, int64_t count) {
   for (int64_t run = first; run < tn_min(first + count, ahead->count); run++) {
     const char *at = ahead->at + run * ahead->stride_bytes;
-    tn_prefetch(at, ahead->length_bytes);
-    tn_prefetch(at + ahead->length_bytes - 1, 1);
+    int64_t lead_bytes = (int64_t)((uintptr_t)at % TN_CACHE_LINE_BYTES);
+    tn_prefetch(at - lead_bytes, lead_bytes + ahead->length_bytes);
   }
 }
 
@@ -120,11 +120,13 @@ static void multiply_panel(const tn_gemm_plan *plan, tn_gemm_tile tile, int64_t 
     if (!is_packed) plan->format->pack_b(b, packed_b, tile.b_stride_bytes);
   }
   int64_t share = ahead->count > 0 ? tn_ceil_div(ahead->count * tile_rows, row_count) : 0;
+  const char *next_panel_sums = tile.sums + vectors * vector_bytes;
   for (int64_t left = row_count, fetched = 0; left > 0; fetched += share) {
     /* A tile of very few rows has too few sums to hide the latency of an FMA, so the last two share theirs. */
     bool shares = blocking->step_grain == 1 && left > tile_rows && left < 2 * tile_rows;
     int64_t rows = shares ? (left + 1) / 2 : tn_min(left, tile_rows);
     prefetch(ahead, fetched, share);
+    tile.next_sums = left > rows ? tile.sums + rows * tile.sums_stride_bytes : next_panel_sums;
     plan->format->multiply(&tile, rows, vectors);
     tile.a += rows * tile.a_stride_bytes;
     tile.sums += rows * tile.sums_stride_bytes;
@@ -152,7 +154,7 @@ static tn_gemm_tile prepare_a(const piece *p, tn_gemm_range rows, tn_gemm_range 
     tn_gemm_pack_image(plan, &j->problem->patches, j->call->a, rows, k, p->packed_a);
   } else {
     tn_gemm_patch a = patch_of(p, j->call->a, &j->problem->a, rows, k);
-    if (!plan->packs_a) return (tn_gemm_tile){.a = a.at, .a_stride_bytes = a.row_stride_bytes};
+    if (p->cols.count <= plan->in_place_cols) return (tn_gemm_tile){.a = a.at, .a_stride_bytes = a.row_stride_bytes};
     plan->format->pack_a(&a, p->packed_a, plan->a_stride_bytes);
   }
   return (tn_gemm_tile){.a = p->packed_a, .a_stride_bytes = plan->a_stride_bytes};
@@ -240,8 +242,12 @@ static void multiply_task(void *context, int64_t task, int worker) {
   char *own = (char *)j->call->workspace + worker * plan->worker_bytes;
   tn_gemm_unit unit = {0};
   piece p = {.job = j, .worker = worker, .packed_a = own, .packed_b = own + plan->b_offset_bytes, .unit = &unit};
+  int64_t whole_tasks = tn_gemm_plan_tasks(plan) - plan->tapered_tasks, late = task - whole_tasks;
+  if (late >= 0) task = whole_tasks + late % plan->tapered_tasks;
   p.rows = tn_gemm_part(&plan->rows, take_part(&task, &plan->rows));
   p.cols = tn_gemm_part(&plan->cols, take_part(&task, &plan->cols));
+  if (late >= 0) tn_gemm_plan_piece(plan, late / plan->tapered_tasks, &p.rows, &p.cols);
+  if (p.rows.count == 0 || p.cols.count == 0) return;
   int64_t k_part = take_part(&task, &plan->k);
   p.k = tn_gemm_part(&plan->k, k_part);
   tn_gemm_range batches = tn_gemm_part(&plan->batches, task);
@@ -281,6 +287,6 @@ int64_t tn_gemm_workspace_bytes(const tn_gemm_problem *problem, bool finishes, t
 
 void tn_gemm_run(const tn_gemm_problem *problem, tn_isa isa, const tn_gemm_call *call, tn_pool *pool) {
   job j = {problem, call, tn_gemm_plan_make(problem, call->result == NULL, isa, tn_pool_worker_count(pool))};
-  tn_pool_run(pool, tn_gemm_plan_tasks(&j.plan), multiply_task, &j);
+  tn_pool_run(pool, tn_gemm_plan_tasks(&j.plan) + (j.plan.pieces - 1) * j.plan.tapered_tasks, multiply_task, &j);
   if (j.plan.k.parts > 1) tn_pool_run(pool, j.plan.batches.extent * rows_to_total(&j.plan).parts, total_task, &j);
 }

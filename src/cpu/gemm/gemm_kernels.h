@@ -33,6 +33,7 @@ static inline void tn_gemm_unit_release(const tn_gemm_unit *unit) {
 typedef struct {
   const char *a, *b; /* b is read in whole vectors */
   char *sums;
+  const char *next_sums; /* of the tile after this one, for prefetching */
   int64_t a_stride_bytes, b_stride_bytes, sums_stride_bytes;
   int64_t steps;
   int last_vector_bytes; /* how much of each row's last vector of sums exists */

@@ -7,18 +7,24 @@
 #include <math.h>
 
 enum {
-  MIN_K_GRAIN = 32,               /* a vector of pairs */
-  MIN_TILE_WORK = 4096,           /* multiplications that vectors finish within the latency of AMX */
-  MAX_SUMS_BYTES = 2 << 20,       /* unfinished, for each worker */
-  FINISH_BYTES = 128 << 10,       /* finished sums are handed over in blocks of about this size... */
-  MIN_FINISH_COLS = 256,          /* ...but in rows long enough for an epilogue to run well */
-  MIN_TASK_CYCLES = 20000,        /* less is not worth handing to another thread */
-  TASKS_PER_WORKER = 8,           /* with this many, the last to finish leaves the others idle only briefly */
+  MIN_K_GRAIN = 32,         /* a vector of pairs */
+  MIN_TILE_WORK = 4096,     /* multiplications that vectors finish within the latency of AMX */
+  MAX_SUMS_BYTES = 2 << 20, /* unfinished, for each worker */
+  FINISH_BYTES = 128 << 10, /* finished sums are handed over in blocks of about this size... */
+  MIN_FINISH_COLS = 256,    /* ...but in rows long enough for an epilogue to run well */
+  MIN_TASK_CYCLES = 20000,  /* less is not worth handing to another thread */
+  TASKS_PER_WORKER = 8,     /* with this many, the last to finish leaves the others idle only briefly */
+  MIN_TAPERED_TASKS = 4,
+  MAX_PIECES = 4,
+  IN_PLACE_SAVING = 3,            /* packing an operand costs so many times as much as reading it where it lies */
+  IN_PLACE_PANELS = 2,            /* more repay packing a */
   FETCH_BYTES_PER_CYCLE = 16,     /* from beyond the L2 cache */
   SMALL_BYTES = 32 << 10,         /* an operand that fits the L1 cache as it lies */
   CACHED_RESULT_BYTES = 16 << 20, /* what a last-level cache can be relied on to hold */
   SKINNY_ROWS = 64,               /* up to here, fetching b takes about as long as using it */
 };
+
+#define PIECE_SHARE 0.625
 
 const tn_gemm_format *tn_gemm_format_for(tn_dtype a_dtype, tn_dtype b_dtype, double multiplications, tn_isa isa) {
   const tn_gemm_kernels *kernels = TN_ISA_PICK(tn_gemm_kernels, isa);
@@ -37,10 +43,10 @@ static tn_gemm_split cut_to_fit(int64_t extent, int64_t grain, int64_t limit) {
 }
 
 /* The steps of a block. Each block is a pass over the sums, so a result beyond the caches has half as many: on Zen 5
- * that saves a twentieth at 4096 a side. */
+ * that saves a twentieth at 4096 a side. On AMX it loses a fifth, since the panel leaves the L1 cache. */
 static int64_t usual_steps(const tn_gemm_plan *plan) {
   bool is_large = plan->rows.extent > CACHED_RESULT_BYTES / plan->sum_bytes / plan->cols.extent;
-  return (is_large ? 2L : 1L) * plan->format->blocking->block_steps;
+  return (is_large && plan->format->blocking->step_grain == 1 ? 2L : 1L) * plan->format->blocking->block_steps;
 }
 
 /* Tasks. */
@@ -131,6 +137,32 @@ static void enlarge_tasks(tn_gemm_plan *plan, int worker_count) {
   if (large.k.parts == 1 && tn_gemm_plan_tasks(&large) < tn_gemm_plan_tasks(plan)) *plan = large;
 }
 
+/* Cores that share their units, or are of two kinds, leave a quarter of 16 workers idle at the end of equal tasks.
+ * Small tasks would pack far more, so only the last are small. A first piece is what the slowest worker surely has time
+ * for. */
+static void taper(tn_gemm_plan *plan, int worker_count) {
+  plan->pieces = 1;
+  int64_t tasks = tn_min(tn_gemm_plan_tasks(plan), worker_count);
+  if (tasks < MIN_TAPERED_TASKS || plan->batches.parts < plan->batches.extent) return;
+  plan->tapered_tasks = tasks;
+  for (double left = matrix_cycles(plan); plan->pieces < MAX_PIECES && left > MIN_TASK_CYCLES; left *= 1 - PIECE_SHARE)
+    plan->pieces++;
+}
+
+/* Each piece is cut from what is left, across the side that makes less to fetch again. */
+void tn_gemm_plan_piece(const tn_gemm_plan *plan, int64_t piece, tn_gemm_range *rows, tn_gemm_range *cols) {
+  for (int64_t cut = 0; cut <= piece && cut + 1 < plan->pieces; cut++) {
+    bool cuts_cols =
+        cols->count > plan->cols.grain && cols->count * (plan->in_place_cols > 0 ? IN_PLACE_SAVING : 1) > rows->count;
+    tn_gemm_range *side = cuts_cols ? cols : rows;
+    int64_t grain = cuts_cols ? plan->cols.grain : plan->rows.grain;
+    int64_t taken =
+        tn_min(side->count, tn_max((int64_t)((double)side->count * PIECE_SHARE / (double)grain + 0.25), 1) * grain);
+    *side =
+        cut == piece ? (tn_gemm_range){side->first, taken} : (tn_gemm_range){side->first + taken, side->count - taken};
+  }
+}
+
 /* Blocks. */
 
 /* A skinny matmul uses b as fast as memory gives it, so it reads b in streams that the processor can follow: along
@@ -162,13 +194,15 @@ static void choose_packing(const tn_gemm_problem *problem, tn_gemm_plan *plan) {
   bool a_is_words = !format->converts && problem->a.k_stride_elems == 1 && fills_steps;
   bool b_is_words = !format->converts && problem->b.row_stride_elems == 1 && format->k_per_step == 1;
   bool b_is_small = problem->b.k_stride_elems * plan->block_k * plan->element_bytes <= SMALL_BYTES;
-  plan->packs_a = !a_is_words || problem->patches.channels > 0 || longest_part(&plan->cols) > 2 * plan->panel_cols;
+  plan->in_place_cols = a_is_words && problem->patches.channels == 0 ? IN_PLACE_PANELS * plan->panel_cols : 0;
   /* A narrow panel stays in the L1 cache once it is packed; a wide one comes from the L2 cache either way. */
   bool panel_is_narrow = plan->panel_cols * plan->sum_bytes <= TN_CACHE_LINE_BYTES;
   plan->packs_b =
       !b_is_words || (!b_is_small && problem->m > (panel_is_narrow ? plan->format->blocking->tile_rows : SKINNY_ROWS));
   plan->keeps_b = plan->packs_b && plan->block_rows < longest_part(&plan->rows);
-  plan->prefetches_b = problem->n * problem->k * plan->element_bytes > SMALL_BYTES;
+  /* AMX is done with a skinny panel too soon to hide the next one's prefetches. */
+  bool hides_prefetches = format->blocking->step_grain == 1 || problem->m > SKINNY_ROWS;
+  plan->prefetches_b = hides_prefetches && problem->n * problem->k * plan->element_bytes > SMALL_BYTES;
 }
 
 static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan, bool finishes, int worker_count) {
@@ -189,7 +223,8 @@ static void lay_out_workspace(const tn_gemm_problem *problem, tn_gemm_plan *plan
   plan->panel_bytes =
       tn_round_up((steps + plan->format->has_offsets) * plan->panel_cols * plan->sum_bytes, TN_CACHE_LINE_BYTES);
   plan->sums_stride_bytes = tn_gemm_spread_stride_bytes(cols * plan->sum_bytes);
-  plan->strip_offset_bytes = plan->packs_a ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
+  plan->strip_offset_bytes =
+      longest_part(&plan->cols) > plan->in_place_cols ? tn_round_up(plan->block_rows, lanes) * plan->a_stride_bytes : 0;
   plan->strip_stride_bytes = tn_gemm_spread_stride_bytes(plan->block_rows * plan->element_bytes);
   plan->strip_windows = problem->patches.is_transposed ? lanes * plan->format->k_per_step : 0;
   plan->b_offset_bytes = plan->strip_offset_bytes + plan->strip_windows * plan->strip_stride_bytes;
@@ -230,6 +265,7 @@ tn_gemm_plan tn_gemm_plan_make(const tn_gemm_problem *problem, bool finishes, tn
   plan.block_rows = longest_part(&row_blocks);
   plan.block_k = even_block_k(problem, &plan, longest_part(&plan.k));
   choose_packing(problem, &plan);
+  taper(&plan, worker_count);
   lay_out_workspace(problem, &plan, finishes, worker_count);
   return plan;
 }

@@ -31,11 +31,16 @@ typedef struct {
   /* A task is one part of each. Under split-K, each writes partial sums, which are then added up. */
   tn_gemm_split batches, rows, cols, k;
 
-  int64_t block_k;     /* how much of K a task takes at once */
-  int64_t block_rows;  /* and how many of its rows */
-  int64_t panel_cols;  /* the width of a tile, and so of a packed panel of b */
-  int64_t finish_cols; /* the width of a block passed to `finish`: whole panels */
-  bool packs_a, packs_b;
+  /* Workers differ in speed, so the last `tapered_tasks` are each cut into ever smaller pieces, all large ones first.
+   */
+  int64_t tapered_tasks, pieces;
+
+  int64_t block_k;       /* how much of K a task takes at once */
+  int64_t block_rows;    /* and how many of its rows */
+  int64_t panel_cols;    /* the width of a tile, and so of a packed panel of b */
+  int64_t finish_cols;   /* the width of a block passed to `finish`: whole panels */
+  int64_t in_place_cols; /* for up to so many columns, a is not packed */
+  bool packs_b;
   bool keeps_b; /* packed, from a task's first block of rows for the others */
   bool prefetches_b;
 
@@ -55,6 +60,9 @@ const tn_gemm_format *tn_gemm_format_for(tn_dtype a_dtype, tn_dtype b_dtype, dou
 static inline int64_t tn_gemm_k_grain(const tn_gemm_format *format) {
   return (int64_t)format->k_per_step * format->blocking->step_grain;
 }
+
+/* Narrows a tapered task to one of its pieces, which may be empty. */
+void tn_gemm_plan_piece(const tn_gemm_plan *plan, int64_t piece, tn_gemm_range *rows, tn_gemm_range *cols);
 
 /* An odd number of cache lines, so that rows fall into different sets. */
 int64_t tn_gemm_spread_stride_bytes(int64_t row_bytes);

@@ -76,6 +76,8 @@ INLINE void start_sums(bool is_tall, bool is_wide, const tn_gemm_tile *tile) {
 INLINE void multiply_quarters(tile_dot dot, bool is_tall, bool is_wide, const tn_gemm_tile *given) {
   const tn_gemm_tile tile = *given;
   start_sums(is_tall, is_wide, &tile);
+  /* The registers are not renamed, so the unit stands still while sums miss the cache. */
+  int64_t fetched = 0, share = tn_ceil_div(2L * TILE_SIDE * TILE_SIDE, tile.steps), rows = (1L + is_tall) * TILE_SIDE;
   for (int64_t step = 0; step < tile.steps; step += TILE_SIDE) {
     const char *a = tile.a + step * 4, *b = tile.b + step * tile.b_stride_bytes;
     TILE_STREAM(4, a, tile.a_stride_bytes);
@@ -83,6 +85,8 @@ INLINE void multiply_quarters(tile_dot dot, bool is_tall, bool is_wide, const tn
     TILE_DOT(dot, 0, 4, 6);
     if (is_wide) TILE_LOAD(7, b + VECTOR_BYTES, tile.b_stride_bytes);
     if (is_wide) TILE_DOT(dot, 1, 4, 7);
+    for (int64_t end = tn_min(fetched + share, rows); fetched < end; fetched++)
+      tn_prefetch(tile.next_sums + fetched * tile.sums_stride_bytes, 2L * VECTOR_BYTES);
     if (is_tall) TILE_STREAM(5, a + TILE_SIDE * tile.a_stride_bytes, tile.a_stride_bytes);
     if (is_tall) TILE_DOT(dot, 2, 5, 6);
     if (is_tall && is_wide) TILE_DOT(dot, 3, 5, 7);
