@@ -174,9 +174,8 @@ typedef struct {
   tn_footprint footprint;
 } draft;
 
-static draft make_draft(compilation *c, tn_program program, int max_fused_buffers, bool fuses) {
-  tn_target *target = TN_COPY(program.graph->arena, tn_target, c->target, 1);
-  target->max_fused_buffers = max_fused_buffers;
+static draft make_draft(compilation *c, tn_program program, const tn_target *asked, bool fuses) {
+  const tn_target *target = TN_COPY(program.graph->arena, tn_target, asked, 1);
   program.graph = tn_optimise(program.graph, target, fuses, dump_graph, c);
   draft made = {.plan = *c->plan};
   tn_text refusals = {.arena = program.graph->arena};
@@ -187,18 +186,28 @@ static draft make_draft(compilation *c, tn_program program, int max_fused_buffer
 }
 
 static bool fits(const compilation *c, const draft *d) {
-  return c->target->memory_bytes == 0 || d->footprint.demand.at_once_bytes <= c->target->memory_bytes;
+  tn_demand demand = d->footprint.demand;
+  return c->target->memory_bytes == 0 ||
+         (demand.at_once_bytes <= c->target->memory_bytes && demand.largest_bytes <= c->target->max_region_bytes);
 }
 
 /* Spilling frees everything but the buffers of the kernel in hand, so fusion must not gather more than fit. Each try
- * halves their number, and the last fuses nothing. If none fits, the first is as good as any. */
-static draft find_draft_that_fits(compilation *c, const tn_program *program) {
-  draft first = make_draft(c, *program, 0, c->settings->fuse), latest = first;
+ * halves their number, and the last fuses nothing. */
+static draft fuse_less(compilation *c, const tn_program *program, tn_target target, draft latest) {
   for (int most = INT32_MAX; !fits(c, &latest) && most >= FEWEST_FUSED_BUFFERS;) {
     most = (int)tn_min(most, latest.footprint.widest_step->slots.count) / 2;
-    bool fuses = c->settings->fuse && most >= FEWEST_FUSED_BUFFERS;
-    latest = make_draft(c, *program, (int)tn_max(most, FEWEST_FUSED_BUFFERS), fuses);
+    target.max_fused_buffers = (int)tn_max(most, FEWEST_FUSED_BUFFERS);
+    latest = make_draft(c, *program, &target, c->settings->fuse && most >= FEWEST_FUSED_BUFFERS);
   }
+  return latest;
+}
+
+/* If nothing fits, the first is as good as any. */
+static draft find_draft_that_fits(compilation *c, const tn_program *program) {
+  tn_target target = *c->target;
+  draft first = make_draft(c, *program, &target, c->settings->fuse), latest = fuse_less(c, program, target, first);
+  target.splits_arrays = true;
+  if (!fits(c, &latest)) latest = fuse_less(c, program, target, make_draft(c, *program, &target, c->settings->fuse));
   return fits(c, &latest) ? latest : first;
 }
 

@@ -13,7 +13,8 @@ static uint32_t representative(const tn_plan *plan, const uint32_t *argument_ali
 
 static void measure_step(const tn_plan *plan, const uint32_t *aliases, const tn_step *step, tn_footprint *footprint) {
   int64_t step_bytes = 0;
-  for (uint32_t i = 0; i < step->slots.count; i++) {
+  bool holds_one = step->kind == TN_STEP_FETCH || step->kind == TN_STEP_PUT;
+  for (uint32_t i = 0; i < (holds_one ? 1 : step->slots.count); i++) {
     uint32_t slot = representative(plan, aliases, step->slots.at[i]), earlier = 0;
     while (representative(plan, aliases, step->slots.at[earlier]) != slot) earlier++;
     if (slot == TN_NO_ID || earlier < i) continue;

@@ -23,8 +23,8 @@ typedef struct {
   void *observer;
 } tn_source;
 
-/* If a kernel's buffers would exceed the target's `memory_bytes`, fuses less, as far as that makes them fit.
- * Needs little of the caller's stack. Thread-safe. */
+/* If a kernel's buffers would exceed the target's `memory_bytes`, fuses less, and then splits arrays, as far as that
+ * makes them fit. Needs little of the caller's stack. Thread-safe. */
 TN_MUST_USE tn_status tn_plan_create(const tn_source *source, const tn_target *target, const tn_settings *settings,
                                      tn_error *err, tn_plan **out_plan);
 void tn_plan_destroy(tn_plan *plan);

@@ -18,7 +18,8 @@ static void print_slot(const tn_plan *plan, uint32_t id, tn_text *text) {
 }
 
 static void print_steps(const tn_plan *plan, const tn_steps *steps, int indent, tn_text *text) {
-  static const char *const names[] = {"launch", "copy", "while", "case", "send", "receive", "exchange", "foreign"};
+  static const char *const names[] = {"launch",  "copy",     "while",   "case",  "send",
+                                      "receive", "exchange", "foreign", "fetch", "put"};
   for (uint32_t i = 0; i < steps->count; i++) {
     const tn_step *step = &steps->at[i];
     tn_text_print(text, "%*s%s", indent, "", names[step->kind]);
@@ -29,6 +30,8 @@ static void print_steps(const tn_plan *plan, const tn_steps *steps, int indent, 
     for (uint32_t s = 0; s < step->slots.count; s++) {
       if (step->slots.at[s] != TN_NO_ID) print_slot(plan, step->slots.at[s], text);
     }
+    if (step->kind == TN_STEP_FETCH || step->kind == TN_STEP_PUT)
+      tn_text_print(text, " at %" PRId64, step->offset_bytes);
     if (step->kind == TN_STEP_EXCHANGE) tn_text_print(text, "  # %s", tn_collective_name(step->collective));
     if (step->kind == TN_STEP_FOREIGN) tn_text_print(text, "  # @%s", plan->foreign_calls.at[step->kernel]->target);
     if (step->kind == TN_STEP_LAUNCH) tn_text_print(text, "  # %s", plan->codes[step->kernel]->name);

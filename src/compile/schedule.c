@@ -453,6 +453,20 @@ static void schedule_transfer(region *r, tn_id id) {
   r->s->plan->info.has_callbacks = true;
 }
 
+static void schedule_run(region *r, tn_id id) {
+  const tn_node *node = tn_graph_node(r->graph, id);
+  bool puts = node->op == TN_OP_PUT,
+       is_new = !puts || tn_graph_node(r->graph, node->operands[0])->op == TN_OP_UNDEFINED;
+  tn_step step = {.kind = puts ? TN_STEP_PUT : TN_STEP_FETCH,
+                  .offset_bytes = tn_node_int(node, TN_ATTR_STARTS) * tn_dtype_bytes(node->type.dtype),
+                  .launch_count = -1};
+  r->slot_of[id] = is_new ? add_temporary(r, node->type) : take_operand(r, node, 0, false);
+  uint32_t run = slot_of(r, puts ? node->operands[1] : id), array = slot_of(r, puts ? id : node->operands[0]);
+  TN_PUSH(r->s->plan->arena, step.slots, run);
+  TN_PUSH(r->s->plan->arena, step.slots, array);
+  add_step(r, step);
+}
+
 static void schedule_foreign(region *r, tn_id id) {
   tn_plan *plan = r->s->plan;
   const tn_node *node = tn_graph_node(r->graph, id);
@@ -522,6 +536,7 @@ static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, 
     if (op == TN_OP_VOTE) schedule_vote(&r, first);
     if (op == TN_OP_CASE) schedule_case(&r, first);
     if (op == TN_OP_SEND || op == TN_OP_RECEIVE) schedule_transfer(&r, first);
+    if (op == TN_OP_FETCH || op == TN_OP_PUT) schedule_run(&r, first);
     if (op == TN_OP_EXCHANGE) schedule_exchange(&r, first);
     if (op == TN_OP_FOREIGN) schedule_foreign(&r, first);
   }

@@ -42,6 +42,8 @@ typedef enum {
   TN_STEP_RECEIVE,  /* slots[0] comes from there */
   TN_STEP_EXCHANGE, /* into slots[0], from the slots[1] of every participant */
   TN_STEP_FOREIGN,  /* the plan's foreign call number `kernel`, whose arrays are `slots` */
+  TN_STEP_FETCH,    /* into slots[0], from `offset_bytes` into slots[1], which need not be on the device */
+  TN_STEP_PUT,      /* the other way */
   TN_STEP_VOTE,     /* into slots[0], from the slots[1] of each of a resident loop's instances; only in its own plan */
 } tn_step_kind;
 
@@ -54,7 +56,7 @@ typedef struct tn_step {
   uint32_t time, kernel;
   tn_steps *regions;
   int region_count;
-  int64_t channel;
+  int64_t channel, offset_bytes;
   const tn_exchange *exchange;
   tn_collective collective;
   int64_t trip_count;   /* or -1 */

@@ -358,12 +358,52 @@ tn_status tn_allocation_read(tn_allocation *allocation, int64_t offset_bytes, in
   pthread_mutex_lock(&memory->lock);
   wait_until_still(allocation);
   start_transit(allocation);
-  tn_status status = is_on_device(allocation)
-                         ? tn_place_copy(to, tn_place_after(place_of(allocation), offset_bytes), size_bytes, err)
+  tn_place from = is_on_device(allocation) ? place_of(allocation) : tn_host_place(allocation->image);
+  tn_status status = from.span.region
+                         ? tn_place_copy(to, tn_place_after(from, offset_bytes), size_bytes, err)
                          : tn_spill_get(memory->spill, allocation->parcel, offset_bytes, size_bytes, to, err);
   end_transit(allocation);
   pthread_mutex_unlock(&memory->lock);
   return status;
+}
+
+static tn_status reserve_parcel(tn_allocation *a, tn_error *err) {
+  tn_memory *memory = a->memory;
+  tn_parcel *parcel = NULL;
+  start_transit(a);
+  tn_status status =
+      memory->spill ? tn_spill_reserve(memory->spill, memory->device, a->size_bytes, err, &parcel) : TN_OK;
+  end_transit(a);
+  if (status != TN_OK) return status;
+  if (!parcel)
+    return exhausted(memory, &(request){.total_bytes = room_bytes(a), .largest_bytes = room_bytes(a)}, true, err);
+  a->parcel = parcel;
+  a->has_value = true;
+  count_spilled(a, 1);
+  return TN_OK;
+}
+
+tn_status tn_allocation_write(tn_allocation *allocation, int64_t offset_bytes, int64_t size_bytes, tn_place from,
+                              tn_error *err) {
+  tn_memory *memory = allocation->memory;
+  pthread_mutex_lock(&memory->lock);
+  wait_until_still(allocation);
+  if (is_on_device(allocation)) give_up_parcel(allocation);
+  tn_status status = is_on_device(allocation) || allocation->parcel ? TN_OK : reserve_parcel(allocation, err);
+  if (status == TN_OK) {
+    start_transit(allocation);
+    status = is_on_device(allocation)
+                 ? tn_place_copy(tn_place_after(place_of(allocation), offset_bytes), from, size_bytes, err)
+                 : tn_spill_set(memory->spill, allocation->parcel, offset_bytes, size_bytes, from, err);
+    end_transit(allocation);
+  }
+  pthread_mutex_unlock(&memory->lock);
+  return status;
+}
+
+bool tn_allocation_is_oversize(const tn_allocation *allocation) {
+  const tn_memory *memory = allocation->memory;
+  return room_bytes(allocation) > tn_min(memory->budget.most_limit_bytes, memory->device->target.max_region_bytes);
 }
 
 bool tn_allocation_try_fill(tn_allocation *allocation, void (*fill)(tn_span span, void *context), void *context) {

@@ -83,7 +83,10 @@ typedef struct {
 TN_MUST_USE tn_status tn_memory_pin(tn_memory *memory, tn_use *uses, size_t count, tn_error *err);
 void tn_memory_unpin(tn_memory *memory, const tn_use *uses, size_t count);
 
-/* The next three work beside the stream. */
+/* Whether it could never be pinned. It can still be written and read, in the tier that it spills to. */
+bool tn_allocation_is_oversize(const tn_allocation *allocation);
+
+/* The next four work beside the stream. */
 
 /* Waits until the place of a pinned allocation is at rest, bar the work that has been put on the stream under this pin.
  */
@@ -92,6 +95,11 @@ TN_MUST_USE tn_status tn_allocation_settle(tn_allocation *allocation, tn_error *
 /* Copies part of a value, from wherever it is, to a place that is at rest. The work that wrote it must be done. */
 TN_MUST_USE tn_status tn_allocation_read(tn_allocation *allocation, int64_t offset_bytes, int64_t size_bytes,
                                          tn_place to, tn_error *err);
+
+/* Replaces part of a value wherever it is, from a place that is at rest. All work on it must be done. A blank one gets
+ * its room in a tier, so as to take none of the device's. */
+TN_MUST_USE tn_status tn_allocation_write(tn_allocation *allocation, int64_t offset_bytes, int64_t size_bytes,
+                                          tn_place from, tn_error *err);
 
 /* For a blank allocation on a device without fences. Calls `fill` on its place, unless other values would have to move.
  */

@@ -18,6 +18,8 @@ enum {
 };
 
 typedef enum { TIER_PEER, TIER_HOST, TIER_DISK } tier_kind;
+static const char *const inward_names[] = {"spill to peer", "spill to host", "spill to disk"};
+static const char *const outward_names[] = {"fetch from peer", "fetch from host", "fetch from disk"};
 
 typedef struct {
   tier_kind kind;
@@ -101,15 +103,15 @@ static tn_status copy_unlocked(tn_spill *spill, const char *name, tn_place to, t
   return status;
 }
 
-/* Copies a value into a parcel that has no room yet, in the first tier that can take it. It has none if none can. */
+/* Copies a value into a parcel that has no room yet, in the first tier that can take it. It has none if none can.
+ * A place with no region has no value to copy. */
 static tn_status fill(tn_spill *spill, tn_parcel *parcel, tn_place from, tier_kind first_kind, tn_error *err) {
-  static const char *const names[] = {"spill to peer", "spill to host", "spill to disk"};
   for (int i = 0; i < spill->tier_count && !parcel->block; i++) {
     tier *t = spill->tiers[i];
     if (t->kind < first_kind || !takes_from(t, from.device)) continue;
     TN_TRY(find_room(t, parcel, err));
-    if (!parcel->block) continue;
-    tn_status status = copy_unlocked(spill, names[t->kind], place_of(parcel), from, parcel->size_bytes, err);
+    if (!parcel->block || !from.span.region) continue;
+    tn_status status = copy_unlocked(spill, inward_names[t->kind], place_of(parcel), from, parcel->size_bytes, err);
     if (status == TN_OK) break;
     give_up_room(parcel);
     if (t->kind != TIER_DISK || status != TN_RESOURCE_EXHAUSTED) return status;
@@ -185,18 +187,34 @@ tn_status tn_spill_put(tn_spill *spill, tn_place from, int64_t size_bytes, tn_er
   return status;
 }
 
-tn_status tn_spill_get(tn_spill *spill, tn_parcel *parcel, int64_t offset_bytes, int64_t size_bytes, tn_place to,
-                       tn_error *err) {
-  static const char *const names[] = {"fetch from peer", "fetch from host", "fetch from disk"};
+tn_status tn_spill_reserve(tn_spill *spill, tn_device *device, int64_t size_bytes, tn_error *err,
+                           tn_parcel **out_parcel) {
+  return tn_spill_put(spill, (tn_place){.device = device}, size_bytes, err, out_parcel);
+}
+
+static tn_status copy_part(tn_spill *spill, tn_parcel *parcel, int64_t offset_bytes, int64_t size_bytes,
+                           tn_place outside, bool is_inward, tn_error *err) {
   pthread_mutex_lock(&spill->lock);
   wait_until_still(spill, parcel);
   tn_link_remove(&parcel->link);
   parcel->is_busy = true;
-  tn_status status = copy_unlocked(spill, names[parcel->tier->kind], to, tn_place_after(place_of(parcel), offset_bytes),
-                                   size_bytes, err);
+  tn_place inside = tn_place_after(place_of(parcel), offset_bytes);
+  tn_status status = is_inward
+                         ? copy_unlocked(spill, inward_names[parcel->tier->kind], inside, outside, size_bytes, err)
+                         : copy_unlocked(spill, outward_names[parcel->tier->kind], outside, inside, size_bytes, err);
   settle(spill, parcel);
   pthread_mutex_unlock(&spill->lock);
   return status;
+}
+
+tn_status tn_spill_set(tn_spill *spill, tn_parcel *parcel, int64_t offset_bytes, int64_t size_bytes, tn_place from,
+                       tn_error *err) {
+  return copy_part(spill, parcel, offset_bytes, size_bytes, from, true, err);
+}
+
+tn_status tn_spill_get(tn_spill *spill, tn_parcel *parcel, int64_t offset_bytes, int64_t size_bytes, tn_place to,
+                       tn_error *err) {
+  return copy_part(spill, parcel, offset_bytes, size_bytes, to, false, err);
 }
 
 void tn_spill_drop(tn_spill *spill, tn_parcel *parcel) {

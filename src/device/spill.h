@@ -29,6 +29,14 @@ int64_t tn_spill_capacity_bytes(const tn_spill *spill, const tn_device *device);
 TN_MUST_USE tn_status tn_spill_put(tn_spill *spill, tn_place from, int64_t size_bytes, tn_error *err,
                                    tn_parcel **out_parcel);
 
+/* Room for a value of this device's, with nothing in it yet. Likewise NULL if no tier has that. */
+TN_MUST_USE tn_status tn_spill_reserve(tn_spill *spill, tn_device *device, int64_t size_bytes, tn_error *err,
+                                       tn_parcel **out_parcel);
+
+/* Replaces part of a parcel from a place that is at rest. */
+TN_MUST_USE tn_status tn_spill_set(tn_spill *spill, tn_parcel *parcel, int64_t offset_bytes, int64_t size_bytes,
+                                   tn_place from, tn_error *err);
+
 /* Copies part of a parcel to a place that is at rest. */
 TN_MUST_USE tn_status tn_spill_get(tn_spill *spill, tn_parcel *parcel, int64_t offset_bytes, int64_t size_bytes,
                                    tn_place to, tn_error *err);

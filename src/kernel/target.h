@@ -44,6 +44,7 @@ typedef struct {
 
   int64_t memory_bytes;        /* what one launch's buffers should fit in, or 0 if that is not known */
   int max_fused_buffers;       /* of one kernel; 0, unless a plan sets it because its kernels did not fit */
+  bool splits_arrays;          /* a plan sets it because even single ops did not fit */
   bool forbids_resident_loops; /* it cannot run them, or a plan sets it from its settings */
   tn_thread_scope team; /* inside a resident loop, who runs each instance; there every kernel is a generated one */
 } tn_target;

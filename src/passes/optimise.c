@@ -17,7 +17,7 @@ static const tn_graph *expand_the_rest(const tn_graph *graph, const tn_target *t
  * there. The region of a resident loop takes up the stages after its own. */
 static const struct {
   const char *name;
-  enum { ALWAYS, IF_FUSING, IF_DRIVEN, IF_RESIDING, IF_SHORT_OF_MEMORY } when;
+  enum { ALWAYS, IF_FUSING, IF_DRIVEN, IF_RESIDING, IF_SHORT_OF_MEMORY, IF_OVERSIZE } when;
   tn_rule *rule;
   const tn_graph *(*pass)(const tn_graph *graph, const tn_target *target);
 } stages[] = {
@@ -32,9 +32,12 @@ static const struct {
     {"slimmed", IF_FUSING, .rule = tn_simplify},
     {"resident", IF_RESIDING, .pass = tn_make_loops_resident},
     {"late", ALWAYS, .pass = expand_the_rest},
+    {"blocks", IF_OVERSIZE, .pass = tn_split_oversize},
     {"attention", IF_DRIVEN, .pass = tn_find_attention},
     {"sliced", IF_DRIVEN, .rule = tn_slice_attention},
     {"rows", IF_FUSING, .rule = tn_slice_rows},
+    {"gathered", IF_DRIVEN, .rule = tn_gather_after_dots},
+    {"components", IF_DRIVEN, .pass = tn_split_components},
     {"matmuls", ALWAYS, .rule = tn_lower_dots},
     {"spread", ALWAYS, .rule = tn_spread_scatters},
     {"reductions", ALWAYS, .rule = tn_shape_reductions},
@@ -42,6 +45,7 @@ static const struct {
     {"detached", IF_SHORT_OF_MEMORY, .rule = tn_detach_slices},
     {"arranged", ALWAYS, .rule = tn_arrange_operands},
     {"hoisted", IF_FUSING, .rule = tn_hoist_invariants},
+    {"copies", IF_DRIVEN, .rule = tn_fuse_copies},
 };
 
 static const tn_graph *run_stages(const tn_graph *graph, size_t first, const tn_target *target, bool fuses,
@@ -51,7 +55,8 @@ static const tn_graph *run_stages(const tn_graph *graph, size_t first, const tn_
                           [IF_FUSING] = fuses,
                           [IF_DRIVEN] = fuses && target->team == TN_SCOPE_NONE,
                           [IF_RESIDING] = fuses && !target->forbids_resident_loops && !is_short_of_memory,
-                          [IF_SHORT_OF_MEMORY] = is_short_of_memory};
+                          [IF_SHORT_OF_MEMORY] = is_short_of_memory,
+                          [IF_OVERSIZE] = target->splits_arrays};
   tn_target own_target = *target;
   for (size_t i = first; i < TN_COUNT_OF(stages); i++) {
     if (!applies[stages[i].when]) continue;

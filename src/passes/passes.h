@@ -26,6 +26,12 @@ const tn_graph *tn_find_attention(const tn_graph *graph, const tn_target *target
 /* rematerialise.c: where one scan saves values for another, saves fewer, and matches attention across the two. */
 const tn_graph *tn_rematerialise(const tn_graph *graph, const tn_target *target);
 
+/* components.c: splits large arrays along short dimensions, where their ops then fuse. */
+const tn_graph *tn_split_components(const tn_graph *graph, const tn_target *target);
+
+/* oversize.c: runs ops on blocks of the arrays that do not fit the device. */
+const tn_graph *tn_split_oversize(const tn_graph *graph, const tn_target *target);
+
 /* Each rule below takes the target as its context. */
 
 /* expand.c: replaces every op marked TN_EXPANDED. The second leaves the small ones in loops, since a resident loop
@@ -63,6 +69,9 @@ tn_rule tn_split_scans;
 /* rows.c: leaves a scan only the stacks whose rows the host can bind. */
 tn_rule tn_slice_rows;
 
+/* gathered_dots.c: multiplies a table's rows before they are gathered, where that is less work. */
+tn_rule tn_gather_after_dots;
+
 /* lower_dots.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;
 
@@ -77,6 +86,9 @@ tn_rule tn_detach_slices;
 
 /* hoist.c: moves work that is the same on every trip out of loops. */
 tn_rule tn_hoist_invariants;
+
+/* copies.c: has kernels make the small copies that the results of a loop's body need. */
+tn_rule tn_fuse_copies;
 
 /* spread_scatter.c: turns many additions to a small array into additions to copies of it, and their sum. */
 tn_rule tn_spread_scatters;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "runtime/queue/fork.h"
 
 tn_status tn_storage_create(tn_client_device *device, int64_t size_bytes, tn_event *written, tn_error *err,
@@ -67,8 +68,27 @@ tn_status tn_storage_check(const tn_storage *storage, tn_error *err) {
   return failure->status;
 }
 
+tn_status tn_storage_copy_in_runs(tn_storage *to, const tn_storage *from, int64_t size_bytes, tn_error *err) {
+  enum { RUN_BYTES = 16 << 20 };
+  void *run = malloc(RUN_BYTES);
+  tn_status status = run ? TN_OK : TN_FAIL_HOST_MEMORY(err);
+  for (int64_t done = 0; status == TN_OK && done < size_bytes; done += RUN_BYTES) {
+    int64_t run_bytes = tn_min(RUN_BYTES, size_bytes - done);
+    status = tn_allocation_read(from->allocation, done, run_bytes, tn_host_place(run), err);
+    if (status == TN_OK) status = tn_allocation_write(to->allocation, done, run_bytes, tn_host_place(run), err);
+  }
+  free(run);
+  to->is_filled = status == TN_OK;
+  return status;
+}
+
 tn_status tn_storage_copy(tn_storage *to, const tn_storage *from, int64_t size_bytes, tn_error *err) {
   tn_client_device *device = to->device;
+  if (size_bytes > tn_memory_read_stats(device->memory).most_limit_bytes / 2 ||
+      tn_allocation_is_oversize(to->allocation)) {
+    if (device->hardware->ops->finish) TN_TRY(device->hardware->ops->finish(device->hardware, err));
+    return tn_storage_copy_in_runs(to, from, size_bytes, err);
+  }
   tn_use uses[] = {{to->allocation, .writes = true}, {.allocation = from->allocation}};
   TN_TRY(tn_memory_pin(device->memory, uses, 2, err));
   tn_status status = device->hardware->ops->copy(device->hardware, uses[0].span, uses[1].span, size_bytes, err);

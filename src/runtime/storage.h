@@ -58,6 +58,11 @@ static inline int64_t tn_launch_align_bytes(const tn_client_device *device) {
   return tn_is_host_memory(device) ? 1 : TN_GPU_ALIGN_BYTES;
 }
 
+/* For a task: fills new storage by way of the host, so that neither need be on its device. The work that wrote `from`
+ * must be done. */
+TN_MUST_USE tn_status tn_storage_copy_in_runs(tn_storage *to, const tn_storage *from, int64_t size_bytes,
+                                              tn_error *err);
+
 /* For a task: fills new storage from other storage on the same device. */
 TN_MUST_USE tn_status tn_storage_copy(tn_storage *to, const tn_storage *from, int64_t size_bytes, tn_error *err);
 

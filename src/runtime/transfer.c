@@ -77,14 +77,22 @@ static tn_status traced(const transfer *move, const char *name, int64_t began_ns
 
 /* ---- Filling new buffers ---- */
 
-static tn_status run_upload(tn_task *task, tn_error *err) {
-  transfer *move = (transfer *)task;
+static tn_status upload_to_device(const transfer *move, tn_error *err) {
   tn_client_device *device = move->to->device;
   tn_use to = {move->to->allocation, .writes = true};
   TN_TRY(tn_memory_pin(device->memory, &to, 1, err));
-  int64_t began_ns = tn_now_ns();
   tn_status status = device->hardware->ops->upload(device->hardware, to.span, move->host, move->size_bytes, err);
   tn_memory_unpin(device->memory, &to, 1);
+  return status;
+}
+
+static tn_status run_upload(tn_task *task, tn_error *err) {
+  transfer *move = (transfer *)task;
+  int64_t began_ns = tn_now_ns();
+  tn_status status =
+      tn_allocation_is_oversize(move->to->allocation)
+          ? tn_allocation_write(move->to->allocation, 0, move->size_bytes, tn_host_place(move->host), err)
+          : upload_to_device(move, err);
   move->to->is_filled = status == TN_OK;
   return traced(move, "upload", began_ns, status);
 }
@@ -111,6 +119,8 @@ static tn_status run_copy_across(tn_task *task, tn_error *err) {
   tn_client_device *device = move->to->device;
   tn_use to = {move->to->allocation, .writes = true};
   TN_TRY(tn_event_wait(move->from->written, err));
+  if (tn_allocation_is_oversize(to.allocation))
+    return tn_storage_copy_in_runs(move->to, move->from, move->size_bytes, err);
   TN_TRY(tn_memory_pin(device->memory, &to, 1, err));
   tn_status status = tn_allocation_settle(to.allocation, err);
   int64_t began_ns = tn_now_ns();

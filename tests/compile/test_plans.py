@@ -35,6 +35,8 @@ BOUNDS = {
     "llm/train_scanned_layers": (54, 3072, {"matmul": 30, "attention": 2, "attention_gradient": 3}),
     "llm/lora_packed_samples": (88, 3072, {"attention": 2, "attention_gradient": 3}),
     "llm/decode_int8": (120, 48, {"attention": 8}),
+    "llm/decode_packed_int4": (150, 144, {"matmul": 56}),
+    "science/lattice_boltzmann": (4, 289, {}),
     "llm/mixture_of_experts": (40, 112, {"matmul": 4}),
 }
 

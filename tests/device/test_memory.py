@@ -204,10 +204,10 @@ def test_running_out_raises_and_loses_nothing(open_devices, settings):
     np.testing.assert_array_equal(held[1], np.arange(65_536) + 1)
 
 
-def test_one_array_over_the_limit_is_refused_without_spilling(open_devices):
-    device = open_devices(memory_limit="1M")[0]
+def test_one_array_over_the_limit_is_refused_if_it_cannot_spill(open_devices):
+    device = open_devices(memory_limit="1M", spill="off")[0]
     small = jax.device_put(np.ones(1000), device)
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)2\.00 MiB.*Spilling cannot help"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)2\.00 MiB.*TENON_SPILL_DIR would name"):
         jax.device_put(np.zeros(2 * MIB, np.int8), device)
     assert device.memory_stats()["peak_bytes_spilled"] == 0 and np.array(small).sum() == 1000
 

@@ -234,10 +234,13 @@ def test_a_program_that_needs_f64_is_told_how_to_get_it(tmp_path):
     assert "RUSTICL_FEATURES=fp64" in done.stderr
 
 
-def test_an_array_beyond_the_largest_buffer_is_a_clear_error(tmp_path):
+def test_an_op_that_needs_more_than_the_largest_buffer_is_a_clear_error(tmp_path):
     """PoCL gives one buffer a quarter of its memory."""
     done = run(
-        tmp_path, opencl_drivers.pocl(tmp_path) | {"POCL_MEMORY_LIMIT": "1"}, lambda x: jnp.tile(x, 100 << 20), whole(1)
+        tmp_path,
+        opencl_drivers.pocl(tmp_path) | {"POCL_MEMORY_LIMIT": "1"},
+        lambda x: jnp.sort(jnp.tile(x, 100 << 20)),
+        whole(1),
     )
     assert done.returncode == 1
     assert "at most 256.00 MiB in one buffer" in done.stderr

@@ -1,8 +1,6 @@
 """What fusion promises: how many kernels a program has and how much memory it needs, as well as its values."""
 
 import functools
-import re
-from dataclasses import dataclass
 
 import backends
 import jax
@@ -12,41 +10,7 @@ import pytest
 from backends import normal
 from jax import lax
 from numpy.testing import assert_allclose
-
-
-@dataclass
-class Plan:
-    kernels: int
-    temporary_bytes: int
-    copies: int
-    results: list  # where each lies, such as arg0 or result1
-
-
-@pytest.fixture(scope="session")
-def dump_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("dump")
-
-
-@pytest.fixture
-def plan_of(backend, dump_folder):
-    """Runs a function, checks its results against XLA's, and returns its plan."""
-    device = backends.open_device(backend, dump=str(dump_folder), share_kernels="off")
-
-    def run(function, *arguments, donated=()):
-        for path in dump_folder.iterdir():
-            path.unlink()
-        with jax.default_matmul_precision("highest"):
-            text = backends.lower(function, *arguments, donated=donated)
-        found, expected = (backends.run_text(place, text, arguments) for place in (device, backends.xla_device()))
-        for a, b in zip(found, expected, strict=True):
-            assert_allclose(a, b, rtol=1e-5, atol=1e-5 * np.abs(b).max())
-        (path,) = dump_folder.glob("*.plan.txt")
-        first, *steps, last = path.read_text().splitlines()
-        kernels, temporary_bytes = re.search(r"(\d+) kernels, (\d+) bytes of temporaries", first).groups()
-        copies = sum(step.split()[0] == "copy" for step in steps)
-        return Plan(int(kernels), int(temporary_bytes), copies, re.findall(r"(\w+):", last))
-
-    return run
+from plans import Plan
 
 
 def layer_norm(x, scale, bias):
@@ -285,3 +249,22 @@ def test_unaligned_slices_and_pads_of_a_large_array(device, dtype):
     np.testing.assert_array_equal(shifted, x[1:, 3:] + x[:-1, 1:-2] // 4096)
     (padded,) = backends.run(device, lambda x: jnp.pad(x, ((0, 0), (0, 9))), x)
     np.testing.assert_array_equal(padded, np.pad(x, ((0, 0), (0, 9))))
+
+
+def test_a_gpus_kernels_make_the_small_copies_of_a_loop(backend, tmp_path):
+    """The state is also stacked, as it is both before and after each trip."""
+
+    def run(w, x):
+        return lax.scan(lambda h, _: (new := jnp.tanh(h @ w), (h, new)), x, length=5)[1]
+
+    device = backends.open_device(backend, dump=str(tmp_path), resident_loops="off")
+    arguments = normal(8, 8), normal(4, 8)
+    for a, b in zip(*(backends.run(place, run, *arguments) for place in (device, backends.xla_device())), strict=True):
+        assert_allclose(a, b, atol=1e-4)
+    (path,) = tmp_path.glob("*.plan.txt")
+    assert backend == "cpu" or "copy" not in path.read_text().partition("region 1")[2]
+
+
+def test_complex_stacks_of_a_loop_stay_in_pairs(plan_of):
+    x = normal(50, 4096).view(np.complex64)
+    assert plan_of(lambda x: lax.scan(lambda c, x: (0.5j * c + x, c), x[0], x)[1], x).temporary_bytes < x.nbytes // 8

@@ -69,3 +69,12 @@ def test_a_deterministic_scatter_applies_its_updates_in_order(backend):
     found = backends.run(backends.open_device(backend, deterministic="1"), scatter, places, updates)
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
+def test_neighbours_that_add_to_one_element(device, dtype):
+    """Runs of equal indices, some of them out of bounds, and too many places to be worth copies."""
+    rng = np.random.default_rng(0)
+    places, values = np.sort(rng.integers(0, 100_010, 300_000, np.int32)), rng.integers(-9, 9, 300_000).astype(dtype)
+    (found,) = backends.run(device, lambda places, values: jax.ops.segment_sum(values, places, 100_000), places, values)
+    np.testing.assert_array_equal(found, np.bincount(places, values)[:100_000])

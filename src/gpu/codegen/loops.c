@@ -315,6 +315,17 @@ static bool has_stores(const emitter *e, int phase, bool is_per_row) {
   return found;
 }
 
+/* Where two neighbours add to one element, as sorted segments do, the later adds for both. */
+static void merge_additions(const emitter *e, tn_store *earlier, tn_store *later) {
+  tn_id distance = tn_index_scale_add(e->to, -1, earlier->index, later->index);
+  tn_dtype dtype = tn_expr_dtype(e->to, later->value);
+  if (tn_index_term_count(e->to, distance) == 0 || tn_dtype_bytes(dtype) < 4) return;
+  tn_id merges = both(e, tn_expr_within(e->to, distance, 1), both(e, earlier->guard, later->guard));
+  later->value =
+      tn_expr_select(e->to, merges, tn_expr_binary(e->to, TN_EXPR_ADD, earlier->value, later->value), later->value);
+  earlier->guard = tn_expr_binary(e->to, TN_EXPR_XOR, earlier->guard, merges);
+}
+
 /* A row's own stores are made by its first thread. */
 static store_list collect_stores(emitter *e, int phase, bool is_per_row) {
   const tn_gpu_schedule *s = &e->schedule;
@@ -330,6 +341,8 @@ static store_list collect_stores(emitter *e, int phase, bool is_per_row) {
       store.guard =
           both(e, store.guard,
                both(e, e->row_is_real, is_per_row ? is_first : e->col_is_real[point % per_row / s->col_lanes]));
+      if (s->store_mode == TN_STORES_ADD && point % s->col_lanes > 0)
+        merge_additions(e, &stores.at[stores.count - 1], &store);
       TN_PUSH(e->arena, stores, store);
     }
   }

@@ -107,6 +107,7 @@ static void schedule_flat(const survey *s, int64_t run, tn_gpu_schedule *schedul
                    : schedule->store_mode == TN_STORES_ADD   ? run
                                                              : s->cols;
   schedule->col_lanes = choose_lanes(s, extent, s->most_points);
+  if (extent < s->cols && schedule->col_lanes * s->widest_bytes < VECTOR_BYTES) schedule->col_lanes = 1;
   if (s->cols <= TN_SMALL_RESULT_POINTS && is_shifted(s, schedule->kernel, schedule->col_lanes, arena)) {
     make_generic_if(true, schedule);
     schedule->col_lanes = 1;

@@ -40,7 +40,8 @@ static int fill_threads(const team *t, int64_t wanted, int64_t beside) {
 
 static void schedule_flat(const team *t, int64_t cols, tn_gpu_schedule *schedule) {
   schedule->col_threads = (int)tn_min(cols, t->group_threads);
-  schedule->steps = (int)tn_clamp(cols / t->team_threads, 1, tn_clamp(MOST_STEP_OPS / t->ops, 1, MOST_STEPS / 2));
+  schedule->steps = (int)tn_clamp(cols / t->team_threads, 1,
+                                  tn_clamp(MOST_STEP_OPS / t->ops / schedule->col_lanes, 1, MOST_STEPS / 2));
 }
 
 /* Gives each thread a few neighbours along the axes that some load of the reduction does not vary along, as in a small
@@ -126,7 +127,10 @@ tn_gpu_schedule tn_gpu_choose_team_schedule(const tn_kernel *kernel, const tn_ta
   } else if (reduces) {
     schedule_reduction(&t, row_tiles, col_count, cols & tn_axis_only(fastest), &schedule);
   } else {
-    schedule_flat(&t, col_count, &schedule);
+    /* Neighbours that add to one element do so together. */
+    if (schedule.store_mode == TN_STORES_ADD && kernel->axes.count == 1)
+      schedule.col_lanes = (int)tn_gcd(col_count, MOST_LANES);
+    schedule_flat(&t, col_count / schedule.col_lanes, &schedule);
   }
   return schedule;
 }

@@ -330,6 +330,13 @@ static void verify_boundary(const tn_check *c) {
   }
 }
 
+static void verify_run(const tn_check *c) {
+  tn_type array = tn_check_operand(c, 0), run = c->node->op == TN_OP_PUT ? tn_check_operand(c, 1) : c->node->type;
+  TN_REQUIRE(c, run.dtype == array.dtype, "the run and its array differ in type");
+  tn_check_int(c, TN_ATTR_STARTS, 0, tn_type_elements(array) - tn_type_elements(run));
+  if (c->node->op == TN_OP_PUT) tn_check_result_type(c, 0, array.dtype, array.shape);
+}
+
 static void check_own_rule(const tn_check *c) {
   switch (c->node->op) {
     case TN_OP_PARAMETER: tn_check_int(c, TN_ATTR_INDEX, 0, c->graph->parameters.count); break;
@@ -396,6 +403,8 @@ static void check_own_rule(const tn_check *c) {
     case TN_OP_PARTICIPANT: tn_check_result_type(c, 0, TN_I32, TN_NO_INTS); break;
     case TN_OP_FOREIGN:
     case TN_OP_UNDEFINED: break;
+    case TN_OP_FETCH:
+    case TN_OP_PUT: verify_run(c); break;
     case TN_OP_EXCHANGE: verify_exchange(c); break;
     case TN_OP_SHARD:
     case TN_OP_TO_LOCAL:

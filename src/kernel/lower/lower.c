@@ -6,6 +6,7 @@
 #include "kernel/lower/convert.h"
 #include "kernel/lower/operands.h"
 #include "kernel/lower/value.h"
+#include "kernel/lower/view.h"
 
 tn_domain tn_domain_of_reduce(const tn_graph *graph, const tn_node *reduce) {
   tn_ints shape = tn_shape_of(graph, reduce->operands[0]), dims = tn_node_ints(reduce, TN_ATTR_DIMS);
@@ -85,17 +86,35 @@ static place prologue_place(tn_kernel *kernel, const tn_group *group, tn_id row,
                  tn_expr_within(kernel, tn_index_residue(kernel, row, repeats), 1)};
 }
 
+tn_id tn_stacked_value(const tn_graph *graph, const tn_target *target, tn_id part) {
+  tn_id source = target->dialect == TN_DIALECT_CPU ? TN_NO_ID : tn_view_find_roll(graph, part).source;
+  return source == TN_NO_ID ? part : tn_stacked_value(graph, target, source);
+}
+
+/* Where the element of `value` at `position` lies in `part`, which is a roll of it. */
+static tn_id roll_position(tn_lowering *lowering, tn_id part, tn_id value, tn_id position) {
+  if (part == value) return position;
+  tn_kernel *kernel = lowering->kernel;
+  tn_roll roll = tn_view_find_roll(lowering->graph, part);
+  tn_id *coords = coords_at(kernel, roll_position(lowering, roll.source, value, position), roll.shape);
+  coords[roll.dim] =
+      tn_index_residue(kernel, tn_index_affine(kernel, 1, coords[roll.dim], roll.shift), roll.shape.at[roll.dim]);
+  return tn_index_flatten(kernel, coords, roll.shape);
+}
+
 static void lower_stack(tn_lowering *lowering, tn_id id, tn_id position, tn_id guard, bool is_per_row) {
   tn_kernel *kernel = lowering->kernel;
   const tn_node *node = tn_graph_node(lowering->graph, id);
   tn_ints shape = tn_shape_of(lowering->graph, node->operands[0]);
   int dim = (int)tn_node_int(node, TN_ATTR_DIM);
-  tn_id *coords = coords_at(kernel, position, shape);
   for (int i = 0; i < node->operand_count; i++) {
-    tn_id value = value_at(lowering, node->operands[i], position);
-    tn_id index = tn_index_flatten(kernel, coords, node->type.shape);
-    TN_PUSH(kernel->arena, kernel->stores, {output_buffer(lowering, id), index, value, guard, is_per_row});
-    coords[dim] = tn_index_affine(kernel, 1, coords[dim], shape.at[dim]);
+    tn_id stacked = tn_stacked_value(lowering->graph, lowering->target, node->operands[i]);
+    tn_id value = value_at(lowering, stacked, position);
+    tn_id *coords = coords_at(kernel, roll_position(lowering, node->operands[i], stacked, position), shape);
+    coords[dim] = tn_index_affine(kernel, 1, coords[dim], i * shape.at[dim]);
+    TN_PUSH(
+        kernel->arena, kernel->stores,
+        {output_buffer(lowering, id), tn_index_flatten(kernel, coords, node->type.shape), value, guard, is_per_row});
   }
 }
 

@@ -52,6 +52,10 @@ static inline int64_t tn_member_points(const tn_root_set *root_set, tn_id root) 
   return tn_elements_of(graph, root_set->is_stack[root] ? tn_graph_node(graph, root)->operands[0] : root);
 }
 
+/* What a stack computes for one of its parts. On a GPU that is the value under any rolls, and its stores are rolled
+ * instead, so that parts which move different ways still share their work. */
+tn_id tn_stacked_value(const tn_graph *graph, const tn_target *target, tn_id part);
+
 tn_job tn_lower_group(const tn_root_set *root_set, const tn_group *group, tn_arena *arena);
 
 /* Lowers one root of a loop alone, to see what it reads. The only axis is the flat position in its domain, and for a

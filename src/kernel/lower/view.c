@@ -55,6 +55,27 @@ bool tn_view_has_equal_parts(const tn_graph *graph, const tn_node *node) {
   return are_equal;
 }
 
+/* Whether it is the part of `source` from `start` to `limit` along `dim`, given that its other extents are whole. */
+static bool is_run_of(const tn_node *slice, tn_id source, int dim, int64_t start, int64_t limit) {
+  return slice->op == TN_OP_SLICE && slice->operands[0] == source &&
+         tn_node_ints(slice, TN_ATTR_STARTS).at[dim] == start && slice->type.shape.at[dim] == limit - start &&
+         tn_ints_are_all(tn_node_ints(slice, TN_ATTR_STRIDES), 1);
+}
+
+tn_roll tn_view_find_roll(const tn_graph *graph, tn_id value) {
+  const tn_node *node = tn_graph_node(graph, value);
+  while (node->op == TN_OP_RESHAPE) node = tn_graph_node(graph, node->operands[0]);
+  tn_roll none = {.source = TN_NO_ID};
+  if (node->op != TN_OP_CONCATENATE || node->operand_count != 2) return none;
+  const tn_node *tail = tn_graph_node(graph, node->operands[0]), *head = tn_graph_node(graph, node->operands[1]);
+  if (tail->op != TN_OP_SLICE || !tn_type_equal(tn_type_of(graph, tail->operands[0]), node->type)) return none;
+  int dim = (int)tn_node_int(node, TN_ATTR_DIM);
+  int64_t extent = node->type.shape.at[dim], shift = tail->type.shape.at[dim];
+  tn_id source = tail->operands[0];
+  bool rolls = is_run_of(tail, source, dim, extent - shift, extent) && is_run_of(head, source, dim, 0, extent - shift);
+  return rolls ? (tn_roll){source, node->type.shape, dim, shift} : none;
+}
+
 tn_id tn_view_base(const tn_graph *graph, tn_id value) {
   while (tn_view_is_static(tn_graph_node(graph, value)->op)) value = tn_graph_node(graph, value)->operands[0];
   return value;

@@ -14,6 +14,17 @@ static inline bool tn_view_is_static(tn_op op) {
 /* Whether it is a concatenation of parts that all have one shape. */
 bool tn_view_has_equal_parts(const tn_graph *graph, const tn_node *node);
 
+/* A value as another that is rolled along one dimension: element i of the source is element (i + shift) % extent. */
+typedef struct {
+  tn_id source; /* TN_NO_ID if it is no roll */
+  tn_ints shape;
+  int dim;
+  int64_t shift;
+} tn_roll;
+
+/* Looks through reshapes. */
+tn_roll tn_view_find_roll(const tn_graph *graph, tn_id value);
+
 /* The operand's coordinates for the view's. */
 tn_id *tn_view_operand_coords(tn_kernel *kernel, const tn_graph *graph, const tn_node *view, const tn_id *coords);
 

@@ -1,11 +1,13 @@
 /* Splits complex values in two copies of the graph. In the first, each is computed in parts and then joined by a
  * COMPLEX node, from which its users take the parts back. That leaves the joins unused, and the second drops them.
  *
- * An op with regions takes and gives the two parts side by side, wherever it had a complex value. */
+ * An op with regions takes and gives the two parts side by side, wherever it had a complex value. But an array that a
+ * loop only takes windows from, or puts them in, stays in pairs as it lies in memory. */
 #include "passes/expand/complex.h"
 
 #include <string.h>
 
+#include "base/numbers.h"
 #include "graph/build.h"
 #include "graph/rewrite.h"
 #include "passes/expand/complex_math.h"
@@ -54,15 +56,15 @@ static tn_id interleave(tn_graph *graph, tn_parts z) {
   return tn_concatenate(graph, columns, 2, shape.count - 1);
 }
 
-/* Appends `value`, or its two parts. */
-static void push_flat(tn_graph *graph, tn_ids *ids, tn_id value) {
+/* Appends a real value, or else its two parts or its pairs. */
+static void push_flat(tn_graph *graph, tn_ids *ids, tn_id value, bool is_in_pairs) {
   if (!is_complex(tn_dtype_of(graph, value))) {
     TN_PUSH(graph->arena, *ids, value);
     return;
   }
   tn_parts z = parts_of(graph, value);
-  TN_PUSH(graph->arena, *ids, z.real);
-  TN_PUSH(graph->arena, *ids, z.imag);
+  TN_PUSH(graph->arena, *ids, is_in_pairs ? interleave(graph, z) : z.real);
+  if (!is_in_pairs) TN_PUSH(graph->arena, *ids, z.imag);
 }
 
 /* Ops without regions. */
@@ -173,7 +175,8 @@ static tn_id split_single(tn_graph *graph, const tn_node *node) {
 
 /* Ops with regions. */
 
-static tn_graph *split_graph(const tn_graph *old, tn_arena *arena, bool is_region);
+/* `stays_in_pairs` is by parameter, or NULL for none. A result is as the parameter of its number. */
+static tn_graph *split_graph(const tn_graph *old, tn_arena *arena, const bool *stays_in_pairs);
 
 /* The combiner for each part, if `node` scatters or reduces one complex tensor and never mixes its parts; else NULL.
  * Two such ops run faster than one with two results, and a scatter that adds can use atomics. */
@@ -190,16 +193,34 @@ static const tn_graph *combiner_of_parts(tn_arena *arena, const tn_node *node) {
   return overwrite;
 }
 
+static bool moves_window(const tn_node *node) {
+  return node->op == TN_OP_DYNAMIC_SLICE || node->op == TN_OP_DYNAMIC_UPDATE;
+}
+
+/* By operand. */
+static const bool *find_stacks(tn_arena *arena, const tn_node *loop) {
+  const tn_graph *body = loop->regions[1];
+  uint32_t *other_uses = tn_graph_count_uses(body, arena);
+  for (tn_id id = 0; id < body->nodes.count; id++) {
+    if (other_uses[id] > 0 && moves_window(tn_graph_node(body, id))) other_uses[tn_graph_node(body, id)->operands[0]]--;
+  }
+  bool *is_stack = TN_NEW(arena, bool, loop->operand_count + 1); /* a condition has a result in any case */
+  for (int i = 0; i < loop->operand_count; i++) is_stack[i] = other_uses[body->parameters.at[i]] == 0;
+  return is_stack;
+}
+
 static void split_side_by_side(tn_graph *graph, const tn_node *node, tn_id *out_results) {
   tn_arena *arena = graph->arena;
   tn_ids operands = {0};
-  for (int i = 0; i < node->operand_count; i++) push_flat(graph, &operands, node->operands[i]);
+  const bool *is_stack = node->op == TN_OP_WHILE ? find_stacks(arena, node) : NULL;
+  for (int i = 0; i < node->operand_count; i++) push_flat(graph, &operands, node->operands[i], is_stack && is_stack[i]);
   const tn_graph **regions = TN_NEW(arena, const tn_graph *, node->region_count);
-  for (int i = 0; i < node->region_count; i++) regions[i] = split_graph(node->regions[i], arena, true);
+  for (int i = 0; i < node->region_count; i++) regions[i] = split_graph(node->regions[i], arena, is_stack);
   TN_VEC(tn_type) types = {0};
   for (int i = 0; i < node->result_count; i++) {
-    TN_PUSH(arena, types, part_type(node->types[i]));
-    if (is_complex(node->types[i].dtype)) TN_PUSH(arena, types, part_type(node->types[i]));
+    bool is_split = is_complex(node->types[i].dtype), is_in_pairs = is_split && is_stack && is_stack[i];
+    TN_PUSH(arena, types, is_in_pairs ? interleaved_type(arena, node->types[i]) : part_type(node->types[i]));
+    if (is_split && !is_in_pairs) TN_PUSH(arena, types, part_type(node->types[i]));
   }
   tn_node flat = *node;
   flat.operands = operands.at;
@@ -210,11 +231,34 @@ static void split_side_by_side(tn_graph *graph, const tn_node *node, tn_id *out_
   tn_id next = tn_graph_add(graph, &flat);
   for (int i = 0; i < node->result_count; i++) {
     out_results[i] = next++;
-    if (is_complex(node->types[i].dtype)) out_results[i] = join(graph, (tn_parts){out_results[i], next++});
+    if (!is_complex(node->types[i].dtype)) continue;
+    out_results[i] =
+        join(graph, is_stack && is_stack[i] ? deinterleave(graph, out_results[i]) : (tn_parts){out_results[i], next++});
   }
 }
 
 /* The pass. */
+
+static bool is_in_pairs(const tn_rewriter *rewriter, tn_id old_value) {
+  const bool *stays_in_pairs = rewriter->context;
+  const tn_node *node = tn_graph_node(rewriter->old, old_value);
+  return stays_in_pairs && is_complex(node->type.dtype) && node->op == TN_OP_PARAMETER &&
+         stays_in_pairs[tn_node_int(node, TN_ATTR_INDEX)];
+}
+
+/* Simplifying finds the pairs that the array's parts were taken from. */
+static tn_id move_window_of_pairs(tn_graph *graph, const tn_node *node) {
+  int array_count = node->op == TN_OP_DYNAMIC_UPDATE ? 2 : 1;
+  tn_ids operands = {0};
+  for (int i = 0; i < node->operand_count; i++) push_flat(graph, &operands, node->operands[i], true);
+  tn_id zero =
+      tn_scalar(graph, node->operand_count > array_count ? tn_dtype_of(graph, node->operands[array_count]) : TN_I32, 0);
+  TN_PUSH(graph->arena, operands, zero);
+  tn_id pairs = array_count == 2 ? tn_dynamic_update(graph, operands.at[0], operands.at[1], operands.at + 2)
+                                 : tn_dynamic_slice(graph, operands.at[0], operands.at + 1,
+                                                    interleaved_type(graph->arena, node->type).shape);
+  return join(graph, deinterleave(graph, pairs));
+}
 
 static bool needs_splitting(const tn_graph *graph, const tn_node *node) {
   if (node->op == TN_OP_COMPLEX) return false;
@@ -231,6 +275,8 @@ static bool split_node(tn_rewriter *rewriter, const tn_node *node, tn_id *out_re
     out_results[0] = join(graph, apply_to_parts(graph, node, combiner));
   } else if (node->region_count > 0) {
     split_side_by_side(graph, node, out_results);
+  } else if (moves_window(node) && is_in_pairs(rewriter, tn_graph_node(rewriter->old, rewriter->old_id)->operands[0])) {
+    out_results[0] = move_window_of_pairs(graph, node);
   } else if (needs_splitting(graph, node)) {
     out_results[0] = split_single(graph, node);
   } else {
@@ -239,33 +285,33 @@ static bool split_node(tn_rewriter *rewriter, const tn_node *node, tn_id *out_re
   return true;
 }
 
-static tn_id add_parameter(tn_graph *graph, tn_type type, bool is_region) {
+static tn_id add_parameter(tn_graph *graph, tn_type type, bool is_in_pairs) {
   if (!is_complex(type.dtype)) return tn_graph_add_parameter(graph, type);
-  if (!is_region) {
+  if (is_in_pairs) {
     return join(graph, deinterleave(graph, tn_graph_add_parameter(graph, interleaved_type(graph->arena, type))));
   }
   tn_id real = tn_graph_add_parameter(graph, part_type(type));
   return join(graph, (tn_parts){real, tn_graph_add_parameter(graph, part_type(type))});
 }
 
-static tn_graph *split_graph(const tn_graph *old, tn_arena *arena, bool is_region) {
+static tn_graph *split_graph(const tn_graph *old, tn_arena *arena, const bool *stays_in_pairs) {
   tn_graph *graph = tn_graph_create(arena);
   tn_id *arguments = TN_NEW(arena, tn_id, old->parameters.count), *results = TN_NEW(arena, tn_id, old->results.count);
   for (uint32_t i = 0; i < old->parameters.count; i++) {
-    arguments[i] = add_parameter(graph, tn_type_of(old, old->parameters.at[i]), is_region);
+    arguments[i] = add_parameter(graph, tn_type_of(old, old->parameters.at[i]), stays_in_pairs && stays_in_pairs[i]);
   }
-  tn_graph_inline_with(graph, old, arguments, split_node, NULL, results);
-  for (uint32_t i = 0; i < old->results.count; i++) {
-    bool interleaves = !is_region && is_complex(tn_dtype_of(graph, results[i]));
-    push_flat(graph, &graph->results, interleaves ? interleave(graph, parts_of(graph, results[i])) : results[i]);
-  }
+  tn_graph_inline_with(graph, old, arguments, split_node, (void *)stays_in_pairs, results);
+  for (uint32_t i = 0; i < old->results.count; i++)
+    push_flat(graph, &graph->results, results[i], stays_in_pairs && stays_in_pairs[i]);
   return graph;
 }
 
 tn_graph *tn_split_complex(const tn_graph *graph, tn_arena *arena) {
   if (!has_complex(graph)) return tn_graph_rewrite(graph, arena, NULL, NULL);
   tn_arena *scratch = tn_arena_create_scratch(arena);
-  tn_graph *split = tn_graph_rewrite(split_graph(graph, scratch, false), arena, NULL, NULL);
+  size_t count = (size_t)tn_max(graph->parameters.count, graph->results.count);
+  bool *all = memset(TN_NEW(scratch, bool, count + 1), true, count);
+  tn_graph *split = tn_graph_rewrite(split_graph(graph, scratch, all), arena, NULL, NULL);
   tn_arena_destroy(scratch);
   return split;
 }

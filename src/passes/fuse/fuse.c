@@ -74,6 +74,8 @@ static void find_inputs(fuser *f, tn_id id) {
     const tn_node *node = tn_graph_node(f->graph, stack.at[--stack.count]);
     for (int i = 0; i < node->operand_count; i++) {
       tn_id operand = tn_reads_matrix(node, i) ? tn_matrix_operand_base(f->graph, node, i) : node->operands[i];
+      if (f->root_set.is_stack[id] && node == tn_graph_node(f->graph, id))
+        operand = tn_stacked_value(f->graph, f->root_set.target, operand);
       if (f->walked_by[operand] == id) continue;
       f->walked_by[operand] = id;
       if (f->root_set.is_root[operand]) {

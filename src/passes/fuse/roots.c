@@ -57,6 +57,7 @@ typedef struct {
 
 typedef struct {
   const tn_graph *graph;
+  const tn_target *target;
   const uint32_t *uses;
   bool *is_root, *is_stack;
   demand *demands;
@@ -80,7 +81,8 @@ tn_group_kind tn_root_kind(const tn_graph *graph, const tn_node *root) {
                  (root->op == TN_OP_CONSTANT && (!root->is_splat || tn_type_elements(root->type) == 0));
   bool is_control = root->op == TN_OP_WHILE || root->op == TN_OP_CASE || root->op == TN_OP_AFTER_ALL ||
                     root->op == TN_OP_RESIDENT || root->op == TN_OP_VOTE;
-  return is_data || is_control || root->has_effect ? TN_GROUP_OTHER : TN_GROUP_LOOP;
+  bool is_transfer = root->op == TN_OP_FETCH || root->op == TN_OP_PUT;
+  return is_data || is_control || is_transfer || root->has_effect ? TN_GROUP_OTHER : TN_GROUP_LOOP;
 }
 
 /* The parameter in whose memory a value could be made, or TN_NO_ID. */
@@ -370,18 +372,19 @@ static void pass_on(chooser *c, tn_id id) {
   int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
   for (int i = 0; i < node->operand_count; i++) {
     if (tn_reads_matrix(node, i)) continue;
-    demand *asked = &c->demands[node->operands[i]];
+    tn_id operand = c->is_stack[id] ? tn_stacked_value(c->graph, c->target, node->operands[i]) : node->operands[i];
+    demand *asked = &c->demands[operand];
     bool is_load_hook = i < tn_matrix_operand_count(node->op);
     asked->is_in_load_hook |= own->is_in_load_hook || is_load_hook;
     asked->has_more |= own->has_more;
-    asked->is_paid_for = pays && c->uses[node->operands[i]] == 1;
+    asked->is_paid_for = pays && c->uses[operand] == 1;
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
-    asked->is_repeated |= own->is_repeated ||
-                          (!is_load_hook && free_repeats(c, id) * tn_elements_of(c->graph, node->operands[i]) < points);
+    asked->is_repeated |=
+        own->is_repeated || (!is_load_hook && free_repeats(c, id) * tn_elements_of(c->graph, operand) < points);
     for (int k = 0; k < own->context_count; k++) {
       context asker = own->contexts[k];
       if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);
-      ask(c, node->operands[i], asker);
+      ask(c, operand, asker);
     }
   }
 }
@@ -389,6 +392,7 @@ static void pass_on(chooser *c, tn_id id) {
 tn_root_set tn_choose_roots(const tn_graph *graph, const tn_target *target, bool fuses, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   chooser c = {graph,
+               target,
                tn_graph_count_uses(graph, scratch),
                TN_NEW(arena, bool, graph->nodes.count),
                TN_NEW(arena, bool, graph->nodes.count),

@@ -86,19 +86,17 @@ static tn_id simplify_transpose(tn_graph *graph, const tn_node *node) {
                                                     : tn_transpose(graph, x, permutation);
 }
 
-static tn_id simplify_slice(tn_graph *graph, const tn_node *node) {
-  const tn_node *inner = operand_of(graph, node, 0);
-  tn_ints starts = tn_node_ints(node, TN_ATTR_STARTS), limits = tn_node_ints(node, TN_ATTR_LIMITS);
-  tn_ints strides = tn_node_ints(node, TN_ATTR_STRIDES);
-  if (inner->op != TN_OP_CONCATENATE) return tn_slice(graph, node->operands[0], starts, limits, strides);
+/* What lies within one part of a concatenation is taken from that part. */
+static tn_id slice(tn_graph *graph, tn_id x, tn_ints starts, tn_ints limits, tn_ints strides) {
+  const tn_node *inner = tn_graph_node(graph, x);
   int dim = (int)tn_node_int(inner, TN_ATTR_DIM);
-  for (int64_t i = 0, first = 0, end; i < inner->operand_count; i++, first = end) {
+  for (int64_t i = 0, first = 0, end; inner->op == TN_OP_CONCATENATE && i < inner->operand_count; i++, first = end) {
     end = first + tn_shape_of(graph, inner->operands[i]).at[dim];
     if (starts.at[dim] < first || limits.at[dim] > end) continue;
-    return tn_slice(graph, inner->operands[i], tn_ints_with(graph->arena, starts, dim, starts.at[dim] - first),
-                    tn_ints_with(graph->arena, limits, dim, limits.at[dim] - first), strides);
+    return slice(graph, inner->operands[i], tn_ints_with(graph->arena, starts, dim, starts.at[dim] - first),
+                 tn_ints_with(graph->arena, limits, dim, limits.at[dim] - first), strides);
   }
-  return TN_NO_ID;
+  return tn_slice(graph, x, starts, limits, strides);
 }
 
 /* The value whose last dimension `part` is column `column` of, whatever its shape now; or TN_NO_ID. */
@@ -296,7 +294,10 @@ static tn_id simplify_view(tn_graph *graph, const tn_node *node) {
   if (node->op == TN_OP_BROADCAST)
     return broadcast(graph, x, node->type.shape, tn_node_ints(node, TN_ATTR_BROADCAST_DIMS));
   if (node->op == TN_OP_TRANSPOSE) return simplify_transpose(graph, node);
-  if (node->op == TN_OP_SLICE) return simplify_slice(graph, node);
+  if (node->op == TN_OP_SLICE) {
+    return slice(graph, x, tn_node_ints(node, TN_ATTR_STARTS), tn_node_ints(node, TN_ATTR_LIMITS),
+                 tn_node_ints(node, TN_ATTR_STRIDES));
+  }
   return node->op == TN_OP_DYNAMIC_SLICE ? simplify_dynamic_slice(graph, node) : TN_NO_ID;
 }
 

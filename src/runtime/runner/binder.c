@@ -98,12 +98,14 @@ static bool steps_may_fit(const tn_binder *binder) {
   const tn_plan *plan = binder->plan;
   const int64_t blocks[] = {plan->info.temporary_bytes, plan->info.constant_bytes};
   int64_t room_bytes = tn_memory_read_stats(binder->memory).limit_bytes - blocks[0] - blocks[1], donated_bytes = 0;
+  int64_t largest_bytes = tn_max(blocks[0], blocks[1]);
   for (const tn_slot *slot = plan->slots.at; slot != plan->slots.at + plan->slots.count; slot++) {
     if (is_given(slot) && room_bytes >= 0) room_bytes -= tn_block_bytes(slot->size_bytes);
+    largest_bytes = tn_max(largest_bytes, slot->size_bytes);
     if (slot->kind == TN_SLOT_ARGUMENT && plan->info.donated[slot->index]) donated_bytes += slot->size_bytes;
   }
   if (donated_bytes > 0 && plan->peak_live_bytes - donated_bytes > tn_memory_room_bytes(binder->memory)) return false;
-  if (tn_max(blocks[0], blocks[1]) > binder->device->target.max_region_bytes) return true;
+  if (largest_bytes > binder->device->target.max_region_bytes) return true;
   return room_bytes < 0 && tn_memory_can_spill(binder->memory);
 }
 
@@ -149,16 +151,22 @@ uint32_t tn_binder_find_home(const tn_binder *binder, uint32_t slot, int64_t *ou
   return slot;
 }
 
+static tn_status ensure_home(tn_binder *binder, uint32_t whole, tn_error *err) {
+  const tn_slot *slot = &binder->plan->slots.at[whole];
+  const void *image = slot->kind == TN_SLOT_CONSTANT ? binder->plan->constants + slot->offset_bytes : NULL;
+  return binder->homes[whole]
+             ? TN_OK
+             : tn_allocation_create(binder->memory, slot->size_bytes, image, err, &binder->homes[whole]);
+}
+
 tn_status tn_binder_hold(tn_binder *binder, const uint32_t *slots, size_t count, tn_error *err) {
   if (!binder->is_stepwise) return TN_OK;
   int64_t offset_bytes;
   for (size_t i = 0; i < count; i++) {
     uint32_t whole = tn_binder_find_home(binder, slots[i], &offset_bytes);
-    const tn_slot *slot = &binder->plan->slots.at[whole];
-    tn_allocation **home = &binder->homes[whole];
-    const void *image = slot->kind == TN_SLOT_CONSTANT ? binder->plan->constants + slot->offset_bytes : NULL;
-    if (!*home) TN_TRY(tn_allocation_create(binder->memory, slot->size_bytes, image, err, home));
-    binder->uses[i] = (tn_use){.allocation = *home, .writes = tn_slot_is_written(binder->plan, slot)};
+    TN_TRY(ensure_home(binder, whole, err));
+    binder->uses[i] =
+        (tn_use){binder->homes[whole], .writes = tn_slot_is_written(binder->plan, &binder->plan->slots.at[whole])};
   }
   TN_TRY(tn_memory_pin(binder->memory, binder->uses, count, err));
   binder->use_count = count;
@@ -171,6 +179,23 @@ tn_status tn_binder_hold(tn_binder *binder, const uint32_t *slots, size_t count,
 
 void tn_binder_release(tn_binder *binder) {
   if (binder->is_stepwise) tn_memory_unpin(binder->memory, binder->uses, binder->use_count);
+}
+
+/* The bytes move beside the stream, so that must be done with both places. */
+tn_status tn_binder_move_run(tn_binder *binder, const tn_step *step, tn_error *err) {
+  tn_device *device = binder->device;
+  uint32_t array = step->slots.at[1];
+  int64_t size_bytes = binder->plan->slots.at[step->slots.at[0]].size_bytes;
+  tn_place run = {device, binder->spans[step->slots.at[0]]};
+  if (!binder->is_stepwise) {
+    tn_span inside = tn_place_after((tn_place){device, binder->spans[array]}, step->offset_bytes).span;
+    return step->kind == TN_STEP_PUT ? device->ops->copy(device, inside, run.span, size_bytes, err)
+                                     : device->ops->copy(device, run.span, inside, size_bytes, err);
+  }
+  TN_TRY(ensure_home(binder, array, err));
+  if (device->ops->finish) TN_TRY(device->ops->finish(device, err));
+  return (step->kind == TN_STEP_PUT ? tn_allocation_write : tn_allocation_read)(
+      binder->homes[array], step->offset_bytes, size_bytes, run, err);
 }
 
 /* No slot dies while a loop has its memory traded. */

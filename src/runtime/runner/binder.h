@@ -43,6 +43,9 @@ void tn_binder_end(tn_binder *binder);
 TN_MUST_USE tn_status tn_binder_hold(tn_binder *binder, const uint32_t *slots, size_t count, tn_error *err);
 void tn_binder_release(tn_binder *binder);
 
+/* Does a fetch or a put, whose slots[0] is held. */
+TN_MUST_USE tn_status tn_binder_move_run(tn_binder *binder, const tn_step *step, tn_error *err);
+
 /* Says that the step of this time is over. */
 void tn_binder_pass(tn_binder *binder, uint32_t time);
 

@@ -265,6 +265,10 @@ static tn_status run_step(tn_runner *runner, const tn_step *step, tn_error *err)
     case TN_STEP_FOREIGN:
       TN_TRY(tn_binder_hold(&runner->binder, step->slots.at, step->slots.count, err));
       return released(runner, call_held(runner, step, err));
+    case TN_STEP_FETCH:
+    case TN_STEP_PUT:
+      TN_TRY(tn_binder_hold(&runner->binder, step->slots.at, 1, err));
+      return released(runner, tn_binder_move_run(&runner->binder, step, err));
     case TN_STEP_VOTE:
     case TN_STEP_LAUNCH: break;
   }
