@@ -12,8 +12,8 @@
  *             w w r r r
  *
  * Given: tn_scalar, a float type, with tn_fma, tn_abs and tn_sqrt; tn_index; TN_IS_F64 and TN_IS_COMPLEX; TN_DEVICE,
- * TN_GLOBAL, TN_UNROLL and TN_INDEPENDENT; TN_TEAM, TN_MEMBER, TN_TEAM_MEMORY and TN_TEAM_BARRIER; TN_LANES, the lines
- * that a member takes together. */
+ * TN_GLOBAL, TN_UNROLL and TN_INDEPENDENT; TN_TEAM, TN_MEMBER, TN_TEAM_MEMORY and TN_TEAM_BARRIER; TN_HAS_VECTORS, with
+ * which a tn_catch_up must follow. */
 
 enum {
   TN_WIDTH = TN_IS_COMPLEX ? 2 : 3, /* of a reflector, and of the least block that needs a sweep */
@@ -156,26 +156,26 @@ typedef struct {
 #define TN_ALONG(t, is_row, line, place) TN_AT(t, (is_row) ? (line) : (place), (is_row) ? (place) : (line))
 #define TN_ALONG_WINDOW(is_row, line, place) TN_WINDOW((is_row) ? (line) : (place), (is_row) ? (place) : (line))
 
-/* A lone lane keeps its line in registers, so there every index must be a constant. */
-#if TN_LANES > 1
-#define TN_FOR_LANES(i, count, l, lanes) \
-  for (int i = 0; i < (count); i++) TN_INDEPENDENT for (int l = 0; l < (lanes); l++)
-#else
-#define TN_FOR_LANES(i, count, l, lanes) \
-  TN_UNROLL for (int i = 0, l = 0; i < TN_RUN + TN_WIDTH - 1; i++) if (i < (count) && l < (lanes))
-#endif
+/* A line stays in registers, so every index must be a constant. */
+#define TN_FOR_PLACES(i, count) TN_UNROLL for (int i = 0; i < TN_RUN + TN_WIDTH - 1; i++) if (i < (count))
 
 /* Applies a run of `count` reflectors, from `place` on, to the rows or columns from `first` up to `end`. */
-TN_DEVICE void tn_catch_up(tn_matrix t, TN_TEAM_MEMORY const tn_reflector *run, int count, int place, bool is_row,
-                           int first, int end) {
-  for (int line = first + TN_MEMBER * TN_LANES; line < end; line += TN_TEAM * TN_LANES) {
-    const int lanes = tn_least(TN_LANES, end - line);
-    tn_number x[(TN_RUN + TN_WIDTH - 1) * TN_LANES] __attribute__((aligned(64)));
-    TN_FOR_LANES (i, count + TN_WIDTH - 1, l, lanes) x[i * TN_LANES + l] = TN_ALONG(t, is_row, line + l, place + i);
-    TN_FOR_LANES (i, count, l, lanes) tn_reflect(run[i], is_row, x + i * TN_LANES + l, TN_LANES);
-    TN_FOR_LANES (i, count + TN_WIDTH - 1, l, lanes) TN_ALONG(t, is_row, line + l, place + i) = x[i * TN_LANES + l];
+TN_DEVICE void tn_reflect_lines(tn_matrix t, TN_TEAM_MEMORY const tn_reflector *run, int count, int place, bool is_row,
+                                int first, int end) {
+  TN_INDEPENDENT for (int line = first + TN_MEMBER; line < end; line += TN_TEAM) {
+    tn_number x[TN_RUN + TN_WIDTH - 1];
+    TN_FOR_PLACES (i, count + TN_WIDTH - 1) x[i] = TN_ALONG(t, is_row, line, place + i);
+    TN_FOR_PLACES (i, count) tn_reflect(run[i], is_row, x + i, 1);
+    TN_FOR_PLACES (i, count + TN_WIDTH - 1) TN_ALONG(t, is_row, line, place + i) = x[i];
   }
 }
+
+/* The same, in the way that suits the device. */
+#if TN_HAS_VECTORS
+TN_DEVICE void tn_catch_up(tn_matrix t, const tn_reflector *run, int count, int place, bool is_row, int first, int end);
+#else
+#define tn_catch_up tn_reflect_lines
+#endif
 
 /* Applies one reflector at `place` to the window's rows or columns from `first` up to `end`. */
 TN_DEVICE void tn_reflect_window(TN_TEAM_MEMORY tn_memory *memory, tn_reflector h, int place, bool is_row, int first,

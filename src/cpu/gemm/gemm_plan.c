@@ -145,8 +145,8 @@ static void taper(tn_gemm_plan *plan, int worker_count) {
   int64_t tasks = tn_min(tn_gemm_plan_tasks(plan), worker_count);
   if (tasks < MIN_TAPERED_TASKS || plan->batches.parts < plan->batches.extent) return;
   plan->tapered_tasks = tasks;
-  for (double left = matrix_cycles(plan); plan->pieces < MAX_PIECES && left > MIN_TASK_CYCLES; left *= 1 - PIECE_SHARE)
-    plan->pieces++;
+  double cycles = matrix_cycles(plan);
+  for (; plan->pieces < MAX_PIECES && cycles > MIN_TASK_CYCLES; plan->pieces++) cycles *= 1 - PIECE_SHARE;
 }
 
 /* Each piece is cut from what is left, across the side that makes less to fetch again. */

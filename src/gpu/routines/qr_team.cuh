@@ -11,5 +11,5 @@
 #define TN_TEAM_MEMORY
 #define TN_TEAM_BARRIER() (void)0
 #endif
-#define TN_LANES 1
+#define TN_HAS_VECTORS 0
 #define TN_INDEPENDENT TN_NO_UNROLL

@@ -16,10 +16,17 @@ typedef struct {
   value scale, is_spoilt;
 } prepared;
 
-static void double_paths(value trip, value *reaches) {
+enum { MAY_GROW, REACHES, PATH_COUNT };
+
+static value is_anywhere(value test) {
+  return tn_matrices_reduce(TN_OP_OR, tn_matrices_reduce(TN_OP_OR, test, COLS), ROWS);
+}
+
+static void double_paths(value trip, value *x) {
   (void)trip;
-  value counts = convert(*reaches, TN_F32);
-  *reaches = is(tn_matrices_matmul(counts, counts), TN_GT, 0);
+  value before = x[REACHES], counts = convert(before, TN_F32);
+  x[REACHES] = is(tn_matrices_matmul(counts, counts), TN_GT, 0);
+  x[MAY_GROW] = tn_matrices_reduce(TN_OP_OR, is_anywhere(compare(x[REACHES], TN_NE, before)), BATCH);
 }
 
 /* The greatest of the rows where each column's test holds. */
@@ -36,7 +43,10 @@ static prepared prepare(value a) {
   value scale = tn_matrices_scale(a), is_spoilt = is_not_finite(scale);
   a = unless(is_spoilt, 0, divide(a, scale));
   value reaches = either(is(tn_matrices_sizes(a), TN_NE, 0), tn_matrices_compare_places(a, 0, TN_EQ));
-  tn_matrices_repeat((tn_matrices_loop){doublings, 1, 1, double_paths}, &reaches);
+  value paths[] = {
+      [MAY_GROW] = tn_matrices_reduce(TN_OP_OR, is_anywhere(unary(TN_OP_NOT, reaches)), BATCH), [REACHES] = reaches};
+  tn_matrices_iterate((tn_matrices_loop){doublings, PATH_COUNT, PATH_COUNT, double_paths}, paths);
+  reaches = paths[REACHES];
 
   /* Along a path the set of ancestors grows, and so do its size and its last member. */
   value block = last_row_where(both(reaches, transpose(reaches)));

@@ -2,6 +2,8 @@
  * iteration z* lies right of t, since whatever is done to t's rows is done to it too. */
 #include "passes/spectra/schur.h"
 
+#include "base/numbers.h"
+#include "base/os/isa.h"
 #include "passes/spectra/condense.h"
 
 static value previous(value column) { return tn_matrices_shift(column, ROWS, 1, 0); }
@@ -11,6 +13,7 @@ static value negation(value test) { return unary(TN_OP_NOT, test); }
 /* The iteration. It is a loop of launches, so that a large matrix does not hold a GPU for long. */
 
 enum { GOES_ON, PARTS, PROGRESS, VARIABLE_COUNT };
+enum { LEAST_SPREAD_LINES = 16 };
 
 static value last_rows(const value *x) { return span(x[PROGRESS], COLS, 0, 1); }
 
@@ -38,11 +41,19 @@ static void sweep_triangle(value trip, value *x) {
   add_sweeps(x, true);
 }
 
+/* The iteration walks down columns, so long rows take an odd number of cache lines, and fall into different sets. */
+static value spread_rows(value x) {
+  int64_t line_elems = TN_CACHE_LINE_BYTES / tn_dtype_bytes(dtype_of(x)),
+          lines = tn_ceil_div(extent(x, COLS), line_elems);
+  return lines < LEAST_SPREAD_LINES ? x : tn_matrices_resize(x, extent(x, ROWS), (lines | 1) * line_elems);
+}
+
 static tn_schur iterate(value h, value z, tn_schur_wish wish) {
   enum { PART = COLS + 1 };
   int64_t n = extent(h, ROWS);
   value wide = tn_matrices_resize(h, n + 1, n + 1);
   if (wish == TN_SCHUR_VECTORS) wide = join(wide, COLS, tn_matrices_resize(adjoint(z), n + 1, n));
+  wide = spread_rows(wide);
   value parts = reshape(wide, tn_ints_join(h.graph->arena, shape_of(wide), TN_INTS(1)));
   if (is_complex(h)) parts = join(real_part(parts), PART, imag_part(parts));
   value none = {h.graph, tn_splat(h.graph, (tn_type){TN_I32, TN_INTS(extent(h, BATCH), 1, 1)}, 0)};
@@ -55,7 +66,7 @@ static tn_schur iterate(value h, value z, tn_schur_wish wish) {
   parts = span(x[PARTS], PART, 0, 1);
   if (is_complex(h)) parts = binary(TN_OP_COMPLEX, parts, span_from(x[PARTS], PART, 1));
   wide = span(reshape(parts, shape_of(wide)), ROWS, 0, n);
-  if (wish == TN_SCHUR_VECTORS) z = adjoint(span_from(wide, COLS, n + 1));
+  if (wish == TN_SCHUR_VECTORS) z = adjoint(span(wide, COLS, n + 1, 2 * n + 1));
   return (tn_schur){span(wide, COLS, 0, n), z, is(last_rows(x), TN_NE, 0)};
 }
 
