@@ -41,7 +41,7 @@ tn_isa tn_isa_best(void) {
 
 bool tn_isa_has_bf16_dot(tn_isa isa) {
   identify_once();
-  return isa >= TN_ISA_AVX512 && found.has_bf16_dot;
+  return isa >= TN_ISA_AVX512 && found.has_bf16_dot && !found.has_tiles; /* such a Xeon does them at 0.57 of its FMAs */
 }
 
 bool tn_isa_has_byte_dot(tn_isa isa) {

@@ -31,7 +31,8 @@ tn_isa tn_isa_best(void);
 
 const char *tn_isa_name(tn_isa isa);
 
-/* Whether this processor's vectors of that width multiply pairs of bf16, and fours of bytes (VNNI). */
+/* Whether this processor's vectors of that width multiply pairs of bf16 faster than they do f32, and whether they
+ * multiply fours of bytes (VNNI). */
 bool tn_isa_has_bf16_dot(tn_isa isa);
 bool tn_isa_has_byte_dot(tn_isa isa);
 
