@@ -13,6 +13,11 @@ from numpy.testing import assert_allclose
 from plans import Plan
 
 
+def test_a_table_is_computed_before_it_is_gathered(plan_of):
+    places = np.arange(1 << 16, dtype=np.int32) * 7 % 99
+    assert plan_of(lambda x, i: (x[1:] - x[:-1] * 3)[i], normal(100), places).kernels == 2
+
+
 def layer_norm(x, scale, bias):
     centred = x - x.mean(-1, keepdims=True)
     return centred * lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * scale + bias

@@ -20,6 +20,7 @@ enum {
   MOST_INLINED_NODES = 384,
   MOST_STACKED_VIEWS = 32,
   MOST_SOURCES = 4,
+  LEAST_TABLE_PICKS = 1 << 16,
   NEGLIGIBLE_RATIO = 8, /* an operand this many times smaller than its user is as good as free to read */
 
   /* Costs are about instructions for each element. */
@@ -43,6 +44,7 @@ typedef struct {
   context contexts[MOST_CONTEXTS];
   int context_count;
   bool has_more, is_repeated;
+  bool is_table;     /* a large gather picks its elements many times over */
   bool is_paid_for;  /* its only user is inlined, and light even with it */
   bool ends_split_k; /* it is, or follows, a small sum of parts that is not worth a GPU's launch */
   bool needs_scores; /* so it exists only inside an attention's hook */
@@ -315,6 +317,7 @@ static bool may_inline(const chooser *c, tn_id id) {
   }
   if (only_enlarges(c, node) || (own->is_in_load_hook && !own->is_repeated && tn_is_compressed(c->graph, id)))
     return true;
+  if (own->is_table && own->cost > 1) return false;
   bool has_many = count_evaluations(c, id) > MOST_EVALUATIONS;
   if ((own->is_repeated || has_many) && suits_epilogue(c, id)) return false;
   if (has_many) return node->operand_count == 1 && is_light(c, id);
@@ -355,7 +358,7 @@ static void pass_on(chooser *c, tn_id id) {
   if (c->is_root[id]) {
     own->contexts[0] = (context){id, 0};
     own->context_count = 1;
-    own->has_more = own->is_repeated = own->is_in_load_hook = false;
+    own->has_more = own->is_repeated = own->is_in_load_hook = own->is_table = false;
     own->extra_copies = 0;
   }
   int64_t copies = own->extra_copies + 1;
@@ -381,6 +384,9 @@ static void pass_on(chooser *c, tn_id id) {
     asked->extra_copies = tn_max(asked->extra_copies, copies - 1);
     asked->is_repeated |=
         own->is_repeated || (!is_load_hook && free_repeats(c, id) * tn_elements_of(c->graph, operand) < points);
+    asked->is_table |= (own->is_table && tn_view_is_static(node->op)) ||
+                       (node->op == TN_OP_GATHER && i == 0 && points >= LEAST_TABLE_PICKS &&
+                        2 * tn_elements_of(c->graph, node->operands[0]) < points);
     for (int k = 0; k < own->context_count; k++) {
       context asker = own->contexts[k];
       if (!keeps_position) asker.path = (uint32_t)tn_hash_word(tn_hash_word(asker.path, id), (uint64_t)i);
