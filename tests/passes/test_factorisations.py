@@ -39,6 +39,9 @@ def cholesky(device, a, lower=True):
     ("batch", "n", "dtype"),
     [
         (70, 3, F32),
+        (70, 5, F32),
+        slow_on_opencl(64, 4, C64),
+        slow_on_opencl(2, 70, C64),
         slow_on_opencl(2, 131, F64),
         slow_on_opencl(1, 1, F32),
         slow_on_opencl(9, 17, F64),
@@ -56,9 +59,12 @@ def test_cholesky_reads_one_triangle(device, batch, n, dtype, lower):
     assert not np.triu(found, 1).any()
 
 
-@pytest.mark.parametrize("n", [3, slow_on_opencl(140)])
-def test_a_matrix_that_is_not_positive_spoils_only_itself(device, n):
-    a = positive_definite((5, n, n), F32)
+@pytest.mark.parametrize(
+    ("batch", "n", "dtype"),
+    [(5, 3, F32), slow_on_opencl(64, 3, F32), slow_on_opencl(5, 9, C64), slow_on_opencl(5, 140, F32)],
+)
+def test_a_matrix_that_is_not_positive_spoils_only_itself(device, batch, n, dtype):
+    a = positive_definite((batch, n, n), dtype)
     a[0, 0, 0], a[1, -1, -1], a[3, -1, 0], a[4, 1] = -1, -1, np.nan, 0
     found = cholesky(device, a)
     assert np.isnan(found[[0, 1, 3, 4]][:, np.tri(n, dtype=bool)]).all()
@@ -72,6 +78,9 @@ FORMS = [form if all(form) else slow_on_opencl(*form) for form in itertools.prod
     ("batch", "n", "count", "dtype"),
     [
         (37, 3, 2, F32),
+        (7, 3, 2, F32),
+        slow_on_opencl(3, 8, 50, C64),
+        slow_on_opencl(2, 70, 3, C64),
         slow_on_opencl(2, 131, 19, F64),
         slow_on_opencl(1, 1, 1, F32),
         slow_on_opencl(5, 30, 1, F32),
@@ -91,7 +100,7 @@ def test_solve_reads_one_triangle(device, batch, n, count, dtype, left, lower, t
         device, functools.partial(lax.linalg.triangular_solve, **options), np.where(is_read, a, np.nan), b
     )
     triangle = np.where(is_read, a, np.eye(n))
-    triangle = adjoint(triangle) if transposed else triangle
+    triangle = triangle.mT if transposed else triangle
     assert_near((triangle @ x if left else x @ triangle).astype(dtype), b)
 
 
@@ -115,6 +124,8 @@ def test_narrow_types_are_solved_in_f32(device):
 
 SHAPES = [
     ((67, 3, 3), F64),
+    ((7, 3, 3), F64),
+    slow_on_opencl((64, 4, 4), np.complex128),
     slow_on_opencl((2, 70, 45), F64),
     slow_on_opencl((1, 1, 1), F32),
     slow_on_opencl((3, 5, 1), F32),
@@ -159,9 +170,11 @@ def test_tall_panels(device, rows, dtype):
         assert_near(*each)
 
 
-@pytest.mark.parametrize(("n", "dtype"), [(6, F64), slow_on_opencl(40, F32), slow_on_opencl(6, C64)])
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(6, F64), slow_on_opencl(4, F32), slow_on_opencl(40, F32), slow_on_opencl(6, C64)]
+)
 def test_lu_of_awkward_matrices(device, n, dtype):
-    matrices = awkward_matrices(n, dtype)
+    matrices = np.tile(awkward_matrices(n, dtype), (64 if n == 4 else 1, 1, 1))
     for each in zip(matrices, *backends.run(device, lax.linalg.lu, matrices), strict=True):
         assert_lu(*each)
 
@@ -195,6 +208,12 @@ def test_nan_spoils_only_its_own_matrix(device, function):
     a[1, 1, 0] = np.nan
     result = backends.run(device, function, a)[0]
     assert_array_equal(np.isnan(result).any((1, 2)), np.arange(67) == 1)
+
+
+def test_tiny_systems_take_one_launch(device):
+    solve = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+    text = backends.lower(lambda a, b: solve(a + 9, b), random((100, 3, 3), F32), random((100, 3, 2), F32))
+    assert backends.compile_text(device, text).cost_analysis()["plan"].count("launch") == 1
 
 
 def test_a_block_takes_two_launches():

@@ -172,7 +172,7 @@ static tn_routine_plan plan_rows(const tn_routine *routine, tn_arena *arena) {
 /* TN_OP_LU_PANEL and TN_OP_QR_PANEL. A task copies one panel to its result and factors it there, a column at a time. */
 
 typedef struct {
-  int64_t cols, rows;
+  int64_t cols, parts, rows;
 } panel_form;
 
 /* These integers are ordered as the magnitudes are, with NaN above all. */
@@ -216,9 +216,20 @@ INLINE scalar inner_product(const scalar *x, const scalar *y, int64_t count) {
 
 static scalar *copy_panel(const tn_routine_call *call, int64_t task) {
   const panel_form *form = call->form;
-  int64_t count = form->cols * form->rows;
+  int64_t count = form->cols * form->parts * form->rows;
   return memcpy((scalar *)call->out[0] + task * count, (const scalar *)call->in[0] + task * count,
                 (size_t)count * sizeof(scalar));
+}
+
+INLINE void exchange_rows(scalar *panel, const scalar *end, int64_t rows, int32_t *order, int32_t j, int32_t pivot) {
+  int32_t displaced = order[j];
+  order[j] = order[pivot];
+  order[pivot] = displaced;
+  for (scalar *each = panel; each < end; each += rows) {
+    scalar top = each[j];
+    each[j] = each[pivot];
+    each[pivot] = top;
+  }
 }
 
 static void lu_panel(const tn_routine_call *call, int64_t task, void *scratch) {
@@ -234,14 +245,7 @@ static void lu_panel(const tn_routine_call *call, int64_t task, void *scratch) {
     int32_t pivot = j;
     while (size_bits(column[pivot]) != largest) pivot++;
     pivots[j] = pivot;
-    int32_t displaced = order[j];
-    order[j] = order[pivot];
-    order[pivot] = displaced;
-    for (scalar *each = panel; each < end; each += rows) {
-      scalar top = each[j];
-      each[j] = each[pivot];
-      each[pivot] = top;
-    }
+    exchange_rows(panel, end, rows, order, j, pivot);
     scalar divisor = column[j];
     for (int64_t i = j + 1; divisor != 0 && i < rows; i++) column[i] /= divisor;
     for (scalar *later = column + rows; later < end; later += rows)
@@ -280,11 +284,15 @@ static void qr_panel(const tn_routine_call *call, int64_t task, void *scratch) {
   }
 }
 
+#include "cpu/routines/complex_panels.h"
+
 static tn_routine_plan plan(const tn_routine *routine, tn_arena *arena) {
   const tn_node *node = routine->node;
   if (node->op == TN_OP_CHOLESKY_ROWS || node->op == TN_OP_SOLVE_ROWS) return plan_rows(routine, arena);
-  panel_form form = {node->type.shape.at[1], node->type.shape.at[2]};
-  return (tn_routine_plan){.run = node->op == TN_OP_LU_PANEL ? lu_panel : qr_panel,
+  tn_ints shape = node->type.shape;
+  panel_form form = {shape.at[1], shape.count == 4 ? 2 : 1, shape.at[shape.count - 1]};
+  tn_routine_task *const tasks[2][2] = {{qr_panel, complex_qr_panel}, {lu_panel, complex_lu_panel}};
+  return (tn_routine_plan){.run = tasks[node->op == TN_OP_LU_PANEL][form.parts - 1],
                            .form = TN_COPY(arena, panel_form, &form, 1),
                            .task_count = node->type.shape.at[0],
                            .cost_ns = tn_type_elements(node->type) * (form.cols / LANES + 2)};

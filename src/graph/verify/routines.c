@@ -147,17 +147,19 @@ void tn_verify_solve_rows(const tn_check *c) {
 
 /* The second result has a number for each step. */
 static tn_ints check_panel(const tn_check *c, tn_dtype step_dtype) {
-  tn_ints shape = check_rank(c, 3);
-  TN_REQUIRE(c, shape.at[1] <= shape.at[2] && shape.at[2] <= INT32_MAX,
+  bool is_complex = tn_check_operand(c, 0).shape.count == 4;
+  tn_ints shape = check_rank(c, 3 + is_complex);
+  int64_t rows = shape.at[shape.count - 1];
+  TN_REQUIRE(c, shape.at[1] <= rows && rows <= INT32_MAX && (!is_complex || shape.at[2] == 2),
              "expected a tall panel whose rows i32 can index, found %s", tn_show_ints(c, shape));
   tn_check_result_type(c, 0, tn_check_operand(c, 0).dtype, shape);
-  tn_check_result_type(c, 1, step_dtype, TN_INTS(shape.at[0], shape.at[1], 1));
+  tn_check_result_type(c, 1, step_dtype, TN_INTS(shape.at[0], shape.at[1], is_complex && step_dtype != TN_I32 ? 2 : 1));
   return shape;
 }
 
 void tn_verify_lu_panel(const tn_check *c) {
   tn_ints shape = check_panel(c, TN_I32);
-  tn_check_result_type(c, 2, TN_I32, TN_INTS(shape.at[0], shape.at[2], 1));
+  tn_check_result_type(c, 2, TN_I32, TN_INTS(shape.at[0], shape.at[shape.count - 1], 1));
 }
 
 void tn_verify_qr_panel(const tn_check *c) { check_panel(c, c->node->type.dtype); }

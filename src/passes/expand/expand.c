@@ -10,6 +10,7 @@
 #include "passes/linalg/lu.h"
 #include "passes/linalg/qr.h"
 #include "passes/linalg/route_triangular.h"
+#include "passes/linalg/tiny.h"
 #include "passes/linalg/triangular.h"
 #include "passes/linalg/tridiagonal_solve.h"
 #include "passes/passes.h"
@@ -32,10 +33,13 @@ static const struct {
     {TN_OP_TOP_K, tn_expand_top_k},
     {TN_OP_FFT, tn_route_fft},
     {TN_OP_FFT, tn_expand_fft},
+    {TN_OP_CHOLESKY, tn_unroll_cholesky},
     {TN_OP_CHOLESKY, tn_route_cholesky},
     {TN_OP_CHOLESKY, tn_expand_cholesky},
+    {TN_OP_TRIANGULAR_SOLVE, tn_unroll_triangular_solve},
     {TN_OP_TRIANGULAR_SOLVE, tn_route_triangular_solve},
     {TN_OP_TRIANGULAR_SOLVE, tn_expand_triangular_solve},
+    {TN_OP_LU, tn_unroll_lu},
     {TN_OP_LU, tn_expand_lu},
     {TN_OP_QR, tn_expand_qr},
     {TN_OP_REFLECTOR_PRODUCT, tn_expand_reflector_product},

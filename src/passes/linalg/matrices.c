@@ -173,7 +173,14 @@ value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, valu
 }
 
 bool tn_matrices_are_routed(const tn_rewriter *rewriter, value x) {
-  return tn_runs_routines(rewriter->context) && !is_complex(x);
+  const tn_target *target = rewriter->context;
+  return tn_runs_routines(target) && (!is_complex(x) || target->dialect == TN_DIALECT_CPU);
+}
+
+/* From real parts and then imaginary ones, along the columns. */
+static value join_halves(value x) {
+  int64_t half = extent(x, COLS) / 2;
+  return binary(TN_OP_COMPLEX, span(x, COLS, 0, half), span_from(x, COLS, half));
 }
 
 bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel, value *out_results) {
@@ -181,8 +188,10 @@ bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel,
   int64_t batch = extent(panel, BATCH), steps = extent(panel, ROWS), length = extent(panel, COLS);
   if (!tn_matrices_are_routed(rewriter, panel)) return false;
   if (target->dialect != TN_DIALECT_CPU && length > TN_GPU_PANEL_ROWS) return false;
+  bool has_parts = is_complex(panel), has_pairs = has_parts && op == TN_OP_QR_PANEL;
+  if (has_parts) panel = reshape(join(real_part(panel), COLS, imag_part(panel)), TN_INTS(batch, steps, 2, length));
   tn_type types[] = {tn_type_of(panel.graph, panel.id),
-                     {op == TN_OP_LU_PANEL ? TN_I32 : dtype_of(panel), TN_INTS(batch, steps, 1)},
+                     {op == TN_OP_LU_PANEL ? TN_I32 : dtype_of(panel), TN_INTS(batch, steps, 1 + has_pairs)},
                      {TN_I32, TN_INTS(batch, length, 1)}};
   tn_node node = {.op = op,
                   .operands = &panel.id,
@@ -191,6 +200,8 @@ bool tn_matrices_route_panel(const tn_rewriter *rewriter, tn_op op, value panel,
                   .result_count = op == TN_OP_LU_PANEL ? 3 : 2};
   tn_id first = tn_graph_add(panel.graph, &node);
   for (int i = 0; i < node.result_count; i++) out_results[i] = (value){panel.graph, first + (tn_id)i};
+  if (has_parts) out_results[0] = join_halves(reshape(out_results[0], TN_INTS(batch, steps, 2 * length)));
+  if (has_pairs) out_results[1] = join_halves(out_results[1]);
   return true;
 }
 

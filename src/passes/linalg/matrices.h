@@ -105,7 +105,7 @@ value tn_matrices_reflector_product(tn_rewriter *rewriter, value packed, value t
 /* The x for which t x = b, where t has ones on its diagonal and one triangle of `a`. It comes already expanded. */
 value tn_matrices_solve_unit(tn_rewriter *rewriter, value a, bool is_lower, value b);
 
-/* Whether the target's routines take these matrices. */
+/* Whether the target's routines take panels of these matrices. */
 bool tn_matrices_are_routed(const tn_rewriter *rewriter, value x);
 
 /* Factors a panel with TN_OP_LU_PANEL or TN_OP_QR_PANEL, unless it returns false because neither can take it. */

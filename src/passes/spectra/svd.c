@@ -5,10 +5,11 @@
 #include "passes/spectra/svd.h"
 
 #include "base/numbers.h"
+#include "kernel/target.h"
 #include "passes/spectra/bidiagonal_svd.h"
 #include "passes/spectra/condense.h"
 
-enum { MOST_ROTATED_ROWS = 32, MOST_SWEEPS = 100 };
+enum { MOST_ROTATED_ROWS = 32, CPU_MOST_ROTATED_ROWS = 16, MOST_SWEEPS = 100 };
 
 /* `s` is a column. The vectors are unspecified unless they were wanted. */
 typedef struct {
@@ -108,7 +109,9 @@ static decomposition by_dividing(tn_rewriter *rewriter, value a) {
  */
 static decomposition decompose_wide(tn_rewriter *rewriter, value a, int64_t vector_count) {
   int64_t rows = extent(a, ROWS), cols = extent(a, COLS);
-  if (rows <= MOST_ROTATED_ROWS && cols < 2 * rows) return by_rotations(rewriter, a, vector_count);
+  const tn_target *target = rewriter->context;
+  if (rows <= (target->dialect == TN_DIALECT_CPU ? CPU_MOST_ROTATED_ROWS : MOST_ROTATED_ROWS) && cols < 2 * rows)
+    return by_rotations(rewriter, a, vector_count);
   if (rows == cols) return by_dividing(rewriter, a);
   qr_factors f = factor(rewriter, transpose(a));
   decomposition d = decompose_wide(rewriter, transpose(f.r), tn_min(vector_count, rows));
