@@ -67,7 +67,15 @@ def accumulate(ufunc, x, axis, reverse):
     )
 
 
-SCAN_SHAPES = [((301, 3), 1), ((70, 129), 1), ((3, 9001), 1), ((600_001,), 0), ((3, 37, 515), 1), ((100_003, 3), 0)]
+SCAN_SHAPES = [
+    ((301, 3), 1),
+    ((301, 7), 1),
+    ((70, 129), 1),
+    ((3, 9001), 1),
+    ((600_001,), 0),
+    ((3, 37, 515), 1),
+    ((100_003, 3), 0),
+]
 
 
 @pytest.mark.parametrize(("shape", "axis"), SCAN_SHAPES)
@@ -115,7 +123,9 @@ def test_running_product():
     assert_array_equal(run(lambda x: lax.cumprod(x, 1), x), np.cumprod(x, 1))
 
 
-@pytest.mark.parametrize("shape", [(700, 2), (300, 13), (5, 100), (3, 2048), (2, 4095), (3, 4097), (2, 70_001)])
+@pytest.mark.parametrize(
+    "shape", [(700, 2), (300, 13), (9, 64), (5, 100), (3, 2048), (2, 4095), (3, 4097), (2, 70_001)]
+)
 def test_sort_keeps_ties_in_order(shape):
     x = awkward(shape, np.float32)
     expected = np.take_along_axis(x, np.argsort(sortable(x), stable=True), -1)

@@ -1,14 +1,16 @@
-/* TN_OP_SCAN. A task walks one chunk of a row, or of up to TN_CPU_SCAN_COLUMNS columns side by side. Sums and products
+/* TN_OP_SCAN. A task walks one chunk of a row, or of up to TN_CPU_SCAN_COLUMNS columns side by side, or
+ * several short rows. Sums and products
  * of f32 are carried in f64, so that a long one does not stall. */
 #include <string.h>
 
 #include "cpu/routines/routine.h"
 
 /* A row is scanned in blocks, whose own running results do not wait for the blocks before them. */
-enum { BLOCK = 8 };
+enum { BLOCK = 8, LEAST_TASK_ELEMS = 1024 };
 
 typedef struct {
   int64_t length, inner, chunk, chunks, strips;
+  int64_t outer, task_rows;
   uint64_t identity_bits;
   bool is_reversed;
 } scan_form;
@@ -39,38 +41,39 @@ static walk walk_of(const scan_form *form, int64_t task) {
 #define FLOAT_MINIMUM(x, y) ((x) != (x) ? (x) : MINIMUM(x, y))
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): some arguments are types */
-#define DEFINE_SCAN(name, type, wide, combine)                                                            \
-  static inline void name##_row(const type *restrict in, type *restrict out, int64_t count, int64_t step, \
-                                wide carry) {                                                             \
-    int64_t done = 0;                                                                                     \
-    for (; done + BLOCK <= count; done += BLOCK) {                                                        \
-      type before = (type)carry, own = in[done * step];                                                   \
-      out[done * step] = combine(before, own);                                                            \
-      for (int64_t i = 1; i < BLOCK; i++) {                                                               \
-        own = combine(own, in[(done + i) * step]);                                                        \
-        out[(done + i) * step] = combine(before, own);                                                    \
-      }                                                                                                   \
-      carry = combine(carry, own);                                                                        \
-    }                                                                                                     \
-    for (; done < count; done++) out[done * step] = (type)(carry = combine(carry, in[done * step]));      \
-  }                                                                                                       \
-                                                                                                          \
-  static void name(const tn_routine_call *call, int64_t task, void *scratch) {                            \
-    const scan_form *form = call->form;                                                                   \
-    walk w = walk_of(form, task);                                                                         \
-    const type *in = (const type *)call->in[0] + w.first, *carries = call->in[1];                         \
-    type *out = (type *)call->out[0] + w.first, identity;                                                 \
-    memcpy(&identity, &form->identity_bits, sizeof identity);                                             \
-    wide *restrict totals = scratch;                                                                      \
-    for (int64_t j = 0; j < w.columns; j++) totals[j] = w.carry < 0 ? identity : carries[w.carry + j];    \
-    if (form->inner == 1) {                                                                               \
-      name##_row(in, out, w.count, w.step, totals[0]);                                                    \
-      return;                                                                                             \
-    }                                                                                                     \
-    for (int64_t i = 0; i < w.count; i++) {                                                               \
-      for (int64_t j = 0; j < w.columns; j++)                                                             \
-        out[i * w.step + j] = (type)(totals[j] = combine(totals[j], in[i * w.step + j]));                 \
-    }                                                                                                     \
+#define DEFINE_SCAN(name, type, wide, combine)                                                                      \
+  static inline void name##_row(const type *restrict in, type *restrict out, int64_t count, int64_t step,           \
+                                wide carry) {                                                                       \
+    int64_t done = 0;                                                                                               \
+    for (; done + BLOCK <= count; done += BLOCK) {                                                                  \
+      type before = (type)carry, own = in[done * step];                                                             \
+      out[done * step] = combine(before, own);                                                                      \
+      for (int64_t i = 1; i < BLOCK; i++) {                                                                         \
+        own = combine(own, in[(done + i) * step]);                                                                  \
+        out[(done + i) * step] = combine(before, own);                                                              \
+      }                                                                                                             \
+      carry = combine(carry, own);                                                                                  \
+    }                                                                                                               \
+    for (; done < count; done++) out[done * step] = (type)(carry = combine(carry, in[done * step]));                \
+  }                                                                                                                 \
+                                                                                                                    \
+  static void name(const tn_routine_call *call, int64_t task, void *scratch) {                                      \
+    const scan_form *form = call->form;                                                                             \
+    walk w = walk_of(form, task * form->task_rows);                                                                 \
+    const type *in = (const type *)call->in[0] + w.first, *carries = call->in[1];                                   \
+    type *out = (type *)call->out[0] + w.first, identity;                                                           \
+    memcpy(&identity, &form->identity_bits, sizeof identity);                                                       \
+    wide *restrict totals = scratch;                                                                                \
+    for (int64_t j = 0; j < w.columns; j++) totals[j] = w.carry < 0 ? identity : carries[w.carry + j];              \
+    if (form->inner == 1) {                                                                                         \
+      int64_t end = tn_min(form->task_rows, form->outer * form->chunks - task * form->task_rows) * form->length;    \
+      for (int64_t at = 0; at < end; at += form->length) name##_row(in + at, out + at, w.count, w.step, totals[0]); \
+      return;                                                                                                       \
+    }                                                                                                               \
+    for (int64_t i = 0; i < w.count; i++) {                                                                         \
+      for (int64_t j = 0; j < w.columns; j++)                                                                       \
+        out[i * w.step + j] = (type)(totals[j] = combine(totals[j], in[i * w.step + j]));                           \
+    }                                                                                                               \
   }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -122,11 +125,13 @@ static tn_routine_plan plan(const tn_routine *routine, tn_arena *arena) {
                     .chunk = chunk,
                     .chunks = tn_ceil_div(extents[1], chunk),
                     .strips = tn_ceil_div(extents[2], TN_CPU_SCAN_COLUMNS),
+                    .outer = extents[0],
+                    .task_rows = extents[2] == 1 && chunk >= extents[1] ? tn_ceil_div(LEAST_TASK_ELEMS, extents[1]) : 1,
                     .identity_bits = (uint64_t)tn_node_int(node, TN_ATTR_IDENTITY),
                     .is_reversed = tn_node_int(node, TN_ATTR_IS_REVERSED)};
   return (tn_routine_plan){.run = find_scan((tn_op)tn_node_int(node, TN_ATTR_COMBINER), node->type.dtype),
                            .form = TN_COPY(arena, scan_form, &form, 1),
-                           .task_count = extents[0] * form.chunks * form.strips,
+                           .task_count = tn_ceil_div(extents[0], form.task_rows) * form.chunks * form.strips,
                            .scratch_bytes = TN_CPU_SCAN_COLUMNS * sizeof(double),
                            .cost_ns = tn_type_elements(node->type) / 2};
 }

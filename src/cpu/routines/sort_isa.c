@@ -1,12 +1,12 @@
 /* The sorting routines. Keys are turned into ranks a block at a time, in vectors, and all else works on those.
  *
- * A row that fits the cache is sorted as items in scratch memory, by insertion or by digits. Selection keeps a heap of
- * the first k so far, and skips each block that has nothing to add to it. */
+ * A row that fits the cache is sorted as items in scratch memory, by digits, and a short one by counting. Selection
+ * keeps a heap of the first k so far, and skips each block that has nothing to add to it. */
 #include "cpu/routines/routine.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { BLOCK = 64, MOST_INSERTED = 48 };
+enum { BLOCK = 64, MOST_COUNTED = 64, COUNTED_LANES = 8, COUNTED_CHUNK = 512 };
 
 /* A rank is the key with some bits flipped, but for two exceptions. */
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
   ranking ranking;
   int key_bytes, payload_bytes, shift;
-  int64_t length, chunk, parts, k; /* a row has `parts` chunks or parts */
+  int64_t elements, length, chunk, parts, k; /* a row has `parts` chunks or parts */
 } sort_form;
 
 typedef struct {
@@ -89,13 +89,27 @@ INLINE unsigned digit_of(uint64_t rank, int shift) { return (unsigned)(rank >> s
 
 /* Whole rows. */
 
-static void sort_by_insertion(item *items, int64_t count) {
-  for (int64_t i = 1; i < count; i++) {
-    item next = items[i];
-    int64_t at = i;
-    for (; at > 0 && items[at - 1].rank > next.rank; at--) items[at] = items[at - 1];
-    items[at] = next;
+/* A key's place is the number of keys that go before it, which takes no branch. A task has several rows. */
+static void sort_short_rows(const tn_routine_call *call, int64_t task, void *scratch) {
+  const sort_form *form = call->form;
+  int64_t length = form->length, first = task * form->chunk, count = tn_min(form->chunk, form->elements - first);
+  uint64_t *ranks = scratch;
+  int64_t *places = (int64_t *)ranks + form->chunk + COUNTED_LANES;
+  rank_keys(form, call->in[0], first, count, ranks);
+  for (int64_t row = 0; row < count; row += length) {
+    for (int64_t at = row; at < row + length; at += COUNTED_LANES) {
+      const uint64_t *own = ranks + at;
+      int64_t before[COUNTED_LANES] = {0};
+      for (int64_t other = row; other < row + length; other++) {
+        uint64_t rank = ranks[other];
+        _Pragma("GCC unroll 1") for (int64_t i = 0; i < COUNTED_LANES; i++) before[i] +=
+            (rank < own[i]) | ((rank == own[i]) & (other - at < i));
+      }
+      for (int64_t i = 0; i < COUNTED_LANES; i++) places[at + i] = first + row + before[i];
+    }
   }
+  send(form->key_bytes, call->in[0], first, places, count, call->out[0]);
+  if (call->in[1]) send(form->payload_bytes, call->in[1], first, places, count, call->out[1]);
 }
 
 /* Returns whichever of the two arrays ends up sorted. */
@@ -121,11 +135,7 @@ static void sort_row(const tn_routine_call *call, int64_t row, void *scratch) {
   int64_t length = form->length, start = row * length;
   item *items = scratch;
   make_items(form, call->in[0], start, 0, length, items);
-  if (length <= MOST_INSERTED) {
-    sort_by_insertion(items, length);
-  } else {
-    items = sort_by_digits(items, items + length, length, form->key_bytes);
-  }
+  items = sort_by_digits(items, items + length, length, form->key_bytes);
   fetch(form->key_bytes, call->in[0], start, items, length, call->out[0], start);
   if (call->in[1]) fetch(form->payload_bytes, call->in[1], start, items, length, call->out[1], start);
 }
@@ -245,8 +255,14 @@ static tn_routine_plan plan(const tn_routine *routine, tn_arena *arena) {
                       .key_bytes = tn_dtype_bytes(keys.dtype),
                       .payload_bytes = tn_dtype_bytes(node->types[node->result_count - 1].dtype),
                       .shift = (int)tn_node_int(node, TN_ATTR_SHIFT),
+                      .elements = elements,
                       .length = length,
                       .chunk = tn_node_int(node, TN_ATTR_CHUNK)};
+  if (node->op == TN_OP_SORT_ROWS && length <= MOST_COUNTED) {
+    form->chunk = COUNTED_CHUNK / length * length;
+    return (tn_routine_plan){sort_short_rows, form, tn_ceil_div(elements, form->chunk),
+                             2 * (form->chunk + COUNTED_LANES) * (int64_t)sizeof(int64_t), 4 * elements};
+  }
   if (node->op == TN_OP_SORT_ROWS)
     return (tn_routine_plan){sort_row, form, rows, 2 * length * (int64_t)sizeof(item), 8 * elements};
   if (node->op == TN_OP_SELECT_FIRST) {

@@ -10,6 +10,7 @@
 
 enum {
   LEAST_CPU_CHUNK = 1 << 15,
+  LEAST_CPU_SELECTED_LENGTH = 33,
   LEAST_SELECTED_LENGTH = 513, /* shorter rows share a group, and are sorted whole */
   LEAST_PART_RATIO = 16,       /* a part of a row is at least this many times longer than what is selected from it */
 };
@@ -163,8 +164,9 @@ static pairs select_greatest(const sorter *s, pairs in, int64_t parts, int64_t k
 
 /* Returns rows that start with their greatest k. */
 static pairs find_greatest(const sorter *s, tn_id keys, int64_t k) {
-  bool selects = s->target->dialect == TN_DIALECT_CPU ? 4 * k <= s->length && k <= TN_CPU_SORT_ROW
-                                                      : s->length >= LEAST_SELECTED_LENGTH && k <= TN_GPU_SORT_TILE;
+  bool selects = s->target->dialect == TN_DIALECT_CPU
+                     ? s->length >= tn_max(4 * k, LEAST_CPU_SELECTED_LENGTH) && k <= TN_CPU_SORT_ROW
+                     : s->length >= LEAST_SELECTED_LENGTH && k <= TN_GPU_SORT_TILE;
   if (!selects) return sort_pairs(s, (pairs){keys, first_places(s)}, TN_ORDER_FALLING);
   pairs found = {keys, TN_NO_ID};
   int64_t parts = tn_min(share_of_device(s), s->length / tn_max(least_chunk(s), LEAST_PART_RATIO * k));

@@ -5,7 +5,7 @@
 #include "kernel/target.h"
 #include "passes/expand/route_scan.h"
 
-enum { SCAN_BLOCK = 16, MOST_GATHERED_COVERS = 9 };
+enum { SCAN_BLOCK = 16, LONGEST_FUSED_SCAN = 4, MOST_GATHERED_COVERS = 9 };
 
 tn_ints tn_padding_side(tn_arena *arena, const tn_node *node, int side) {
   tn_ints pairs = tn_node_ints(node, TN_ATTR_PADDING);
@@ -125,7 +125,8 @@ bool tn_expand_reduce_window(tn_rewriter *rewriter, const tn_node *node, tn_id *
   int count = node->result_count, rank = node->type.shape.count;
   tn_ints low = tn_padding_side(arena, node, 0), high = tn_padding_side(arena, node, 1);
   int scanned = find_scanned_dim(node, tn_shape_of(graph, node->operands[0]), low, high);
-  if (scanned >= 0 && is_routine_scan(graph, rewriter->context, node)) {
+  if (scanned >= 0 && node->type.shape.at[scanned] > LONGEST_FUSED_SCAN &&
+      is_routine_scan(graph, rewriter->context, node)) {
     out_results[0] = tn_route_scan(graph, rewriter->context, tn_region_binary_op(node->regions[0]), node->operands[0],
                                    scanned, high.at[scanned] > 0);
     return true;
