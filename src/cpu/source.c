@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "cpu/records.h"
 #include "kernel/interpreter/instruction.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
@@ -14,6 +15,9 @@ enum { MOST_STACK_BYTES = 49152 };
 enum {
   LONGEST_SHUFFLED_STRIDE = 8,
   STAGED_COLS = 256,
+  LEAST_STRIP_COLS = 16,
+  MOST_STRIP_COLS = 128,
+  STRIP_BYTES = 24 << 10,               /* of records and running results, which stay in the first-level cache */
   MOST_CALLING_POINTS = 8,              /* each calls the library, which the interpreter calls once for a vector */
   LEAST_STREAMED_BYTES = 8 << 20,       /* of an array that comes from memory and not from a cache */
   LEAST_PREFETCHED_ROW_BYTES = 8 << 10, /* so that its parts are pages apart */
@@ -37,6 +41,9 @@ typedef struct {
   tn_ids unchecked; /* loads that a shift keeps inside their buffers along the row in hand */
   tn_ids staged;    /* values that wait in arrays, whose first element is for the column `staged_from` */
   tn_ids called;    /* results of the library, which wait in arrays whose first element is for the column `run` */
+  tn_records records;
+  uint32_t ready_records;
+  int64_t strip_cols; /* a tile is computed in strips of so many columns */
   tn_cpu_module *module;
   int64_t stack_bytes;
   bool has_paces;
@@ -44,7 +51,7 @@ typedef struct {
 
 static bool is_inlined(const tn_expr *expr) {
   tn_expr_op op = expr->op;
-  bool is_ours = op == TN_EXPR_RSQRT || op == TN_EXPR_EXP || op == TN_EXPR_LOGISTIC;
+  bool is_ours = op == TN_EXPR_RSQRT || op == TN_EXPR_EXP || op == TN_EXPR_LOGISTIC || op == TN_EXPR_ATAN2;
   bool is_ours_in_f32 = op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_TANH || op == TN_EXPR_ERF;
   return !tn_expr_op_is(op, TN_LIBRARY) || is_ours || (is_ours_in_f32 && expr->dtype == TN_F32);
 }
@@ -63,6 +70,7 @@ static void bind_supplied(writer *w, tn_expr_op op, uint32_t reduction, const ch
 /* The stores of one phase, and all that they and its reductions need. */
 typedef struct {
   TN_VEC(tn_store) stores;
+  tn_ids fields; /* the numbers of the stores that go to records instead */
   tn_ids needed;
 } work;
 
@@ -72,9 +80,13 @@ static work gather_work(const writer *w, int phase, bool is_per_row) {
   for (uint32_t i = 0; i < kernel->stores.count; i++) {
     tn_store store = kernel->stores.at[i];
     if (store.is_per_row != is_per_row || tn_kernel_store_phase(kernel, &store) != phase) continue;
+    TN_PUSH(w->arena, found.needed, store.value);
+    if (w->records.stores[i].record != TN_NO_ID) {
+      TN_PUSH(w->arena, found.fields, i);
+      continue;
+    }
     TN_PUSH(w->arena, found.stores, store);
     TN_PUSH(w->arena, found.needed, store.index);
-    TN_PUSH(w->arena, found.needed, store.value);
     TN_PUSH(w->arena, found.needed, store.guard);
   }
   TN_FOR_REDUCTIONS (kernel, phase, r) {
@@ -111,7 +123,8 @@ static tn_ids find_strided_loads(const writer *w, const work *inside) {
   tn_ids loads = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(w->kernel, id);
-    if (is_needed[id] && expr->op == TN_EXPR_LOAD && col_stride_of(w, expr) != 0) TN_PUSH(w->arena, loads, id);
+    if (is_needed[id] && expr->op == TN_EXPR_LOAD && col_stride_of(w, expr) != 0 && !tn_is_field(&w->records, id))
+      TN_PUSH(w->arena, loads, id);
   }
   return loads;
 }
@@ -122,7 +135,7 @@ static void hide_long_strides(writer *w, const work *inside) {
   for (uint32_t i = 0; i < loads.count; i++) {
     const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
     int64_t stride = col_stride_of(w, load);
-    if (llabs(stride) <= LONGEST_SHUFFLED_STRIDE) continue;
+    if (stride >= -1 && stride <= LONGEST_SHUFFLED_STRIDE) continue;
     tn_id index = load->operands[0], col = tn_index_of_axis(w->kernel, TN_COL_AXIS);
     tn_print_value(&w->printer, index); /* which says how wide an index must be */
     const char *first = tn_print_value(&w->printer, tn_index_scale_add(w->kernel, -stride, col, index));
@@ -170,6 +183,29 @@ static void blend_row_padding(writer *w, const work *inside) {
   }
 }
 
+static const char *format_field(writer *w, tn_field field) {
+  return tn_arena_format(w->arena, "record%u[%s][col - first_col]", field.record,
+                         tn_print_value(&w->printer, field.index));
+}
+
+static void load_fields(writer *w, const work *inside) {
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  for (tn_id id = 0; id < w->records.expr_count; id++) {
+    if (!is_needed[id] || w->records.loads[id].record >= w->ready_records) continue;
+    const char *field = format_field(w, w->records.loads[id]), *name = tn_print_new_name(&w->printer);
+    tn_print_line(&w->printer, "const tn_%s %s = %s;", type_of(w, id), name, field);
+    tn_print_bind(&w->printer, id, name);
+  }
+}
+
+static void print_stores(writer *w, const work *inside) {
+  for (const tn_id *i = inside->fields.at; i != inside->fields.at + inside->fields.count; i++) {
+    const char *value = tn_print_value(&w->printer, w->kernel->stores.at[*i].value);
+    tn_print_line(&w->printer, "%s = %s;", format_field(w, w->records.stores[*i]), value);
+  }
+  tn_print_stores(&w->printer, inside->stores.at, inside->stores.count, false);
+}
+
 static bool cols_collide(const writer *w) {
   return w->kernel->stores_collide && !tn_store_is_by_rows(w->kernel, &w->kernel->stores.at[0]);
 }
@@ -185,6 +221,7 @@ static void open_lanes_in_order(writer *w, const work *inside, const char *end) 
   }
   tn_print_line(printer, "const tn_index col = run + lane;");
   bind_axis(w, TN_COL_AXIS, "col");
+  if (w->ready_records > 0) load_fields(w, inside);
   hide_long_strides(w, inside);
   print_unchecked_loads(w);
   for (uint32_t i = 0; i < w->staged.count; i++) {
@@ -267,8 +304,10 @@ static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
     tn_expr expr = *tn_expr_at(w->kernel, id);
     call own = find_call(w, &expr);
     uint32_t count = (uint32_t)tn_expr_ops[expr.op].operand_count;
-    for (uint32_t k = 0; k < count; k++) tn_print_line(printer, "tn_%s called%u_%u[%d];", own.type, id, k, STAGED_COLS);
-    w->stack_bytes += (int64_t)count * STAGED_COLS * (int64_t)sizeof(double);
+    int64_t cols = tn_min(STAGED_COLS, tn_round_up(w->strip_cols, TN_PARTIAL_LANES));
+    for (uint32_t k = 0; k < count; k++)
+      tn_print_line(printer, "tn_%s called%u_%u[%" PRId64 "];", own.type, id, k, cols);
+    w->stack_bytes += count * cols * (int64_t)sizeof(double);
     open_lanes(w, &(work){.needed = {expr.operands, count, count}}, end);
     if (!w->tiling->reduces_cols) bind_point(w, phase);
     for (uint32_t k = 0; k < count; k++)
@@ -548,19 +587,19 @@ static void bind_point(writer *w, int phase) {
 
 static void start_point(writer *w, int phase, const work *once) {
   bind_point(w, phase);
-  tn_print_stores(&w->printer, once->stores.at, once->stores.count, false);
+  print_stores(w, once);
   start_parts(w, phase, POINT);
 }
 
 static void step_point(writer *w, int phase, const work *inside) {
   bind_point(w, phase);
   combine(w, phase, POINT, NULL);
-  tn_print_stores(&w->printer, inside->stores.at, inside->stores.count, false);
+  print_stores(w, inside);
 }
 
 /* A row that would store nothing is skipped, so that the others need no masks. */
 static void skip_idle_row(writer *w, int phase, const work *inside) {
-  if (has_reductions(w, phase) || inside->stores.count == 0) return;
+  if (has_reductions(w, phase) || inside->stores.count == 0 || inside->fields.count > 0) return;
   tn_id guard = inside->stores.at[0].guard;
   const tn_expr *expr = tn_expr_at(w->kernel, guard);
   bool is_shared = expr->op != TN_EXPR_CONSTANT && expr->phase == 0 && !(expr->axes & tn_axis_only(TN_COL_AXIS));
@@ -580,23 +619,54 @@ static void stage_shared_loads(writer *w, const work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   tn_ids loads = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
-    if (is_needed[id] && tn_is_shared_gather(w->kernel, id)) TN_PUSH(w->arena, loads, id);
+    if (is_needed[id] && tn_is_shared_gather(w->kernel, id) && !tn_is_field(&w->records, id))
+      TN_PUSH(w->arena, loads, id);
   }
   tn_print_line(&w->printer, "run = first_col;");
-  stage(w, loads, "end_col", w->tiling->cols);
+  stage(w, loads, "end_col", w->strip_cols);
 }
 
-static void write_by_steps(writer *w) {
+/* See tn_move_records in prelude.h. */
+static void move_record(writer *w, uint32_t number) {
   tn_printer *printer = &w->printer;
+  tn_record record = w->records.all.at[number];
+  tn_kernel_buffer buffer = w->kernel->buffers.at[record.buffer];
+  const tn_expr *start = tn_expr_at(w->kernel, record.start);
+  bool is_inside = record.is_stored || (start->low >= 0 && start->high + record.width <= buffer.elements);
+  tn_print_open(printer, "%s", "");
+  bind_axis(w, TN_ROW_AXIS, "first_row");
+  tn_print_line(printer, "run = first_col;");
+  open_lanes(w, &(work){.needed = {&record.start, 1, 1}}, "end_col");
+  tn_print_line(printer, "starts[lane] = %s;", tn_print_value(printer, record.start));
+  tn_print_close(printer);
+  tn_print_line(printer,
+                "tn_move_records(%d, (char *)record%u, %" PRId64 ", %" PRId64 ", (char *)args->b%u, %" PRId64
+                ", starts, end_col - first_col, %d);",
+                record.is_stored, number, record.width, w->strip_cols, record.buffer, is_inside ? 0 : buffer.elements,
+                tn_dtype_bytes(buffer.dtype));
+  tn_print_close(printer);
+}
+
+static void load_records(writer *w) {
+  if (w->records.all.count > 0) tn_print_line(&w->printer, "tn_index starts[%" PRId64 "];", w->strip_cols);
+  for (uint32_t i = 0; i < w->records.all.count; w->ready_records = ++i) {
+    tn_record record = w->records.all.at[i];
+    tn_print_line(&w->printer, "_Alignas(64) tn_%s record%u[%" PRId64 "][%" PRId64 "];",
+                  tn_c_type(w->kernel->buffers.at[record.buffer].dtype), i, record.width, w->strip_cols);
+    if (!record.is_stored) move_record(w, i);
+  }
+}
+
+static void write_strip(writer *w) {
+  tn_printer *printer = &w->printer;
+  load_records(w);
   for (uint32_t r = 0; r < w->kernel->reductions.count; r++) {
     tn_print_line(printer, "tn_%s parts%u[%" PRId64 "][%" PRId64 "];", type_of(w, w->kernel->reductions.at[r].value), r,
-                  w->tiling->rows, w->tiling->cols);
-    w->stack_bytes +=
-        w->tiling->rows * w->tiling->cols * tn_dtype_bytes(tn_expr_dtype(w->kernel, w->kernel->reductions.at[r].value));
+                  w->tiling->rows, w->strip_cols);
   }
   for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
     work once = gather_work(w, phase, true), inside = gather_work(w, phase, false);
-    if (once.stores.count > 0 || has_reductions(w, phase)) visit_points(w, phase, &once, start_point);
+    if (once.needed.count > 0 || has_reductions(w, phase)) visit_points(w, phase, &once, start_point);
     if (inside.needed.count == 0) continue;
     tn_print_open(printer, "for (tn_index step = 0; step < %" PRId64 "; step++)", w->tiling->step_count);
     bind_axis(w, TN_STEP_AXIS, "step");
@@ -605,6 +675,39 @@ static void write_by_steps(writer *w) {
     w->staged = (tn_ids){0};
     tn_print_close(printer);
   }
+  for (uint32_t i = 0; i < w->records.all.count; i++) {
+    if (w->records.all.at[i].is_stored) move_record(w, i);
+  }
+}
+
+static int64_t count_col_bytes(const writer *w) {
+  int64_t size_bytes = 0;
+  for (uint32_t r = 0; r < w->kernel->reductions.count; r++)
+    size_bytes += w->tiling->rows * tn_dtype_bytes(tn_expr_dtype(w->kernel, w->kernel->reductions.at[r].value));
+  for (const tn_record *record = w->records.all.at; record != w->records.all.at + w->records.all.count; record++)
+    size_bytes += record->width * tn_dtype_bytes(w->kernel->buffers.at[record->buffer].dtype);
+  return size_bytes;
+}
+
+static void write_by_steps(writer *w) {
+  tn_printer *printer = &w->printer;
+  int64_t col_bytes = count_col_bytes(w);
+  if (w->records.all.count > 0 || col_bytes * w->strip_cols > MOST_STACK_BYTES * 3 / 4) {
+    w->strip_cols = MOST_STRIP_COLS;
+    while (w->strip_cols > LEAST_STRIP_COLS && w->strip_cols * col_bytes > STRIP_BYTES) w->strip_cols /= 2;
+    w->strip_cols = tn_min(w->strip_cols, w->tiling->cols);
+  }
+  w->stack_bytes += col_bytes * w->strip_cols;
+  bool has_strips = w->strip_cols < w->tiling->cols;
+  if (has_strips) {
+    tn_print_open(printer, "for (tn_index strip = first_col, end = end_col; strip < end; strip += %" PRId64 ")",
+                  w->strip_cols);
+    tn_print_line(printer,
+                  "const tn_index first_col = strip, end_col = end - strip < %" PRId64 " ? end : strip + %" PRId64 ";",
+                  w->strip_cols, w->strip_cols);
+  }
+  write_strip(w);
+  if (has_strips) tn_print_close(printer);
 }
 
 /* Compiled loops keep the order of points, so a serial kernel needs no tiles of one row or point. */
@@ -650,12 +753,15 @@ static void write_signature(writer *w, const char *declaration) {
 }
 
 tn_cpu_source tn_cpu_add_function(tn_cpu_module *module, const tn_tiled *tiled, const char *declaration) {
-  if (tiled->tiling.is_transposed) return (tn_cpu_source){0}; /* the interpreter transposes in registers */
+  tn_records records = tn_find_records(tiled);
+  if (tiled->tiling.is_transposed && records.has_strays) return (tn_cpu_source){0}; /* the interpreter is faster */
   tn_kernel *kernel = tiled->kernel;
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
   tn_text text = {.arena = kernel->arena};
   writer w = {kernel,        &tiled->tiling,   module->isa,
               kernel->arena, .module = module, .printer = {.kernel = kernel, .text = &text, .sizes = &module->sizes}};
+  w.records = records;
+  w.strip_cols = tiled->tiling.cols;
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (!live[id] || is_inlined(expr)) continue;

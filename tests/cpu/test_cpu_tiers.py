@@ -65,7 +65,34 @@ PAIRS = {
 @pytest.mark.parametrize(("rows", "cols"), [(4, 64), (37, 150)])
 @pytest.mark.parametrize("name", PAIRS)
 def test_rows_share_what_they_gather(compile_alike, name, rows, cols):
-    assert "staged" in compile_alike(PAIRS[name], normal(rows, 19), normal(cols, 19))
+    assert "tn_move_records" in compile_alike(PAIRS[name], normal(rows, 19), normal(cols, 19))
+    assert "staged" in compile_alike(lambda x, y: PAIRS[name](x, y[:, ::5]), normal(rows + 2, 19), normal(cols, 95))
+
+
+RECORDS = {
+    "softmax": jax.nn.softmax,
+    "search": lambda x: x.argmax(-1),
+    "gathered rows": lambda x: jnp.exp(x[jnp.arange(150) * 7 % 203]).sum(-1),
+    "padded rows": lambda x: jnp.pad(x, ((3, 2), (1, 1)))[:, ::-1].sum(-1),
+    "matrices by vectors": lambda x: (x[:, :, None] * x[::-1, None] * x[:, ::-1, None]).sum(-1),
+    "transpose": lambda x: x[:192].T + 1,
+    "stack": lambda x: jnp.stack([x[:, 0] * i for i in range(x.shape[1])], -1),
+    "bytes": lambda x: ((x > 0).T.astype(np.int8) + 1).T.sum(-1),
+}
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(5, np.float32), (7, np.float64), (20, np.float32)])
+def test_records_are_transposed(compile_alike, width, dtype):
+    x = np.random.default_rng(0).normal(size=(203, width)).astype(dtype)
+    assert "tn_move_records" in compile_alike(
+        lambda *xs: [f(x) for f, x in zip(RECORDS.values(), xs, strict=True)], *[x] * len(RECORDS)
+    )
+
+
+def test_counting_bits(compile_alike):
+    x = np.random.default_rng(0).integers(0, 1 << 64, 99, np.uint64)
+    x[:2] = 0, (1 << 64) - 1
+    compile_alike(lambda x: (lax.population_count(x), lax.population_count(x.astype(np.uint32))), x)
 
 
 @pytest.mark.parametrize("settings", [{}, {"target": "portable"}], ids=str)

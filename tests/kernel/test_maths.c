@@ -11,6 +11,8 @@
 /* One f32 in 1021, a prime, so that the sample has every exponent and no pattern in its low bits. */
 enum { SAMPLE_STRIDE = 1021, HALF_COUNT = 1 << 16 };
 
+static const double SECOND_OPERAND = 1.375;
+
 static tn_error err;
 
 typedef struct {
@@ -29,7 +31,8 @@ static void interpret(tn_arena *arena, void *context) {
   uint32_t output = tn_kernel_use_buffer(kernel, 1, (tn_type){m->to, TN_INTS(m->count)});
   kernel->buffers.at[output].is_written = true;
   tn_id point = tn_index_add_axis(kernel, m->count, false), x = tn_expr_load(kernel, input, point);
-  tn_id y = tn_expr_make(kernel, (tn_expr){.op = m->op, .dtype = m->to, .operands = {x}});
+  tn_id second = tn_expr_ops[m->op].operand_count > 1 ? tn_expr_number(kernel, m->from, SECOND_OPERAND) : 0;
+  tn_id y = tn_expr_make(kernel, (tn_expr){.op = m->op, .dtype = m->to, .operands = {x, second}});
   TN_PUSH(arena, kernel->stores, {output, point, y, tn_expr_bits(kernel, TN_BOOL, 1), false});
 
   tn_tiled tiled = tn_tile(kernel, arena);
@@ -90,22 +93,33 @@ static void keeps_its_bound(void **state) {
   }
 }
 
+typedef struct {
+  tn_expr_op op;
+  long double (*reference)(long double);
+  double most_ulps;
+} wide_bound;
+
 /* The factor fills the low bits. */
-static void exp_f64_keeps_its_bound(void **state) {
-  (void)state;
+static void keeps_its_bound_in_f64(void **state) {
+  const wide_bound *function = *state;
   enum { STRIDE = 8, COUNT = SAMPLE_COUNT / STRIDE };
   static double inputs[COUNT], results[COUNT];
   for (size_t i = 0; i < COUNT; i++) inputs[i] = sample[i < TN_COUNT_OF(edges) ? i : i * STRIDE] * 1.1;
+  for (size_t i = 100; i < 2000; i++) inputs[i] = (double)(i * i * i / 9) * M_PI_2;
   for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
-    map((mapping){TN_EXPR_EXP, TN_F64, TN_F64, inputs, results, COUNT, isa});
+    map((mapping){function->op, TN_F64, TN_F64, inputs, results, COUNT, isa});
     for (int i = 0; i < COUNT; i++) {
-      long double exact = expl(inputs[i]);
+      long double exact = function->reference(inputs[i]);
       if (is_same(results[i], (double)exact)) continue;
-      long double ulps = fabsl(results[i] - exact) / ldexpl(1, ilogbl(fmaxl(exact, DBL_MIN)) - (DBL_MANT_DIG - 1));
-      if (!(ulps <= 1.5)) fail_msg("%.2Lf ULP out at %a, with %s", ulps, inputs[i], tn_isa_name(isa));
+      long double ulps =
+          fabsl(results[i] - exact) / ldexpl(1, ilogbl(fmaxl(fabsl(exact), DBL_MIN)) - (DBL_MANT_DIG - 1));
+      if (!(ulps <= function->most_ulps)) fail_msg("%.2Lf ULP out at %a, with %s", ulps, inputs[i], tn_isa_name(isa));
     }
   }
 }
+
+static double angle(double y) { return atan2(y, SECOND_OPERAND); }
+static long double wide_angle(long double y) { return atan2l(y, SECOND_OPERAND); }
 
 static void widening_is_exact(void **state) {
   tn_dtype dtype = *(tn_dtype *)*state;
@@ -137,6 +151,12 @@ static void narrowing_rounds_to_even(void **state) {
   }
 }
 
+#define wide_test(op, ...)                                                                  \
+  {                                                                                         \
+#op " keeps its bound in f64", keeps_its_bound_in_f64, .initial_state = &(wide_bound) { \
+      TN_EXPR_##op, __VA_ARGS__                                                             \
+    }                                                                                       \
+  }
 #define bound_test(op, reference, ulps)                                                 \
   {                                                                                     \
 #reference, keeps_its_bound, NULL, NULL, &(bound) { TN_EXPR_##op, reference, ulps } \
@@ -156,7 +176,11 @@ int main(void) {
       bound_test(ERF, erf, 2),
       bound_test(SIN, sin, 1),
       bound_test(COS, cos, 1),
-      cmocka_unit_test(exp_f64_keeps_its_bound),
+      bound_test(ATAN2, angle, 2.5),
+      wide_test(EXP, expl, 1.5),
+      wide_test(SIN, sinl, 1),
+      wide_test(COS, cosl, 1),
+      wide_test(ATAN2, wide_angle, 2.5),
       type_test(widening_is_exact, TN_F16),
       type_test(widening_is_exact, TN_BF16),
       type_test(narrowing_rounds_to_even, TN_F16),

@@ -55,6 +55,8 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
   X(LOG1P, F32, F32, 1, tn_log1p_f32(x))                \
   X(LOGISTIC, F32, F32, 1, tn_logistic_f32(x))          \
   X(LOGISTIC, F64, F64, 1, tn_logistic_f64(x))          \
+  X(ATAN2, F32, F32, 2, tn_atan2_f32(x, y))             \
+  X(ATAN2, F64, F64, 2, tn_atan2_f64(x, y))             \
   X(TANH, F32, F32, 1, tn_tanh_f32(x))                  \
   X(ERF, F32, F32, 1, tn_erf_f32(x))
 
@@ -235,6 +237,42 @@ DEFINE_CALL(call_widened, F32, HALF_VECTOR, 1,
 DEFINE_FMOD(F32, f, 0x1p24F)
 DEFINE_FMOD(F64, , 0x1p53)
 
+/* The sine of x plus some quarter turns, to 1 ULP. Up to 2^30, x less a multiple of pi / 2 is found as a sum of two
+ * numbers, by FMAs with three parts of pi. Taylor's series does the rest. Other lanes go to libm. */
+TN_MATHS F64_VECTOR turned_sine(F64_VECTOR xs, uint64_t quarters, double (*slowly)(double)) {
+  enum { LANES = sizeof xs / sizeof(double), TERMS = 8 };
+  static const double odd[TERMS] = {1.0 / 355687428096000, -1.0 / 1307674368000, 1.0 / 6227020800, -1.0 / 39916800,
+                                    1.0 / 362880,          -1.0 / 5040,          1.0 / 120,        -1.0 / 6};
+  static const double even[TERMS] = {-1.0 / 6402373705728000, 1.0 / 20922789888000, -1.0 / 87178291200, 1.0 / 479001600,
+                                     -1.0 / 3628800,          1.0 / 40320,          -1.0 / 720,         1.0 / 24};
+  static const double half_pi[] = {0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
+  const double rounder = 0x1.8p52;
+  double x[LANES], y[LANES];
+  memcpy(x, &xs, sizeof x);
+  int64_t hard_count = 0;
+  TN_AS_VECTOR for (int i = 0; i < LANES; i++) {
+    double shifted = fma(x[i], M_2_PI, rounder), n = shifted - rounder, rough = fma(-n, half_pi[0], x[i]);
+    double more = n * half_pi[1], r = rough - more, taken = rough - r;
+    double low = fma(-n, half_pi[2], fma(-n, half_pi[1], more)) + ((rough - (r + taken)) + (taken - more));
+    double square = r * r, head = 1 - square / 2, sine = odd[0], cosine = even[0];
+    TN_EACH_TERM for (int k = 1; k < TERMS; k++) {
+      sine = fma(sine, square, odd[k]);
+      cosine = fma(cosine, square, even[k]);
+    }
+    sine = x[i] == 0 ? x[i] : r + fma(r * square, sine, low * head);
+    cosine = head + (fma(-r / 2, r, 1 - head) + fma(square * square, cosine, -r * low));
+    uint64_t turn = tn_f64_to_bits(shifted) + quarters;
+    y[i] = tn_f64_from_bits(tn_f64_to_bits(turn & 1 ? cosine : sine) ^ (turn & 2) << 62);
+    hard_count += !(fabs(x[i]) < 0x1p30);
+  }
+  for (int i = 0; hard_count > 0 && i < LANES; i++) y[i] = fabs(x[i]) < 0x1p30 ? y[i] : slowly(x[i]);
+  memcpy(&xs, y, sizeof xs);
+  return xs;
+}
+
+static F64_VECTOR sin_F64(F64_VECTOR xs) { return turned_sine(xs, 0, sin); }
+static F64_VECTOR cos_F64(F64_VECTOR xs) { return turned_sine(xs, 1, cos); }
+
 #define ENTRY(op, T, ...) [TN_EXPR_##op][TN_##T] = op##_##T,
 #define REDUCE_ENTRY(op, T, ...) [TN_EXPR_##op][TN_##T] = reduce_##op##_##T,
 #define CONVERSION_ENTRY(from, to, ...) [TN_##from][TN_##to] = from##_to_##to,
@@ -249,6 +287,8 @@ const tn_arithmetic_primitives TN_ISA_NAME(tn_arithmetic) = {
     .call_vector = {{call_1_F32_VECTOR, call_2_F32_VECTOR}, {call_1_F64_VECTOR, call_2_F64_VECTOR}},
     .call_widened = call_widened,
     .vector_fmod = {(void (*)(void))fmod_F32, (void (*)(void))fmod_F64},
+    .vector_sin_f64 = (void (*)(void))sin_F64,
+    .vector_cos_f64 = (void (*)(void))cos_F64,
     .scale_add = scale_add,
     .small_quotient = small_quotient,
     .small_residue = small_residue,

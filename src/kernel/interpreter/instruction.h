@@ -53,6 +53,7 @@ typedef struct {
   tn_primitive *call_scalar[2][2], *call_vector[2][2]; /* is f64, is binary */
   tn_primitive *call_widened;                          /* a unary function of f64 vectors, on f32 */
   void (*vector_fmod[2])(void);                        /* is f64; what no library has */
+  void (*vector_sin_f64)(void), (*vector_cos_f64)(void);
   tn_primitive *scale_add, *small_quotient, *small_residue;
 } tn_arithmetic_primitives;
 

@@ -49,7 +49,7 @@ TN_MATHS double tn_madd_f64(double a, double b, double c) { return a * b + c; }
 #ifdef __clang__ /* which takes a count to mean a loop that is left rolled, and then cannot vectorise */
 #define TN_EACH_TERM _Pragma("clang loop unroll(full)")
 #else
-#define TN_EACH_TERM _Pragma("GCC unroll 12")
+#define TN_EACH_TERM _Pragma("GCC unroll 24")
 #endif
 
 TN_MATHS float tn_polynomial(float x, const float *highest_first, int count) {
@@ -62,12 +62,13 @@ TN_MATHS float tn_polynomial(float x, const float *highest_first, int count) {
 #define TN_LN2_HIGH 0x1.62e4p-1F
 #define TN_LN2_LOW 0x1.7f7d1cp-20F
 
-/* 1.5 ULP. e^x = 2^n e^r, and 2^n is applied in two halves so that it may overflow or underflow gradually. */
+/* 1.5 ULP. e^x = 2^n e^r, and 2^n is applied in two halves so that it may overflow or underflow gradually. Far
+ * below that both halves are 0, since a product that underflows is slow. */
 TN_MATHS float tn_exp_f32(float x) {
   static const float terms[] = {0.00138152647F, 0.00836872775F, 0.0416683815F, 0.166665211F, 0.49999994F};
   const float rounder = 0x1.8p23F;
   x = x > 89 ? 89 : x;
-  x = x < -104 ? -104 : x;
+  x = x < -104 ? -176 : x;
   float shifted = tn_madd(x, 1.44269504F, rounder), n = shifted - rounder;
   float r = tn_madd(n, -TN_LN2_LOW, tn_madd(n, -TN_LN2_HIGH, x));
   float near_one = tn_madd(tn_polynomial(r, terms, 5), r * r, r) + 1;
@@ -82,7 +83,7 @@ TN_MATHS double tn_exp_f64(double x) {
                                  1.0 / 120,        1.0 / 24,        1.0 / 6,        1.0 / 2};
   const double rounder = 0x1.8p52;
   x = x > 710 ? 710 : x;
-  x = x < -746 ? -746 : x;
+  x = x < -746 ? -1418 : x;
   double shifted = tn_madd_f64(x, 1.4426950408889634, rounder), n = shifted - rounder;
   double r = tn_madd_f64(n, -0x1.a39ef35793c76p-33, tn_madd_f64(n, -0x1.62e42feep-1, x)), sum = terms[0];
   TN_EACH_TERM for (int i = 1; i < 12; i++) sum = tn_madd_f64(sum, r, terms[i]);
@@ -149,6 +150,28 @@ TN_MATHS float tn_erf_f32(float x) {
   float far = 1 - tn_exp_f32(tn_polynomial(size, outer, 7) * size);
   return copysignf(size < 0.875F ? near_zero : far, x);
 }
+
+/* 2.5 ULP. The arc tangent of the smaller size over the larger, turned into its octant. Pi is in two parts. */
+#define TN_DEFINE_ATAN2(type, name, suffix, madd, half_pi_low, ...)                                          \
+  TN_MATHS type tn_atan2_##name(type y, type x) {                                                            \
+    static const type terms[] = {__VA_ARGS__};                                                               \
+    const type half_pi = (type)1.5707963267948966, a = fabs##suffix(y), b = fabs##suffix(x);                 \
+    type t = (a > b ? b : a) / (a > b ? a : b), sum = terms[0];                                              \
+    t = a == b ? (a == 0 ? 0 : 1) : t;                                                                       \
+    TN_EACH_TERM for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) sum = madd(sum, t * t, terms[i]); \
+    type angle = madd(t * t * t, sum, t), side = copysign##suffix(1, x);                                     \
+    type quarters = a > b ? 1 : 1 - side;                                                                    \
+    angle *= a > b ? -side : side;                                                                           \
+    return copysign##suffix(madd(quarters, half_pi, madd(quarters, half_pi_low, angle)), y);                 \
+  }
+TN_DEFINE_ATAN2(float, f32, f, tn_madd, -4.37113883e-08F, -0.00238699732F, 0.0135077714F, -0.035871539F, 0.0625016944F,
+                -0.0865688043F, 0.110337641F, -0.142785687F, 0.199997393F, -0.333333317F)
+TN_DEFINE_ATAN2(double, f64, , tn_madd_f64, 6.123233995736766e-17, -1.1832505417555692e-05, 0.0001368724853148122,
+                -0.0007518472526973822, 0.002622977891906089, -0.006575683344151699, 0.012756172907694298,
+                -0.020238706986393514, 0.027567942297344678, -0.033750132001619734, 0.03872640214042632,
+                -0.04308119655330471, 0.04752086773576656, -0.05261265735709454, 0.05882074956371294,
+                -0.06666636435777692, 0.07692305354678655, -0.09090908969557403, 0.11111111107234799,
+                -0.14285714285648404, 0.19999999999999554, -0.3333333333333333)
 
 /* Conversions of 16-bit floats, to nearest even. */
 

@@ -1,5 +1,7 @@
 /* Chooses the interpreter's rows, steps and columns among a kernel's axes, and the size of a tile. Columns follow
  * memory where they can, since a load along them is free and any other is a copy. */
+#include <stdlib.h>
+
 #include "kernel/interpreter/instruction.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
@@ -13,6 +15,8 @@ enum {
   SHARED_COLS = 64,     /* of a tile whose rows share a gather, so that it has many */
   SHORTEST_REDUCED_COLS = 48,
   LEAST_SHARING_ROWS = 4,
+  TRANSPOSING_OPS = 20, /* for each vector */
+  MOST_RECORD_POINTS = 160,
   MOST_UNROLLED_POINTS = 4,
   MOST_UNROLLED_EXPRS = 512,
 };
@@ -42,13 +46,31 @@ static bool reduces_along_memory(const tn_kernel *kernel, const int64_t *weights
   return weights[along] >= weights[across] && (length >= SHORTEST_REDUCED_COLS || rows_are_few);
 }
 
-/* Columns that fill only part of a vector still beat strides, if the kernel does little but move along them.
- * The shorter they are, the less it may do. */
+/* Whether it takes fewer instructions to go along an axis, in vectors and then a scalar tail, than to go across it with
+ * whole vectors, which means transposing what is loaded and stored. */
 static bool suits_short_cols(const tn_kernel *kernel, uint32_t axis, const int64_t *weights, tn_arena *arena) {
   uint32_t rival = tn_kernel_heaviest_axis(kernel, weights, ~(tn_kernel_reduced_axes(kernel) | tn_axis_only(axis)));
-  int64_t extent = extent_of(kernel, axis);
-  return extent > MOST_UNROLLED_POINTS && (rival == TN_NO_ID || weights[rival] <= weights[axis] / 2) &&
-         8 * tn_kernel_count_ops(kernel, arena) <= extent * extent * tn_kernel_count_accesses(kernel, arena);
+  int64_t extent = extent_of(kernel, axis), ops = 0, skipping = 0, accesses = kernel->stores.count,
+          moved = kernel->stores.count;
+  if (extent >= SHORTEST_REDUCED_COLS || (extent >= SHORTEST_COLS && tn_kernel_points(kernel) < extent * extent))
+    return true;
+  uint32_t along = tn_kernel_heaviest_axis(kernel, weights, tn_kernel_reduced_axes(kernel));
+  if (extent <= MOST_UNROLLED_POINTS || (along != TN_NO_ID && weights[along] > 2 * weights[axis])) return false;
+  if (extent < SHORTEST_COLS && rival != TN_NO_ID && weights[rival] > weights[axis] / 2) return false;
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (!live[id] || !(expr->axes & tn_axis_only(axis))) continue;
+    ops += tn_expr_count_ops(expr);
+    if (expr->op != TN_EXPR_LOAD) continue;
+    int64_t stride;
+    bool skips = tn_index_stride(kernel, expr->operands[0], axis, &stride) && llabs(stride) > 1;
+    accesses++;
+    skipping += skips;
+    moved += expr->axes != tn_axis_only(axis);
+  }
+  int64_t turns = extent / 16 + extent / 8 % 2 + extent % 8;
+  return 16 * (turns * (ops + accesses) + extent * skipping) <= extent * (ops + accesses + TRANSPOSING_OPS * moved);
 }
 
 /* Colliding stores must keep their order, so their columns are the last axis. */
@@ -57,9 +79,10 @@ static uint32_t choose_col_axis(const tn_kernel *kernel, tn_axis_set candidates,
   uint32_t last = kernel->axes.count - 1;
   if (kernel->stores_collide) return last;
   uint32_t axis = kernel->reductions.count > 0 ? tn_kernel_heaviest_axis(kernel, weights, candidates) : last;
-  if (suits_short_cols(kernel, axis, weights, arena)) return axis;
-  while (kernel->reductions.count == 0 && axis != TN_NO_ID && extent_of(kernel, axis) < SHORTEST_COLS) axis--;
-  return extent_of(kernel, axis) >= SHORTEST_COLS ? axis : longest_axis(kernel, candidates, arena);
+  if (axis == TN_NO_ID || suits_short_cols(kernel, axis, weights, arena)) return axis;
+  do axis--;
+  while (axis != TN_NO_ID && (extent_of(kernel, axis) < SHORTEST_REDUCED_COLS || !(candidates >> axis & 1)));
+  return axis != TN_NO_ID ? axis : longest_axis(kernel, candidates, arena);
 }
 
 /* A tile reads all that it will replace before it stores, so its points must not collide, unless it only adds. */
@@ -134,12 +157,37 @@ static bool shares_gathers(const tn_kernel *tiled) {
   return found;
 }
 
+/* Whether each load that varies along the steps of a reduction runs along them, as in a batch of small matrices that
+ * multiply vectors. Then it does not matter how the columns are strided. */
+static bool loads_along_steps(const tn_kernel *kernel, tn_arena *arena) {
+  tn_axis_set reduced = tn_kernel_reduced_axes(kernel);
+  uint32_t last = kernel->axes.count - 1;
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  bool holds = reduced == tn_axis_only(last) && extent_of(kernel, last) < SHORTEST_REDUCED_COLS;
+  for (tn_id id = 0; holds && id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    int64_t stride;
+    if (live[id] && expr->op == TN_EXPR_LOAD)
+      holds = tn_index_stride(kernel, expr->operands[0], last, &stride) && llabs(stride) <= 1 &&
+              (stride != 0 || !(expr->axes & reduced));
+  }
+  return holds;
+}
+
+/* The rows of a transposed tile divide the axis that they run along, if they can. */
+static int64_t count_transposed_rows(int64_t extent) {
+  for (int64_t rows = TRANSPOSED_SIDE; rows >= SHORTEST_COLS; rows--) {
+    if (extent % rows == 0) return rows;
+  }
+  return TRANSPOSED_SIDE;
+}
+
 tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
   kernel = unroll_short_axes(tn_kernel_refine(kernel, arena), arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
   tn_axis_set reduced = tn_kernel_reduced_axes(kernel), steps = 0, cols = reduced;
   uint32_t transposed = TN_NO_ID;
-  int64_t most_cols = TILE_POINTS;
+  int64_t most_cols = TILE_POINTS, rows = 0; /* if they are chosen */
   if (reduces_along_memory(kernel, weights)) {
     most_cols = RESIDENT_COLS;
   } else {
@@ -148,21 +196,30 @@ tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
     if (steps != 0 && kernel->reductions.count == 1) most_cols = STEPPED_COLS;
     cols = tn_axis_only(col_axis);
     uint32_t rival = tn_kernel_heaviest_axis(kernel, weights, ~(reduced | cols));
-    if (rival != TN_NO_ID && !kernel->stores_collide && weights[rival] > weights[col_axis] / 4 &&
-        extent_of(kernel, rival) >= SHORTEST_COLS) {
+    tn_axis_set inner = cols == 0 ? 0 : ~(reduced | cols | (cols - 1));
+    int64_t inner_points = tn_kernel_count_points(kernel, inner);
+    bool has_rival = rival != TN_NO_ID && !kernel->stores_collide && weights[rival] > weights[col_axis] / 4;
+    if (inner_points > 1 && tn_kernel_count_points(kernel, inner | reduced) <= MOST_RECORD_POINTS) {
+      rows = inner_points;
+    } else if (inner_points > 1 && inner_points < SHORTEST_REDUCED_COLS && loads_along_steps(kernel, arena)) {
+      cols |= inner;
+    } else if (has_rival && extent_of(kernel, rival) >= SHORTEST_COLS) {
       transposed = rival;
-      most_cols = TRANSPOSED_SIDE;
+      rows = count_transposed_rows(extent_of(kernel, rival));
+    } else if (inner_points > 1 && inner_points <= TRANSPOSED_SIDE) {
+      rows = inner_points;
     }
+    if (rows > 0) most_cols = tn_max(TRANSPOSED_SIDE, tn_ceil_power_of_two(TILE_POINTS / rows));
   }
   tn_kernel *tiled = tn_kernel_regroup(kernel, (tn_axis_set[]){~(steps | cols), steps, cols}, 3, transposed, arena);
   if (most_cols == RESIDENT_COLS && (extent_of(tiled, TN_COL_AXIS) > most_cols || tn_kernel_last_phase(tiled) == 1)) {
     most_cols = 2 * (int64_t)TILE_POINTS;
   }
-  bool is_shared = transposed == TN_NO_ID && shares_gathers(tiled);
+  bool is_shared = rows == 0 && shares_gathers(tiled);
   tn_tile_grid tiling = fit_tile(tiled, is_shared ? SHARED_COLS : most_cols);
   tiling.shares_gathers = is_shared;
   tiling.is_transposed = transposed != TN_NO_ID;
-  if (tiling.is_transposed) tiling.rows = tn_min(TRANSPOSED_SIDE, tiling.row_count);
+  if (rows > 0) tiling.rows = tn_min(rows, tiling.row_count);
   if (tiled->stores_collide) avoid_collisions(tiled, &tiling);
   return (tn_tiled){tiled, tiling};
 }

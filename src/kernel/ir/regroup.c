@@ -240,12 +240,15 @@ tn_kernel *tn_kernel_unroll_reductions(const tn_kernel *kernel, tn_arena *arena)
 
 enum { LEAST_ROW_ELEMS = 16 };
 
-/* The axis that moves short, overlapping windows along `taps`, whose stride is 1; or else `taps`. */
+/* The axis that moves overlapping windows along `taps`, whose stride is 1, if they are short or it has that stride too;
+ * or else `taps`. */
 static uint32_t find_sliding_axis(const tn_kernel *kernel, tn_id index, uint32_t taps) {
   int64_t window = kernel->axes.at[taps].extent, stride;
-  for (uint32_t axis = 0; window < LEAST_ROW_ELEMS && axis < kernel->axes.count; axis++) {
+  for (uint32_t axis = 0; axis < kernel->axes.count; axis++) {
     bool overlaps = tn_index_stride(kernel, index, axis, &stride) && stride != 0 && llabs(stride) < window;
-    if (overlaps && kernel->axes.at[axis].extent >= LEAST_ROW_ELEMS) return axis;
+    int64_t extent = kernel->axes.at[axis].extent;
+    if (overlaps && (window < LEAST_ROW_ELEMS ? extent >= LEAST_ROW_ELEMS : llabs(stride) == 1 && extent > window))
+      return axis;
   }
   return taps;
 }
