@@ -5,10 +5,10 @@ race.py --suite rounds --size gpu --peer cuda --only third/
 
 from workloads import Maker
 
-from rounds import first
+from rounds import first, second
 from rounds.table import TOLERANCES, WORKLOADS
 
-__all__ = ["WORKLOADS", "Maker", "first", "tolerance"]
+__all__ = ["WORKLOADS", "Maker", "first", "second", "tolerance"]
 
 
 def tolerance(name: str, dtype: str) -> float:
