@@ -10,6 +10,13 @@ typedef uint16_t __attribute__((may_alias)) bits16;
 typedef uint32_t __attribute__((may_alias)) bits32;
 typedef uint64_t __attribute__((may_alias)) bits64;
 
+#ifdef __AVX512F__
+enum { CHUNK_BYTES = 64 };
+#else
+enum { CHUNK_BYTES = 32 };
+#endif
+typedef uint64_t __attribute__((vector_size(CHUNK_BYTES), may_alias, aligned(1))) chunk;
+
 static inline uint64_t get(const void *items, int64_t i, int width) {
   if (width == 1) return ((const uint8_t *)items)[i];
   if (width == 2) return ((const bits16 *)items)[i];
@@ -95,13 +102,28 @@ GENERIC spread_block(const tn_instruction *instruction, tn_frame *frame, int wid
   repeat(tn_output(instruction, frame), TN_BLOCK_LANES, width, get(tn_input(instruction, frame, 0), 0, width));
 }
 
+/* A row is filled in whole chunks, and the next rows overwrite what goes past its end. This many leave room for that.
+ */
+static inline int64_t count_roomy_rows(const tn_frame *frame, int width) {
+  int64_t row_bytes = frame->cols * width, excess_bytes = -row_bytes & (CHUNK_BYTES - 1), rows = frame->rows;
+  for (; excess_bytes > 0 && rows > 0; rows--) excess_bytes -= row_bytes;
+  return rows;
+}
+
+GENERIC repeat_in_chunks(char *restrict out, int64_t count, int width, uint64_t bits) {
+  uint64_t word = bits * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * width)));
+  for (int64_t done = 0; done < count * width; done += CHUNK_BYTES) *(chunk *)(out + done) = word + (chunk){0};
+}
+
 /* Repeats each row's value along it. */
 GENERIC spread(const tn_instruction *instruction, tn_frame *frame, int width) {
   const void *values = tn_input(instruction, frame, 0);
   char *out = tn_output(instruction, frame);
-  for (int64_t r = 0; r < frame->rows; r++) {
-    repeat(out + r * frame->cols * width, frame->cols, width, get(values, r * instruction->advances[0], width));
-  }
+  const int64_t rows = frame->rows, cols = frame->cols, roomy = count_roomy_rows(frame, width),
+                advance = instruction->advances[0];
+  for (int64_t r = 0; r < roomy; r++)
+    repeat_in_chunks(out + r * cols * width, cols, width, get(values, r * advance, width));
+  for (int64_t r = roomy; r < rows; r++) repeat(out + r * cols * width, cols, width, get(values, r * advance, width));
 }
 
 GENERIC move(const tn_instruction *instruction, tn_frame *frame, int width) {
@@ -145,7 +167,7 @@ GENERIC prefetch_run(const char *at, int64_t size_bytes) {
   if (size_bytes >= TN_CACHE_LINE_BYTES && size_bytes <= MOST_BYTES) tn_prefetch(at, size_bytes);
 }
 
-enum { SQUARE_SIDE = 8 };
+enum { SQUARE_SIDE = 8, MOST_CACHED_BYTES = 256 << 10 };
 typedef uint32_t eight_words __attribute__((vector_size(4 * SQUARE_SIDE)));
 
 /* Three rounds of interleaving the first half of the lines with the second transpose a square. */
@@ -178,6 +200,30 @@ GENERIC load_transposed(char *out, const char *from, int64_t rows, int64_t row_s
   for (; c < cols; c++) copy_strided(out + c * width, cols, from + c * col_stride * width, row_stride, rows, width);
 }
 
+/* Returns how many rows it could take whole, with no more than a test of their bounds. */
+static inline __attribute__((always_inline)) int64_t load_short_rows(const tn_instruction *instruction,
+                                                                     const tn_frame *frame, const char *buffer,
+                                                                     char *restrict out, int width) {
+  const row_starts starts = find_row_starts(instruction, frame);
+  const int64_t cols = frame->cols, stride = instruction->stride_elems, row_bytes = cols * width;
+  const int64_t rows = stride > 1 ? frame->rows : count_roomy_rows(frame, width);
+  const int64_t reach = stride == 1 ? tn_round_up(row_bytes, CHUNK_BYTES) / width : (cols - 1) * stride + 1;
+  const uint64_t limit = (uint64_t)tn_max(instruction->number - reach + 1, 0);
+  int64_t r = 0;
+  for (; r < rows && (uint64_t)start_of(starts, r) < limit; r++, out += row_bytes) {
+    const char *from = buffer + start_of(starts, r) * width;
+    if (stride == 0) {
+      repeat_in_chunks(out, cols, width, get(from, 0, width));
+    } else if (stride == 1) {
+      for (int64_t done = 0; done < row_bytes; done += CHUNK_BYTES)
+        *(volatile chunk *)(out + done) = *(const chunk *)(from + done);
+    } else {
+      for (int64_t c = 0; c < cols; c++) put(out, c, width, get(from, c * stride, width));
+    }
+  }
+  return r;
+}
+
 GENERIC load_rows(const tn_instruction *instruction, tn_frame *frame, int width) {
   char *buffer = frame->buffers[instruction->buffer];
   int64_t stride = instruction->stride_elems, row_stride = find_row_stride(instruction, frame);
@@ -191,12 +237,17 @@ GENERIC load_rows(const tn_instruction *instruction, tn_frame *frame, int width)
   char *out = tn_output(instruction, frame);
   if (is_dense) {
     memcpy(out, buffer + first * width, (size_t)(frame->rows * cols * width));
-  } else if (frame->rows > 1 && row_stride != 0 && llabs(row_stride) < llabs(stride)) {
+  } else if (frame->rows >= SQUARE_SIDE && cols >= SQUARE_SIDE && row_stride != 0 &&
+             llabs(row_stride) < llabs(stride)) {
     load_transposed(out, buffer + first * width, frame->rows, row_stride, cols, stride, width);
   } else {
     const row_starts starts = find_row_starts(instruction, frame);
     const int64_t rows = frame->rows, last_start = instruction->number - cols;
-    for (int64_t r = 0; r < rows; r++, out += cols * width) {
+    bool is_cached = instruction->number * width <= MOST_CACHED_BYTES;
+    int64_t r = stride == 0 || (is_cached && (stride == 1 || (stride > 1 && (stride > 4 || cols < SQUARE_SIDE))))
+                    ? load_short_rows(instruction, frame, buffer, out, width)
+                    : 0;
+    for (out += r * cols * width; r < rows; r++, out += cols * width) {
       int64_t start = start_of(starts, r);
       if (stride == 1) prefetch_run(buffer + (start + cols) * width, cols * width);
       if (stride == 1 && start >= 0 && start <= last_start) {
