@@ -89,11 +89,17 @@ static bool wants_interleaving(const reduction *r, tn_domain domain) {
          domain.inner < CPU_INTERLEAVED_ROWS / 8 && domain.reduced * domain.inner >= 8 * (int64_t)CPU_INTERLEAVED_ROWS;
 }
 
+/* Padding costs a test of each load, so a number that divides the rows is taken if there is one nearby. */
+static int64_t count_ways(tn_domain domain) {
+  int64_t most = tn_ceil_power_of_two(CPU_INTERLEAVED_ROWS / domain.inner), ways = most;
+  while (domain.inner > 1 && ways > most / 2 && domain.reduced % ways != 0) ways--;
+  return domain.reduced % ways == 0 ? ways : most;
+}
+
 static void reduce_middle(reduction *r, tn_domain domain, bool may_split) {
   int64_t parts = may_split ? tn_min(count_parts(r, domain), domain.reduced / 16) : 1;
   if (wants_interleaving(r, domain)) {
-    int64_t ways = tn_ceil_power_of_two(CPU_INTERLEAVED_ROWS / domain.inner),
-            length = tn_ceil_div(domain.reduced, ways);
+    int64_t ways = count_ways(domain), length = tn_ceil_div(domain.reduced, ways);
     lengthen(r, domain, length * ways);
     reduce_middle(r, (tn_domain){domain.outer, length, ways * domain.inner}, true);
     reduce_middle(r, (tn_domain){domain.outer, ways, domain.inner}, false);
