@@ -34,7 +34,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/fronts/(cli|blas|rocblas)/")
 file(GLOB_RECURSE gpu_kernels CONFIGURE_DEPENDS src/*.cl src/*.cu src/*.cuh src/*.hip src/kernel/butterflies.h
      src/kernel/qr_sweeps.h)
-tenon_embed(sources ${gpu_kernels} ${PROJECT_SOURCE_DIR}/src/kernel/interpreter/maths.h ${PROJECT_SOURCE_DIR}/src/cpu/prelude.h)
+tenon_embed(sources ${gpu_kernels} ${PROJECT_SOURCE_DIR}/src/kernel/interpreter/maths.h ${PROJECT_SOURCE_DIR}/src/cpu/prelude.h
+            ${PROJECT_SOURCE_DIR}/src/cpu/vectors/vector_prelude.h)
 tenon_expand_isas(sources)
 add_library(tenon_objects OBJECT ${sources})
 set(system_libraries Threads::Threads ${CMAKE_DL_LIBS} m)

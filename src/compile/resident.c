@@ -4,6 +4,7 @@
  * instance's part of an operand is runs of elements a stride apart, so the kernels that touch it get other indices. */
 #include <math.h>
 
+#include "compile/lanes.h"
 #include "compile/placement.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
@@ -30,6 +31,7 @@ typedef struct {
   tn_resident *resident;
   tn_resident_launch launch;
   part_layout *parts; /* by operand */
+  tn_lanes lanes;
   const tn_kernel **kernels;
   bool has_votes;
   int point_count;
@@ -90,6 +92,13 @@ static part_layout lay_out_part(const planner *p, int operand) {
   return (part_layout){run, stride == tn_ints_product(shape) ? run : stride};
 }
 
+static void find_lanes(planner *p) {
+  p->lanes = (tn_lanes){p->resident->team.lane_count, TN_NEW(p->scratch, int64_t, p->plan.slots.count)};
+  for (int i = 0; p->lanes.count > 0 && i < p->node->operand_count; i++)
+    p->lanes.stride_elems[i] = p->parts[i].run_elems / p->lanes.count;
+  tn_lanes_infer(&p->lanes, &p->plan, &p->jobs, p->scratch);
+}
+
 /* One for each slot, with the same number. */
 static void add_variables(planner *p) {
   tn_resident *resident = p->resident;
@@ -133,8 +142,10 @@ static const part_layout *part_of(const planner *p, uint32_t slot) {
   return own->kind == TN_SLOT_ARGUMENT ? &p->parts[own->index] : NULL;
 }
 
-static tn_id spread_index(tn_kernel *kernel, const part_layout *part, tn_id index) {
-  if (!part || part->run_elems == part->stride_elems) return index;
+static tn_id place_index(const planner *p, tn_kernel *kernel, uint32_t slot, tn_id index) {
+  const part_layout *part = part_of(p, slot);
+  if (!part) return tn_lanes_place(&p->lanes, &p->plan, slot, kernel, index);
+  if (part->run_elems == part->stride_elems) return index;
   return tn_index_scale_add(kernel, part->stride_elems, tn_index_quotient(kernel, index, part->run_elems),
                             tn_index_residue(kernel, index, part->run_elems));
 }
@@ -163,14 +174,14 @@ static const tn_kernel *fit_kernel(planner *p, const tn_kernel *from, const uint
   for (tn_id id = 0; id < from->exprs.count; id++) {
     const tn_expr *old = tn_expr_at(from, id);
     if (!live[id] || (old->op != TN_EXPR_LOAD && old->op != TN_EXPR_PREVIOUS)) continue;
-    tn_id index = spread_index(to, part_of(p, slots[old->number]), tn_substitute(&substitution, old->operands[0]));
+    tn_id index = place_index(p, to, slots[old->number], tn_substitute(&substitution, old->operands[0]));
     substitution.copies[id] =
         tn_expr_make(to, (tn_expr){.op = old->op, .dtype = old->dtype, .operands = {index}, .number = old->number});
   }
   tn_substitute_body(&substitution);
   for (tn_store *store = to->stores.at; store != to->stores.at + to->stores.count; store++) {
     const part_layout *part = part_of(p, slots[store->buffer]);
-    store->index = spread_index(to, part, store->index);
+    store->index = place_index(p, to, slots[store->buffer], store->index);
     if (count_writers(p, part) == 0) continue;
     uint32_t member = tn_kernel_use_buffer(to, TN_NO_ID, (tn_type){TN_I32, TN_NO_INTS});
     if (member == variables->count) TN_PUSH(p->arena, *variables, p->resident->member);
@@ -369,6 +380,7 @@ tn_resident_launch tn_plan_resident(const tn_graph *graph, const tn_node *node, 
     p.parts[i] = lay_out_part(&p, i);
   }
   resident->operand_count = (uint32_t)node->operand_count;
+  find_lanes(&p);
   add_variables(&p);
   resident->member = add_scalar(&p, TN_I32);
   resident->body = translate(&p, &p.plan.steps);

@@ -4,12 +4,14 @@
 
 #include "base/numbers.h"
 #include "cpu/resident.h"
+#include "cpu/vectors/loops.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
 
 enum {
-  LEAST_TASK_NS = 5000, /* below this, waking another thread costs more than it saves */
-  TASKS_PER_WORKER = 8, /* evens out workers that start late or are interrupted */
+  LEAST_TASK_NS = 5000,     /* below this, waking another thread costs more than it saves */
+  TASKS_PER_WORKER = 8,     /* evens out workers that start late or are interrupted */
+  MOST_SMALL_POINTS = 4096, /* of a kernel whose short rows would defeat the compiler's vectoriser */
 };
 
 /* Whether the epilogue only stores each sum, as it is, in a dense [batch, m, n] array. */
@@ -31,7 +33,9 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   code->program = tn_tile_assemble(&tiled, target->isa, arena);
   code->scratch_bytes = tn_max(code->scratch_bytes, code->program->scratch_bytes);
   code->cost_ns += code->program->cost;
-  code->source = tn_cpu_write_source(&tiled, target->isa, arena);
+  bool is_small =
+      job->kind == TN_JOB_LOOP && code->program->tile_count == 1 && tn_kernel_points(job->kernel) <= MOST_SMALL_POINTS;
+  code->source = (is_small ? tn_cpu_write_vectors : tn_cpu_write_source)(&tiled, target->isa, arena);
   code->base.source = code->source.text;
   tn_arena_destroy(scratch);
 }
@@ -119,20 +123,15 @@ typedef struct {
 
 static char *scratch_of(const launch *work, int worker) { return work->scratch + worker * work->code->scratch_bytes; }
 
-void tn_cpu_run_tiles(const tn_tile_program *program, tn_cpu_entry *entry, const uintptr_t *calls, void *const *buffers,
-                      char *scratch, int64_t first, int64_t end) {
-  if (!entry) tn_tile_run(program, buffers, scratch, first, end);
-  for (int64_t tile = first; entry && tile < end; tile++) {
-    tn_tile_block block = tn_tile_at(&program->tiling, tile);
-    entry(buffers, &block, calls);
-  }
-}
-
 static void run_tiles(void *context, int64_t task, int worker) {
   const launch *work = context;
   const tn_tile_program *program = work->code->program;
   int64_t first = task * work->tiles_per_task, end = tn_min(first + work->tiles_per_task, program->tile_count);
-  tn_cpu_run_tiles(program, work->entry, work->code->source.calls, work->buffers, scratch_of(work, worker), first, end);
+  if (!work->entry) tn_tile_run(program, work->buffers, scratch_of(work, worker), first, end);
+  for (int64_t tile = first; work->entry && tile < end; tile++) {
+    tn_tile_block block = tn_tile_at(&program->tiling, tile);
+    work->entry(work->buffers, &block, work->code->source.calls);
+  }
 }
 
 static tn_tile_block tile_block_of(const tn_cpu_code *code, const tn_gemm_block *sums) {

@@ -35,8 +35,4 @@ const tn_code *tn_cpu_generate(const tn_target *target, const tn_job *job, tn_ar
 void tn_cpu_run(const tn_cpu_code *code, tn_cpu_entry *entry, tn_isa isa, void *const *buffers, char *workspace,
                 tn_pool *pool);
 
-/* Runs some tiles on the calling thread. */
-void tn_cpu_run_tiles(const tn_tile_program *program, tn_cpu_entry *entry, const uintptr_t *calls, void *const *buffers,
-                      char *scratch, int64_t first, int64_t end);
-
 #endif

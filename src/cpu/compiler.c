@@ -17,7 +17,13 @@
 #include "base/os/thread.h"
 #include "base/table.h"
 
-extern const char tn_embedded_maths_h[], tn_embedded_prelude_h[];
+extern const char tn_embedded_maths_h[], tn_embedded_prelude_h[], tn_embedded_vector_prelude_h[];
+
+static const struct {
+  const char *name, *text;
+} headers[] = {{"maths.h", tn_embedded_maths_h},
+               {"prelude.h", tn_embedded_prelude_h},
+               {"vector_prelude.h", tn_embedded_vector_prelude_h}};
 
 enum {
   HOT_NS = 20000000, /* a fraction of what a compile takes, since that runs beside the work */
@@ -119,13 +125,17 @@ static tn_status open_library(const char *folder, tn_error *err, void **out_hand
 }
 
 static tn_status compile_in(tn_cpu_compiler *compiler, const char *folder, const char *source, tn_error *err) {
-  TN_TRY(write_in(folder, "maths.h", tn_embedded_maths_h, strlen(tn_embedded_maths_h), err));
-  TN_TRY(write_in(folder, "prelude.h", tn_embedded_prelude_h, strlen(tn_embedded_prelude_h), err));
+  for (size_t i = 0; i < TN_COUNT_OF(headers); i++)
+    TN_TRY(write_in(folder, headers[i].name, headers[i].text, strlen(headers[i].text), err));
   TN_TRY(write_in(folder, "kernel.c", source, strlen(source), err));
   /* GCC sinks loads into the arms of selects, joins those arms up and copies later tests into them, and then cannot
-   * vectorise. Other compilers refuse the flags. */
-  tn_status status = run_compiler(compiler, "-fno-tree-sink -fno-thread-jumps -fno-tree-pre", folder, err);
-  return status == TN_INTERNAL ? run_compiler(compiler, "", folder, err) : status;
+   * vectorise. Vectors that are written out need few of its passes, and compile twice as fast without the rest. Other
+   * compilers refuse the flags. */
+  bool has_vectors = strstr(source, TN_VECTOR_PRELUDE) != NULL;
+  const char *flags = has_vectors ? "-O1 -fno-tree-pta -fno-tree-dse -fno-dse -fno-tree-dominator-opts"
+                                  : "-fno-tree-sink -fno-thread-jumps -fno-tree-pre";
+  tn_status status = run_compiler(compiler, flags, folder, err);
+  return status == TN_INTERNAL ? run_compiler(compiler, has_vectors ? "-O2" : "", folder, err) : status;
 }
 
 static tn_status compile(tn_device *device, const char *source, tn_error *err, void **out_handle,
@@ -208,8 +218,9 @@ tn_status tn_cpu_compiler_open(tn_cpu_compiler *compiler, tn_error *err) {
   tn_link_init(&compiler->backlog);
   struct utsname system = {0};
   uname(&system);
-  uint64_t headers_hash = tn_hash_bytes(0, tn_embedded_maths_h, strlen(tn_embedded_maths_h));
-  headers_hash = tn_hash_bytes(headers_hash, tn_embedded_prelude_h, strlen(tn_embedded_prelude_h));
+  uint64_t headers_hash = 0;
+  for (size_t i = 0; i < TN_COUNT_OF(headers); i++)
+    headers_hash = tn_hash_bytes(headers_hash, headers[i].text, strlen(headers[i].text));
   char identity[640];
   snprintf(identity, sizeof identity, "%s; %s; %016llx", commands[compiler->base.target.isa], system.machine,
            (unsigned long long)headers_hash);

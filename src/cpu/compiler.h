@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "cpu/source.h"
+#include "cpu/module.h"
 #include "device/functions.h"
 
 /* The first member of the CPU's device. */

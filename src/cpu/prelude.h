@@ -24,7 +24,7 @@ typedef struct {
 /* The start of `instance` in cpu/resident.c, and the rest of what kernel/print/control.h asks for. */
 typedef struct tn_instance {
   tn_i64 member;
-  void (*run_kernel)(const struct tn_instance *own, tn_i64 number, void *const *buffers, void *entry);
+  void (*run_kernel)(const struct tn_instance *own, tn_i64 number, void *const *buffers);
 } tn_instance;
 #define TN_GLOBAL
 #define TN_UNROLL

@@ -1,24 +1,26 @@
 /* Both tiers save an instance's variables in one form, so a long loop changes over between two launches. The walk keeps
- * them in that form all along, in its worker's scratch memory. The compiled function has every kernel of one tile
- * inlined, and calls back for the others. */
+ * them in that form all along, in its worker's scratch memory. The compiled function has its smallest kernels
+ * inlined, and calls back for any that cannot be printed. */
 #include "cpu/resident.h"
 
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cpu/vectors/loops.h"
 #include "kernel/ir/regroup.h"
 #include "kernel/print/control.h"
 
 enum {
   WALK_SLOWDOWN = 16, /* so that a walk comes back to look for the function about as often as that stops */
   MOST_UNROLLED_POINTS = 7,
+  MOST_INLINED_OPS = 128, /* for all the points of a kernel */
   ALIGN_BYTES = 64,
 };
 
 /* What a compiled instance takes in the place of a tile's block. See tn_instance in prelude.h. */
 typedef struct instance {
   int64_t member;
-  void (*run_kernel)(const struct instance *own, int64_t number, void *const *buffers, tn_cpu_entry *entry);
+  void (*run_kernel)(const struct instance *own, int64_t number, void *const *buffers);
 
   const tn_cpu_code *code;
   void *const *buffers;
@@ -32,27 +34,22 @@ typedef struct instance {
 
 typedef struct {
   tn_printer printer;
-  const tn_cpu_source *sources; /* by kernel */
+  const char *const *names; /* of each kernel's function, or NULL */
 } generator;
 
 static void print_call(void *context, const tn_statement *run) {
   generator *g = context;
-  const tn_cpu_source *source = &g->sources[run->kernel];
   tn_text buffers = {.arena = g->printer.kernel->arena};
-  for (uint32_t i = 0; i < run->variables.count; i++) tn_text_print(&buffers, "s%u, ", run->variables.at[i]);
-  tn_print_open(&g->printer, "%s", "");
-  tn_print_line(&g->printer, "void *const table[] = {%s};", tn_text_string(&buffers));
-  if (source->is_whole) {
-    tn_print_line(&g->printer, "tn_kernel%u(table, 0, calls);", run->kernel);
+  for (uint32_t i = 0; i < run->variables.count; i++) tn_text_print(&buffers, ", (void *)s%u", run->variables.at[i]);
+  if (g->names[run->kernel]) {
+    tn_print_line(&g->printer, "%s(calls%s);", g->names[run->kernel], buffers.chars);
   } else {
-    tn_print_line(&g->printer, "own->run_kernel(own, %u, table, %s);", run->kernel,
-                  source->text ? tn_arena_format(buffers.arena, "tn_kernel%u", run->kernel) : "0");
+    tn_print_line(&g->printer, "own->run_kernel(own, %u, (void *const[]){%s});", run->kernel, buffers.chars + 2);
   }
-  tn_print_close(&g->printer);
 }
 
-static void write_main(tn_cpu_module *module, const tn_job *job, const tn_cpu_source *sources) {
-  generator g = {{.kernel = job->kernel, .text = &module->text}, sources};
+static void write_main(tn_cpu_module *module, const tn_job *job, const char *const *names) {
+  generator g = {{.kernel = job->kernel, .text = &module->text}, names};
   tn_print_open(&g.printer, "void tn_main(void *const *buffers, const tn_instance *own, const uintptr_t *calls)");
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++)
     tn_print_line(&g.printer, "char *const b%u = buffers[%u];", i, i);
@@ -75,18 +72,21 @@ static int64_t variables_bytes(const tn_resident *resident) {
 void tn_cpu_generate_resident(tn_cpu_code *code, const tn_target *target, const tn_job *job, tn_arena *arena) {
   tn_arena *scratch = tn_arena_create_scratch(arena);
   const tn_tile_program **programs = TN_NEW(arena, const tn_tile_program *, job->kernel_count);
-  tn_cpu_source *sources = TN_NEW(scratch, tn_cpu_source, job->kernel_count);
-  tn_cpu_module module = {.text.arena = scratch, .isa = target->isa};
-  int64_t kernel_bytes = 0;
+  const char **names = TN_NEW(scratch, const char *, job->kernel_count);
+  tn_cpu_module module = {.text.arena = scratch, .isa = target->isa, .has_vectors = true};
+  int64_t kernel_bytes = 0, lane_count = job->resident->team.lane_count;
   for (uint32_t i = 0; i < job->kernel_count; i++) {
-    tn_tiled tiled = tn_tile(unroll_if_tiny(job->kernels[i], scratch), scratch);
+    const tn_kernel *kernel = unroll_if_tiny(job->kernels[i], scratch);
+    tn_tiled tiled =
+        lane_count >= TN_LEAST_LANES ? tn_tile_lanes(kernel, lane_count, scratch) : tn_tile(kernel, scratch);
     programs[i] = tn_tile_assemble(&tiled, target->isa, arena);
-    sources[i] = tn_cpu_add_function(&module, &tiled, tn_arena_format(scratch, "TN_INLINE void tn_kernel%u", i));
+    bool is_inlined = tn_kernel_points(kernel) <= MOST_INLINED_OPS / tn_kernel_count_ops(kernel, scratch);
+    names[i] = tn_cpu_add_vector_function(&module, &tiled, is_inlined);
     kernel_bytes = tn_max(kernel_bytes, programs[i]->scratch_bytes);
     code->table_bytes =
         tn_max(code->table_bytes, tn_round_up(job->kernels[i]->buffers.count * (int64_t)sizeof(void *), ALIGN_BYTES));
   }
-  write_main(&module, job, sources);
+  write_main(&module, job, names);
   code->source = tn_cpu_finish_module(&module, arena);
   code->base.source = code->source.text;
   code->resident = job->resident;
@@ -99,9 +99,9 @@ void tn_cpu_generate_resident(tn_cpu_code *code, const tn_target *target, const 
 
 /* ---- Walking ---- */
 
-static void run_kernel(const instance *own, int64_t number, void *const *buffers, tn_cpu_entry *entry) {
+static void run_kernel(const instance *own, int64_t number, void *const *buffers) {
   const tn_tile_program *program = own->code->programs[number];
-  tn_cpu_run_tiles(program, entry, own->code->source.calls, buffers, own->scratch, 0, program->tile_count);
+  tn_tile_run(program, buffers, own->scratch, 0, program->tile_count);
 }
 
 static void *address_of(const instance *own, uint32_t number) {
@@ -161,7 +161,7 @@ static bool walk(instance *own, const tn_sequence *block) {
     if (s->kind == TN_STATEMENT_SWITCH && !walk(own, choose_block(own, s))) return false;
     if (s->kind != TN_STATEMENT_RUN) continue;
     for (uint32_t i = 0; i < s->variables.count; i++) own->table[i] = address_of(own, s->variables.at[i]);
-    run_kernel(own, s->kernel, own->table, NULL);
+    run_kernel(own, s->kernel, own->table);
   }
   return true;
 }

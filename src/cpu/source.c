@@ -49,59 +49,20 @@ typedef struct {
   bool has_paces;
 } writer;
 
-static bool is_inlined(const tn_expr *expr) {
-  tn_expr_op op = expr->op;
-  bool is_ours = op == TN_EXPR_RSQRT || op == TN_EXPR_EXP || op == TN_EXPR_LOGISTIC || op == TN_EXPR_ATAN2;
-  bool is_ours_in_f32 = op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_TANH || op == TN_EXPR_ERF;
-  return !tn_expr_op_is(op, TN_LIBRARY) || is_ours || (is_ours_in_f32 && expr->dtype == TN_F32);
-}
-
 static const char *type_of(const writer *w, tn_id expr) { return tn_c_type(tn_expr_dtype(w->kernel, expr)); }
-
-static void bind_axis(writer *w, uint32_t axis, const char *name) {
-  if (w->kernel->axes.at[axis].extent > 1) tn_print_bind(&w->printer, tn_index_of_axis(w->kernel, axis), name);
-}
 
 static void bind_supplied(writer *w, tn_expr_op op, uint32_t reduction, const char *name) {
   tn_id id = tn_reduction_find_supplied(w->kernel, op, reduction);
   if (id != TN_NO_ID) tn_print_bind(&w->printer, id, name);
 }
 
-/* The stores of one phase, and all that they and its reductions need. */
-typedef struct {
-  TN_VEC(tn_store) stores;
-  tn_ids fields; /* the numbers of the stores that go to records instead */
-  tn_ids needed;
-} work;
-
-static work gather_work(const writer *w, int phase, bool is_per_row) {
-  const tn_kernel *kernel = w->kernel;
-  work found = {0};
-  for (uint32_t i = 0; i < kernel->stores.count; i++) {
-    tn_store store = kernel->stores.at[i];
-    if (store.is_per_row != is_per_row || tn_kernel_store_phase(kernel, &store) != phase) continue;
-    TN_PUSH(w->arena, found.needed, store.value);
-    if (w->records.stores[i].record != TN_NO_ID) {
-      TN_PUSH(w->arena, found.fields, i);
-      continue;
-    }
-    TN_PUSH(w->arena, found.stores, store);
-    TN_PUSH(w->arena, found.needed, store.index);
-    TN_PUSH(w->arena, found.needed, store.guard);
-  }
-  TN_FOR_REDUCTIONS (kernel, phase, r) {
-    if (!is_per_row) TN_PUSH(w->arena, found.needed, kernel->reductions.at[r].value);
-  }
-  return found;
-}
-
 static void open_rows(writer *w) {
   tn_print_open(&w->printer, "for (tn_index row = first_row; row < end_row; row++)");
-  bind_axis(w, TN_ROW_AXIS, "row");
+  tn_cpu_bind_axis(&w->printer, TN_ROW_AXIS, "row");
 }
 
 /* Whether each column takes a function such as exp, and so gains from tn_pace in prelude.h. */
-static bool is_long(const writer *w, const work *inside) {
+static bool is_long(const writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   bool found = false;
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
@@ -118,7 +79,7 @@ static int64_t col_stride_of(const writer *w, const tn_expr *load) {
 }
 
 /* The loads that take even steps along a row. */
-static tn_ids find_strided_loads(const writer *w, const work *inside) {
+static tn_ids find_strided_loads(const writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   tn_ids loads = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
@@ -130,7 +91,7 @@ static tn_ids find_strided_loads(const writer *w, const work *inside) {
 }
 
 /* See TN_HIDE in prelude.h. */
-static void hide_long_strides(writer *w, const work *inside) {
+static void hide_long_strides(writer *w, const tn_cpu_work *inside) {
   tn_ids loads = find_strided_loads(w, inside);
   for (uint32_t i = 0; i < loads.count; i++) {
     const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
@@ -155,7 +116,7 @@ static void print_unchecked_loads(writer *w) {
 }
 
 /* The selects that pad unchecked loads, where a whole row is inside or outside. */
-static tn_ids find_row_padding(const writer *w, const work *inside) {
+static tn_ids find_row_padding(const writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   tn_ids found = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
@@ -169,7 +130,7 @@ static tn_ids find_row_padding(const writer *w, const work *inside) {
 }
 
 /* See tn_blend in prelude.h. For a lone select the compiler copies the loop, which is faster still. */
-static void blend_row_padding(writer *w, const work *inside) {
+static void blend_row_padding(writer *w, const tn_cpu_work *inside) {
   tn_printer *printer = &w->printer;
   tn_ids selects = find_row_padding(w, inside);
   if (selects.count < 2) return;
@@ -188,7 +149,7 @@ static const char *format_field(writer *w, tn_field field) {
                          tn_print_value(&w->printer, field.index));
 }
 
-static void load_fields(writer *w, const work *inside) {
+static void load_fields(writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   for (tn_id id = 0; id < w->records.expr_count; id++) {
     if (!is_needed[id] || w->records.loads[id].record >= w->ready_records) continue;
@@ -198,7 +159,7 @@ static void load_fields(writer *w, const work *inside) {
   }
 }
 
-static void print_stores(writer *w, const work *inside) {
+static void print_stores(writer *w, const tn_cpu_work *inside) {
   for (const tn_id *i = inside->fields.at; i != inside->fields.at + inside->fields.count; i++) {
     const char *value = tn_print_value(&w->printer, w->kernel->stores.at[*i].value);
     tn_print_line(&w->printer, "%s = %s;", format_field(w, w->records.stores[*i]), value);
@@ -211,7 +172,7 @@ static bool cols_collide(const writer *w) {
 }
 
 /* Opens a loop along the columns from `run` on: a whole run of them, or else up to `end`. */
-static void open_lanes_in_order(writer *w, const work *inside, const char *end) {
+static void open_lanes_in_order(writer *w, const tn_cpu_work *inside, const char *end) {
   tn_printer *printer = &w->printer;
   if (end) tn_print_open(printer, "for (tn_index lane = 0; lane < %s - run; lane++)", end);
   if (!end) tn_print_open(printer, "for (tn_index lane = 0; lane < %d; lane++)", TN_PARTIAL_LANES);
@@ -220,7 +181,7 @@ static void open_lanes_in_order(writer *w, const work *inside, const char *end) 
     w->has_paces = true;
   }
   tn_print_line(printer, "const tn_index col = run + lane;");
-  bind_axis(w, TN_COL_AXIS, "col");
+  tn_cpu_bind_axis(&w->printer, TN_COL_AXIS, "col");
   if (w->ready_records > 0) load_fields(w, inside);
   hide_long_strides(w, inside);
   print_unchecked_loads(w);
@@ -235,7 +196,7 @@ static void open_lanes_in_order(writer *w, const work *inside, const char *end) 
 }
 
 /* The same, for columns that do not depend on each other. */
-static void open_lanes(writer *w, const work *inside, const char *end) {
+static void open_lanes(writer *w, const tn_cpu_work *inside, const char *end) {
   tn_print_line(&w->printer, "TN_INDEPENDENT");
   open_lanes_in_order(w, inside, end);
 }
@@ -246,50 +207,25 @@ static void stage(writer *w, tn_ids values, const char *end, int64_t most_cols) 
   tn_printer *printer = &w->printer;
   for (uint32_t i = 0; i < values.count; i++) {
     const tn_expr *value = tn_expr_at(w->kernel, values.at[i]);
-    const char *type = tn_expr_op_is(value->op, TN_INDEX) ? "index" : tn_c_type(value->dtype);
+    tn_dtype dtype = value->dtype == TN_BOOL ? TN_U32 : value->dtype; /* or GCC would take 64 lanes at a time */
+    const char *type = tn_expr_op_is(value->op, TN_INDEX) ? "index" : tn_c_type(dtype);
     tn_print_line(printer, "tn_%s staged%u[%" PRId64 "];", type, values.at[i], most_cols);
-    w->stack_bytes += most_cols * tn_dtype_bytes(value->dtype);
+    w->stack_bytes += most_cols * tn_dtype_bytes(dtype);
   }
   tn_print_line(printer, "const tn_index staged_from = run;");
-  open_lanes(w, &(work){.needed = values}, end);
+  open_lanes(w, &(tn_cpu_work){.needed = values}, end);
   for (uint32_t i = 0; i < values.count; i++)
     tn_print_line(printer, "staged%u[lane] = %s;", values.at[i], tn_print_value(printer, values.at[i]));
   tn_print_close(printer);
   w->staged = values;
 }
 
-/* The very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
-typedef struct {
-  uint32_t position;       /* among the calls */
-  const char *type, *form; /* of what it takes; and the end of the name of the helper that calls it */
-} call;
-
-static call find_call(const writer *w, const tn_expr *expr) {
-  tn_cpu_module *module = w->module;
-  tn_library_function found = tn_library_find(expr->op, expr->dtype, w->isa);
-  call own = {.type = tn_c_type(found.is_widened ? TN_F64 : expr->dtype)};
-  while (own.position < module->calls.count && module->calls.at[own.position] != (uintptr_t)found.function)
-    own.position++;
-  if (own.position == module->calls.count) TN_PUSH(module->text.arena, module->calls, (uintptr_t)found.function);
-  own.form = tn_arena_format(w->arena, "%d_%s%s", tn_expr_ops[expr->op].operand_count, own.type,
-                             found.is_vector ? "_vector" : "");
-  return own;
-}
-
-/* For a single value. */
-static void define_call(writer *w, const tn_expr *expr) {
-  call own = find_call(w, expr);
-  const char *type = tn_c_type(expr->dtype);
-  tn_print_line(&w->printer, "#define tn_%s_%s(...) (tn_%s)tn_call_%s(calls[%u], __VA_ARGS__)",
-                tn_expr_ops[expr->op].name, type, type, own.form, own.position);
-}
-
-static tn_ids find_col_calls(const writer *w, const work *inside) {
+static tn_ids find_col_calls(const writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   tn_ids found = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(w->kernel, id);
-    if (is_needed[id] && !is_inlined(expr) && expr->axes & tn_axis_only(TN_COL_AXIS)) TN_PUSH(w->arena, found, id);
+    if (is_needed[id] && tn_cpu_is_called(expr) && expr->axes & tn_axis_only(TN_COL_AXIS)) TN_PUSH(w->arena, found, id);
   }
   return found;
 }
@@ -302,13 +238,13 @@ static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
   for (uint32_t i = 0; i < calls.count; i++) {
     tn_id id = calls.at[i];
     tn_expr expr = *tn_expr_at(w->kernel, id);
-    call own = find_call(w, &expr);
+    tn_cpu_call own = tn_cpu_find_call(w->module, &expr);
     uint32_t count = (uint32_t)tn_expr_ops[expr.op].operand_count;
     int64_t cols = tn_min(STAGED_COLS, tn_round_up(w->strip_cols, TN_PARTIAL_LANES));
     for (uint32_t k = 0; k < count; k++)
       tn_print_line(printer, "tn_%s called%u_%u[%" PRId64 "];", own.type, id, k, cols);
     w->stack_bytes += count * cols * (int64_t)sizeof(double);
-    open_lanes(w, &(work){.needed = {expr.operands, count, count}}, end);
+    open_lanes(w, &(tn_cpu_work){.needed = {expr.operands, count, count}}, end);
     if (!w->tiling->reduces_cols) bind_point(w, phase);
     for (uint32_t k = 0; k < count; k++)
       tn_print_line(printer, "called%u_%u[lane] = %s;", id, k, tn_print_value(printer, expr.operands[k]));
@@ -320,31 +256,17 @@ static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
 }
 
 /* Prints what one column does, in a loop that `open_lanes` has opened. */
-typedef void col_writer(writer *w, int phase, const work *inside);
-
-/* The places and guards of colliding stores, and their addends unless those are only loaded. */
-static tn_ids find_store_inputs(const writer *w, const work *inside) {
-  tn_ids found = {0};
-  for (const tn_store *store = inside->stores.at; store != inside->stores.at + inside->stores.count; store++) {
-    const tn_id inputs[] = {store->index, store->guard, tn_store_addend(w->kernel, store)};
-    for (size_t i = 0; i < TN_COUNT_OF(inputs); i++) {
-      const tn_expr *input = inputs[i] == TN_NO_ID ? NULL : tn_expr_at(w->kernel, inputs[i]);
-      if (input && input->op != TN_EXPR_LOAD && input->axes & tn_axis_only(TN_COL_AXIS))
-        tn_ids_include(w->arena, &found, inputs[i]);
-    }
-  }
-  return found;
-}
+typedef void col_writer(writer *w, int phase, const tn_cpu_work *inside);
 
 /* Calls of the library are made a part of the row ahead. So is what colliding stores need, which go one at a time. */
-static void write_in_parts(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
+static void write_in_parts(writer *w, int phase, const tn_cpu_work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
   tn_ids outer = w->staged;
   tn_print_open(printer, "for (tn_index stop; run < %s; run = stop)", end);
   tn_print_line(printer, "stop = %s - run < %d ? %s : run + %d;", end, STAGED_COLS, end, STAGED_COLS);
   make_calls(w, phase, find_col_calls(w, inside), "stop");
   if (cols_collide(w) && w->tiling->col_count >= TN_PARTIAL_LANES)
-    stage(w, find_store_inputs(w, inside), "stop", STAGED_COLS);
+    stage(w, tn_cpu_find_store_inputs(w->kernel, inside), "stop", STAGED_COLS);
   (cols_collide(w) ? open_lanes_in_order : open_lanes)(w, inside, "stop");
   write(w, phase, inside);
   tn_print_close(printer);
@@ -354,7 +276,7 @@ static void write_in_parts(writer *w, int phase, const work *inside, const char 
 }
 
 /* Goes along a row from `run` to `end`. */
-static void write_runs(writer *w, int phase, const work *inside, const char *end, col_writer *write) {
+static void write_runs(writer *w, int phase, const tn_cpu_work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
   if (cols_collide(w) || find_col_calls(w, inside).count > 0) {
     write_in_parts(w, phase, inside, end, write);
@@ -372,7 +294,7 @@ static void write_runs(writer *w, int phase, const work *inside, const char *end
   tn_print_close(printer);
 }
 
-static tn_ids find_checked_loads(writer *w, const work *inside) {
+static tn_ids find_checked_loads(writer *w, const tn_cpu_work *inside) {
   tn_ids loads = find_strided_loads(w, inside), checked = {0};
   for (uint32_t i = 0; i < loads.count; i++) {
     const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
@@ -388,7 +310,7 @@ static void print_shifts(writer *w, tn_ids loads, const char *end) {
   tn_print_line(printer, "bool fits = true;");
   for (uint32_t i = 0; i < loads.count; i++) tn_print_line(printer, "tn_i64 shift%u;", loads.at[i]);
   tn_print_open(printer, "%s", "");
-  bind_axis(w, TN_COL_AXIS, "run");
+  tn_cpu_bind_axis(&w->printer, TN_COL_AXIS, "run");
   for (uint32_t i = 0; i < loads.count; i++) {
     const tn_expr *load = tn_expr_at(w->kernel, loads.at[i]);
     tn_print_line(printer, "fits &= tn_find_shift(%s, (tn_i64)%" PRId64 " * (%s - 1 - run), %" PRId64 ", &shift%u);",
@@ -400,7 +322,7 @@ static void print_shifts(writer *w, tn_ids loads, const char *end) {
 
 /* Goes along a row from `first` to `end`, after computing what does not vary along it. A checked load is slow, and GCC
  * often leaves its whole loop scalar. So nearly every row has a loop with no checks, and only the rest have them. */
-static void visit_cols(writer *w, int phase, const work *inside, const char *first, const char *end,
+static void visit_cols(writer *w, int phase, const tn_cpu_work *inside, const char *first, const char *end,
                        col_writer *write) {
   tn_printer *printer = &w->printer;
   tn_print_invariants(printer, &inside->needed, tn_axis_only(TN_COL_AXIS));
@@ -450,7 +372,7 @@ static void find_kept(writer *w) {
   const tn_kernel *kernel = w->kernel;
   int *first = TN_NEW(w->arena, int, kernel->exprs.count), *last = TN_NEW(w->arena, int, kernel->exprs.count);
   for (int phase = 0; phase <= tn_kernel_last_phase(kernel); phase++) {
-    work inside = gather_work(w, phase, false);
+    tn_cpu_work inside = tn_cpu_gather_work(w->kernel, &w->records, phase, false);
     const bool *is_needed = tn_kernel_find_needed(kernel, &inside.needed, w->arena);
     for (tn_id id = 0; id < kernel->exprs.count; id++) {
       if (is_needed[id] && first[id] == 0) first[id] = phase + 1;
@@ -469,7 +391,7 @@ static void find_kept(writer *w) {
   }
 }
 
-static void write_lane(writer *w, int phase, const work *inside) {
+static void write_lane(writer *w, int phase, const tn_cpu_work *inside) {
   for (uint32_t i = 0; i < w->kept.count; i++) {
     tn_id id = w->kept.at[i].expr;
     if (w->kept.at[i].phase < phase) tn_print_bind(&w->printer, id, tn_arena_format(w->arena, "kept%u[col]", id));
@@ -492,7 +414,7 @@ static bool is_streamed(const writer *w, const tn_expr *load) {
 /* One stream of loads cannot keep memory busy. So a run asks for as many lines of the next row as it reads of its own,
  * each from another part of that row. On Zen 5 that is a tenth slower than asking for its own lines a page ahead, so
  * AVX-512 does that. */
-static void prefetch_rows(writer *w, const work *inside) {
+static void prefetch_rows(writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   for (tn_id id = 0, count = w->kernel->exprs.count; id < count; id++) {
     tn_expr load = *tn_expr_at(w->kernel, id);
@@ -501,7 +423,8 @@ static void prefetch_rows(writer *w, const work *inside) {
     int64_t parts = tn_ceil_div(TN_PARTIAL_LANES * element_bytes, TN_CACHE_LINE_BYTES);
     bool is_linear = w->isa >= TN_ISA_AVX512;
     tn_print_open(&w->printer, "for (int part = 0; part < %" PRId64 "; part++)", parts);
-    bind_axis(w, TN_COL_AXIS, is_linear ? "run" : tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
+    tn_cpu_bind_axis(&w->printer, TN_COL_AXIS,
+                     is_linear ? "run" : tn_arena_format(w->arena, "(run / %" PRId64 ")", parts));
     const char *index = tn_print_value(&w->printer, load.operands[0]);
     tn_print_line(&w->printer, "__builtin_prefetch(args->b%" PRId64 " + %s + %" PRId64 " + part * %" PRId64 ");",
                   load.number, index, is_linear ? AHEAD_BYTES / element_bytes : cols,
@@ -513,7 +436,7 @@ static void prefetch_rows(writer *w, const work *inside) {
 static const char *row_end(const writer *w) { return tn_arena_format(w->arena, "%" PRId64, w->tiling->col_count); }
 
 /* A whole run, or else up to `end`. */
-static void reduce_run(writer *w, int phase, const work *inside, const char *end) {
+static void reduce_run(writer *w, int phase, const tn_cpu_work *inside, const char *end) {
   make_calls(w, phase, find_col_calls(w, inside), end ? end : tn_arena_format(w->arena, "run + %d", TN_PARTIAL_LANES));
   open_lanes(w, inside, end);
   write_lane(w, phase, inside);
@@ -521,7 +444,7 @@ static void reduce_run(writer *w, int phase, const work *inside, const char *end
   w->called = (tn_ids){0};
 }
 
-static void reduce_cols(writer *w, int phase, const work *inside) {
+static void reduce_cols(writer *w, int phase, const tn_cpu_work *inside) {
   tn_printer *printer = &w->printer;
   int64_t cols = w->tiling->col_count, whole = cols / TN_PARTIAL_LANES * TN_PARTIAL_LANES;
   TN_FOR_REDUCTIONS (w->kernel, phase, r)
@@ -555,7 +478,8 @@ static void write_by_rows(writer *w) {
   find_kept(w);
   open_rows(w);
   for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
-    work once = gather_work(w, phase, true), inside = gather_work(w, phase, false);
+    tn_cpu_work once = tn_cpu_gather_work(w->kernel, &w->records, phase, true),
+                inside = tn_cpu_gather_work(w->kernel, &w->records, phase, false);
     tn_print_stores(&w->printer, once.stores.at, once.stores.count, false);
     if (has_reductions(w, phase)) {
       reduce_cols(w, phase, &inside);
@@ -585,20 +509,20 @@ static void bind_point(writer *w, int phase) {
   }
 }
 
-static void start_point(writer *w, int phase, const work *once) {
+static void start_point(writer *w, int phase, const tn_cpu_work *once) {
   bind_point(w, phase);
   print_stores(w, once);
   start_parts(w, phase, POINT);
 }
 
-static void step_point(writer *w, int phase, const work *inside) {
+static void step_point(writer *w, int phase, const tn_cpu_work *inside) {
   bind_point(w, phase);
   combine(w, phase, POINT, NULL);
   print_stores(w, inside);
 }
 
 /* A row that would store nothing is skipped, so that the others need no masks. */
-static void skip_idle_row(writer *w, int phase, const work *inside) {
+static void skip_idle_row(writer *w, int phase, const tn_cpu_work *inside) {
   if (has_reductions(w, phase) || inside->stores.count == 0 || inside->fields.count > 0) return;
   tn_id guard = inside->stores.at[0].guard;
   const tn_expr *expr = tn_expr_at(w->kernel, guard);
@@ -607,7 +531,7 @@ static void skip_idle_row(writer *w, int phase, const work *inside) {
   if (is_shared) tn_print_line(&w->printer, "if (!%s) continue;", tn_print_value(&w->printer, guard));
 }
 
-static void visit_points(writer *w, int phase, const work *inside, col_writer *write) {
+static void visit_points(writer *w, int phase, const tn_cpu_work *inside, col_writer *write) {
   open_rows(w);
   skip_idle_row(w, phase, inside);
   visit_cols(w, phase, inside, "first_col", "end_col", write);
@@ -615,7 +539,7 @@ static void visit_points(writer *w, int phase, const work *inside, col_writer *w
 }
 
 /* What every row of the tile would gather is gathered once. */
-static void stage_shared_loads(writer *w, const work *inside) {
+static void stage_shared_loads(writer *w, const tn_cpu_work *inside) {
   const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
   tn_ids loads = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
@@ -634,9 +558,9 @@ static void move_record(writer *w, uint32_t number) {
   const tn_expr *start = tn_expr_at(w->kernel, record.start);
   bool is_inside = record.is_stored || (start->low >= 0 && start->high + record.width <= buffer.elements);
   tn_print_open(printer, "%s", "");
-  bind_axis(w, TN_ROW_AXIS, "first_row");
+  tn_cpu_bind_axis(&w->printer, TN_ROW_AXIS, "first_row");
   tn_print_line(printer, "run = first_col;");
-  open_lanes(w, &(work){.needed = {&record.start, 1, 1}}, "end_col");
+  open_lanes(w, &(tn_cpu_work){.needed = {&record.start, 1, 1}}, "end_col");
   tn_print_line(printer, "starts[lane] = %s;", tn_print_value(printer, record.start));
   tn_print_close(printer);
   tn_print_line(printer,
@@ -665,11 +589,12 @@ static void write_strip(writer *w) {
                   w->tiling->rows, w->strip_cols);
   }
   for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
-    work once = gather_work(w, phase, true), inside = gather_work(w, phase, false);
+    tn_cpu_work once = tn_cpu_gather_work(w->kernel, &w->records, phase, true),
+                inside = tn_cpu_gather_work(w->kernel, &w->records, phase, false);
     if (once.needed.count > 0 || has_reductions(w, phase)) visit_points(w, phase, &once, start_point);
     if (inside.needed.count == 0) continue;
     tn_print_open(printer, "for (tn_index step = 0; step < %" PRId64 "; step++)", w->tiling->step_count);
-    bind_axis(w, TN_STEP_AXIS, "step");
+    tn_cpu_bind_axis(&w->printer, TN_STEP_AXIS, "step");
     if (w->tiling->shares_gathers) stage_shared_loads(w, &inside);
     visit_points(w, phase, &inside, step_point);
     w->staged = (tn_ids){0};
@@ -734,10 +659,10 @@ static void write_bounds(writer *w) {
   tn_print_line(printer, "const void *sums = block->sums;");
 }
 
-static void write_signature(writer *w, const char *declaration) {
+static void write_signature(writer *w) {
   const tn_kernel *kernel = w->kernel;
   tn_printer *printer = &w->printer;
-  tn_print_open(printer, "%s(void *const *buffers, const tn_block *block, const uintptr_t *calls)", declaration);
+  tn_print_open(printer, "void tn_main(void *const *buffers, const tn_block *block, const uintptr_t *calls)");
   tn_print_open(printer, "struct");
   for (uint32_t i = 0; i < kernel->buffers.count; i++) {
     tn_print_line(printer, "tn_%s *b%u;", tn_c_type(kernel->buffers.at[i].dtype), i);
@@ -752,46 +677,32 @@ static void write_signature(writer *w, const char *declaration) {
   tn_print_line(printer, "tn_pace paces[%d];", TN_PARTIAL_LANES);
 }
 
-tn_cpu_source tn_cpu_add_function(tn_cpu_module *module, const tn_tiled *tiled, const char *declaration) {
+tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
   tn_records records = tn_find_records(tiled);
   if (tiled->tiling.is_transposed && records.has_strays) return (tn_cpu_source){0}; /* the interpreter is faster */
   tn_kernel *kernel = tiled->kernel;
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
-  tn_text text = {.arena = kernel->arena};
-  writer w = {kernel,        &tiled->tiling,   module->isa,
-              kernel->arena, .module = module, .printer = {.kernel = kernel, .text = &text, .sizes = &module->sizes}};
+  tn_cpu_module module = {.text.arena = kernel->arena, .isa = isa};
+  writer w = {
+      kernel,        &tiled->tiling,    isa,
+      kernel->arena, .module = &module, .printer = {.kernel = kernel, .text = &module.text, .sizes = &module.sizes}};
   w.records = records;
   w.strip_cols = tiled->tiling.cols;
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
-    if (!live[id] || is_inlined(expr)) continue;
+    if (!live[id] || !tn_cpu_is_called(expr)) continue;
     bool fills_vectors = expr->axes & tn_axis_only(TN_COL_AXIS) && tiled->tiling.col_count >= MOST_CALLING_POINTS;
     bool is_rare = tn_kernel_points(kernel) <= MOST_CALLING_POINTS || expr->axes == 0;
     if (!(fills_vectors || is_rare) || !tn_dtype_is(expr->dtype, TN_CLASS_FLOAT)) return (tn_cpu_source){0};
-    define_call(&w, expr);
+    tn_cpu_define_call(&module, &w.printer, expr);
   }
-  tn_size_table_admit(&module->sizes, tn_kernel_points(kernel));
-  write_signature(&w, declaration);
+  tn_size_table_admit(&module.sizes, tn_kernel_points(kernel));
+  write_signature(&w);
   (tiled->tiling.reduces_cols ? write_by_rows : write_by_steps)(&w);
   if (w.has_paces) tn_print_line(&w.printer, "TN_KEEP(paces);");
   tn_print_close(&w.printer);
   if (w.stack_bytes > MOST_STACK_BYTES) return (tn_cpu_source){0};
-  tn_text_print(&module->text, "%s", text.chars);
-  return (tn_cpu_source){.text = text.chars, .is_whole = is_whole(w.tiling)};
-}
-
-tn_cpu_source tn_cpu_finish_module(const tn_cpu_module *module, tn_arena *arena) {
-  const char *whole =
-      tn_arena_format(arena, "#include \"maths.h\"\ntypedef int%d_t tn_index;\n#include \"prelude.h\"\n%s",
-                      module->sizes.needs_wide_index ? 64 : 32, module->text.chars);
-  return (tn_cpu_source){.text = whole, .calls = TN_COPY(arena, uintptr_t, module->calls.at, module->calls.count)};
-}
-
-tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
-  tn_cpu_module module = {.text.arena = tiled->kernel->arena, .isa = isa};
-  tn_cpu_source function = tn_cpu_add_function(&module, tiled, "void tn_main");
-  if (!function.text) return function;
   tn_cpu_source source = tn_cpu_finish_module(&module, arena);
-  source.is_whole = function.is_whole;
+  source.is_whole = is_whole(w.tiling);
   return source;
 }

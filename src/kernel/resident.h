@@ -16,11 +16,14 @@ typedef struct {
   tn_thread_scope scope;
   int group_threads;
   int64_t instance_count;
+  int64_t lane_count; /* on the CPU, how many of the program's own instances each one holds; else 0 */
 } tn_team;
+
+enum { TN_LEAST_LANES = 8 }; /* that vectors may run along */
 
 static inline tn_team tn_team_of(const tn_node *resident) {
   const int64_t *numbers = tn_node_ints(resident, TN_ATTR_TEAM).at;
-  return (tn_team){(tn_thread_scope)numbers[0], (int)numbers[1], numbers[2]};
+  return (tn_team){(tn_thread_scope)numbers[0], (int)numbers[1], numbers[2], numbers[3]};
 }
 
 /* The largest array that a team holds on the chip. */

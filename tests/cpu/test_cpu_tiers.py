@@ -1,6 +1,7 @@
 """A kernel that goes to the system's C compiler gives the interpreter's bits."""
 
 import os
+import re
 
 import backends
 import jax
@@ -41,6 +42,7 @@ def test_a_reduction_that_prefetches(compile_alike, settings):
 SCATTERS = {
     "counts": lambda x, i: jnp.bincount(i, length=40),
     "sums": lambda x, i: jnp.zeros(50, x.dtype).at[i].add(jnp.exp(x)),
+    "sparse products": lambda x, i: jnp.zeros(50, x.dtype).at[i].add(x * x.at[i[::-1]].get(mode="fill", fill_value=0)),
     "maxima": lambda x, i: jnp.zeros(50, x.dtype).at[i].max(x),
     "last values": lambda x, i: jnp.zeros(50, x.dtype).at[i].set(x),
     "shifted places": lambda x, i: jnp.zeros(50, x.dtype).at[jnp.pad(i, 3)[:-6]].add(x),
@@ -48,11 +50,11 @@ SCATTERS = {
 }
 
 
-@pytest.mark.parametrize("count", [33, 256, 1001])
+@pytest.mark.parametrize("count", [33, 1001, 4352, 5003])
 @pytest.mark.parametrize("name", SCATTERS)
 def test_colliding_stores_keep_their_order(compile_alike, name, count):
     places = np.random.default_rng(0).integers(-60, 60, count, np.int32)
-    assert "staged" in compile_alike(SCATTERS[name], normal(count), places)
+    assert ("staged" if count > 4096 else "vector_prelude") in compile_alike(SCATTERS[name], normal(count), places)
 
 
 PAIRS = {
@@ -186,10 +188,7 @@ LOOKUPS = {
 @pytest.mark.parametrize("count", [2, 1003])
 def test_an_index_that_is_zero_or_one(compile_alike, count, target):
     """GCC 12 takes such an index for a mask, which is 0 or -1."""
-    try:
-        backends.open_device("cpu", target=target)
-    except jax.errors.JaxRuntimeError as error:
-        pytest.skip(str(error))
+    skip_unless_it_runs(target)
     for look_up in LOOKUPS.values():
         compile_alike(look_up, normal(8), np.resize(np.int32([1, 0, 5, -3]), count), target=target)
 
@@ -203,6 +202,63 @@ def test_rows_of_padding_take_no_branch(compile_alike, dtype):
     x = (np.abs(normal(3, 20, 96)) * 9).astype(np.int32).astype(dtype)
     with jax.enable_x64():
         assert "tn_blend" in compile_alike(shifted, x)
+
+
+def skip_unless_it_runs(target):
+    try:
+        backends.open_device("cpu", target=target)
+    except jax.errors.JaxRuntimeError as error:
+        pytest.skip(str(error))
+
+
+def step_of_everything(x, i):
+    """Each kind of access and of reduction, beside masks and numbers of several widths."""
+    rows, cols = x.shape
+    picked = (
+        x.ravel()[i % x.size] + jnp.pad(x, ((0, 0), (2, 0)))[:, :-2] + x[:, ::-1] + jnp.tile(x[:, ::2], 2)[:, :cols]
+    )
+    added = jnp.zeros(rows * cols, x.dtype).at[i % 7].add(x).reshape(rows, cols)
+    mixed = jnp.where((i & 3 == 0) ^ (x > 0), jnp.sin(picked), jnp.exp(-jnp.abs(added))) + x.max(0) - x.sum(1)[:, None]
+    narrow = i.astype(np.int8) + (x > 1).any(1)[:, None] + (i.astype(np.uint64) * 5 >> 33).astype(np.int8)
+    return jnp.tanh(mixed / cols), i * 3 + narrow
+
+
+@pytest.mark.parametrize("target", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize(("dtype", "cols"), [(np.float32, 5), (np.float32, 75), (np.float64, 32), (np.float64, 21)])
+def test_vectors_that_are_written_out(compile_alike, dtype, cols, target):
+    def run(x, i):
+        return lax.fori_loop(0, 5, lambda _, state: step_of_everything(*state), (x, i))
+
+    skip_unless_it_runs(target)
+    i = np.random.default_rng(0).integers(-999, 999, (3, cols), np.int32)
+    assert "tn_instance" in compile_alike(run, normal(3, cols).astype(dtype), i, target=target)
+
+
+def test_a_gather_sees_the_stores_of_the_trip_before(compile_alike):
+    def step(_, x):
+        return jnp.pad(x[::-1], (5, 0))[3:15] + x
+
+    assert "TN_GATHER" in compile_alike(lambda x: lax.fori_loop(0, 200, lambda *a: step(*a) % 7, x), np.arange(12))
+
+
+@pytest.mark.parametrize("count", [16, 37, 256])
+def test_the_lanes_of_a_loop_are_neighbours(compile_alike, count):
+    """Only the arguments and the results have strides, and so no kernel of a trip moves an element at a time."""
+
+    def run(y, a):
+        def step(_, state):
+            y, a = state
+            return jnp.stack([y[1], -y[0], y.sum() / 9]) + a @ y / 9, a.T / 2 + y[:, None] * y / 99
+
+        return lax.fori_loop(0, 99, step, (y, a))
+
+    source = compile_alike(jax.vmap(run), normal(count, 3) / 9, normal(count, 3, 3) / 9, threads=1)
+    body = source.rpartition("while (")[2].partition("}")[0]
+    functions = [
+        re.search(rf"void {name}\(.*?\n}}\n}}", source, re.DOTALL)[0] for name in re.findall(r"tn_function\d+", body)
+    ]
+    assert functions
+    assert not any(re.search(r"int lane|TN_GATHER|\){\(b\d", function) for function in functions)
 
 
 def test_a_second_process_compiles_nothing_that_the_first_did(tmp_path):

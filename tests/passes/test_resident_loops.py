@@ -121,8 +121,7 @@ def test_small_matmuls_run_inside(device):
     def run(w, v, x):
         return lax.scan(lambda x, _: (jnp.tanh(x @ w) @ v + 0.5 * x, x.sum(1)), x, length=60)
 
-    teams = check(device, run, normal(4, 32) / 2, normal(32, 4) / 16, normal(8, 4))
-    assert teams or device.device_kind.startswith("CPU")  # whose matmul kernels are faster
+    assert check(device, run, normal(4, 32) / 2, normal(32, 4) / 16, normal(8, 4))
 
 
 def test_a_wide_solver_reads_its_condition_where_it_runs(device):
@@ -166,6 +165,11 @@ def test_a_launch_that_runs_out_of_fuel_resumes_where_it_stopped(device, shape):
 
     x = np.random.default_rng(0).integers(0, 1 << 32, shape, np.uint32)
     assert check(device, run, x, np.int32(30_000 if shape else 400_000), tolerance=0)
+
+
+def test_a_few_lanes_need_not_wait_for_all_the_others():
+    device = backends.open_device("cpu", threads=1)
+    assert check(device, jax.vmap(collatz_steps), np.arange(1, 8193, dtype=np.int32)) != ["1 thread"]
 
 
 def test_both_tiers_of_the_cpu_give_the_same_bits():

@@ -280,7 +280,7 @@ static void verify_resident(const tn_check *c) {
   const tn_node *node = c->node;
   tn_ints team = tn_node_ints(node, TN_ATTR_TEAM), dims = tn_node_ints(node, TN_ATTR_DIMS);
   TN_REQUIRE(c,
-             team.count == 3 && team.at[2] > 0 && dims.count == node->operand_count && dims.count >= node->result_count,
+             team.count == 4 && team.at[2] > 0 && dims.count == node->operand_count && dims.count >= node->result_count,
              "expected a team, and a dimension for each operand");
   check_region_arity(c, 0, node->operand_count, node->result_count);
   for (int i = 0; i < node->operand_count; i++) {

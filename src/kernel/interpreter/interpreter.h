@@ -45,6 +45,9 @@ typedef struct {
 tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena);
 tn_tiled tn_tile_epilogue(const tn_kernel *kernel, tn_arena *arena);
 
+/* For a kernel of so many independent lanes. Its columns run along those, unless another axis needs fewer strides. */
+tn_tiled tn_tile_lanes(const tn_kernel *kernel, int64_t lane_count, tn_arena *arena);
+
 /* The program lives in `arena`, and keeps nothing of the kernel, which may grow. */
 const tn_tile_program *tn_tile_assemble(const tn_tiled *tiled, tn_isa isa, tn_arena *arena);
 

@@ -224,6 +224,44 @@ tn_tiled tn_tile(const tn_kernel *kernel, tn_arena *arena) {
   return (tn_tiled){tiled, tiling};
 }
 
+static double count_strided(const tn_kernel *kernel, tn_id index, uint32_t axis) {
+  int64_t stride;
+  bool is_dense = tn_index_stride(kernel, index, axis, &stride) && (stride == 0 || stride == 1);
+  return is_dense ? 0 : (double)tn_kernel_count_points(kernel, tn_expr_at(kernel, index)->axes);
+}
+
+/* The elements that would be moved one at a time, if the columns ran along that axis. */
+static double count_all_strided(const tn_kernel *kernel, const bool *live, uint32_t axis) {
+  double count = 0;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (live[id] && expr->op == TN_EXPR_LOAD) count += count_strided(kernel, expr->operands[0], axis);
+  }
+  for (uint32_t i = 0; i < kernel->stores.count; i++) count += count_strided(kernel, kernel->stores.at[i].index, axis);
+  return count;
+}
+
+tn_tiled tn_tile_lanes(const tn_kernel *kernel, int64_t lane_count, tn_arena *arena) {
+  const tn_kernel *refined = tn_kernel_refine(kernel, arena);
+  const bool *live = tn_kernel_find_live(refined, arena);
+  uint32_t best = TN_NO_ID;
+  double least = 0;
+  for (uint32_t axis = 0; axis < refined->axes.count && !kernel->stores_collide; axis++) {
+    bool may_be_lanes = !refined->axes.at[axis].is_reduced && extent_of(refined, axis) % lane_count == 0;
+    double count = count_all_strided(refined, live, axis);
+    if (!may_be_lanes || (best != TN_NO_ID && count > least)) continue;
+    best = axis;
+    least = count;
+  }
+  for (uint32_t axis = 0; axis < refined->axes.count && best != TN_NO_ID; axis++) {
+    if (extent_of(refined, axis) >= SHORTEST_COLS && count_all_strided(refined, live, axis) < least) best = TN_NO_ID;
+  }
+  if (best == TN_NO_ID) return tn_tile(kernel, arena);
+  tn_axis_set steps = tn_kernel_reduced_axes(refined), cols = tn_axis_only(best);
+  tn_kernel *tiled = tn_kernel_regroup(refined, (tn_axis_set[]){~(steps | cols), steps, cols}, 3, TN_NO_ID, arena);
+  return (tn_tiled){tiled, fit_tile(tiled, TILE_POINTS)};
+}
+
 tn_tiled tn_tile_epilogue(const tn_kernel *kernel, tn_arena *arena) {
   tn_axis_set batch_and_m = tn_axis_only(0) | tn_axis_only(1);
   tn_kernel *tiled = tn_kernel_regroup(kernel, (tn_axis_set[]){batch_and_m, 0, tn_axis_only(2)}, 3, TN_NO_ID, arena);

@@ -28,8 +28,9 @@ static bool is_local(const builder *b, int operand) {
 /* `value` has the type of the loop's own `operand`. Returns the region's parameter for it. */
 static tn_id add_operand(builder *b, tn_id value, int operand) {
   const tn_cut_graph *top = &b->instances.top;
+  bool is_cut = b->team.instance_count > 1 || b->team.lane_count > 1;
   TN_PUSH(b->graph->arena, b->operands, value);
-  TN_PUSH(b->graph->arena, b->dims, b->team.instance_count > 1 ? top->dims[top->graph->parameters.at[operand]] : -1);
+  TN_PUSH(b->graph->arena, b->dims, is_cut ? top->dims[top->graph->parameters.at[operand]] : -1);
   return tn_graph_add_parameter(b->region, own_type(b, operand));
 }
 
@@ -68,8 +69,9 @@ static void add_resident(builder *b, const uint32_t *uses, tn_id *out_results) {
     tn_graph_add_result(b->region, values[kept.at[i]]);
   }
   const tn_graph *region = tn_optimise_resident(b->region, &b->target);
-  const tn_attr attrs[] = {{TN_ATTR_TEAM, TN_INTS(b->team.scope, b->team.group_threads, b->team.instance_count)},
-                           {TN_ATTR_DIMS, {b->dims.at, (int)b->dims.count}}};
+  const tn_attr attrs[] = {
+      {TN_ATTR_TEAM, TN_INTS(b->team.scope, b->team.group_threads, b->team.instance_count, b->team.lane_count)},
+      {TN_ATTR_DIMS, {b->dims.at, (int)b->dims.count}}};
   tn_id first = tn_graph_add(b->graph, &(tn_node){.op = TN_OP_RESIDENT,
                                                   .operands = b->operands.at,
                                                   .operand_count = (int)b->operands.count,

@@ -7,17 +7,20 @@
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "graph/rewrite.h"
+#include "passes/loops/loops.h"
 
 enum {
   MOST_NODES = 6000,
   ASSUMED_TRIPS = 16,
   COSTLY_OPS = 20,       /* what a function such as exp takes, and three times that in f64 */
   RESULTS_PER_STAGE = 4, /* that one fused kernel computes, typically */
+  LEAST_MATMUL_USES = 2,
   GRID_GROUP_THREADS = 512,
   MOST_GROUP_THREADS = 512,
-  TEAM_WAKINGS = 8, /* since workers that start late hold up a loop that lasts far longer than a kernel */
+  TEAM_WAKINGS = 4, /* since workers that start late hold up a loop that lasts far longer than a kernel */
   CPU_TASKS_PER_WORKER = 4,
   CPU_LEAST_INSTANCE_LANES = 32,
+  CPU_MOST_TILED_BYTES = 64 << 10, /* of a matrix that a team reads again for every few rows */
 };
 
 typedef struct {
@@ -27,6 +30,7 @@ typedef struct {
   double ops_per_ns, bytes_per_ns; /* of one unit, when all are busy */
   double cached_bytes, cached_bytes_per_ns;
   double matmul_speedup; /* of a template over a multiplication and a sum */
+  double tile_speedup;   /* of a team's sums over that, if it keeps a tile of them in registers */
   double waking_ns;      /* the least that work takes once it is spread over the units */
   double least_gain_ns;  /* that repays compiling a kernel for one shape */
   double least_gain;     /* as a share of the host's time, where the host's kernels are the better tuned */
@@ -36,8 +40,8 @@ typedef struct {
 static const double SHARED_LATENCY = 3, BARRIER_NS_PER_THREAD = 0.2;
 
 /* An H100, and a core of Zen 5. */
-static const machine gpu = {2000, 12000, {0, 0, 70, 2000}, 2, 100, 60, 200 << 10, 200, 16, 0, 30000, 0.1};
-static const machine cpu = {40, 20, {0, 3}, 0.125, 8, 16, 512 << 10, 48, 6, 2500, 1000, 0};
+static const machine gpu = {2000, 12000, {0, 0, 70, 2000}, 2, 100, 60, 200 << 10, 200, 16, 1, 0, 30000, 0.1};
+static const machine cpu = {100, 20, {0, 3}, 0.0625, 16, 16, 512 << 10, 48, 10, 6, 5000, 1000, 0};
 
 typedef struct {
   const tn_target *target;
@@ -52,7 +56,8 @@ typedef struct {
 typedef struct {
   double points, ops; /* the second is for each point */
   double stages;
-  tn_id largest; /* the value that says how much memory it passes over */
+  tn_id largest;  /* the value that says how much memory it passes over */
+  bool is_matmul; /* a dot that uses each element of both operands several times */
 } work;
 
 static bool is_update(const tn_node *node) { return node->op == TN_OP_DYNAMIC_UPDATE || node->op == TN_OP_SCATTER; }
@@ -65,7 +70,7 @@ static work work_of(const tn_graph *graph, tn_id id) {
     w.ops = node->op == TN_OP_GATHER ? 8 : 0;
   if (is_update(node) || node->op == TN_OP_REDUCE || tn_op_is(node->op, TN_EXPANDED)) {
     w.largest = node->operands[node->op == TN_OP_SCATTER ? node->operand_count - 1 : is_update(node)];
-    w = (work){(double)tn_elements_of(graph, w.largest), node->op == TN_OP_SCATTER ? 8 : 2, 1, w.largest};
+    w = (work){(double)tn_elements_of(graph, w.largest), node->op == TN_OP_SCATTER ? 8 : 2, 1, w.largest, false};
   }
   if (tn_op_is(node->op, TN_EXPANDED)) { /* which becomes a loop over about the last dimension */
     tn_ints shape = tn_shape_of(graph, node->operands[0]);
@@ -79,15 +84,18 @@ static work work_of(const tn_graph *graph, tn_id id) {
     w.ops = 3;
     w.stages = 1;
     w.largest = node->operands[tn_elements_of(graph, node->operands[1]) > tn_elements_of(graph, node->operands[0])];
+    w.is_matmul = w.points >= LEAST_MATMUL_USES * (double)tn_elements_of(graph, w.largest);
   }
   return w;
 }
 
 /* ---- Who does it ---- */
 
+static bool is_cpu(const estimate *e) { return e->target->dialect == TN_DIALECT_CPU; }
+
 static double host_ns(const estimate *e, const tn_node *node, work w, double size_bytes) {
   const machine *m = e->machine;
-  double speedup = node->op == TN_OP_DOT ? m->matmul_speedup : 1;
+  double speedup = node->op == TN_OP_DOT && (w.is_matmul || !is_cpu(e)) ? m->matmul_speedup : 1;
   double alone_ns = w.points * w.ops / m->ops_per_ns / speedup + size_bytes / m->bytes_per_ns;
   double shared_ns = fmax(alone_ns / e->target->unit_count, fmin(alone_ns, m->waking_ns));
   return (tn_op_is(node->op, TN_EXPANDED) ? 2 : w.stages) * m->launch_ns + shared_ns;
@@ -114,6 +122,7 @@ static double team_ns(const estimate *e, const tn_node *node, work w, double siz
   double waves = fmax(1, scope == TN_SCOPE_GROUP ? load * threads / MOST_GROUP_THREADS : 1); /* as registers allow */
   double compute_ns = w.ops * fmax(waves * turns * m->latency_ns * (threads > 1 ? SHARED_LATENCY : 1),
                                    fmax(w.points, threads > 1 ? lanes : 0) * load / m->ops_per_ns);
+  if (w.is_matmul && size_bytes <= CPU_MOST_TILED_BYTES) compute_ns /= m->tile_speedup;
   bool is_local = size_bytes <= (double)tn_team_local_bytes(e->target, scope);
   double memory_ns =
       is_local ? 0 : size_bytes * load / (size_bytes <= m->cached_bytes ? m->cached_bytes_per_ns : m->bytes_per_ns);
@@ -143,15 +152,36 @@ static double work_ns(const estimate *e, const tn_cut_graph *cut, tn_id id, work
 static double graph_ns(const estimate *e, const tn_cut_graph *cut);
 static double best_ns(const tn_instances *loop, const tn_target *target, tn_arena *arena, tn_team *out_team);
 
+/* A loop that goes on while any lane is active takes as many trips as the slowest. If each lane may stop at any trip,
+ * that grows with the logarithm of their number. */
+static double guess_trips(const estimate *e, const tn_cut_graph *condition) {
+  const tn_node *test = tn_graph_node(condition->graph, condition->graph->results.at[0]);
+  if (!is_cpu(e) || test->op != TN_OP_REDUCE || condition->dims[test->operands[0]] < 0) return ASSUMED_TRIPS;
+  double lanes = (double)tn_elements_of(condition->graph, test->operands[0]);
+  return ASSUMED_TRIPS * log2(2 + lanes / (double)e->team.instance_count) / log2(2 + lanes);
+}
+
+/* The host updates a row of a stack where it lies, but a team copies it out and back. */
+static double row_copies_ns(const estimate *e, const tn_node *loop, const tn_cut_graph *body) {
+  double size_bytes = 0;
+  for (int i = 0; is_cpu(e) && e->team.scope != TN_SCOPE_NONE && i < loop->result_count; i++) {
+    tn_id row = tn_graph_storage(body->graph, body->graph->results.at[i]);
+    if (tn_row_step(loop, i) != 0 && is_update(tn_graph_node(body->graph, row)))
+      size_bytes += 2 * (double)tn_type_bytes(tn_type_of(body->graph, row)) * share_of(e, body, row) * load_of(e);
+  }
+  return size_bytes / e->machine->bytes_per_ns;
+}
+
 static double control_ns(const estimate *e, const tn_cut_graph *cut, tn_id id) {
   const tn_node *node = tn_graph_node(cut->graph, id);
   bool is_counted = tn_node_ints(node, TN_ATTR_TRIP_COUNT).count > 0;
   double once_ns = e->team.scope == TN_SCOPE_NONE && !is_counted ? e->machine->wait_ns : 0;
+  if (tn_is_scan(node)) once_ns += row_copies_ns(e, node, &cut->regions[id][1]);
   for (int r = is_counted; r < node->region_count; r++)
     once_ns += graph_ns(e, &cut->regions[id][r]) / (node->op == TN_OP_CASE ? node->region_count : 1);
   return once_ns * (node->op == TN_OP_CASE ? 1
                     : is_counted           ? (double)tn_node_int(node, TN_ATTR_TRIP_COUNT)
-                                           : ASSUMED_TRIPS);
+                                           : guess_trips(e, &cut->regions[id][0]));
 }
 
 /* The host would make an inner loop resident if that paid. */
@@ -175,8 +205,8 @@ static double graph_ns(const estimate *e, const tn_cut_graph *cut) {
     const tn_node *node = tn_graph_node(graph, id);
     if (work_of(graph, id).stages > 0 || node->op == TN_OP_PARAMETER || cut->regions[tn_graph_producer(graph, id)])
       continue;
-    total_ns +=
-        work_ns(e, cut, id, (work){(double)tn_type_elements(node->type), 2, i == 0 ? 1 : 1.0 / RESULTS_PER_STAGE, id});
+    total_ns += work_ns(
+        e, cut, id, (work){(double)tn_type_elements(node->type), 2, i == 0 ? 1 : 1.0 / RESULTS_PER_STAGE, id, false});
   }
   return total_ns;
 }
@@ -194,17 +224,17 @@ static int64_t find_count(int64_t extent, int64_t most) {
 
 static void list_cpu_teams(const tn_instances *loop, const tn_target *target, tn_arena *arena, team_list *teams) {
   enum { MOST_INSTANCES = 1 << 16 };
-  TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, 1, 1});
+  TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, 1, 1, 0});
   int64_t most = tn_min(loop->extent / CPU_LEAST_INSTANCE_LANES, MOST_INSTANCES);
   for (int64_t count = tn_min(most, CPU_TASKS_PER_WORKER * (int64_t)target->unit_count); !loop->has_votes && count > 1;
        count = count < most ? tn_min(4 * count, most) : 0)
-    TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, 1, find_count(loop->extent, count)});
+    TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, 1, find_count(loop->extent, count), 0});
 }
 
 /* Instances that vote must all run at once, which only one group, or a group on each unit, is sure to. */
 static void list_gpu_teams(const tn_instances *loop, const tn_target *target, tn_arena *arena, team_list *teams) {
   if (target->emulates_groups) {
-    TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, 1, loop->has_votes ? 1 : find_count(loop->extent, 1 << 16)});
+    TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, 1, loop->has_votes ? 1 : find_count(loop->extent, 1 << 16), 0});
     return;
   }
   int64_t most_groups = !loop->has_votes ? INT32_MAX / 1024 : tn_has_grid_barrier(target) ? target->unit_count : 1;
@@ -213,14 +243,14 @@ static void list_gpu_teams(const tn_instances *loop, const tn_target *target, tn
   int threads = loop->extent >= 512L * target->unit_count ? (int)tn_min(128, most_threads) : least_threads;
   while (threads < most_threads && tn_ceil_div(loop->extent, threads) > most_groups) threads *= 2;
   if (tn_ceil_div(loop->extent, threads) <= most_groups)
-    TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, loop->extent > 1 ? threads : 1, loop->extent});
+    TN_PUSH(arena, *teams, {TN_SCOPE_THREAD, loop->extent > 1 ? threads : 1, loop->extent, 0});
   const int64_t counts[] = {1, target->unit_count, 4L * target->unit_count, 16384};
   for (int64_t i = 0, count = 0; i < (int64_t)TN_COUNT_OF(counts) && count < tn_min(loop->extent, most_groups); i++) {
     count = find_count(loop->extent, tn_min(counts[i], most_groups));
     for (threads = least_threads; threads <= most_threads; threads *= 2)
-      TN_PUSH(arena, *teams, {TN_SCOPE_GROUP, threads, count});
+      TN_PUSH(arena, *teams, {TN_SCOPE_GROUP, threads, count, 0});
   }
-  if (tn_has_grid_barrier(target)) TN_PUSH(arena, *teams, {TN_SCOPE_GRID, GRID_GROUP_THREADS, 1});
+  if (tn_has_grid_barrier(target)) TN_PUSH(arena, *teams, {TN_SCOPE_GRID, GRID_GROUP_THREADS, 1, 0});
 }
 
 /* Instances write an array in place only where each has its own part. */
@@ -235,15 +265,14 @@ static bool can_hold_state(const estimate *e, const tn_cut_graph *top) {
 }
 
 static double best_ns(const tn_instances *loop, const tn_target *target, tn_arena *arena, tn_team *out_team) {
-  bool is_cpu = target->dialect == TN_DIALECT_CPU;
-  estimate e = {target, is_cpu ? &cpu : &gpu, arena, {.instance_count = 1}, loop->has_votes};
+  estimate e = {target, target->dialect == TN_DIALECT_CPU ? &cpu : &gpu, arena, {.instance_count = 1}, loop->has_votes};
   tn_id id = loop->top.graph->results.at[0];
   double least_ns = control_ns(&e, &loop->top, id);
   double bar_ns = least_ns - fmax(e.machine->least_gain_ns, e.machine->least_gain * least_ns);
   bool is_counted = tn_node_ints(tn_graph_node(loop->top.graph, id), TN_ATTR_TRIP_COUNT).count > 0;
   *out_team = e.team;
   team_list teams = {0};
-  (is_cpu ? list_cpu_teams : list_gpu_teams)(loop, target, arena, &teams);
+  (is_cpu(&e) ? list_cpu_teams : list_gpu_teams)(loop, target, arena, &teams);
   for (uint32_t i = 0; i < teams.count; i++) {
     e.team = teams.at[i];
     if (!can_hold_state(&e, &loop->top) || (is_counted && e.team.scope == TN_SCOPE_GRID)) continue;
@@ -260,6 +289,7 @@ static double best_ns(const tn_instances *loop, const tn_target *target, tn_aren
 tn_team tn_choose_team(const tn_instances *loop, const tn_target *target, tn_arena *arena) {
   tn_team team;
   best_ns(loop, target, arena, &team);
+  if (target->dialect == TN_DIALECT_CPU) team.lane_count = loop->extent / team.instance_count;
   return team;
 }
 

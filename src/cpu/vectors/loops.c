@@ -1,0 +1,282 @@
+/* Rows are outermost. A reduction over the steps keeps a few vectors of results in registers, and one along the columns
+ * keeps TN_PARTIAL_LANES. Only a short formula is printed once for each of those vectors. */
+#include "cpu/vectors/loops.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "cpu/vectors/values.h"
+#include "kernel/ir/regroup.h"
+
+enum {
+  MOST_VECTORS = TN_PARTIAL_LANES / 2,
+  OVERLAPPED_VECTORS = 4,  /* hide the latency of a sum, or of a function such as exp */
+  MOST_BLOCK_VALUES = 192, /* that are printed for all the vectors of a block */
+  LEAST_VECTOR_COLS = 4,
+  MOST_UNROLLED_ROWS = 6,
+  MOST_UNROLLED_VALUES = 768,
+};
+
+typedef struct {
+  tn_vector_printer v;
+  tn_printer *printer;
+  tn_kernel *kernel;
+  int64_t cols;
+  int64_t value_count; /* that one vector computes */
+} writer;
+
+#define FORMAT(w, ...) tn_arena_format((w)->kernel->arena, __VA_ARGS__)
+
+static tn_dtype dtype_of(const writer *w, uint32_t reduction) {
+  return tn_expr_dtype(w->kernel, w->kernel->reductions.at[reduction].value);
+}
+
+/* Of those that a vector of columns computes. */
+static int64_t count_values(const tn_kernel *kernel, int traits) {
+  const bool *live = tn_kernel_find_live(kernel, kernel->arena);
+  int64_t count = 0;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    count += live[id] && expr->axes & tn_axis_only(TN_COL_AXIS) && !tn_expr_op_is(expr->op, TN_INDEX) &&
+             (traits == 0 || tn_expr_op_is(expr->op, traits));
+  }
+  return count;
+}
+
+static void bind_supplied(tn_vector *vector, tn_expr_op op, uint32_t reduction, const char *name) {
+  tn_vector_bind(vector, tn_reduction_find_supplied(vector->v->printer.kernel, op, reduction), name);
+}
+
+static void open_axis(writer *w, uint32_t axis, const char *name) {
+  int64_t extent = w->kernel->axes.at[axis].extent;
+  if (extent == 1) {
+    tn_print_open(w->printer, "%s", "");
+    return;
+  }
+  tn_print_open(w->printer, "for (tn_index %s = 0; %s < %" PRId64 "; %s++)", name, name, extent, name);
+  tn_cpu_bind_axis(w->printer, axis, name);
+}
+
+/* The running results of one vector, `parts` at `slot`, take in the reductions' values, or else `right`. */
+static void combine(writer *w, const tn_vector *vector, int phase, const char *slot, const char *const *right) {
+  const tn_reduction *reductions = w->kernel->reductions.at;
+  tn_print_open(w->printer, "%s", "");
+  tn_vector own = tn_vector_copy(vector);
+  TN_FOR_REDUCTIONS (w->kernel, phase, r) {
+    const char *type = tn_vector_type(&w->v, dtype_of(w, r));
+    tn_print_line(w->printer, "const %s left%u = parts%u[%s], right%u = %s;", type, r, r, slot, r,
+                  right ? right[r] : tn_vector_value(&own, reductions[r].value));
+    bind_supplied(&own, TN_EXPR_LEFT, r, FORMAT(w, "left%u", r));
+    bind_supplied(&own, TN_EXPR_RIGHT, r, FORMAT(w, "right%u", r));
+  }
+  TN_FOR_REDUCTIONS (w->kernel, phase, r) {
+    const char *next = tn_vector_value(&own, reductions[r].combined);
+    if (w->kernel->axes.at[TN_COL_AXIS].is_reduced)
+      next = tn_vector_keep(&own, dtype_of(w, r), next, FORMAT(w, "left%u", r));
+    tn_print_line(w->printer, "parts%u[%s] = %s;", r, slot, next);
+  }
+  tn_print_close(w->printer);
+}
+
+static void write_point(writer *w, tn_vector *vector, int phase, const tn_cpu_work *inside, const char *slot) {
+  TN_FOR_REDUCTIONS (w->kernel, phase, r) tn_vector_value(vector, w->kernel->reductions.at[r].value);
+  if (phase < tn_kernel_last_phase(w->kernel)) combine(w, vector, phase, slot, NULL);
+  tn_vector_store(vector, inside);
+}
+
+/* ---- Columns ---- */
+
+/* Neighbouring vectors. */
+typedef struct {
+  tn_vector vectors[MOST_VECTORS];
+  int count;
+} block;
+
+typedef void block_writer(writer *w, block *b, int phase);
+
+static void write_block(writer *w, const char *first_col, int64_t cols, block_writer *write, int phase) {
+  int lanes = w->v.lanes;
+  block b = {.count = (int)tn_ceil_div(cols, lanes)};
+  for (int i = 0; i < b.count; i++)
+    b.vectors[i] =
+        tn_vector_at(&w->v, FORMAT(w, "(%s + %d)", first_col, i * lanes), (int)tn_min(cols - i * lanes, lanes));
+  write(w, &b, phase);
+}
+
+static bool fits_block(const writer *w, int vector_count) {
+  return vector_count > 1 && vector_count * w->value_count <= MOST_BLOCK_VALUES;
+}
+
+/* Goes along a row in blocks of so many vectors. Blocks of one are printed once, for a count that may vary. */
+static void visit_cols(writer *w, int vector_count, block_writer *write, int phase) {
+  int lanes = w->v.lanes, width = lanes * vector_count;
+  bool varies = !fits_block(w, 8) && vector_count == 1 && w->cols > lanes && w->cols % lanes != 0;
+  int64_t end = varies ? w->cols : w->cols / width * width;
+  if (end > 0) {
+    tn_print_open(w->printer, "for (tn_index col = 0; col < %" PRId64 "; col += %d)", end, width);
+    if (lanes == 1) tn_cpu_bind_axis(w->printer, TN_COL_AXIS, "col");
+    if (varies) write(w, &(block){{tn_vector_at(&w->v, "col", 0)}, 1}, phase);
+    if (!varies) write_block(w, "col", width, write, phase);
+    tn_print_close(w->printer);
+  }
+  if (end == w->cols) return;
+  tn_print_open(w->printer, "%s", "");
+  write_block(w, FORMAT(w, "%" PRId64, end), w->cols - end, write, phase);
+  tn_print_close(w->printer);
+}
+
+/* Each function is called for all the vectors before the next, so that its chains of latencies overlap. */
+static void call_functions(const writer *w, block *b, const tn_cpu_work *inside) {
+  if (w->kernel->stores_collide) return;
+  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->kernel->arena);
+  for (tn_id id = 0; id < w->v.own_count; id++) {
+    const tn_expr *expr = tn_expr_at(w->kernel, id);
+    if (!is_needed[id] || !tn_expr_op_is(expr->op, TN_LIBRARY) || !(expr->axes & tn_axis_only(TN_COL_AXIS))) continue;
+    for (int i = 0; i < b->count; i++) tn_vector_value(&b->vectors[i], expr->operands[0]);
+    for (int i = 0; i < b->count; i++) tn_vector_value(&b->vectors[i], id);
+  }
+}
+
+/* ---- Reductions over the steps, or none ---- */
+
+static void write_phase(writer *w, block *b, int phase) {
+  tn_cpu_work once = tn_cpu_gather_work(w->kernel, NULL, phase, true),
+              inside = tn_cpu_gather_work(w->kernel, NULL, phase, false);
+  TN_FOR_REDUCTIONS (w->kernel, phase, r)
+    tn_print_line(w->printer, "%s parts%u[%d];", tn_vector_type(&w->v, dtype_of(w, r)), r, b->count);
+  call_functions(w, b, &once);
+  for (int i = 0; i < b->count; i++) {
+    tn_vector *vector = &b->vectors[i];
+    tn_vector_store(vector, &once);
+    TN_FOR_REDUCTIONS (w->kernel, phase, r)
+      tn_print_line(w->printer, "parts%u[%d] = %s;", r, i, tn_vector_value(vector, w->kernel->reductions.at[r].init));
+    if (w->kernel->axes.at[TN_STEP_AXIS].extent > 1)
+      tn_vector_print_invariants(vector, &inside.needed, tn_axis_only(TN_STEP_AXIS));
+  }
+  if (inside.needed.count == 0) return;
+  open_axis(w, TN_STEP_AXIS, "step");
+  block inner = {.count = b->count};
+  for (int i = 0; i < b->count; i++) inner.vectors[i] = tn_vector_copy(&b->vectors[i]);
+  call_functions(w, &inner, &inside);
+  for (int i = 0; i < b->count; i++) write_point(w, &inner.vectors[i], phase, &inside, FORMAT(w, "%d", i));
+  tn_print_close(w->printer);
+  for (int i = 0; i < b->count; i++) {
+    TN_FOR_REDUCTIONS (w->kernel, phase, r)
+      bind_supplied(&b->vectors[i], TN_EXPR_TOTAL, r, FORMAT(w, "parts%u[%d]", r, i));
+  }
+}
+
+static void write_phases(writer *w, block *b, int last_phase) {
+  for (int phase = 0; phase <= last_phase; phase++) write_phase(w, b, phase);
+}
+
+static void write_by_steps(writer *w) {
+  int last_phase = tn_kernel_last_phase(w->kernel);
+  for (int is_per_row = 0; is_per_row < 2 && !w->kernel->stores_collide; is_per_row++) {
+    tn_cpu_work first = tn_cpu_gather_work(w->kernel, NULL, 0, is_per_row);
+    tn_print_invariants(w->printer, &first.needed, ~tn_axis_only(TN_ROW_AXIS));
+  }
+  int vector_count =
+      (last_phase > 0 || count_values(w->kernel, TN_LIBRARY) > 0) && w->v.lanes > 1 ? OVERLAPPED_VECTORS : 1;
+  while (vector_count > 1 && !fits_block(w, vector_count)) vector_count /= 2;
+  visit_cols(w, vector_count, write_phases, last_phase);
+}
+
+/* ---- Reductions along the columns ---- */
+
+static int count_parts(const writer *w) { return TN_PARTIAL_LANES / w->v.lanes; }
+
+static void write_run(writer *w, block *b, int phase) {
+  tn_cpu_work inside = tn_cpu_gather_work(w->kernel, NULL, phase, false);
+  call_functions(w, b, &inside);
+  for (int i = 0; i < b->count; i++) {
+    const char *slot = fits_block(w, count_parts(w))
+                           ? FORMAT(w, "%d", i)
+                           : FORMAT(w, "%s / %d %% %d", b->vectors[i].first_col, w->v.lanes, count_parts(w));
+    write_point(w, &b->vectors[i], phase, &inside, slot);
+  }
+}
+
+static void finish_parts(writer *w, int phase) {
+  int lanes = w->v.lanes;
+  tn_vector whole = tn_vector_at(&w->v, "0", lanes);
+  const char **right = TN_NEW(w->kernel->arena, const char *, w->kernel->reductions.count);
+  for (int half = TN_PARTIAL_LANES / 2; half > 0; half /= 2) {
+    for (int i = 0; i * lanes < half; i++) {
+      TN_FOR_REDUCTIONS (w->kernel, phase, r) {
+        right[r] = FORMAT(w, "parts%u[%d]", r, i + half / lanes);
+        if (half < lanes) right[r] = tn_vector_swap(&w->v, dtype_of(w, r), right[r], half);
+      }
+      combine(w, &whole, phase, FORMAT(w, "%d", i), right);
+    }
+  }
+  TN_FOR_REDUCTIONS (w->kernel, phase, r) {
+    tn_id total = tn_reduction_find_supplied(w->kernel, TN_EXPR_TOTAL, r);
+    tn_print_line(w->printer, "const tn_%s total%u = %s;", tn_c_type(dtype_of(w, r)), r,
+                  tn_vector_lane(&w->v, dtype_of(w, r), FORMAT(w, "parts%u[0]", r), "0"));
+    if (total != TN_NO_ID) tn_print_bind(w->printer, total, FORMAT(w, "total%u", r));
+  }
+}
+
+static void write_by_cols(writer *w) {
+  for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
+    tn_cpu_work once = tn_cpu_gather_work(w->kernel, NULL, phase, true),
+                inside = tn_cpu_gather_work(w->kernel, NULL, phase, false);
+    tn_print_stores(w->printer, once.stores.at, once.stores.count, false);
+    tn_vector whole = tn_vector_at(&w->v, "0", w->v.lanes);
+    TN_FOR_REDUCTIONS (w->kernel, phase, r) {
+      const char *init = tn_vector_value(&whole, w->kernel->reductions.at[r].init);
+      tn_print_line(w->printer, "%s parts%u[%d];", tn_vector_type(&w->v, dtype_of(w, r)), r, count_parts(w));
+      for (int i = 0; i < count_parts(w); i++) tn_print_line(w->printer, "parts%u[%d] = %s;", r, i, init);
+    }
+    if (inside.needed.count == 0) continue;
+    tn_print_invariants(w->printer, &inside.needed, tn_axis_only(TN_COL_AXIS));
+    bool reduces = phase < tn_kernel_last_phase(w->kernel);
+    visit_cols(w, reduces && fits_block(w, count_parts(w)) ? count_parts(w) : 1, write_run, phase);
+    if (reduces) finish_parts(w, phase);
+  }
+}
+
+/* ---- The function ---- */
+
+/* Several rows go together if they then share enough: the loads of a matmul, or the parts of a concatenation. */
+static tn_kernel *unroll_rows(tn_kernel *kernel) {
+  int64_t rows = kernel->axes.at[TN_ROW_AXIS].extent, values = count_values(kernel, 0);
+  int64_t count = rows <= MOST_UNROLLED_ROWS ? rows : tn_gcd(rows, OVERLAPPED_VECTORS);
+  if (count == 1 || kernel->stores_collide || count * values > MOST_UNROLLED_VALUES) return kernel;
+  tn_kernel *split = tn_kernel_split_axis(kernel, TN_ROW_AXIS, count, kernel->arena);
+  tn_kernel *unrolled = tn_kernel_unroll(split, tn_axis_only(TN_COL_AXIS + 1), kernel->arena);
+  return 4 * count_values(unrolled, 0) < 3 * count * values ? unrolled : kernel;
+}
+
+const char *tn_cpu_add_vector_function(tn_cpu_module *module, const tn_tiled *tiled, bool is_inlined) {
+  tn_kernel *kernel = unroll_rows(tiled->kernel);
+  tn_text text = {.arena = kernel->arena}, parameters = {.arena = kernel->arena};
+  writer w = {.printer = &w.v.printer,
+              .kernel = kernel,
+              .cols = tiled->tiling.col_count,
+              .value_count = count_values(kernel, 0)};
+  for (uint32_t i = 0; i < kernel->buffers.count; i++)
+    tn_text_print(&parameters, ", tn_%s *b%u", tn_c_type(kernel->buffers.at[i].dtype), i);
+  tn_text_print(&text, "(const uintptr_t *calls%s) {\n", tn_text_string(&parameters));
+  bool reduces_cols = tiled->tiling.reduces_cols;
+  if (!tn_vector_printer_init(&w.v, module, kernel, &text, !reduces_cols && w.cols < LEAST_VECTOR_COLS)) return NULL;
+  open_axis(&w, TN_ROW_AXIS, "row");
+  (reduces_cols ? write_by_cols : write_by_steps)(&w);
+  tn_print_close(w.printer);
+  tn_text_print(&text, "}\n");
+  return tn_cpu_share_function(module, is_inlined ? "TN_INLINE void" : "TN_OUTLINE void", text.chars);
+}
+
+tn_cpu_source tn_cpu_write_vectors(const tn_tiled *tiled, tn_isa isa, tn_arena *arena) {
+  tn_cpu_module module = {.text.arena = tiled->kernel->arena, .isa = isa, .has_vectors = true};
+  const char *name = tn_cpu_add_vector_function(&module, tiled, true);
+  if (!name) return (tn_cpu_source){0};
+  tn_text_print(&module.text, "void tn_main(void *const *buffers, const tn_block *block, const uintptr_t *calls) {\n");
+  tn_text_print(&module.text, "  %s(calls", name);
+  for (uint32_t i = 0; i < tiled->kernel->buffers.count; i++) tn_text_print(&module.text, ", buffers[%u]", i);
+  tn_text_print(&module.text, ");\n}\n");
+  tn_cpu_source source = tn_cpu_finish_module(&module, arena);
+  source.is_whole = true;
+  return source;
+}
