@@ -63,52 +63,64 @@ def llama_layer(x: jax.Array, linear: Any, positions: jax.Array, attention: Any)
     return x + linear(jax.nn.silu(linear(rms(x), "gate")) * linear(rms(x), "up"), "down")
 
 
-def decoder(m: Maker, batch: int, store: Any, load: Any) -> Program:
+def decoder(m: Maker, batch: int, store: Any, load: Any, is_stacked: bool) -> Program:
     """Sixteen tokens through a Llama with a cache of keys and values. `store` and `load` are its weights' format."""
     width, layers, context = m.pick((2048, 8, 2048), (512, 4, 256))
 
     def run(weights: Any, caches: Any, lengths: jax.Array, inputs: jax.Array) -> jax.Array:
         def step(state: Any, x: jax.Array) -> Any:
             caches, lengths = state
-            updated = []
-            for layer, cache in zip(weights, caches, strict=True):
 
-                def attention(q: jax.Array, k: jax.Array, v: jax.Array, cache: Any = cache) -> jax.Array:
-                    ends = jnp.arange(batch), lengths
-                    updated.append([cache[0].at[ends].set(k[:, 0]), cache[1].at[ends].set(v[:, 0])])
-                    return jax.nn.dot_product_attention(q, *updated[-1], key_value_seq_lengths=lengths + 1)
+            def layer(x: jax.Array, item: Any) -> Any:
+                own, cache = item[0], list(item[1])
 
-                x = llama_layer(x, lambda x, name, layer=layer: load(x, layer[name]), lengths[:, None], attention)
+                def attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+                    cache[:] = [
+                        c.at[jnp.arange(batch), lengths].set(new[:, 0]) for c, new in zip(cache, (k, v), strict=True)
+                    ]
+                    return jax.nn.dot_product_attention(q, *cache, key_value_seq_lengths=lengths + 1)
+
+                return llama_layer(x, lambda x, name: load(x, own[name]), lengths[:, None], attention), cache
+
+            if is_stacked:
+                x, updated = lax.scan(layer, x, (weights, caches))
+            else:
+                updated = []
+                for item in zip(weights, caches, strict=True):
+                    x, cache = layer(x, item)
+                    updated.append(cache)
             return (updated, lengths + 1), x
 
         return lax.scan(step, (caches, lengths), inputs)[1]
 
     weights = [{name: store(*shape) for name, shape in llama_shapes(width).items()} for _ in range(layers)]
     caches = [[m.normal(batch, context, width // 256, 64, dtype=m.half) for _ in "kv"] for _ in range(layers)]
+    if is_stacked:
+        weights, caches = (jax.tree.map(lambda *parts: np.stack(parts), *each) for each in (weights, caches))
     lengths = m.indices(context // 2, batch) + context // 8
     return run, (weights, caches, lengths, m.normal(16, batch, 1, width, dtype=m.half))
 
 
 @workload("llm", 5e-2)
-def decode(m: Maker) -> Program:
-    return decoder(m, 1, m.weight, jnp.matmul)
+def decode(m: Maker, is_stacked: bool = False) -> Program:
+    return decoder(m, 1, m.weight, jnp.matmul, is_stacked)
 
 
 @workload("llm", 5e-2)
 def decode_batch(m: Maker) -> Program:
-    return decoder(m, m.pick(32, 8), m.weight, jnp.matmul)
+    return decoder(m, m.pick(32, 8), m.weight, jnp.matmul, is_stacked=False)
 
 
 @workload("llm", 5e-2)
-def decode_int8(m: Maker) -> Program:
+def decode_int8(m: Maker, is_stacked: bool = False) -> Program:
     def store(rows: int, cols: int) -> Any:
         return m.normal(rows, cols, dtype=np.int8, scale=20), np.full(cols, rows**-0.5 / 20, m.half)
 
-    return decoder(m, 1, store, lambda x, w: x @ (w[0].astype(x.dtype) * w[1]))
+    return decoder(m, 1, store, lambda x, w: x @ (w[0].astype(x.dtype) * w[1]), is_stacked)
 
 
 @workload("llm", 5e-2)
-def decode_packed_int4(m: Maker) -> Program:
+def decode_packed_int4(m: Maker, is_stacked: bool = False) -> Program:
     def store(rows: int, cols: int) -> Any:
         scales = np.full((rows // 64, 1, cols), rows**-0.5 / 5, m.half)
         return m.rng.integers(0, 256, (rows // 2, cols), np.uint8), scales
@@ -117,7 +129,7 @@ def decode_packed_int4(m: Maker) -> Program:
         nibbles = jnp.stack([w[0] & 15, w[0] >> 4], 1).reshape(-1, 64, w[0].shape[1])
         return x @ ((nibbles.astype(x.dtype) - 7.5) * w[1]).reshape(x.shape[-1], -1)
 
-    return decoder(m, 4, store, load)
+    return decoder(m, 4, store, load, is_stacked)
 
 
 def language_loss(weights: Any, table: jax.Array, tokens: jax.Array, attention: Any, adapters: Any = None) -> jax.Array:

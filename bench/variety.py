@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import field
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +25,8 @@ def workload(build: Callable[[Maker], Program]) -> Callable[[Maker], Program]:
 
 def tolerance(name: str, dtype: str) -> float:
     """f32 products may round their inputs to tf32."""
+    if name.startswith("stacked_"):
+        return field.tolerance(name.replace("stacked_", "llm/"), dtype)
     return 3e-2 if dtype == "bfloat16" else 3e-3 if name.startswith(("lstm", "small_batched", "f32_")) else 1e-4
 
 
@@ -337,3 +340,7 @@ def last_layer(m: Maker) -> Program:
 def resize(m: Maker) -> Program:
     batch = m.pick(64, 2)
     return partial(jax.image.resize, shape=(batch, 224, 224, 3), method="linear"), (m.normal(batch, 480, 640, 3),)
+
+
+for decode in field.decode, field.decode_int8, field.decode_packed_int4:
+    WORKLOADS[f"stacked_{decode.__name__}"] = partial(decode, is_stacked=True)

@@ -195,7 +195,7 @@ static bool fits(const compilation *c, const draft *d) {
  * halves their number, and the last fuses nothing. */
 static draft fuse_less(compilation *c, const tn_program *program, tn_target target, draft latest) {
   for (int most = INT32_MAX; !fits(c, &latest) && most >= FEWEST_FUSED_BUFFERS;) {
-    most = (int)tn_min(most, latest.footprint.widest_step->slots.count) / 2;
+    most = (int)tn_min(most, tn_max(latest.footprint.widest_step->slots.count, 2 * FEWEST_FUSED_BUFFERS)) / 2;
     target.max_fused_buffers = (int)tn_max(most, FEWEST_FUSED_BUFFERS);
     latest = make_draft(c, *program, &target, c->settings->fuse && most >= FEWEST_FUSED_BUFFERS);
   }

@@ -1,13 +1,16 @@
 /* From an optimised graph to steps over slots.
  *
- * Each stored value gets a slot of its own, except that an update or a loop takes over its operand's when nothing
- * else needs it. Once a region's steps are known, each of its results is moved into the slot where it is wanted by
- * merging the two, if their lifetimes allow; only otherwise is it copied. */
+ * Each stored value gets a slot of its own, except that an update, a loop or a large elementwise value takes over its
+ * operand's when nothing else needs it. Once a region's steps are known, each of its results is moved into the slot
+ * where it is wanted by merging the two, if their lifetimes allow; only otherwise is it copied. */
 #include <string.h>
 
 #include "base/numbers.h"
 #include "compile/steps.h"
 #include "passes/fuse/fuse.h"
+
+/* A smaller output is not written over an input, which would make its kernel another one. */
+enum { LEAST_REUSED_BYTES = 8 << 20 };
 
 /* What only scheduling needs to know about a slot. */
 typedef struct {
@@ -21,7 +24,7 @@ typedef struct {
 typedef struct {
   tn_plan *plan;
   const tn_target *target;
-  bool fuses;
+  bool fuses, has_donations;
   tn_text *refusals;
   tn_arena *scratch;
   TN_VEC(slot_facts) facts;
@@ -172,6 +175,23 @@ static bool try_routine_in_place(region *r, const tn_job *job) {
   return true;
 }
 
+/* A large temporary that dies in this kernel and that `written` can replace, or TN_NO_ID. A result is left free to move
+ * into the place where its region wants it, unless that region has no such places. */
+static uint32_t take_dying_input(region *r, const tn_job *job, const uint32_t *slots, uint32_t written) {
+  const tn_kernel_buffer *buffers = job->kernel->buffers.at, *own = &buffers[written];
+  bool is_result = r->last_group[own->value] == TN_NO_ID;
+  if (own->elements * tn_dtype_bytes(own->dtype) < LEAST_REUSED_BYTES ||
+      (is_result && (r->id != 0 || r->s->has_donations)))
+    return TN_NO_ID;
+  for (uint32_t i = 0; i < job->kernel->buffers.count; i++) {
+    bool is_alike = !buffers[i].is_written && buffers[i].elements == own->elements && buffers[i].dtype == own->dtype;
+    if (is_alike && r->s->facts.at[slots[i]].is_own_temporary && is_expendable(r, buffers[i].value) &&
+        try_overwrite(r->s, job, slots, written, slots[i]))
+      return slots[i];
+  }
+  return TN_NO_ID;
+}
+
 static void add_launch(region *r, tn_job job, uint32_t *slots) {
   scheduler *s = r->s;
   bool follows_launch = r->steps->count > 0 && r->steps->at[r->steps->count - 1].kind == TN_STEP_LAUNCH;
@@ -199,7 +219,7 @@ static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_gro
       slots[i] = take_updated_operand(r, &job, slots, i);
     } else if (job.kind == TN_JOB_ROUTINE && i == job.routine.results[0] && try_routine_in_place(r, &job)) {
       slots[i] = take_operand(r, job.routine.node, 0, false);
-    } else {
+    } else if ((slots[i] = take_dying_input(r, &job, slots, i)) == TN_NO_ID) {
       slots[i] = add_elements(r, buffers[i].dtype, buffers[i].elements);
       s->facts.at[slots[i]].maker = s->jobs.count;
       s->facts.at[slots[i]].maker_slots = slots;
@@ -610,6 +630,7 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
   for (uint32_t i = 0; i < graph->parameters.count; i++) {
     tn_type type = tn_type_of(graph, graph->parameters.at[i]);
     tn_slot slot = {.kind = TN_SLOT_ARGUMENT, .index = i, .dtype = type.dtype, .size_bytes = tn_type_bytes(type)};
+    s.has_donations |= program->donated[i];
     arguments[i] = add_slot(&s, slot, program->donated[i] ? 0 : TN_NO_ID);
   }
   s.time++;

@@ -13,13 +13,32 @@ static const tn_graph *expand_the_rest(const tn_graph *graph, const tn_target *t
   return tn_graph_rewrite(tn_graph_rewrite(graph, graph->arena, tn_expand, &own), graph->arena, tn_simplify, &own);
 }
 
+typedef const tn_graph *pass(const tn_graph *graph, const tn_target *target);
+
+typedef struct {
+  pass *pass;
+  const tn_target *target;
+} regional_pass;
+
+static bool pass_over_regions(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
+  if (node->op != TN_OP_WHILE && node->op != TN_OP_CASE) return false;
+  const regional_pass *own = rewriter->context;
+  const tn_graph **regions = TN_NEW(rewriter->graph->arena, const tn_graph *, node->region_count);
+  for (int i = 0; i < node->region_count; i++) regions[i] = own->pass(node->regions[i], own->target);
+  tn_node outer = *node;
+  outer.regions = regions;
+  tn_graph_add_all(rewriter->graph, &outer, out_results);
+  return true;
+}
+
 /* A stage is a rule, or a pass with state of its own. Simplifying twice lets what one round sinks into a loop fold
  * there. The region of a resident loop takes up the stages after its own. */
 static const struct {
   const char *name;
   enum { ALWAYS, IF_FUSING, IF_DRIVEN, IF_RESIDING, IF_SHORT_OF_MEMORY, IF_OVERSIZE } when;
   tn_rule *rule;
-  const tn_graph *(*pass)(const tn_graph *graph, const tn_target *target);
+  pass *pass;
+  bool enters_regions; /* the pass is run on each loop's and branch's too */
 } stages[] = {
     {"simplified", ALWAYS, .rule = tn_simplify},
     {"expanded", ALWAYS, .rule = tn_expand_early},
@@ -37,7 +56,8 @@ static const struct {
     {"sliced", IF_DRIVEN, .rule = tn_slice_attention},
     {"rows", IF_FUSING, .rule = tn_slice_rows},
     {"gathered", IF_DRIVEN, .rule = tn_gather_after_dots},
-    {"components", IF_DRIVEN, .pass = tn_split_components},
+    {"streamed", IF_DRIVEN, .pass = tn_stream_chains, .enters_regions = true},
+    {"components", IF_DRIVEN, .pass = tn_split_components, .enters_regions = true},
     {"matmuls", ALWAYS, .rule = tn_lower_dots},
     {"spread", ALWAYS, .rule = tn_spread_scatters},
     {"reductions", ALWAYS, .rule = tn_shape_reductions},
@@ -60,6 +80,8 @@ static const tn_graph *run_stages(const tn_graph *graph, size_t first, const tn_
   tn_target own_target = *target;
   for (size_t i = first; i < TN_COUNT_OF(stages); i++) {
     if (!applies[stages[i].when]) continue;
+    if (stages[i].enters_regions)
+      graph = tn_graph_rewrite(graph, graph->arena, pass_over_regions, &(regional_pass){stages[i].pass, target});
     graph = stages[i].rule ? tn_graph_rewrite(graph, graph->arena, stages[i].rule, &own_target)
                            : stages[i].pass(graph, target);
     if (observe) observe(context, stages[i].name, graph);

@@ -29,6 +29,9 @@ const tn_graph *tn_rematerialise(const tn_graph *graph, const tn_target *target)
 /* components.c: splits large arrays along short dimensions, where their ops then fuse. */
 const tn_graph *tn_split_components(const tn_graph *graph, const tn_target *target);
 
+/* streams.c: runs chains with a huge middle in slices. */
+const tn_graph *tn_stream_chains(const tn_graph *graph, const tn_target *target);
+
 /* oversize.c: runs ops on blocks of the arrays that do not fit the device. */
 const tn_graph *tn_split_oversize(const tn_graph *graph, const tn_target *target);
 

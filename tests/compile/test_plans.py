@@ -33,7 +33,7 @@ BOUNDS = {
     "model/diffusion_stage": (38, 160, {"matmul": 12, "attention": 2}),
     "llm/decode": (110, 48, {"attention": 8}),
     "llm/train_scanned_layers": (54, 3072, {"matmul": 30, "attention": 2, "attention_gradient": 3}),
-    "llm/lora_packed_samples": (88, 3072, {"attention": 2, "attention_gradient": 3}),
+    "llm/lora_packed_samples": (88, 2048, {"attention": 2, "attention_gradient": 3}),
     "llm/decode_int8": (120, 48, {"attention": 8}),
     "llm/decode_packed_int4": (150, 144, {"matmul": 56}),
     "science/lattice_boltzmann": (4, 289, {}),

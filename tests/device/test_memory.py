@@ -149,7 +149,7 @@ def test_weights_of_three_times_the_limit_give_the_same_bits(open_devices, funct
         function, arrays = (lambda x, weights=arrays[1:]: layers(x, *weights)), arrays[:1]
     results = []
     for limit in ({}, {"memory_limit": "2M"}):
-        device = open_devices(**limit)[0]
+        device = open_devices(resident_loops="off", **limit)[0]  # or a loop's one kernel would need all its weights
         run = compile_for(device, function, *arrays, donated=donated)
         results.append([np.array(result) for result in run(*(jax.device_put(array, device) for array in arrays))])
     assert device.memory_stats()["peak_bytes_in_use"] <= 2 * MIB
@@ -237,7 +237,10 @@ def test_threads_share_small_devices(open_devices):
 
 def test_checked_launches_give_the_same_bits(open_devices):
     arrays = model_arrays()[:9]
-    plain, checked = (backends.run(open_devices(check=check)[0], control_flow, *arrays) for check in ("off", "on"))
+    plain, checked = (
+        backends.run(open_devices(**settings)[0], control_flow, *arrays)
+        for settings in ({"resident_loops": "off"}, {"check": "on"})
+    )
     assert [result.tobytes() for result in plain] == [result.tobytes() for result in checked]
 
 

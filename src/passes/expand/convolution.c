@@ -341,11 +341,17 @@ static grouped split_groups(const convolution *c) {
   return g;
 }
 
-/* The groups are the batch of a dot. */
+/* The groups are the batch of a dot. Groups of the batch are those of a filters' gradient, whose inputs are really
+ * images and whose batch is channels. So there the dimensions are taken in the order in which such images lie. */
 static tn_id multiply_groups(const convolution *c, const grouped *g) {
-  bool by_batch = c->groups_split_batch;
-  tn_dot_form form = {TN_INTS(by_batch ? 0 : 3), TN_INTS(3), TN_INTS(by_batch ? 3 : 2, 4), TN_INTS(0, 1), c->precision};
-  return tn_transpose(c->graph, tn_dot(c->graph, g->patches, g->filters, &form, c->dtype), TN_INTS(1, 2, 3, 0, 4));
+  tn_graph *graph = c->graph;
+  if (!c->groups_split_batch) {
+    tn_dot_form form = {TN_INTS(3), TN_INTS(3), TN_INTS(2, 4), TN_INTS(0, 1), c->precision};
+    return tn_transpose(graph, tn_dot(graph, g->patches, g->filters, &form, c->dtype), TN_INTS(1, 2, 3, 0, 4));
+  }
+  tn_dot_form form = {TN_INTS(0), TN_INTS(3), TN_INTS(4, 3), TN_INTS(1, 0), c->precision};
+  tn_id sums = tn_dot(graph, tn_transpose(graph, g->patches, TN_INTS(0, 2, 1, 3, 4)), g->filters, &form, c->dtype);
+  return tn_transpose(graph, sums, TN_INTS(2, 1, 3, 0, 4));
 }
 
 /* The sums lie as the image does, so that neighbouring threads read neighbouring elements. */

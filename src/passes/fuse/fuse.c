@@ -18,9 +18,10 @@ enum {
   MOST_GROUP_EXPRS = 1536,
   MOST_MERGED_UPDATES = 4,
   MOST_REPEATED_EXPRS = 4096,
-  SIBLING_REACH = 128,            /* nodes; merging with a root further back would keep results alive for long */
-  SHORT_ROW = 8,                  /* of a reduction that writes about as much as it reads, such as a tiny matmul */
-  TINY_POINTS = 16384,            /* a kernel this small costs little more than its launch */
+  SIBLING_REACH = 128, /* nodes; merging with a root further back would keep results alive for long */
+  SHORT_ROW = 8,       /* of a reduction that writes about as much as it reads, such as a tiny matmul */
+  TINY_POINTS = 16384, /* a kernel this small costs little more than its launch */
+  LARGE_POINTS = 1 << 18,
   MOST_PROLOGUE_POINTS = 1 << 23, /* of a kernel that takes a few launches' time; measured on an H100 */
 };
 
@@ -227,10 +228,25 @@ static void merge(fuser *f, tn_id kept, tn_id absorbed, tn_domain domain) {
   tn_dag_merge(&f->dag, kept, absorbed);
 }
 
-/* An epilogue runs on few threads and short of registers, so it takes in only what uses the matmul. */
+/* Whether it has a temporary about as large as its domain that the other lacks, and none that the other has. */
+static bool has_own_data(const fuser *f, const cluster *own, const cluster *other) {
+  int64_t points = tn_domain_points(own->group.domain);
+  bool found = false;
+  for (uint32_t i = 0; points >= LARGE_POINTS && i < own->buffers.count; i++) {
+    tn_id value = own->buffers.at[i];
+    if (tn_elements_of(f->graph, value) < points) continue;
+    if (tn_ids_find(&other->buffers, value) != TN_NO_ID) return false;
+    found |= tn_graph_node(f->graph, value)->op != TN_OP_PARAMETER;
+  }
+  return found;
+}
+
+/* An epilogue runs on few threads and short of registers, so it takes in only what uses the matmul. Merging
+ * two large kernels on separate data would only keep both alive. */
 static bool is_worthwhile(const fuser *f, tn_id earlier, tn_id own, bool is_producer) {
-  return f->clusters.at[own].group.kind == TN_GROUP_LOOP &&
-         (is_producer || f->clusters.at[earlier].group.kind == TN_GROUP_LOOP);
+  const cluster *first = &f->clusters.at[earlier], *second = &f->clusters.at[own];
+  return second->group.kind == TN_GROUP_LOOP && (is_producer || first->group.kind == TN_GROUP_LOOP) &&
+         !(has_own_data(f, first, second) && has_own_data(f, second, first));
 }
 
 static void try_merge(fuser *f, tn_id earlier_value, tn_id id, bool is_producer) {

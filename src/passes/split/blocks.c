@@ -67,9 +67,16 @@ static tn_op combiner_of(const tn_node *node) {
   return node->op == TN_OP_REDUCE ? tn_region_binary_op(node->regions[0]) : TN_OP_ADD;
 }
 
-static tn_dtype partial_dtype(const tn_node *node) {
-  bool sums = node->op == TN_OP_DOT || node->op == TN_OP_REDUCE;
-  return sums && node->type.dtype != TN_BOOL ? tn_compute_dtype(node->type.dtype) : node->type.dtype;
+/* Whether the block in hand is a part of a sum, or of another reduction. */
+static bool is_partial(const cursor *c) {
+  bool found = false;
+  for (int factor = 0; factor < c->blocking->steps.count; factor++)
+    found |= c->is_reduced[factor] && c->runs[factor].extent > 0;
+  return found;
+}
+
+static tn_dtype wide_dtype(const tn_node *node) {
+  return node->type.dtype == TN_BOOL ? TN_BOOL : tn_compute_dtype(node->type.dtype);
 }
 
 static tn_id add_block(const cursor *c) {
@@ -77,24 +84,31 @@ static tn_id add_block(const cursor *c) {
   tn_node node = *c->node;
   tn_id *operands = TN_NEW(graph->arena, tn_id, node.operand_count);
   for (int i = 0; i < node.operand_count; i++) operands[i] = take_operand(c, i);
-  if (node.op == TN_OP_REDUCE)
-    return tn_reduce(graph, combiner_of(&node), tn_convert(graph, operands[0], partial_dtype(&node)),
+  graph->location = node.location;
+  graph->scope = node.scope;
+  if (node.op == TN_OP_REDUCE && is_partial(c))
+    return tn_reduce(graph, combiner_of(&node), tn_convert(graph, operands[0], wide_dtype(&node)),
                      tn_node_ints(&node, TN_ATTR_DIMS));
   node.operands = operands;
-  node.type = (tn_type){partial_dtype(&node), box_of(c, node.operand_count, node.type.shape).shape};
+  node.type = (tn_type){is_partial(c) ? wide_dtype(&node) : node.type.dtype,
+                        box_of(c, node.operand_count, node.type.shape).shape};
   node.types = NULL;
   tn_shrink_attributes(c->blocking->old, c->node, graph, &node);
   return tn_graph_add(graph, &node);
 }
 
-/* Adds the blocks along the reduced factors from `factor` on to the total. */
+static void add_to_total(cursor *c) {
+  tn_id own = add_block(c);
+  if (c->total != TN_NO_ID) own = tn_binary(c->graph, combiner_of(c->node), c->total, own);
+  c->total = c->total != TN_NO_ID && c->blocking->stores_partial_sums ? tn_copy(c->graph, own) : own;
+}
+
+/* Adds the blocks along the reduced factors from `factor` on. */
 static void combine_blocks(cursor *c, int factor) {
   const tn_blocking *b = c->blocking;
   while (factor < b->steps.count && !(c->is_reduced[factor] && b->steps.at[factor] > 0)) factor++;
   if (factor == b->steps.count) {
-    tn_id own = add_block(c);
-    if (c->total != TN_NO_ID) own = tn_binary(c->graph, combiner_of(c->node), c->total, own);
-    c->total = c->total != TN_NO_ID && b->stores_partial_sums ? tn_copy(c->graph, own) : own;
+    add_to_total(c);
     return;
   }
   for (int64_t start = 0, end = b->factors->extents.at[factor]; start < end; start += b->steps.at[factor]) {
@@ -103,24 +117,24 @@ static void combine_blocks(cursor *c, int factor) {
   }
 }
 
-static tn_id finish_block(cursor *c) {
+/* A dot's sums start from +0, and a reduction's from its initial value. */
+static tn_id finish_total(const cursor *c) {
   const tn_node *node = c->node;
-  c->total = TN_NO_ID;
-  combine_blocks(c, 0);
-  if (node->op == TN_OP_DOT)
-    c->total = tn_add(c->graph, c->total, tn_like(c->graph, c->total, 0)); /* as a sum starts */
-  if (node->op == TN_OP_REDUCE)
-    c->total =
-        tn_binary(c->graph, combiner_of(node), c->total, tn_convert(c->graph, take_operand(c, 1), partial_dtype(node)));
-  return tn_convert(c->graph, c->total, node->type.dtype);
+  if (!is_partial(c)) return c->total;
+  tn_id first = node->op == TN_OP_DOT ? tn_like(c->graph, c->total, 0)
+                                      : tn_convert(c->graph, take_operand(c, 1), wide_dtype(node));
+  return tn_convert(c->graph, tn_binary(c->graph, combiner_of(node), c->total, first), node->type.dtype);
 }
 
 /* The blocks along the result's dimensions from `dim` on. */
 static tn_id concatenate_blocks(cursor *c, tn_box box, int dim) {
-  if (dim == box.shape.count) return finish_block(c);
+  if (dim == box.shape.count) {
+    c->total = TN_NO_ID;
+    combine_blocks(c, 0);
+    return finish_total(c);
+  }
   int factor = c->blocking->factors->of_dims[c->node->operand_count][dim];
   if (factor == TN_NO_FACTOR) return concatenate_blocks(c, box, dim + 1);
-  c->is_reduced[factor] = false;
   int64_t step = c->blocking->steps.at[factor] > 0 ? c->blocking->steps.at[factor] : box.shape.at[dim];
   tn_ids parts = {0};
   for (int64_t done = 0; done < box.shape.at[dim]; done += step) {
@@ -144,12 +158,32 @@ static tn_id compute_slice(const tn_blocking *blocking, const tn_node *node, tn_
   return tn_slice(blocking->graph, spanned, tn_ints_repeat(arena, 0, strides.count), box.shape, strides);
 }
 
-tn_id tn_compute_box(const tn_blocking *blocking, tn_box box) {
+static cursor start_cursor(const tn_blocking *blocking) {
   tn_graph *graph = blocking->graph;
-  const tn_node *node = tn_graph_node(blocking->old, blocking->id);
-  if (node->op == TN_OP_SLICE) return compute_slice(blocking, node, box);
   int count = blocking->steps.count;
-  cursor c = {blocking, graph, node, TN_NEW(graph->arena, run, count), TN_NEW(graph->arena, bool, count), TN_NO_ID};
+  cursor c = {blocking,
+              graph,
+              tn_graph_node(blocking->old, blocking->id),
+              TN_NEW(graph->arena, run, count),
+              TN_NEW(graph->arena, bool, count),
+              TN_NO_ID};
   for (int factor = 0; factor < count; factor++) c.is_reduced[factor] = true;
-  return concatenate_blocks(&c, box, 0);
+  for (int dim = 0; dim < c.node->type.shape.count; dim++) {
+    int factor = blocking->factors->of_dims[c.node->operand_count][dim];
+    if (factor != TN_NO_FACTOR) c.is_reduced[factor] = false;
+  }
+  return c;
+}
+
+tn_id tn_compute_box(const tn_blocking *blocking, tn_box box) {
+  cursor c = start_cursor(blocking);
+  return c.node->op == TN_OP_SLICE ? compute_slice(blocking, c.node, box) : concatenate_blocks(&c, box, 0);
+}
+
+tn_id tn_compute_part(const tn_blocking *blocking, int factor, int64_t start, int64_t extent, tn_id before) {
+  cursor c = start_cursor(blocking);
+  c.runs[factor] = (run){start, extent};
+  if (c.is_reduced[factor] && start > 0) c.total = before;
+  add_to_total(&c);
+  return c.is_reduced[factor] && start + extent < blocking->factors->extents.at[factor] ? c.total : finish_total(&c);
 }

@@ -31,4 +31,8 @@ typedef struct {
 /* Unless the op is a slice, the box must be whole along dimensions that have no factor. */
 tn_id tn_compute_box(const tn_blocking *blocking, tn_box box);
 
+/* The block for a run of one factor. If the op reduces that, runs come in order, and each gives the total so far from
+ * the one `before`; the last gives the result. */
+tn_id tn_compute_part(const tn_blocking *blocking, int factor, int64_t start, int64_t extent, tn_id before);
+
 #endif

@@ -30,7 +30,6 @@ typedef struct {
 
 typedef struct {
   const tn_graph *old;
-  const tn_target *target;
   tn_arena *scratch;
   const uint32_t *uses;
   uint32_t *first_members; /* by value */
@@ -260,14 +259,6 @@ static tn_id split(tn_rewriter *rewriter, tn_ints whole, tn_ints counts) {
 
 static bool split_node(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   splitter *s = rewriter->context;
-  if (node->op == TN_OP_WHILE || node->op == TN_OP_CASE) {
-    const tn_graph **regions = TN_NEW(s->scratch, const tn_graph *, node->region_count);
-    for (int i = 0; i < node->region_count; i++) regions[i] = tn_split_components(node->regions[i], s->target);
-    tn_node outer = *node;
-    outer.regions = regions;
-    tn_graph_add_all(rewriter->graph, &outer, out_results);
-    return true;
-  }
   tn_ints counts = count_components(s, rewriter->old_id);
   bool picks = node->op == TN_OP_SLICE && s->components[tn_graph_node(s->old, rewriter->old_id)->operands[0]];
   if (tn_ints_product(counts) == 1 && !picks) return false;
@@ -276,10 +267,10 @@ static bool split_node(tn_rewriter *rewriter, const tn_node *node, tn_id *out_re
 }
 
 const tn_graph *tn_split_components(const tn_graph *graph, const tn_target *target) {
+  (void)target;
   tn_arena *scratch = tn_arena_create_scratch(graph->arena);
   uint32_t count = graph->nodes.count;
   splitter s = {graph,
-                target,
                 scratch,
                 tn_graph_count_uses(graph, scratch),
                 TN_NEW(scratch, uint32_t, count),
