@@ -5,10 +5,10 @@ race.py --suite rounds --size gpu --peer cuda --only third/
 
 from workloads import Maker
 
-from rounds import first, second
+from rounds import first, second, third
 from rounds.table import TOLERANCES, WORKLOADS
 
-__all__ = ["WORKLOADS", "Maker", "first", "second", "tolerance"]
+__all__ = ["WORKLOADS", "Maker", "first", "second", "third", "tolerance"]
 
 
 def tolerance(name: str, dtype: str) -> float:
