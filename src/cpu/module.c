@@ -29,17 +29,23 @@ tn_cpu_source tn_cpu_finish_module(const tn_cpu_module *module, tn_arena *arena)
 
 bool tn_cpu_is_called(const tn_expr *expr) {
   tn_expr_op op = expr->op;
-  bool is_ours = op == TN_EXPR_RSQRT || op == TN_EXPR_EXP || op == TN_EXPR_LOGISTIC || op == TN_EXPR_ATAN2;
-  bool is_ours_in_f32 = op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_TANH || op == TN_EXPR_ERF;
+  bool is_ours =
+      op == TN_EXPR_RSQRT || op == TN_EXPR_EXP || op == TN_EXPR_LOGISTIC || op == TN_EXPR_TANH || op == TN_EXPR_ATAN2;
+  bool is_ours_in_f32 = op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_ERF;
   return tn_expr_op_is(op, TN_LIBRARY) && !is_ours && !(is_ours_in_f32 && expr->dtype == TN_F32);
+}
+
+uint32_t tn_cpu_place_call(tn_cpu_module *module, uintptr_t function) {
+  uint32_t position = 0;
+  while (position < module->calls.count && module->calls.at[position] != function) position++;
+  if (position == module->calls.count) TN_PUSH(module->text.arena, module->calls, function);
+  return position;
 }
 
 tn_cpu_call tn_cpu_find_call(tn_cpu_module *module, const tn_expr *expr) {
   tn_library_function found = tn_library_find(expr->op, expr->dtype, module->isa);
-  tn_cpu_call own = {.type = tn_c_type(found.is_widened ? TN_F64 : expr->dtype), .is_vector = found.is_vector};
-  while (own.position < module->calls.count && module->calls.at[own.position] != (uintptr_t)found.function)
-    own.position++;
-  if (own.position == module->calls.count) TN_PUSH(module->text.arena, module->calls, (uintptr_t)found.function);
+  tn_cpu_call own = {tn_cpu_place_call(module, (uintptr_t)found.function),
+                     .type = tn_c_type(found.is_widened ? TN_F64 : expr->dtype), .is_vector = found.is_vector};
   own.form = tn_arena_format(module->text.arena, "%d_%s%s", tn_expr_ops[expr->op].operand_count, own.type,
                              found.is_vector ? "_vector" : "");
   return own;

@@ -37,6 +37,9 @@ tn_cpu_source tn_cpu_finish_module(const tn_cpu_module *module, tn_arena *arena)
 /* Whether it needs the library, and not just maths.h. */
 bool tn_cpu_is_called(const tn_expr *expr);
 
+/* A function's position among the calls, to which it is added if it is new. */
+uint32_t tn_cpu_place_call(tn_cpu_module *module, uintptr_t function);
+
 /* The very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
 typedef struct {
   uint32_t position;       /* among the calls */

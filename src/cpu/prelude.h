@@ -176,89 +176,10 @@ TN_DEFINE_ARRAY_CALLS(f64, _vector, tn_f64s)
 #define tn_coarse_tanh_f32 tn_tanh_f32
 #define tn_coarse_logistic_f32 tn_logistic_f32
 
-/* Records, as in cpu/records.h: `count` runs of `width` elements, from starts[col] on, to or from fields[width][cols].
- * Blocks of 16 bytes from each of a few columns are transposed in registers, and the last block may overlap. */
-typedef tn_u32 tn_words __attribute__((vector_size(32), aligned(1)));
-typedef tn_u64 tn_longs __attribute__((vector_size(32), aligned(1)));
-typedef tn_u64 tn_half __attribute__((vector_size(16), aligned(1)));
-#ifdef __clang__
-#define TN_SHUFFLE(type, x, y, ...) (tn_longs) __builtin_shufflevector((type)(x), (type)(y), __VA_ARGS__)
-#else
-#define TN_SHUFFLE(type, x, y, ...) (tn_longs) __builtin_shuffle((type)(x), (type)(y), (type){__VA_ARGS__})
-#endif
-
-/* Each half of the lines is a square of its own. */
-TN_INLINE void tn_transpose_halves(tn_longs *lines, int side) {
-  if (side == 2) {
-    tn_longs a = lines[0], b = lines[1];
-    lines[0] = TN_SHUFFLE(tn_longs, a, b, 0, 4, 2, 6);
-    lines[1] = TN_SHUFFLE(tn_longs, a, b, 1, 5, 3, 7);
-    return;
-  }
-  TN_EACH_TERM for (int round = 0; round < 2; round++) {
-    tn_longs a = lines[0], b = lines[1], c = lines[2], d = lines[3];
-    lines[0] = TN_SHUFFLE(tn_words, a, c, 0, 8, 1, 9, 4, 12, 5, 13);
-    lines[1] = TN_SHUFFLE(tn_words, a, c, 2, 10, 3, 11, 6, 14, 7, 15);
-    lines[2] = TN_SHUFFLE(tn_words, b, d, 0, 8, 1, 9, 4, 12, 5, 13);
-    lines[3] = TN_SHUFFLE(tn_words, b, d, 2, 10, 3, 11, 6, 14, 7, 15);
-  }
-}
-
-TN_INLINE tn_longs tn_load_halves(const char *low, const char *high) {
-  tn_half a = *(const tn_half *)low, b = *(const tn_half *)high;
-#if defined(__AVX2__) && !defined(__clang__) /* which builds the other form an element at a time */
-  typedef long long pair __attribute__((vector_size(16)));
-  typedef int four __attribute__((vector_size(16)));
-  typedef long long line __attribute__((vector_size(32)));
-  return (tn_longs)__builtin_ia32_insert128i256((line)__builtin_ia32_si256_si((four)a), (pair)b, 1);
-#else
-  return (tn_longs){a[0], a[1], b[0], b[1]};
-#endif
-}
-
-TN_INLINE void tn_store_halves(char *low, char *high, tn_longs line) {
-  union {
-    tn_longs whole;
-    tn_half halves[2];
-  } parts = {line};
-  *(tn_half *)low = parts.halves[0];
-  *(tn_half *)high = parts.halves[1];
-}
-
-TN_INLINE void tn_move_block(bool stores, char *fields, int cols, char *buffer, const tn_index *starts, int size) {
-  const int side = 16 / size;
-  tn_longs lines[4];
-  TN_EACH_TERM for (int i = 0; i < side; i++) {
-    lines[i] = stores ? *(tn_longs *)(fields + i * cols * size)
-                      : tn_load_halves(buffer + (tn_i64)starts[i] * size, buffer + (tn_i64)starts[side + i] * size);
-  }
-  tn_transpose_halves(lines, side);
-  TN_EACH_TERM for (int i = 0; i < side; i++) {
-    if (stores) tn_store_halves(buffer + (tn_i64)starts[i] * size, buffer + (tn_i64)starts[side + i] * size, lines[i]);
-    if (!stores) *(tn_longs *)(fields + i * cols * size) = lines[i];
-  }
-}
-
-/* `elements` is the buffer's length, or 0 if every record is known to lie within it. */
-TN_INLINE void tn_move_records(bool stores, char *fields, int width, int cols, char *buffer, tn_i64 elements,
-                               const tn_index *starts, int count, int size) {
-  const int side = 16 / size;
-  int strays = 0, col = 0;
-  for (int i = 0; elements > 0 && i < count; i++) strays += (starts[i] < 0) | (starts[i] > (tn_index)elements - width);
-  for (; size >= 4 && width >= side && strays == 0 && col + 2 * side <= count; col += 2 * side) {
-    tn_index own[8];
-    TN_EACH_TERM for (int i = 0; i < 2 * side; i++) own[i] = starts[col + i];
-    _Pragma("GCC unroll 2") for (int next = 0; next < width; next += side) {
-      int field = next < width - side ? next : width - side;
-      tn_move_block(stores, fields + (field * cols + col) * size, cols, buffer + field * size, own, size);
-    }
-  }
-  _Pragma("GCC unroll 1") for (; col < count; col++) {
-    _Pragma("GCC unroll 4") for (int field = 0; field < width; field++) {
-      tn_i64 at = (tn_i64)starts[col] + field;
-      char *near = fields + (field * cols + col) * size;
-      char *far = buffer + (elements == 0 || (tn_u64)at < (tn_u64)elements ? at : 0) * size;
-      __builtin_memcpy(stores ? far : near, stores ? near : far, size);
-    }
-  }
-}
+/* tn_record_move, and the call of a mover at an address. */
+typedef struct {
+  char *fields, *buffer;
+  const tn_i64 *starts;
+  tn_i64 count, width, cols, elements;
+} tn_record_move;
+#define tn_move_records(at, ...) ((void (*)(const tn_record_move *))(at))(&(tn_record_move){__VA_ARGS__})

@@ -32,4 +32,19 @@ static inline bool tn_is_field(const tn_records *records, tn_id expr) {
   return expr < records->expr_count && records->loads[expr].record != TN_NO_ID;
 }
 
+/* Between `count` runs of `width` elements of a buffer, each from its start on, and fields[width][cols]. */
+typedef struct {
+  char *fields, *buffer;
+  const int64_t *starts;
+  int64_t count, width, cols;
+  int64_t elements; /* of the buffer, or 0 if every record is known to lie within it */
+} tn_record_move;
+
+/* records_isa.c: by whether they store, and the log2 of an element's bytes. */
+typedef struct {
+  void (*move[2][4])(const tn_record_move *move);
+} tn_record_movers;
+
+TN_ISA_DECLARE(tn_record_movers, tn_records_movers);
+
 #endif

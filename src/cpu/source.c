@@ -550,7 +550,6 @@ static void stage_shared_loads(writer *w, const tn_cpu_work *inside) {
   stage(w, loads, "end_col", w->strip_cols);
 }
 
-/* See tn_move_records in prelude.h. */
 static void move_record(writer *w, uint32_t number) {
   tn_printer *printer = &w->printer;
   tn_record record = w->records.all.at[number];
@@ -563,16 +562,18 @@ static void move_record(writer *w, uint32_t number) {
   open_lanes(w, &(tn_cpu_work){.needed = {&record.start, 1, 1}}, "end_col");
   tn_print_line(printer, "starts[lane] = %s;", tn_print_value(printer, record.start));
   tn_print_close(printer);
+  const tn_record_movers *movers = TN_ISA_PICK(tn_records_movers, w->isa);
+  uint32_t mover = tn_cpu_place_call(
+      w->module, (uintptr_t)movers->move[record.is_stored][tn_ceil_log2(tn_dtype_bytes(buffer.dtype))]);
   tn_print_line(printer,
-                "tn_move_records(%d, (char *)record%u, %" PRId64 ", %" PRId64 ", (char *)args->b%u, %" PRId64
-                ", starts, end_col - first_col, %d);",
-                record.is_stored, number, record.width, w->strip_cols, record.buffer, is_inside ? 0 : buffer.elements,
-                tn_dtype_bytes(buffer.dtype));
+                "tn_move_records(calls[%u], (char *)record%u, (char *)args->b%u, starts, end_col - first_col, %" PRId64
+                ", %" PRId64 ", %" PRId64 ");",
+                mover, number, record.buffer, record.width, w->strip_cols, is_inside ? 0 : buffer.elements);
   tn_print_close(printer);
 }
 
 static void load_records(writer *w) {
-  if (w->records.all.count > 0) tn_print_line(&w->printer, "tn_index starts[%" PRId64 "];", w->strip_cols);
+  if (w->records.all.count > 0) tn_print_line(&w->printer, "tn_i64 starts[%" PRId64 "];", w->strip_cols);
   for (uint32_t i = 0; i < w->records.all.count; w->ready_records = ++i) {
     tn_record record = w->records.all.at[i];
     tn_print_line(&w->printer, "_Alignas(64) tn_%s record%u[%" PRId64 "][%" PRId64 "];",

@@ -178,6 +178,7 @@ int main(void) {
       bound_test(COS, cos, 1),
       bound_test(ATAN2, angle, 2.5),
       wide_test(EXP, expl, 1.5),
+      wide_test(TANH, tanhl, 3),
       wide_test(SIN, sinl, 1),
       wide_test(COS, cosl, 1),
       wide_test(ATAN2, wide_angle, 2.5),

@@ -58,6 +58,7 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
   X(ATAN2, F32, F32, 2, tn_atan2_f32(x, y))             \
   X(ATAN2, F64, F64, 2, tn_atan2_f64(x, y))             \
   X(TANH, F32, F32, 1, tn_tanh_f32(x))                  \
+  X(TANH, F64, F64, 1, tn_tanh_f64(x))                  \
   X(ERF, F32, F32, 1, tn_erf_f32(x))
 
 /* clang-format off */

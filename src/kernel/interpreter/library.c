@@ -17,17 +17,11 @@ static double refined_cbrt(double x) {
 #define ROW(op, name) [TN_EXPR_##op] = {(any_function *)name##f, (any_function *)(name)}
 
 static any_function *const libm[TN_EXPR_OP_COUNT][2] = {
-    ROW(FMOD, fmod),
-    ROW(EXPM1, expm1),
-    ROW(LOG, log),
-    ROW(LOG1P, log1p),
-    ROW(TANH, tanh),
-    ROW(SIN, sin),
-    ROW(COS, cos),
-    ROW(TAN, tan),
-    ROW(ERF, erf),
-    ROW(POWER, pow),
-    [TN_EXPR_CBRT] = {(any_function *)cbrtf, (any_function *)refined_cbrt},
+    ROW(FMOD, fmod), ROW(EXPM1, expm1),
+    ROW(LOG, log),   ROW(LOG1P, log1p),
+    ROW(SIN, sin),   ROW(COS, cos),
+    ROW(TAN, tan),   ROW(ERF, erf),
+    ROW(POWER, pow), [TN_EXPR_CBRT] = {(any_function *)cbrtf, (any_function *)refined_cbrt},
 };
 
 /* Libraries of functions on vectors, where they are installed. The second is glibc's. */
@@ -70,8 +64,8 @@ static tn_library_function find_on_vectors(tn_expr_op op, tn_dtype dtype, tn_isa
   if (dtype == TN_F64 && (op == TN_EXPR_SIN || op == TN_EXPR_COS))
     return (tn_library_function){op == TN_EXPR_SIN ? own->vector_sin_f64 : own->vector_cos_f64, .is_vector = true};
   /* In glibc 2.36 these are within 3 ULP. Its f32 sine and cosine are 2 out, which upsets finite differences. */
-  bool is_close = op == TN_EXPR_EXPM1 || op == TN_EXPR_POWER || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P ||
-                  op == TN_EXPR_TANH || op == TN_EXPR_ERF;
+  bool is_close =
+      op == TN_EXPR_EXPM1 || op == TN_EXPR_POWER || op == TN_EXPR_LOG || op == TN_EXPR_LOG1P || op == TN_EXPR_ERF;
   found.is_widened =
       dtype == TN_F32 && (op == TN_EXPR_SIN || op == TN_EXPR_COS || op == TN_EXPR_TAN || op == TN_EXPR_CBRT);
   if (is_close || found.is_widened) found.function = find_in_libmvec(op, found.is_widened ? TN_F64 : dtype, isa);

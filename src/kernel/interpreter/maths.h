@@ -76,18 +76,23 @@ TN_MATHS float tn_exp_f32(float x) {
   return near_one * tn_f32_from_bits(half << 23) * tn_f32_from_bits((twice_biased - half) << 23);
 }
 
-/* 1.5 ULP, in the same way, from Taylor's series. */
-TN_MATHS double tn_exp_f64(double x) {
+/* e^r - 1 from Taylor's series, where x = n ln 2 + r. */
+TN_MATHS double tn_reduced_expm1_f64(double x, double n) {
   static const double terms[] = {1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800,
                                  1.0 / 362880,     1.0 / 40320,     1.0 / 5040,     1.0 / 720,
                                  1.0 / 120,        1.0 / 24,        1.0 / 6,        1.0 / 2};
+  double r = tn_madd_f64(n, -0x1.a39ef35793c76p-33, tn_madd_f64(n, -0x1.62e42feep-1, x)), sum = terms[0];
+  TN_EACH_TERM for (int i = 1; i < 12; i++) sum = tn_madd_f64(sum, r, terms[i]);
+  return tn_madd_f64(sum, r * r, r);
+}
+
+/* 1.5 ULP, in the same way as in f32. */
+TN_MATHS double tn_exp_f64(double x) {
   const double rounder = 0x1.8p52;
   x = x > 710 ? 710 : x;
   x = x < -746 ? -1418 : x;
-  double shifted = tn_madd_f64(x, 1.4426950408889634, rounder), n = shifted - rounder;
-  double r = tn_madd_f64(n, -0x1.a39ef35793c76p-33, tn_madd_f64(n, -0x1.62e42feep-1, x)), sum = terms[0];
-  TN_EACH_TERM for (int i = 1; i < 12; i++) sum = tn_madd_f64(sum, r, terms[i]);
-  double near_one = tn_madd_f64(sum, r * r, r) + 1;
+  double shifted = tn_madd_f64(x, 1.4426950408889634, rounder),
+         near_one = tn_reduced_expm1_f64(x, shifted - rounder) + 1;
   uint64_t twice_biased = tn_f64_to_bits(shifted) - tn_f64_to_bits(rounder) + 2046, half = twice_biased >> 1;
   return near_one * tn_f64_from_bits(half << 52) * tn_f64_from_bits((twice_biased - half) << 52);
 }
@@ -137,6 +142,15 @@ TN_MATHS float tn_tanh_f32(float x) {
   float h = tn_madd(tn_exact_madd(tn_polynomial(r, terms, 5), r * r, r), power, tn_madd(power, 0.5F, -0.5F));
   float quotient = h / (1 + h), result = h < 1 ? tn_exact_madd(-h, quotient, h) : quotient;
   return tn_f32_from_bits(tn_f32_to_bits(result) | (tn_f32_to_bits(x) & 0x80000000));
+}
+
+/* 3 ULP. It is h / (2 + h), with h = e^(2x) - 1. */
+TN_MATHS double tn_tanh_f64(double x) {
+  const double rounder = 0x1.8p52 + 1023; /* leaves the exponent of 2^n in the low bits */
+  double twice = fabs(x) > 20 ? 40 : 2 * fabs(x), shifted = tn_madd_f64(twice, 1.4426950408889634, rounder);
+  double power = tn_f64_from_bits(tn_f64_to_bits(shifted) << 52);
+  double h = tn_madd_f64(tn_reduced_expm1_f64(twice, shifted - rounder), power, power - 1);
+  return copysign(h / (2 + h), x);
 }
 
 /* 2 ULP. Away from zero, the logarithm of 1 - erf is what is fitted. */
