@@ -56,6 +56,8 @@ static const struct {
     {"sliced", IF_DRIVEN, .rule = tn_slice_attention},
     {"rows", IF_FUSING, .rule = tn_slice_rows},
     {"gathered", IF_DRIVEN, .rule = tn_gather_after_dots},
+    {"selected", IF_DRIVEN, .rule = tn_select_updates},
+    {"moments", IF_DRIVEN, .rule = tn_sum_early},
     {"streamed", IF_DRIVEN, .pass = tn_stream_chains, .enters_regions = true},
     {"components", IF_DRIVEN, .pass = tn_split_components, .enters_regions = true},
     {"matmuls", ALWAYS, .rule = tn_lower_dots},

@@ -75,6 +75,12 @@ tn_rule tn_slice_rows;
 /* gathered_dots.c: multiplies a table's rows before they are gathered, where that is less work. */
 tn_rule tn_gather_after_dots;
 
+/* select_updates.c: turns large updates of an array that is only being made into selections, which fuse. */
+tn_rule tn_select_updates;
+
+/* moments.c: frees a long sum from waiting for an earlier one, so that they share a pass. */
+tn_rule tn_sum_early;
+
 /* lower_dots.c: turns each dot into a matmul or a reduction. */
 tn_rule tn_lower_dots;
 

@@ -37,6 +37,7 @@ BOUNDS = {
     "llm/decode_int8": (120, 48, {"attention": 8}),
     "llm/decode_packed_int4": (150, 144, {"matmul": 56}),
     "science/lattice_boltzmann": (4, 289, {}),
+    "llm/selective_scan": (22, 512, {}),
     "llm/mixture_of_experts": (40, 112, {"matmul": 4}),
 }
 

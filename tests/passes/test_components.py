@@ -51,3 +51,10 @@ def test_rows_are_multiplied_before_they_are_gathered(plan_of, others):
     senders, receivers = np.random.default_rng(0).integers(-50, 50, (2, 4000), np.int32)
     plan = plan_of(messages, normal(50, 32), senders, receivers, normal(4000, 8), normal(72, 40) / 8)
     assert plan.temporary_bytes < 4000 * 32 * 4
+
+
+def test_pairs_are_split_though_their_points_reach_a_matmul(plan_of):
+    def energy(x, waves):
+        return (1 / (1 + ((x[:, None] - x[:80]) ** 2).sum(-1))).sum() + jnp.sin(x @ waves).sum() / 1e3
+
+    assert plan_of(jax.grad(energy), normal(6000, 3), normal(3, 24)).temporary_bytes < 2 * 4 * 6000 * 80

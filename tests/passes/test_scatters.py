@@ -78,3 +78,12 @@ def test_neighbours_that_add_to_one_element(device, dtype):
     places, values = np.sort(rng.integers(0, 100_010, 300_000, np.int32)), rng.integers(-9, 9, 300_000).astype(dtype)
     (found,) = backends.run(device, lambda places, values: jax.ops.segment_sum(values, places, 100_000), places, values)
     np.testing.assert_array_equal(found, np.bincount(places, values)[:100_000])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_large_updates_of_a_new_array_are_one_pass(plan_of, dtype):
+    def differences(x):
+        out = jnp.zeros_like(x).at[1:, :, 0].add(x[:-1, :, 1]).at[:, :-1, 1].set(-x[:, 1:, 0])
+        return out.at[:-1, 2:].multiply(x[1:, :-2]).at[:, :, 0].max(x[..., 1])
+
+    assert plan_of(differences, (9 * backends.normal(70, 50, 2)).astype(dtype)).kernels == 1

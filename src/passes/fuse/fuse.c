@@ -18,6 +18,7 @@ enum {
   MOST_GROUP_EXPRS = 1536,
   MOST_MERGED_UPDATES = 4,
   MOST_REPEATED_EXPRS = 4096,
+  MOST_SIBLINGS = 2,
   SIBLING_REACH = 128, /* nodes; merging with a root further back would keep results alive for long */
   SHORT_ROW = 8,       /* of a reduction that writes about as much as it reads, such as a tiny matmul */
   TINY_POINTS = 16384, /* a kernel this small costs little more than its launch */
@@ -228,15 +229,15 @@ static void merge(fuser *f, tn_id kept, tn_id absorbed, tn_domain domain) {
   tn_dag_merge(&f->dag, kept, absorbed);
 }
 
-/* Whether it has a temporary about as large as its domain that the other lacks, and none that the other has. */
+/* Whether it has a temporary about as large as its domain that the other lacks, and shares nothing large. */
 static bool has_own_data(const fuser *f, const cluster *own, const cluster *other) {
   int64_t points = tn_domain_points(own->group.domain);
   bool found = false;
   for (uint32_t i = 0; points >= LARGE_POINTS && i < own->buffers.count; i++) {
     tn_id value = own->buffers.at[i];
-    if (tn_elements_of(f->graph, value) < points) continue;
+    if (tn_elements_of(f->graph, value) < points / SHORT_ROW) continue;
     if (tn_ids_find(&other->buffers, value) != TN_NO_ID) return false;
-    found |= tn_graph_node(f->graph, value)->op != TN_OP_PARAMETER;
+    found |= tn_elements_of(f->graph, value) >= points && tn_graph_node(f->graph, value)->op != TN_OP_PARAMETER;
   }
   return found;
 }
@@ -268,7 +269,7 @@ static int compare_inputs_by_id(const void *a, const void *b) {
 }
 
 /* Producers come first, the latest before the others, since it is the least likely to have a kernel in between. Then
- * the last root that read the same large input, and for a tiny root any other tiny one nearby. */
+ * the last roots that read the same large input, and for a tiny root any other tiny one nearby. */
 static void merge_root(fuser *f, tn_id id) {
   root *own = &f->roots[id];
   tn_domain domain = f->clusters.at[own->vertex].group.domain;
@@ -277,9 +278,11 @@ static void merge_root(fuser *f, tn_id id) {
   for (uint32_t i = 0; i < own->inputs.count; i++) try_merge(f, own->inputs.at[i].value, id, true);
   for (uint32_t i = 0; i < own->inputs.count; i++) {
     const tn_ids *readers = &f->roots[own->inputs.at[i].value].readers;
-    if (readers->count < 2 || tn_elements_of(f->graph, own->inputs.at[i].value) < large) continue;
-    tn_id sibling = readers->at[readers->count - 2];
-    if (id - sibling <= SIBLING_REACH) try_merge(f, sibling, id, false);
+    if (tn_elements_of(f->graph, own->inputs.at[i].value) < large) continue;
+    for (uint32_t back = 1; back <= MOST_SIBLINGS && back < readers->count; back++) {
+      tn_id sibling = readers->at[readers->count - 1 - back];
+      if (id - sibling <= SIBLING_REACH) try_merge(f, sibling, id, false);
+    }
   }
   if (points > TINY_POINTS) return;
   for (uint32_t i = f->tiny_roots.count; i-- > 0 && id - f->tiny_roots.at[i] <= SIBLING_REACH / 4;)

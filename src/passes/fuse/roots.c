@@ -273,11 +273,23 @@ static double count_evaluations(const chooser *c, tn_id id) {
   return own->has_more ? INFINITY : count;
 }
 
+/* A small part of a concatenation counts as repeated, but what it is sliced from may still outnumber every context. */
+static bool is_multiplied(const chooser *c, tn_id id) {
+  const demand *own = &c->demands[id];
+  bool found = own->is_in_load_hook;
+  for (const context *asker = own->contexts; asker < own->contexts + own->context_count; asker++) {
+    const tn_node *root = tn_graph_node(c->graph, asker->root);
+    found |=
+        tn_root_kind(c->graph, root) != TN_GROUP_LOOP || tn_root_points(c->graph, root) > tn_elements_of(c->graph, id);
+  }
+  return own->is_repeated && found;
+}
+
 /* Whether a GPU computes it in each of its contexts sooner than it could store it once and load it in each. */
 static bool is_worth_recomputing(const chooser *c, tn_id id) {
   const demand *own = &c->demands[id];
   tn_dtype dtype = tn_dtype_of(c->graph, id);
-  if (!c->is_for_gpu || own->is_repeated || dtype == TN_F64) return false;
+  if (!c->is_for_gpu || is_multiplied(c, id) || dtype == TN_F64) return false;
   if (read_bytes(c, own) > tn_dtype_bytes(dtype)) return false; /* which would then stay alive in its place */
   double count = count_evaluations(c, id), once = (double)(own->cost + GPU_COST_PER_BYTE * read_bytes(c, own));
   return own->cost < ENDLESS && (count - 1) * once <= (count + 1) * GPU_COST_PER_BYTE * tn_dtype_bytes(dtype);

@@ -67,13 +67,25 @@ static void unite(member *kept, member *other) {
   kept->node_count += other->node_count;
 }
 
-/* The class of a factor's dimensions in large tensors, which this unites; NULL if it has none. */
+static int64_t count_most_elements(const splitter *s, tn_id id) {
+  int64_t most = 0;
+  for (int t = 0; t < s->factors[id].tensor_count; t++)
+    most = tn_max(most, tn_elements_of(s->old, tensor_of(s->old, id, t)));
+  return most;
+}
+
+/* One that is far smaller than the op's largest costs little to store, to slice or to join. */
+static bool matters(const splitter *s, tn_id id, tn_id value) {
+  return is_large(s->old, value) && tn_elements_of(s->old, value) >= count_most_elements(s, id) / MOST_COMPONENTS;
+}
+
+/* The class of a factor's dimensions in the tensors that matter, which this unites; NULL if it has none. */
 static member *class_of_factor(const splitter *s, tn_id id, int factor) {
   const tn_factors *factors = &s->factors[id];
   member *found = NULL;
   for (int t = 0; t < factors->tensor_count; t++) {
     tn_id value = tensor_of(s->old, id, t);
-    for (int dim = 0; is_large(s->old, value) && dim < tn_shape_of(s->old, value).count; dim++) {
+    for (int dim = 0; matters(s, id, value) && dim < tn_shape_of(s->old, value).count; dim++) {
       if (factors->of_dims[t][dim] != factor) continue;
       if (!found) found = class_of(s, value, dim);
       unite(found, class_of(s, value, dim));
@@ -129,7 +141,7 @@ static bool wants_split(const splitter *s, tn_id id, int factor) {
   for (int i = 0;
        (node->op == TN_OP_BROADCAST || node->op == TN_OP_REDUCE || node->op == TN_OP_DOT) && i < node->operand_count;
        i++) {
-    is_wanted |= is_computed(s->old, node->operands[i]) &&
+    is_wanted |= is_computed(s->old, node->operands[i]) && matters(s, id, node->operands[i]) &&
                  has_factor(s, id, i, factor) != has_factor(s, id, node->operand_count, factor);
   }
   return is_wanted;
@@ -187,11 +199,9 @@ static void bar_excess(const splitter *s) {
   TN_VEC(member *) excess = {0};
   for (tn_id id = 0; id < s->old->nodes.count; id++) {
     tn_ints counts = count_components(s, id);
-    int64_t total = tn_ints_product(counts), most_elements = 0;
-    for (int t = 0; t < s->factors[id].tensor_count; t++)
-      most_elements = tn_max(most_elements, tn_elements_of(s->old, tensor_of(s->old, id, t)));
+    int64_t total = tn_ints_product(counts);
     bool is_excess = total > MOST_COMPONENTS || count_short_factors(&s->factors[id]) > MOST_SHORT_FACTORS ||
-                     most_elements / total < LEAST_SITES / 4;
+                     count_most_elements(s, id) / total < LEAST_SITES / 4;
     for (int f = 0; is_excess && f < counts.count; f++) {
       if (counts.at[f] > 1) TN_PUSH(s->scratch, excess, class_of_factor(s, id, f));
     }
