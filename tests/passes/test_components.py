@@ -58,3 +58,7 @@ def test_pairs_are_split_though_their_points_reach_a_matmul(plan_of):
         return (1 / (1 + ((x[:, None] - x[:80]) ** 2).sum(-1))).sum() + jnp.sin(x @ waves).sum() / 1e3
 
     assert plan_of(jax.grad(energy), normal(6000, 3), normal(3, 24)).temporary_bytes < 2 * 4 * 6000 * 80
+
+
+def test_a_small_result_in_components_is_sliced(plan_of):
+    plan_of(lambda a: (a / jnp.abs(a).sum(1, keepdims=True)).max(0)[1:], normal(17000, 3))

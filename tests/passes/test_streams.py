@@ -8,7 +8,7 @@ import pytest
 from backends import normal
 from numpy.testing import assert_allclose
 
-ROWS, WORDS = 1100, 2000
+ROWS, WORDS = 2200, 1000
 LOGITS_BYTES = 4 * ROWS * WORDS
 
 

@@ -122,9 +122,15 @@ static void bar_around(const splitter *s, tn_id id) {
   for (int i = 0; !stores_operands && i < node->operand_count; i++) bar(s, node->operands[i]);
 }
 
+/* A mask that comes from positions alone is never stored. */
 static bool is_computed(const tn_graph *graph, tn_id value) {
-  tn_op op = tn_graph_node(graph, tn_view_base(graph, value))->op;
-  return is_large(graph, value) && (tn_op_is(op, TN_ELEMENTWISE) || op == TN_OP_REDUCE);
+  const tn_node *node = tn_graph_node(graph, tn_view_base(graph, value));
+  bool has_data = false;
+  for (int i = 0; i < node->operand_count; i++) {
+    const tn_node *source = tn_graph_node(graph, tn_view_base(graph, node->operands[i]));
+    has_data |= source->op != TN_OP_IOTA && !source->is_splat;
+  }
+  return has_data && is_large(graph, value) && (tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_REDUCE);
 }
 
 static bool has_factor(const splitter *s, tn_id id, int tensor, int factor) {
@@ -270,7 +276,8 @@ static tn_id split(tn_rewriter *rewriter, tn_ints whole, tn_ints counts) {
 static bool split_node(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   splitter *s = rewriter->context;
   tn_ints counts = count_components(s, rewriter->old_id);
-  bool picks = node->op == TN_OP_SLICE && s->components[tn_graph_node(s->old, rewriter->old_id)->operands[0]];
+  bool picks = node->op == TN_OP_SLICE && s->factors[rewriter->old_id].tensor_count > 0 &&
+               s->components[tn_graph_node(s->old, rewriter->old_id)->operands[0]];
   if (tn_ints_product(counts) == 1 && !picks) return false;
   out_results[0] = split(rewriter, node->type.shape, counts);
   return true;
