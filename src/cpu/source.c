@@ -258,6 +258,27 @@ static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
 /* Prints what one column does, in a loop that `open_lanes` has opened. */
 typedef void col_writer(writer *w, int phase, const tn_cpu_work *inside);
 
+/* The staged conditions of a scatter mostly say that its indices are in range. A part where all hold tests none. */
+static void write_unguarded(writer *w, int phase, const tn_cpu_work *inside, col_writer *write) {
+  tn_printer *printer = &w->printer;
+  tn_ids conditions = {0};
+  for (uint32_t i = 0; i < w->staged.count; i++) {
+    if (tn_expr_dtype(w->kernel, w->staged.at[i]) == TN_BOOL) TN_PUSH(w->arena, conditions, w->staged.at[i]);
+  }
+  if (conditions.count == 0) return;
+  tn_print_line(printer, "tn_u32 all_hold = 1;");
+  for (uint32_t i = 0; i < conditions.count; i++)
+    tn_print_line(printer, "for (tn_index i = 0; i < stop - run; i++) all_hold &= staged%u[i];", conditions.at[i]);
+  tn_print_open(printer, "if (all_hold)");
+  tn_print_line(printer, "TN_UNROLL");
+  open_lanes_in_order(w, inside, "stop");
+  for (uint32_t i = 0; i < conditions.count; i++) tn_print_bind(printer, conditions.at[i], "1");
+  write(w, phase, inside);
+  tn_print_close(printer);
+  tn_print_line(printer, "continue;");
+  tn_print_close(printer);
+}
+
 /* Calls of the library are made a part of the row ahead. So is what colliding stores need, which go one at a time. */
 static void write_in_parts(writer *w, int phase, const tn_cpu_work *inside, const char *end, col_writer *write) {
   tn_printer *printer = &w->printer;
@@ -267,6 +288,7 @@ static void write_in_parts(writer *w, int phase, const tn_cpu_work *inside, cons
   make_calls(w, phase, find_col_calls(w, inside), "stop");
   if (cols_collide(w) && w->tiling->col_count >= TN_PARTIAL_LANES)
     stage(w, tn_cpu_find_store_inputs(w->kernel, inside), "stop", STAGED_COLS);
+  if (w->staged.at != outer.at) write_unguarded(w, phase, inside, write);
   (cols_collide(w) ? open_lanes_in_order : open_lanes)(w, inside, "stop");
   write(w, phase, inside);
   tn_print_close(printer);
