@@ -366,6 +366,7 @@ tn_resident_launch tn_plan_resident(const tn_graph *graph, const tn_node *node, 
                .target = tn_target_of_team(target, team.scope),
                .arena = plan_arena,
                .scratch = graph->arena};
+  p.target.team_lanes = team.lane_count;
   schedule_instance(&p, refusals);
   tn_resident *resident = p.resident = TN_NEW(plan_arena, tn_resident, 1);
   *resident = shape_launch(team, target, p.has_votes);

@@ -601,7 +601,7 @@ static void return_results(region *r, const tn_program *program) {
   for (uint32_t p = 0; p < program->graph->parameters.count; p++) {
     if (program->donated[p]) homes[count++] = p;
   }
-  send_home(r, homes, s->target->team == TN_SCOPE_NONE ? 0 : tn_team_local_bytes(s->target, s->target->team) + 1);
+  send_home(r, homes, s->target->team == TN_SCOPE_NONE ? 0 : tn_team_copied_bytes(s->target) + 1);
 }
 
 static void resolve_merge(const tn_plan *plan, uint32_t *slot) {

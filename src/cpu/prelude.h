@@ -27,7 +27,7 @@ typedef struct tn_instance {
   void (*run_kernel)(const struct tn_instance *own, tn_i64 number, void *const *buffers);
 } tn_instance;
 #define TN_GLOBAL
-#define TN_UNROLL
+#define TN_UNROLL _Pragma("GCC unroll 4")
 #define TN_NO_UNROLL
 #define TN_INLINE static inline __attribute__((always_inline))
 

@@ -13,7 +13,9 @@
 enum {
   WALK_SLOWDOWN = 16, /* so that a walk comes back to look for the function about as often as that stops */
   MOST_UNROLLED_POINTS = 7,
-  MOST_INLINED_OPS = 128, /* for all the points of a kernel */
+  MOST_UNROLLED_CHEAP_POINTS = 18,
+  MOST_CHEAP_OPS = 24,
+  MOST_INLINED_OPS = 200, /* for all the points of a kernel */
   ALIGN_BYTES = 64,
 };
 
@@ -58,10 +60,14 @@ static void write_main(tn_cpu_module *module, const tn_job *job, const char *con
   tn_print_close(&g.printer);
 }
 
-/* A few points become scalar code, which keeps their arrays in registers. */
-static const tn_kernel *unroll_if_tiny(const tn_kernel *kernel, tn_arena *arena) {
+/* A few points become scalar code, which keeps their arrays in registers and folds their indices. A few more do if they
+ * are cheap and not lanes, since a load must wait for a store of part of a vector. */
+static const tn_kernel *unroll_if_tiny(const tn_kernel *kernel, bool has_lanes, tn_arena *arena) {
   int64_t points = tn_kernel_points(kernel);
-  if (points > MOST_UNROLLED_POINTS || kernel->reductions.count > 0 || kernel->stores_collide) return kernel;
+  bool is_cheap =
+      !has_lanes && points <= MOST_UNROLLED_CHEAP_POINTS && tn_kernel_count_ops(kernel, arena) <= MOST_CHEAP_OPS;
+  if ((points > MOST_UNROLLED_POINTS && !is_cheap) || kernel->stores_collide) return kernel;
+  if (kernel->reductions.count > 0) kernel = tn_kernel_unroll_reductions(kernel, arena);
   return tn_kernel_unroll(kernel, ~(tn_axis_set)0, arena);
 }
 
@@ -75,10 +81,10 @@ void tn_cpu_generate_resident(tn_cpu_code *code, const tn_target *target, const 
   const char **names = TN_NEW(scratch, const char *, job->kernel_count);
   tn_cpu_module module = {.text.arena = scratch, .isa = target->isa, .has_vectors = true};
   int64_t kernel_bytes = 0, lane_count = job->resident->team.lane_count;
+  bool has_lanes = lane_count >= TN_LEAST_LANES;
   for (uint32_t i = 0; i < job->kernel_count; i++) {
-    const tn_kernel *kernel = unroll_if_tiny(job->kernels[i], scratch);
-    tn_tiled tiled =
-        lane_count >= TN_LEAST_LANES ? tn_tile_lanes(kernel, lane_count, scratch) : tn_tile(kernel, scratch);
+    const tn_kernel *kernel = unroll_if_tiny(job->kernels[i], has_lanes, scratch);
+    tn_tiled tiled = has_lanes ? tn_tile_lanes(kernel, lane_count, scratch) : tn_tile(kernel, scratch);
     programs[i] = tn_tile_assemble(&tiled, target->isa, arena);
     bool is_inlined = tn_kernel_points(kernel) <= MOST_INLINED_OPS / tn_kernel_count_ops(kernel, scratch);
     names[i] = tn_cpu_add_vector_function(&module, &tiled, is_inlined);

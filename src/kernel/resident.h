@@ -32,6 +32,14 @@ static inline int64_t tn_team_local_bytes(const tn_target *target, tn_thread_sco
   return scope == TN_SCOPE_GROUP ? 16384 : scope == TN_SCOPE_THREAD ? 512 : 2048;
 }
 
+/* The largest state that the target's team copies in and out, and does not update where it lies. Only a copy can have
+ * its lanes last. */
+static inline int64_t tn_team_copied_bytes(const tn_target *target) {
+  enum { LANE_BYTES = 128, MOST_LANES = 1 << 16 };
+  int64_t local_bytes = tn_team_local_bytes(target, target->team), lanes = target->team_lanes;
+  return lanes > local_bytes / LANE_BYTES && lanes <= MOST_LANES ? lanes * LANE_BYTES : local_bytes;
+}
+
 /* Besides its operands, a launch takes a block of constants, scratch memory, room to save in and a control block. */
 enum { TN_RESIDENT_EXTRA_BUFFERS = 4 };
 

@@ -47,6 +47,7 @@ typedef struct {
   bool splits_arrays;          /* a plan sets it because even single ops did not fit */
   bool forbids_resident_loops; /* it cannot run them, or a plan sets it from its settings */
   tn_thread_scope team; /* inside a resident loop, who runs each instance; there every kernel is a generated one */
+  int64_t team_lanes;   /* and its tn_team.lane_count */
 } tn_target;
 
 static inline tn_target tn_target_of_team(const tn_target *target, tn_thread_scope team) {

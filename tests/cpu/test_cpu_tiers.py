@@ -54,6 +54,7 @@ SCATTERS = {
 @pytest.mark.parametrize("name", SCATTERS)
 def test_colliding_stores_keep_their_order(compile_alike, name, count):
     places = np.random.default_rng(0).integers(-60, 60, count, np.int32)
+    places[count // 4 : -count // 4] %= 40
     assert ("staged" if count > 4096 else "vector_prelude") in compile_alike(SCATTERS[name], normal(count), places)
 
 
@@ -236,9 +237,9 @@ def test_vectors_that_are_written_out(compile_alike, dtype, cols, target):
 
 def test_a_gather_sees_the_stores_of_the_trip_before(compile_alike):
     def step(_, x):
-        return jnp.pad(x[::-1], (5, 0))[3:15] + x
+        return jnp.pad(x[::-1], (5, 0))[3:43] + x
 
-    assert "TN_GATHER" in compile_alike(lambda x: lax.fori_loop(0, 200, lambda *a: step(*a) % 7, x), np.arange(12))
+    assert "TN_GATHER" in compile_alike(lambda x: lax.fori_loop(0, 200, lambda *a: step(*a) % 7, x), np.arange(40))
 
 
 @pytest.mark.parametrize("count", [16, 37, 256])
@@ -259,6 +260,15 @@ def test_the_lanes_of_a_loop_are_neighbours(compile_alike, count):
     ]
     assert functions
     assert not any(re.search(r"int lane|TN_GATHER|\){\(b\d", function) for function in functions)
+
+
+def test_a_loop_multiplies_a_tall_matrix_along_its_columns(compile_alike):
+    def run(x, w):
+        return lax.fori_loop(0, 50, lambda _, w: w - jnp.tanh(x @ w) @ x / 999, w)
+
+    source = compile_alike(run, normal(320, 24), normal(24), threads=1)
+    assert "tn_instance" in source
+    assert not re.search(r"TN_GATHER|\){\(b\d", source)
 
 
 def test_a_second_process_compiles_nothing_that_the_first_did(tmp_path):

@@ -124,6 +124,18 @@ def test_small_matmuls_run_inside(device):
     assert check(device, run, normal(4, 32) / 2, normal(32, 4) / 16, normal(8, 4))
 
 
+@pytest.mark.parametrize("other_use", [False, True])
+def test_a_tall_matrix_is_multiplied_from_both_sides(device, other_use):
+    def run(x, y):
+        def step(i, w):
+            w = lax.cond(i % 3 == 0, lambda: w - 0.002 * (jnp.tanh(x @ w) - y) @ x, lambda: 0.9 * w)
+            return w + 0.01 * x[i] if other_use else w
+
+        return lax.fori_loop(0, 50, step, jnp.ones(7, x.dtype))
+
+    assert check(device, run, normal(300, 7), normal(300))
+
+
 def test_a_wide_solver_reads_its_condition_where_it_runs(device):
     def run(places, b):
         return jax.scipy.sparse.linalg.cg(lambda x: 9 * x - x[places] - jnp.zeros_like(x).at[places].add(x), b)[0]

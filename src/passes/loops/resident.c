@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "passes/loops/loops.h"
+#include "passes/loops/tall.h"
 #include "passes/loops/teams.h"
 #include "passes/passes.h"
 
@@ -21,8 +22,12 @@ static tn_type own_type(const builder *b, int operand) {
   return tn_instance_type(top, top->graph->parameters.at[operand], b->team.instance_count, b->graph->arena);
 }
 
-static bool is_local(const builder *b, int operand) {
-  return tn_type_bytes(own_type(b, operand)) <= tn_team_local_bytes(&b->target, b->team.scope);
+static bool is_copied(const builder *b, int operand) {
+  const tn_cut_graph *top = &b->instances.top;
+  tn_type type = own_type(b, operand);
+  bool has_stride = top->dims[top->graph->parameters.at[operand]] >= 0 && tn_type_elements(type) > b->team.lane_count;
+  return tn_type_bytes(type) <=
+         (has_stride ? tn_team_copied_bytes(&b->target) : tn_team_local_bytes(&b->target, b->team.scope));
 }
 
 /* `value` has the type of the loop's own `operand`. Returns the region's parameter for it. */
@@ -40,14 +45,15 @@ static tn_ids add_operands(builder *b, const uint32_t *uses, tn_id *out_argument
   const tn_node *loop = b->loop;
   tn_ids kept = {0};
   for (int i = 0; i < loop->result_count; i++) {
-    if (is_local(b, i) && tn_count_own_uses(loop, uses, i) == 0) continue;
+    if (is_copied(b, i) && tn_count_own_uses(loop, uses, i) == 0) continue;
     TN_PUSH(b->graph->arena, kept, (tn_id)i);
-    out_arguments[i] = add_operand(b, is_local(b, i) ? tn_undefined(b->graph, loop->types[i]) : loop->operands[i], i);
+    out_arguments[i] = add_operand(b, is_copied(b, i) ? tn_undefined(b->graph, loop->types[i]) : loop->operands[i], i);
   }
   for (int sinks = 0; sinks < 2; sinks++) { /* parameters come before all other nodes */
     for (int i = 0; i < loop->operand_count; i++) {
       const tn_node *operand = tn_graph_node(b->graph, loop->operands[i]);
-      if ((i < loop->result_count && !is_local(b, i)) || sinks != (operand->is_splat || operand->op == TN_OP_UNDEFINED))
+      if ((i < loop->result_count && !is_copied(b, i)) ||
+          sinks != (operand->is_splat || operand->op == TN_OP_UNDEFINED))
         continue;
       out_arguments[i] = !sinks              ? add_operand(b, loop->operands[i], i)
                          : operand->is_splat ? tn_splat_bits(b->region, own_type(b, i), tn_constant_bits(operand, 0))
@@ -55,6 +61,17 @@ static tn_ids add_operands(builder *b, const uint32_t *uses, tn_id *out_argument
     }
   }
   return kept;
+}
+
+/* Returns the region that takes them so. */
+static const tn_graph *transpose_tall_operands(builder *b, uint32_t first) {
+  const tn_graph *region = b->region;
+  for (uint32_t i = first; b->target.dialect == TN_DIALECT_CPU && i < b->operands.count; i++) {
+    if (b->dims.at[i] >= 0 || !tn_is_tall_factor(region, (int)i, b->graph->arena)) continue;
+    region = tn_take_transposed(region, (int)i);
+    b->operands.at[i] = tn_copy(b->graph, tn_transpose_matrices(b->graph, b->operands.at[i]));
+  }
+  return region;
 }
 
 static void add_resident(builder *b, const uint32_t *uses, tn_id *out_results) {
@@ -68,7 +85,7 @@ static void add_resident(builder *b, const uint32_t *uses, tn_id *out_results) {
     types[i] = b->loop->types[kept.at[i]];
     tn_graph_add_result(b->region, values[kept.at[i]]);
   }
-  const tn_graph *region = tn_optimise_resident(b->region, &b->target);
+  const tn_graph *region = tn_optimise_resident(transpose_tall_operands(b, kept.count), &b->target);
   const tn_attr attrs[] = {
       {TN_ATTR_TEAM, TN_INTS(b->team.scope, b->team.group_threads, b->team.instance_count, b->team.lane_count)},
       {TN_ATTR_DIMS, {b->dims.at, (int)b->dims.count}}};
@@ -97,6 +114,7 @@ static bool try_resident(tn_rewriter *rewriter, const tn_node *loop, tn_id *out_
     b.region = tn_graph_create(graph->arena);
     b.region->location = graph->location;
     b.target = tn_target_of_team(target, b.team.scope);
+    b.target.team_lanes = b.team.lane_count;
     add_resident(&b, rewriter->old_uses + rewriter->old_id, out_results);
   }
   tn_arena_destroy(scratch);

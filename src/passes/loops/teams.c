@@ -20,6 +20,7 @@ enum {
   TEAM_WAKINGS = 4, /* since workers that start late hold up a loop that lasts far longer than a kernel */
   CPU_TASKS_PER_WORKER = 4,
   CPU_LEAST_INSTANCE_LANES = 32,
+  CPU_SCATTER_SLOWDOWN = 2,        /* of a team, which finds the places of a vector at a time and not of hundreds */
   CPU_MOST_TILED_BYTES = 64 << 10, /* of a matrix that a team reads again for every few rows */
 };
 
@@ -41,7 +42,7 @@ static const double SHARED_LATENCY = 3, BARRIER_NS_PER_THREAD = 0.2;
 
 /* An H100, and a core of Zen 5. */
 static const machine gpu = {2000, 12000, {0, 0, 70, 2000}, 2, 100, 60, 200 << 10, 200, 16, 1, 0, 30000, 0.1};
-static const machine cpu = {100, 20, {0, 3}, 0.0625, 16, 16, 512 << 10, 48, 10, 6, 5000, 1000, 0};
+static const machine cpu = {100, 20, {0, 3}, 0.0625, 16, 16, 512 << 10, 96, 10, 6, 5000, 1000, 0};
 
 typedef struct {
   const tn_target *target;
@@ -96,7 +97,9 @@ static bool is_cpu(const estimate *e) { return e->target->dialect == TN_DIALECT_
 static double host_ns(const estimate *e, const tn_node *node, work w, double size_bytes) {
   const machine *m = e->machine;
   double speedup = node->op == TN_OP_DOT && (w.is_matmul || !is_cpu(e)) ? m->matmul_speedup : 1;
-  double alone_ns = w.points * w.ops / m->ops_per_ns / speedup + size_bytes / m->bytes_per_ns;
+  bool is_cached = is_cpu(e) && size_bytes <= m->cached_bytes;
+  double alone_ns =
+      w.points * w.ops / m->ops_per_ns / speedup + size_bytes / (is_cached ? m->cached_bytes_per_ns : m->bytes_per_ns);
   double shared_ns = fmax(alone_ns / e->target->unit_count, fmin(alone_ns, m->waking_ns));
   return (tn_op_is(node->op, TN_EXPANDED) ? 2 : w.stages) * m->launch_ns + shared_ns;
 }
@@ -117,11 +120,12 @@ static double team_ns(const estimate *e, const tn_node *node, work w, double siz
                    : scope == TN_SCOPE_GROUP ? e->team.group_threads
                                              : (double)e->team.group_threads * e->target->unit_count;
   double load = load_of(e), lanes = ceil(fmin(w.points, threads) / 32) * 32;
-  bool is_serial = node->op == TN_OP_SCATTER && scope == TN_SCOPE_GROUP && !tn_node_int(node, TN_ATTR_UNIQUE_INDICES);
-  double turns = is_serial ? w.points : ceil(w.points / threads);
+  bool collides = node->op == TN_OP_SCATTER && !tn_node_int(node, TN_ATTR_UNIQUE_INDICES);
+  double turns = collides && scope == TN_SCOPE_GROUP ? w.points : ceil(w.points / threads);
   double waves = fmax(1, scope == TN_SCOPE_GROUP ? load * threads / MOST_GROUP_THREADS : 1); /* as registers allow */
   double compute_ns = w.ops * fmax(waves * turns * m->latency_ns * (threads > 1 ? SHARED_LATENCY : 1),
                                    fmax(w.points, threads > 1 ? lanes : 0) * load / m->ops_per_ns);
+  if (collides && is_cpu(e)) compute_ns *= CPU_SCATTER_SLOWDOWN;
   if (w.is_matmul && size_bytes <= CPU_MOST_TILED_BYTES) compute_ns /= m->tile_speedup;
   bool is_local = size_bytes <= (double)tn_team_local_bytes(e->target, scope);
   double memory_ns =
@@ -139,6 +143,7 @@ static double share_of(const estimate *e, const tn_cut_graph *cut, tn_id value) 
 static double work_ns(const estimate *e, const tn_cut_graph *cut, tn_id id, work w) {
   const tn_node *node = tn_graph_node(cut->graph, id);
   double size_bytes = w.stages > 0 ? (double)tn_type_bytes(tn_type_of(cut->graph, w.largest)) : 0;
+  if (is_cpu(e) && node->op == TN_OP_DOT && !w.is_matmul) w.ops = 1; /* it waits for its loads */
   if (e->team.scope == TN_SCOPE_NONE) return host_ns(e, node, w, size_bytes);
   w.points *= fmin(share_of(e, cut, id), share_of(e, cut, w.largest));
   /* Each instance would need its own copy of what all compute alike. */
