@@ -123,18 +123,20 @@ static uint32_t take_operand(region *r, const tn_node *node, int i, bool is_read
 }
 
 /* Whether the kernel can write buffer `written` over buffer `read`: each point loads only what it then replaces. */
-static bool may_overwrite(const tn_job *job, uint32_t written, uint32_t read, tn_arena *scratch) {
+static bool may_overwrite(const scheduler *s, const tn_job *job, uint32_t written, uint32_t read) {
   const tn_kernel *kernel = job->kernel;
   bool is_epilogue = job->kind == TN_JOB_GEMM && read >= job->template_buffer_count;
-  /* Other threads of a row may load late, but then nothing uses what they get. */
-  bool ends_each_row = kernel->stores.count == 1 && kernel->stores.at[0].is_per_row;
+  /* Other threads of a row may load late, but then nothing uses what they get. That is still a race, which OpenCL
+   * leaves undefined, and which tools report in a team's shared memory. */
+  bool may_race = s->target->dialect != TN_DIALECT_OPENCL && s->target->team <= TN_SCOPE_THREAD;
+  bool ends_each_row = may_race && kernel->stores.count == 1 && kernel->stores.at[0].is_per_row;
   if ((job->kind != TN_JOB_LOOP && !is_epilogue) || (kernel->reductions.count > 0 && !ends_each_row) ||
       kernel->stores_collide)
     return false;
   const tn_store *store = kernel->stores.at;
   while (store->buffer != written) store++;
   if (tn_dtype_bytes(kernel->buffers.at[written].dtype) != tn_dtype_bytes(kernel->buffers.at[read].dtype)) return false;
-  const bool *live = tn_kernel_find_live(kernel, scratch);
+  const bool *live = tn_kernel_find_live(kernel, s->scratch);
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (live[id] && expr->op == TN_EXPR_LOAD && expr->number == read && expr->operands[0] != store->index) return false;
@@ -146,7 +148,7 @@ static bool may_overwrite(const tn_job *job, uint32_t written, uint32_t read, tn
 static bool try_overwrite(scheduler *s, const tn_job *job, const uint32_t *slots, uint32_t written, uint32_t slot) {
   tn_kernel_buffer *buffers = job->kernel->buffers.at;
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++) {
-    if (slots[i] == slot && (buffers[i].is_written || !may_overwrite(job, written, i, s->scratch))) return false;
+    if (slots[i] == slot && (buffers[i].is_written || !may_overwrite(s, job, written, i))) return false;
   }
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++) {
     if (slots[i] == slot) buffers[i].is_aliased = buffers[written].is_aliased = true;

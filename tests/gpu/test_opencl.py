@@ -163,6 +163,7 @@ SHORT = {
     "oclgrind": [
         "resident rows",
         "updates in place",
+        "resident loop 17",
         "long chain",
         "columns",
         "transpose",
