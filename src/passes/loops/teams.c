@@ -161,7 +161,7 @@ static double best_ns(const tn_instances *loop, const tn_target *target, tn_aren
  * that grows with the logarithm of their number. */
 static double guess_trips(const estimate *e, const tn_cut_graph *condition) {
   const tn_node *test = tn_graph_node(condition->graph, condition->graph->results.at[0]);
-  if (!is_cpu(e) || test->op != TN_OP_REDUCE || condition->dims[test->operands[0]] < 0) return ASSUMED_TRIPS;
+  if (test->op != TN_OP_REDUCE || condition->dims[test->operands[0]] < 0) return ASSUMED_TRIPS;
   double lanes = (double)tn_elements_of(condition->graph, test->operands[0]);
   return ASSUMED_TRIPS * log2(2 + lanes / (double)e->team.instance_count) / log2(2 + lanes);
 }
