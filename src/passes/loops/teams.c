@@ -20,7 +20,9 @@ enum {
   TEAM_WAKINGS = 4, /* since workers that start late hold up a loop that lasts far longer than a kernel */
   CPU_TASKS_PER_WORKER = 4,
   CPU_LEAST_INSTANCE_LANES = 32,
-  CPU_SCATTER_SLOWDOWN = 2,        /* of a team, which finds the places of a vector at a time and not of hundreds */
+  CPU_SCATTER_SLOWDOWN = 2,       /* of a team, which finds the places of a vector at a time and not of hundreds */
+  CPU_MOST_TEAM_POINTS = 1 << 16, /* past this, the strides and tails of a kernel of its own count for more */
+  LONG_KERNEL_SLOWDOWN = 2,
   CPU_MOST_TILED_BYTES = 64 << 10, /* of a matrix that a team reads again for every few rows */
 };
 
@@ -127,6 +129,8 @@ static double team_ns(const estimate *e, const tn_node *node, work w, double siz
                                    fmax(w.points, threads > 1 ? lanes : 0) * load / m->ops_per_ns);
   if (collides && is_cpu(e)) compute_ns *= CPU_SCATTER_SLOWDOWN;
   if (w.is_matmul && size_bytes <= CPU_MOST_TILED_BYTES) compute_ns /= m->tile_speedup;
+  bool is_long = is_cpu(e) && !w.is_matmul && e->team.instance_count == 1 && w.points > CPU_MOST_TEAM_POINTS;
+  if (is_long) return LONG_KERNEL_SLOWDOWN * host_ns(e, node, w, size_bytes) * (double)e->target->unit_count;
   bool is_local = size_bytes <= (double)tn_team_local_bytes(e->target, scope);
   double memory_ns =
       is_local ? 0 : size_bytes * load / (size_bytes <= m->cached_bytes ? m->cached_bytes_per_ns : m->bytes_per_ns);
