@@ -10,8 +10,10 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL _Pragma("GCC unroll 16")
 
+typedef uint8_t octets __attribute__((vector_size(32)));
+typedef uint16_t shorts __attribute__((vector_size(32)));
 typedef uint32_t words __attribute__((vector_size(32)));
 typedef uint64_t line __attribute__((vector_size(32)));
 
@@ -21,22 +23,31 @@ typedef uint64_t line __attribute__((vector_size(32)));
 #define SHUFFLE(type, x, y, ...) (line) __builtin_shuffle((type)(x), (type)(y), (type){__VA_ARGS__})
 #endif
 
-enum { HALF_BYTES = sizeof(line) / 2, MOST_SIDE = 4, FAR_BYTES = 2048 };
+enum { HALF_BYTES = sizeof(line) / 2, MOST_SIDE = 16, FAR_BYTES = 2048 };
 
-/* Each half of the lines is a square of its own. */
+/* The first or the second quarters of each half, taken from x and y in turn. */
+#define TURNS_1(n, i) i, (n) + (i)
+#define TURNS_2(n, i) TURNS_1(n, i), TURNS_1(n, (i) + 1)
+#define TURNS_4(n, i) TURNS_2(n, i), TURNS_2(n, (i) + 2)
+#define TURNS_8(n, i) TURNS_4(n, i), TURNS_4(n, (i) + 4)
+#define INTERLEAVE(type, quarter)                                                                                    \
+  (is_second                                                                                                         \
+       ? SHUFFLE(type, x, y, TURNS_##quarter(4 * (quarter), quarter), TURNS_##quarter(4 * (quarter), 3 * (quarter))) \
+       : SHUFFLE(type, x, y, TURNS_##quarter(4 * (quarter), 0), TURNS_##quarter(4 * (quarter), 2 * (quarter))))
+
+/* Each half of the lines is a square of its own. Rounds of interleaving the first lines with the last transpose it. */
 INLINE void transpose_halves(line *lines, int64_t side) {
-  if (side == 2) {
-    line a = lines[0], b = lines[1];
-    lines[0] = SHUFFLE(line, a, b, 0, 4, 2, 6);
-    lines[1] = SHUFFLE(line, a, b, 1, 5, 3, 7);
-    return;
-  }
-  UNROLL for (int round = 0; round < 2; round++) {
-    line a = lines[0], b = lines[1], c = lines[2], d = lines[3];
-    lines[0] = SHUFFLE(words, a, c, 0, 8, 1, 9, 4, 12, 5, 13);
-    lines[1] = SHUFFLE(words, a, c, 2, 10, 3, 11, 6, 14, 7, 15);
-    lines[2] = SHUFFLE(words, b, d, 0, 8, 1, 9, 4, 12, 5, 13);
-    lines[3] = SHUFFLE(words, b, d, 2, 10, 3, 11, 6, 14, 7, 15);
+  UNROLL for (int round = 0; round < __builtin_ctzll((uint64_t)side); round++) {
+    line mixed[MOST_SIDE];
+    UNROLL for (int64_t i = 0; i < side; i++) {
+      line x = lines[i / 2], y = lines[(side + i) / 2];
+      bool is_second = i % 2;
+      mixed[i] = side == 2   ? INTERLEAVE(line, 1)
+                 : side == 4 ? INTERLEAVE(words, 2)
+                 : side == 8 ? INTERLEAVE(shorts, 4)
+                             : INTERLEAVE(octets, 8);
+    }
+    UNROLL for (int64_t i = 0; i < side; i++) lines[i] = mixed[i];
   }
 }
 
@@ -82,7 +93,7 @@ INLINE void move_records(bool stores, tn_record_move m, int64_t element_bytes) {
   const int64_t side = HALF_BYTES / element_bytes;
   int64_t outside = 0, col = 0;
   for (int64_t i = 0; m.elements > 0 && i < m.count; i++) outside |= m.starts[i] | (m.elements - m.width - m.starts[i]);
-  for (; side <= MOST_SIDE && m.width >= side && outside >= 0 && col + 2 * side <= m.count; col += 2 * side)
+  for (; m.width >= side && outside >= 0 && col + 2 * side <= m.count; col += 2 * side)
     move_blocks(stores, &m, col, element_bytes);
   for (int64_t field = 0; col < m.count && field < m.width; field++) {
     char *own = m.fields + field * m.cols * element_bytes;

@@ -15,6 +15,8 @@ enum { MOST_STACK_BYTES = 49152 };
 enum {
   LONGEST_SHUFFLED_STRIDE = 8,
   STAGED_COLS = 256,
+  LEAST_SAVED_DEPTH = 8,
+  MOST_HOISTED = 16,
   LEAST_STRIP_COLS = 16,
   MOST_STRIP_COLS = 128,
   STRIP_BYTES = 24 << 10,               /* of records and running results, which stay in the first-level cache */
@@ -40,7 +42,9 @@ typedef struct {
   TN_VEC(kept_value) kept;
   tn_ids unchecked; /* loads that a shift keeps inside their buffers along the row in hand */
   tn_ids staged;    /* values that wait in arrays, whose first element is for the column `staged_from` */
-  tn_ids called;    /* results of the library, which wait in arrays whose first element is for the column `run` */
+  tn_ids called;    /* results of the library and what led to them, which wait in arrays whose first element is for the
+                       column `run` */
+  tn_ids hoisted;   /* values that no step changes, which wait in arrays with an element for each point */
   tn_records records;
   uint32_t ready_records;
   int64_t strip_cols; /* a tile is computed in strips of so many columns */
@@ -159,6 +163,16 @@ static void load_fields(writer *w, const tn_cpu_work *inside) {
   }
 }
 
+static const char *const POINT = "[row - first_row][col - first_col]";
+
+static void load_hoisted(writer *w) {
+  for (const tn_id *id = w->hoisted.at; id != w->hoisted.at + w->hoisted.count; id++) {
+    const char *name = tn_print_new_name(&w->printer);
+    tn_print_line(&w->printer, "const tn_%s %s = hoisted%u%s;", type_of(w, *id), name, *id, POINT);
+    tn_print_bind(&w->printer, *id, name);
+  }
+}
+
 static void print_stores(writer *w, const tn_cpu_work *inside) {
   for (const tn_id *i = inside->fields.at; i != inside->fields.at + inside->fields.count; i++) {
     const char *value = tn_print_value(&w->printer, w->kernel->stores.at[*i].value);
@@ -183,6 +197,7 @@ static void open_lanes_in_order(writer *w, const tn_cpu_work *inside, const char
   tn_print_line(printer, "const tn_index col = run + lane;");
   tn_cpu_bind_axis(&w->printer, TN_COL_AXIS, "col");
   if (w->ready_records > 0) load_fields(w, inside);
+  load_hoisted(w);
   hide_long_strides(w, inside);
   print_unchecked_loads(w);
   for (uint32_t i = 0; i < w->staged.count; i++) {
@@ -221,7 +236,9 @@ static void stage(writer *w, tn_ids values, const char *end, int64_t most_cols) 
 }
 
 static tn_ids find_col_calls(const writer *w, const tn_cpu_work *inside) {
-  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->arena);
+  bool *is_known = TN_NEW(w->arena, bool, w->kernel->exprs.count);
+  for (uint32_t i = 0; i < w->hoisted.count; i++) is_known[w->hoisted.at[i]] = true;
+  const bool *is_needed = tn_kernel_find_missing(w->kernel, &inside->needed, is_known, w->arena);
   tn_ids found = {0};
   for (tn_id id = 0; id < w->kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(w->kernel, id);
@@ -232,9 +249,36 @@ static tn_ids find_col_calls(const writer *w, const tn_cpu_work *inside) {
 
 static void bind_point(writer *w, int phase);
 
+/* What a call's operands have in common with the rest of the work, unless it is just loaded or is cheap to compute. */
+static tn_ids find_shared_values(const writer *w, const tn_ids *operands, const tn_cpu_work *inside, tn_id call) {
+  const tn_kernel *kernel = w->kernel;
+  bool *is_known = TN_NEW(w->arena, bool, kernel->exprs.count);
+  for (uint32_t i = 0; i < w->called.count; i++) is_known[w->called.at[i]] = true;
+  const bool *is_early = tn_kernel_find_missing(kernel, operands, is_known, w->arena);
+  is_known[call] = true;
+  const bool *is_late = tn_kernel_find_missing(kernel, &inside->needed, is_known, w->arena);
+  int64_t *depths = TN_NEW(w->arena, int64_t, kernel->exprs.count);
+  tn_ids wanted = {0}, shared = {0};
+  for (uint32_t i = 0; i < inside->needed.count; i++) TN_PUSH(w->arena, wanted, inside->needed.at[i]);
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    for (int i = 0; i < tn_expr_child_count(expr); i++) {
+      tn_id child = tn_expr_child(expr, i);
+      if (is_early[id] && expr->axes & tn_axis_only(TN_COL_AXIS)) depths[id] = tn_max(depths[id], depths[child] + 1);
+      if (is_late[id] && !is_early[id]) TN_PUSH(w->arena, wanted, child);
+    }
+  }
+  for (uint32_t i = 0; i < wanted.count; i++) {
+    if (depths[wanted.at[i]] >= LEAST_SAVED_DEPTH && tn_dtype_is(tn_expr_dtype(kernel, wanted.at[i]), TN_CLASS_FLOAT))
+      tn_ids_include(w->arena, &shared, wanted.at[i]);
+  }
+  return shared;
+}
+
 /* Calls the library on whole vectors, from `run` to `end`, for the loops that follow in this scope. */
-static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
+static void make_calls(writer *w, int phase, const tn_cpu_work *inside, const char *end) {
   tn_printer *printer = &w->printer;
+  tn_ids calls = find_col_calls(w, inside);
   for (uint32_t i = 0; i < calls.count; i++) {
     tn_id id = calls.at[i];
     tn_expr expr = *tn_expr_at(w->kernel, id);
@@ -244,11 +288,20 @@ static void make_calls(writer *w, int phase, tn_ids calls, const char *end) {
     for (uint32_t k = 0; k < count; k++)
       tn_print_line(printer, "tn_%s called%u_%u[%" PRId64 "];", own.type, id, k, cols);
     w->stack_bytes += count * cols * (int64_t)sizeof(double);
-    open_lanes(w, &(tn_cpu_work){.needed = {expr.operands, count, count}}, end);
+    tn_ids operands = {expr.operands, count, count}, shared = find_shared_values(w, &operands, inside, id);
+    int64_t room = (MOST_STACK_BYTES / 2 - w->stack_bytes) / (cols * (int64_t)sizeof(double));
+    shared.count = (uint32_t)tn_clamp(room, 0, shared.count);
+    for (uint32_t k = 0; k < shared.count; k++)
+      tn_print_line(printer, "tn_%s called%u_0[%" PRId64 "];", type_of(w, shared.at[k]), shared.at[k], cols);
+    w->stack_bytes += shared.count * cols * (int64_t)sizeof(double);
+    open_lanes(w, &(tn_cpu_work){.needed = operands}, end);
     if (!w->tiling->reduces_cols) bind_point(w, phase);
     for (uint32_t k = 0; k < count; k++)
       tn_print_line(printer, "called%u_%u[lane] = %s;", id, k, tn_print_value(printer, expr.operands[k]));
+    for (uint32_t k = 0; k < shared.count; k++)
+      tn_print_line(printer, "called%u_0[lane] = %s;", shared.at[k], tn_print_value(printer, shared.at[k]));
     tn_print_close(printer);
+    for (uint32_t k = 0; k < shared.count; k++) TN_PUSH(w->arena, w->called, shared.at[k]);
     tn_print_line(printer, "tn_call_all_%s(calls[%u], called%u_0, called%u_%u, %s - run);", own.form, own.position, id,
                   id, count - 1, end);
     TN_PUSH(w->arena, w->called, id);
@@ -285,7 +338,7 @@ static void write_in_parts(writer *w, int phase, const tn_cpu_work *inside, cons
   tn_ids outer = w->staged;
   tn_print_open(printer, "for (tn_index stop; run < %s; run = stop)", end);
   tn_print_line(printer, "stop = %s - run < %d ? %s : run + %d;", end, STAGED_COLS, end, STAGED_COLS);
-  make_calls(w, phase, find_col_calls(w, inside), "stop");
+  make_calls(w, phase, inside, "stop");
   if (cols_collide(w) && w->tiling->col_count >= TN_PARTIAL_LANES)
     stage(w, tn_cpu_find_store_inputs(w->kernel, inside), "stop", STAGED_COLS);
   if (w->staged.at != outer.at) write_unguarded(w, phase, inside, write);
@@ -459,7 +512,7 @@ static const char *row_end(const writer *w) { return tn_arena_format(w->arena, "
 
 /* A whole run, or else up to `end`. */
 static void reduce_run(writer *w, int phase, const tn_cpu_work *inside, const char *end) {
-  make_calls(w, phase, find_col_calls(w, inside), end ? end : tn_arena_format(w->arena, "run + %d", TN_PARTIAL_LANES));
+  make_calls(w, phase, inside, end ? end : tn_arena_format(w->arena, "run + %d", TN_PARTIAL_LANES));
   open_lanes(w, inside, end);
   write_lane(w, phase, inside);
   tn_print_close(&w->printer);
@@ -514,8 +567,6 @@ static void write_by_rows(writer *w) {
 
 /* Everything else: the whole tile at each step, with a running result for each of its points. */
 
-static const char *const POINT = "[row - first_row][col - first_col]";
-
 static void bind_point(writer *w, int phase) {
   for (uint32_t r = 0; r < w->kernel->reductions.count; r++) {
     if (w->kernel->reductions.at[r].phase < phase)
@@ -529,6 +580,34 @@ static void bind_point(writer *w, int phase) {
         tn_arena_format(w->arena, "((const tn_%s *)sums)[(row - first_row) * sums_stride + (col - first_col)]",
                         tn_c_type(dtype)));
   }
+}
+
+/* The costly values of a phase that are the same at every step. */
+static tn_ids find_hoisted(const writer *w, int phase) {
+  const tn_kernel *kernel = w->kernel;
+  tn_cpu_work inside = tn_cpu_gather_work(kernel, &w->records, phase, false);
+  const bool *is_needed = tn_kernel_find_needed(kernel, &inside.needed, w->arena);
+  int64_t *depths = TN_NEW(w->arena, int64_t, kernel->exprs.count);
+  tn_ids found = {0};
+  for (tn_id id = 0; w->tiling->step_count > 1 && id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (!is_needed[id] || !(expr->axes & tn_axis_only(TN_COL_AXIS))) continue;
+    bool steps = expr->axes & tn_axis_only(TN_STEP_AXIS);
+    for (int i = 0; i < tn_expr_child_count(expr); i++) {
+      tn_id child = tn_expr_child(expr, i);
+      if (!steps) depths[id] = tn_max(depths[id], depths[child] + tn_expr_count_ops(expr));
+      bool is_float = tn_dtype_is(tn_expr_dtype(kernel, child), TN_CLASS_FLOAT);
+      if (steps && is_float && depths[child] >= LEAST_SAVED_DEPTH && found.count < MOST_HOISTED)
+        tn_ids_include(w->arena, &found, child);
+    }
+  }
+  return found;
+}
+
+static void hoist_point(writer *w, int phase, const tn_cpu_work *values) {
+  bind_point(w, phase);
+  for (const tn_id *id = values->needed.at; id != values->needed.at + values->needed.count; id++)
+    tn_print_line(&w->printer, "hoisted%u%s = %s;", *id, POINT, tn_print_value(&w->printer, *id));
 }
 
 static void start_point(writer *w, int phase, const tn_cpu_work *once) {
@@ -616,11 +695,19 @@ static void write_strip(writer *w) {
                 inside = tn_cpu_gather_work(w->kernel, &w->records, phase, false);
     if (once.needed.count > 0 || has_reductions(w, phase)) visit_points(w, phase, &once, start_point);
     if (inside.needed.count == 0) continue;
+    tn_ids hoisted = find_hoisted(w, phase);
+    tn_print_open(printer, "%s", "");
+    for (const tn_id *id = hoisted.at; id != hoisted.at + hoisted.count; id++)
+      tn_print_line(printer, "tn_%s hoisted%u[%" PRId64 "][%" PRId64 "];", type_of(w, *id), *id, w->tiling->rows,
+                    w->strip_cols);
+    if (hoisted.count > 0) visit_points(w, phase, &(tn_cpu_work){.needed = hoisted}, hoist_point);
     tn_print_open(printer, "for (tn_index step = 0; step < %" PRId64 "; step++)", w->tiling->step_count);
     tn_cpu_bind_axis(&w->printer, TN_STEP_AXIS, "step");
     if (w->tiling->shares_gathers) stage_shared_loads(w, &inside);
+    w->hoisted = hoisted;
     visit_points(w, phase, &inside, step_point);
-    w->staged = (tn_ids){0};
+    w->staged = w->hoisted = (tn_ids){0};
+    tn_print_close(printer);
     tn_print_close(printer);
   }
   for (uint32_t i = 0; i < w->records.all.count; i++) {
@@ -630,6 +717,11 @@ static void write_strip(writer *w) {
 
 static int64_t count_col_bytes(const writer *w) {
   int64_t size_bytes = 0;
+  for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
+    tn_ids hoisted = find_hoisted(w, phase);
+    for (uint32_t i = 0; i < hoisted.count; i++)
+      size_bytes += w->tiling->rows * tn_dtype_bytes(tn_expr_dtype(w->kernel, hoisted.at[i]));
+  }
   for (uint32_t r = 0; r < w->kernel->reductions.count; r++)
     size_bytes += w->tiling->rows * tn_dtype_bytes(tn_expr_dtype(w->kernel, w->kernel->reductions.at[r].value));
   for (const tn_record *record = w->records.all.at; record != w->records.all.at + w->records.all.count; record++)
@@ -682,6 +774,19 @@ static void write_bounds(writer *w) {
   tn_print_line(printer, "const void *sums = block->sums;");
 }
 
+/* GCC cannot join a vector's mask with a byte that all lanes share, unless the loop has vectors of bytes anyway. */
+static bool moves_bytes(const tn_kernel *kernel, const bool *live) {
+  bool found = false;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    found |= live[id] && expr->op == TN_EXPR_LOAD && tn_dtype_bytes(expr->dtype) == 1 &&
+             expr->axes & tn_axis_only(TN_COL_AXIS);
+  }
+  for (uint32_t i = 0; i < kernel->stores.count; i++)
+    found |= tn_dtype_bytes(tn_expr_dtype(kernel, kernel->stores.at[i].value)) == 1;
+  return found;
+}
+
 static void write_signature(writer *w) {
   const tn_kernel *kernel = w->kernel;
   tn_printer *printer = &w->printer;
@@ -710,7 +815,10 @@ tn_cpu_source tn_cpu_write_source(const tn_tiled *tiled, tn_isa isa, tn_arena *a
       kernel,        &tiled->tiling,    isa,
       kernel->arena, .module = &module, .printer = {.kernel = kernel, .text = &module.text, .sizes = &module.sizes}};
   w.records = records;
-  w.strip_cols = tiled->tiling.cols;
+  w.printer.gathered_axis = tn_axis_only(TN_COL_AXIS); /* GCC leaves a loop with a masked gather scalar */
+  w.printer.has_wide_bools = !moves_bytes(kernel, live);
+  bool is_tiled = !tiled->tiling.is_serial && !tiled->tiling.is_epilogue;
+  w.strip_cols = is_tiled ? tiled->tiling.cols : tiled->tiling.col_count;
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
     if (!live[id] || !tn_cpu_is_called(expr)) continue;

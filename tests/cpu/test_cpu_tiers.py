@@ -44,6 +44,7 @@ SCATTERS = {
     "sums": lambda x, i: jnp.zeros(50, x.dtype).at[i].add(jnp.exp(x)),
     "sparse products": lambda x, i: jnp.zeros(50, x.dtype).at[i].add(x * x.at[i[::-1]].get(mode="fill", fill_value=0)),
     "maxima": lambda x, i: jnp.zeros(50, x.dtype).at[i].max(x),
+    "maxima of sines": lambda x, i: jnp.zeros(50, x.dtype).at[i].max(jnp.sin(x)),
     "last values": lambda x, i: jnp.zeros(50, x.dtype).at[i].set(x),
     "shifted places": lambda x, i: jnp.zeros(50, x.dtype).at[jnp.pad(i, 3)[:-6]].add(x),
     "batches": lambda x, i: jax.vmap(lambda k: jnp.zeros(50, x.dtype).at[i + k].add(x * k))(jnp.arange(3)),
@@ -68,8 +69,8 @@ PAIRS = {
 @pytest.mark.parametrize(("rows", "cols"), [(4, 64), (37, 150)])
 @pytest.mark.parametrize("name", PAIRS)
 def test_rows_share_what_they_gather(compile_alike, name, rows, cols):
-    assert "tn_move_records" in compile_alike(PAIRS[name], normal(rows, 19), normal(cols, 19))
-    assert "staged" in compile_alike(lambda x, y: PAIRS[name](x, y[:, ::5]), normal(rows + 2, 19), normal(cols, 95))
+    assert "tn_move_records" in compile_alike(PAIRS[name], normal(rows, 23), normal(cols, 23))
+    assert "staged" in compile_alike(lambda x, y: PAIRS[name](x, y[:, ::5]), normal(rows + 2, 23), normal(cols, 115))
 
 
 RECORDS = {
@@ -90,6 +91,38 @@ def test_records_are_transposed(compile_alike, width, dtype):
     assert "tn_move_records" in compile_alike(
         lambda *xs: [f(x) for f, x in zip(RECORDS.values(), xs, strict=True)], *[x] * len(RECORDS)
     )
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16])
+def test_records_of_narrow_types(compile_alike, dtype):
+    x = np.random.default_rng(0).integers(0, 120, (203, 21)).astype(dtype)
+    assert "tn_move_records" in compile_alike(lambda x, y: (x - x.max(-1, keepdims=True), y[:192].T + 1), x, x)
+
+
+def test_what_leads_to_a_call_is_computed_once(compile_alike):
+    def call(x):
+        y = jnp.polyval(np.linspace(0.1, 1, 7, dtype=np.float32), jnp.exp(-abs(x)))
+        return y + jnp.sin(y) * jnp.cos(y + 1)
+
+    assert compile_alike(call, normal(20011)).count("tn_exp_f32") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_integer_division_is_exact(compile_alike, dtype):
+    edges = np.array([0, 1, 2, 3, 7, -1, -2, 46341, 2**31 - 1, 2**31 - 2, -(2**31), 1 - 2**31]).astype(dtype)
+    compile_alike(lambda x, y: (lax.div(x, y), lax.rem(x, y)), *np.meshgrid(edges, edges))
+
+
+def test_what_no_step_changes_is_hoisted(compile_alike):
+    def scale(x, i):
+        picked = jnp.take_along_axis(jnp.pad(x, ((0, 0), (1, 0))), i[:, None], 1)
+        return (x * jnp.sin(jnp.exp(picked / 9) + x.max(1, keepdims=True))).sum(1)
+
+    assert "hoisted" in compile_alike(scale, normal(900, 9), np.arange(900, dtype=np.int32) % 10)
+
+
+def test_an_epilogue_calls_the_library_on_blocks_wider_than_its_tiles(compile_alike):
+    assert "tn_call_all" in compile_alike(lambda a, b: jnp.sin(a @ b / 9), normal(20, 30), normal(30, 260))
 
 
 def test_counting_bits(compile_alike):

@@ -85,6 +85,15 @@ static const char *bits_type(const tn_vector_printer *v, tn_dtype dtype, char si
   return FORMAT(v, "tn_%c%dx%d", sign, 8 * lane_bytes(v, dtype), v->lanes);
 }
 
+/* Integers, by doubling or halving their lanes. GCC takes any longer step a lane at a time. */
+static const char *resize(const tn_vector_printer *v, const char *x, char sign, int from_bytes, int to_bytes) {
+  while (from_bytes != to_bytes) {
+    from_bytes = from_bytes < to_bytes ? 2 * from_bytes : from_bytes / 2;
+    x = FORMAT(v, "TN_CONVERT(tn_%c%dx%d, %s)", sign, 8 * from_bytes, v->lanes, x);
+  }
+  return x;
+}
+
 const char *tn_vector_type(const tn_vector_printer *v, tn_dtype dtype) {
   if (v->lanes == 1) return FORMAT(v, "tn_%s", tn_c_type(dtype));
   return dtype == TN_BOOL ? bits_type(v, dtype, 'i') : FORMAT(v, "tn_%sx%d", tn_c_type(dtype), v->lanes);
@@ -134,8 +143,7 @@ const char *tn_vector_lane(const tn_vector_printer *v, tn_dtype dtype, const cha
 
 /* A mask with lanes as wide as those of `from`, for those of `to`. */
 static const char *resize_mask(const tn_vector_printer *v, const char *mask, tn_dtype from, tn_dtype to) {
-  const char *own = FORMAT(v, "(%s)(%s)", bits_type(v, from, 'i'), mask);
-  return lane_bytes(v, from) == lane_bytes(v, to) ? own : FORMAT(v, "TN_CONVERT(%s, %s)", bits_type(v, to, 'i'), own);
+  return resize(v, FORMAT(v, "(%s)(%s)", bits_type(v, from, 'i'), mask), 'i', lane_bytes(v, from), lane_bytes(v, to));
 }
 
 static const char *blend(const tn_vector_printer *v, tn_dtype dtype, const char *mask, const char *x, const char *y) {
@@ -309,6 +317,10 @@ static const char *format_cast(tn_vector_printer *v, const tn_expr *expr, const 
   const char *type = tn_vector_type(v, to);
   if (from == TN_BOOL && is_wide(to)) return FORMAT(v, "TN_CONVERT(%s, -%s)", type, in[0]);
   if (expr->op == TN_EXPR_BITCAST && from != TN_BOOL && to != TN_BOOL) return FORMAT(v, "(%s)%s", type, in[0]);
+  if (tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_is(to, TN_CLASS_INTEGER)) {
+    char sign = tn_dtype_is(from, TN_CLASS_SIGNED) ? 'i' : 'u';
+    return FORMAT(v, "(%s)%s", type, resize(v, in[0], sign, tn_dtype_bytes(from), tn_dtype_bytes(to)));
+  }
   return is_wide(from) && is_wide(to) ? FORMAT(v, "TN_CONVERT(%s, %s)", type, in[0]) : format_by_lanes(v, expr, in);
 }
 

@@ -38,7 +38,14 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
   X(CEIL, T, T, 1, ceil##suffix(x))      \
   X(RINT, T, T, 1, nearbyint##suffix(x))
 
+/* A quotient of 32-bit integers is exact in f64, which has vectors, and does not trap on garbage. */
+#define NARROW_DIVISIONS(X, T)                              \
+  X(DIVIDE, T, T, 2, (U32)(I64)((F64)x / (y == 0 ? 1 : y))) \
+  X(REMAINDER, T, T, 2, (U32)x - (U32)y * (U32)(I64)((F64)x / (y == 0 ? 1 : y)))
+
 #define LANEWISE_OPS(X)                                 \
+  NARROW_DIVISIONS(X, I32)                              \
+  NARROW_DIVISIONS(X, U32)                              \
   INTEGER_OPS(X, I32, U32)                              \
   INTEGER_OPS(X, U32, U32)                              \
   INTEGER_OPS(X, I64, U64)                              \
@@ -95,7 +102,6 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
 
 #define DIVISIONS_OF(X, T) X(DIVIDE, T, T, 2, x / y) X(REMAINDER, T, T, 2, x % y)
 #define EXACT_LANE_OPS(X)                                               \
-  DIVISIONS_OF(X, I32) DIVISIONS_OF(X, U32)                             \
   DIVISIONS_OF(X, I64) DIVISIONS_OF(X, U64)                             \
   X(POWER, U32, U32, 2, integer_power(x, y))                            \
   X(POWER, U64, U64, 2, integer_power(x, y))                            \

@@ -327,9 +327,15 @@ static bool print_in_vector(tn_printer *printer, tn_id id) {
 
 static const char *format_load(tn_printer *printer, const tn_expr *load) {
   const char *check = format_bounds_check(printer, load, load->operands[0]);
-  const char *element = FORMAT(printer, "%s[%s]", tn_print_view(printer, load->number).pointer,
-                               tn_print_value(printer, load->operands[0]));
-  return check ? FORMAT(printer, "%s ? %s : 0", check, element) : element;
+  const char *pointer = tn_print_view(printer, load->number).pointer,
+             *index = tn_print_value(printer, load->operands[0]);
+  if (!check) return FORMAT(printer, "%s[%s]", pointer, index);
+  int64_t stride;
+  bool jumps =
+      printer->gathered_axis != 0 &&
+      !tn_index_stride(printer->kernel, load->operands[0], (uint32_t)__builtin_ctzll(printer->gathered_axis), &stride);
+  return jumps ? FORMAT(printer, "%s[%s & -(tn_index)%s]", pointer, index, check)
+               : FORMAT(printer, "%s ? %s[%s] : 0", check, pointer, index);
 }
 
 const char *tn_print_value(tn_printer *printer, tn_id id) {
@@ -348,7 +354,8 @@ const char *tn_print_value(tn_printer *printer, tn_id id) {
                                  : format_operation(printer, expr);
   const char *name = tn_print_new_name(printer);
   /* Not const: Clang would try to evaluate it through every path to its inputs, which takes exponential time. */
-  tn_print_line(printer, "tn_%s %s = %s;", is_index ? "index" : tn_c_type(expr->dtype), name, value);
+  tn_dtype held = expr->dtype == TN_BOOL && printer->has_wide_bools ? TN_U32 : expr->dtype;
+  tn_print_line(printer, "tn_%s %s = %s;", is_index ? "index" : tn_c_type(held), name, value);
   if (is_load && printer->loaded)
     TN_PUSH(printer->kernel->arena, printer->loaded->variables,
             {FORMAT(printer, "tn_%s", tn_c_type(expr->dtype)), name});

@@ -54,6 +54,8 @@ typedef struct {
   TN_VEC(const char *) names;  /* by expression */
   tn_ids named;                /* in order, with TN_NO_ID where a scope opens */
   int depth, name_count;
+  bool has_wide_bools;       /* its variables for them have 32 bits */
+  tn_axis_set gathered_axis; /* or none: a load that jumps along it is never skipped, but sent to element 0 */
 } tn_printer;
 
 tn_buffer_view tn_print_view(const tn_printer *printer, int64_t buffer);
