@@ -105,7 +105,7 @@ static void keeps_its_bound_in_f64(void **state) {
   enum { STRIDE = 8, COUNT = SAMPLE_COUNT / STRIDE };
   static double inputs[COUNT], results[COUNT];
   for (size_t i = 0; i < COUNT; i++) inputs[i] = sample[i < TN_COUNT_OF(edges) ? i : i * STRIDE] * 1.1;
-  for (size_t i = 100; i < 2000; i++) inputs[i] = (double)(i * i * i / 9) * M_PI_2;
+  for (size_t i = 100; i < 2000; i++) inputs[i] = floor((double)(i * i * i) / 9) * M_PI_2;
   for (tn_isa isa = TN_ISA_BASELINE; isa <= tn_isa_best(); isa++) {
     map((mapping){function->op, TN_F64, TN_F64, inputs, results, COUNT, isa});
     for (int i = 0; i < COUNT; i++) {

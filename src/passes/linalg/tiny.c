@@ -30,7 +30,7 @@ static bool is_tiny_square(const tn_graph *graph, const tn_node *node) {
 bool tn_unroll_cholesky(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   if (!is_tiny_square(rewriter->graph, node)) return false;
   bool is_lower = tn_node_int(node, TN_ATTR_LOWER);
-  value a = tn_matrices_of(rewriter->graph, node->operands[0]), l[MOST_SIDE][MOST_SIDE], root = a;
+  value a = tn_matrices_of(rewriter->graph, node->operands[0]), l[MOST_SIDE][MOST_SIDE] = {0}, root = a;
   int64_t n = extent(a, ROWS);
   for (int64_t j = 0; j < n; j++) {
     for (int64_t i = j; i < n; i++) {
