@@ -187,3 +187,15 @@ def test_a_folder_serves_a_card_of_any_size_with_no_compiler(tmp_path):
     assert "inputs" in run(reductions, TENON_SELF_TEST="off")[2]
     code, _, errors, _ = tenon("compile", "--target", "gfx1100", "--units", "3", SOFTMAX, "-o", tmp_path)
     assert (code, "holds kernels for 2 units" in errors) == (1, True)
+
+
+def test_a_large_product_with_odd_sides_spills_nothing_on_hopper(tmp_path):
+    left, right, result = (f"tensor<{sides}xbf16>" for sides in ("4095x4099", "4099x4097", "4095x4097"))
+    program = tmp_path / "odd.mlir"
+    program.write_text(f"""
+        func.func @main(%a: {left}, %b: {right}) -> {result} {{
+          %c = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : ({left}, {right}) -> {result}
+          return %c : {result}
+        }}""")
+    [report] = compile_for("sm_90", tmp_path, program)
+    assert {kernel["spills"] for kernel in report["kernels"]} == {0}

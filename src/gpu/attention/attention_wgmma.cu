@@ -308,7 +308,7 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
 #define BOUNDS 128 * (WORKERS + 1), 1 /* one group to a multiprocessor */
 
 TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS(args);
+  TN_BIND_ARGUMENTS_FOR_ROLES(args);
   extern __shared__ __attribute__((aligned(1024))) char bytes[];
   shared_memory &shared = *(shared_memory *)bytes;
   const rings all = {{tn_shared_address(shared.queries), tn_shared_address(shared.query_barriers)},
@@ -335,6 +335,7 @@ TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
   if (warp < WORKER_WARPS) {
     if constexpr (TN_WORKER_REGISTERS != 0) tn_registers_grow<TN_WORKER_REGISTERS>();
     work(args, warp, shared, all);
+    tn_order.leave();
   } else {
     if constexpr (TN_LOADER_REGISTERS != 0) tn_registers_shrink<TN_LOADER_REGISTERS>();
     if (warp == WORKER_WARPS && tn_elect()) load(args, operands, shared, all);

@@ -149,11 +149,24 @@ struct tn_launch_order {
     if (beside_next) admit_next();
   }
 
-  __device__ ~tn_launch_order() {
+  /* One warp of a group is enough. */
+  __device__ void leave() const {
     if (beside_previous && blockIdx.x == 0) wait();
   }
 };
-#define TN_ENTER() const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next)
+
+struct tn_scoped_order : tn_launch_order {
+  using tn_launch_order::tn_launch_order;
+  __device__ ~tn_scoped_order() { leave(); }
+};
+#define TN_ENTER() const tn_scoped_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next)
+
+/* Where warps have roles with their own numbers of registers, an ending that they shared would make them spill. So one
+ * role calls tn_order.leave(). */
+#define TN_BIND_ARGUMENTS_FOR_ROLES(args)                                                     \
+  const tn_args args = TN_ARGUMENTS;                                                          \
+  const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next); \
+  TN_AWAIT_PREVIOUS()
 #define TN_AWAIT_PREVIOUS() tn_order.await_previous()
 #else
 #define TN_ENTER() (void)0

@@ -510,7 +510,7 @@ TN_DEVICE void finish(const tn_args &args, tn_u32 thread, slab_ring slabs) {
 #endif
 
 TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS(args);
+  TN_BIND_ARGUMENTS_FOR_ROLES(args);
   extern __shared__ __attribute__((aligned(1024))) char shared[];
   const tn_u32 base = tn_shared_address(shared), barriers = base + stage_ring::data_bytes + slab_ring::data_bytes;
   const stage_ring stages = {base, barriers};
@@ -536,6 +536,7 @@ TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
   if (warp < MULTIPLIER_WARPS) {
     if constexpr (TN_MULTIPLIER_REGISTERS != 0) tn_registers_grow<TN_MULTIPLIER_REGISTERS>();
     multiply(args, warp, stages, slabs);
+    tn_order.leave();
   } else {
     if constexpr (TN_OTHER_REGISTERS != 0) tn_registers_shrink<TN_OTHER_REGISTERS>();
     if (warp > MULTIPLIER_WARPS + TN_CONVERTERS) {
