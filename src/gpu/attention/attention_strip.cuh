@@ -134,7 +134,7 @@ TN_DEVICE tn_strip_statistics tn_strip_find_statistics(const tn_args &args, int 
 template <bool is_clear>
 TN_DEVICE void tn_strip_recall(const tn_args &args, tn_strip_scores &logits, tn_strip_scores &gradients,
                                const tn_strip_statistics &statistics, const tn_tile &tile, int row, int key) {
-  TN_FOR_PLACES(i) {
+  TN_FOR_PLACES (i) {
     const tn_terms terms = tn_recall_terms(&args, tn_own_place<is_clear>(args, tile, row, key, i), statistics.of(i),
                                            tn_strip_get(logits, i), tn_strip_get(gradients, i));
     tn_strip_set(logits, i, terms.first);
@@ -169,7 +169,7 @@ TN_DEVICE void tn_strip_add(tn_strip_sums &sums, const tn_strip_scores &ds) {
 
 template <bool is_clear>
 TN_DEVICE void tn_strip_hook(const tn_args &args, tn_strip_scores &scores, const tn_tile &tile, int row, int key) {
-  TN_FOR_PLACES(i) {
+  TN_FOR_PLACES (i) {
     tn_strip_set(scores, i,
                  tn_score_at(&args, tn_own_place<is_clear>(args, tile, row, key, i), tn_strip_get(scores, i)));
   }
@@ -242,7 +242,7 @@ template <bool is_clear>
 TN_DEVICE void tn_strip_count(const tn_args &args, tn_strip_softmax &softmax, const tn_strip_scores &scores,
                               const tn_tile &tile, int row, int key, tn_strip_weights &weights) {
   tn_strip_scores found;
-  TN_FOR_PLACES(i) {
+  TN_FOR_PLACES (i) {
     tn_lane exponents;
     TN_FOR_LANE(n) exponents.at[n] = tn_fma_f32(scores[i + n], tn_softmax_scale(&args), softmax.offsets.at[tn_half(i)]);
     const tn_place at = tn_own_place<is_clear>(args, tile, row, key, i);
