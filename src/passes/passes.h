@@ -33,7 +33,7 @@ const tn_graph *tn_split_components(const tn_graph *graph, const tn_target *targ
 const tn_graph *tn_stream_chains(const tn_graph *graph, const tn_target *target);
 
 /* oversize.c: runs ops on blocks of the arrays that do not fit the device. */
-const tn_graph *tn_split_oversize(const tn_graph *graph, const tn_target *target);
+const tn_graph *tn_split_oversize(const tn_graph *old, const tn_target *target);
 
 /* Each rule below takes the target as its context. */
 

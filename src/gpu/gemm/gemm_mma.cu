@@ -293,8 +293,9 @@ TN_DEVICE void finish_tile(const tn_args &args, const tn_tile &tile, char *strip
   }
 }
 
-/* For Blackwell, unless it is told that one group is enough, the compiler spills to make room for a fifth. */
-#if TN_CUDA >= 100
+/* Unless it is told that one group is enough, the compiler spills to make room for another: for Blackwell, and for
+ * Hopper's narrowest tile with a load hook. */
+#if TN_CUDA >= 100 || (TN_CUDA >= 90 && TN_ROWS == 16 && (TN_A_COMPUTED || TN_B_COMPUTED))
 #define PRODUCT_KERNEL TN_RESIDENT_KERNEL(TN_THREADS, 1)
 #else
 #define PRODUCT_KERNEL TN_KERNEL(TN_THREADS)

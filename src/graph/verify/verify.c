@@ -343,47 +343,6 @@ static void check_own_rule(const tn_check *c) {
     case TN_OP_RESULT: verify_result(c); break;
     case TN_OP_CONSTANT: verify_constant(c); break;
     case TN_OP_IOTA: tn_check_int(c, TN_ATTR_IOTA_DIM, 0, c->node->type.shape.count - 1); break;
-    case TN_OP_NEGATE:
-    case TN_OP_SIGN:
-    case TN_OP_NOT:
-    case TN_OP_POPCNT:
-    case TN_OP_CLZ:
-    case TN_OP_CEIL:
-    case TN_OP_FLOOR:
-    case TN_OP_ROUND_AWAY:
-    case TN_OP_ROUND_EVEN:
-    case TN_OP_SQRT:
-    case TN_OP_RSQRT:
-    case TN_OP_CBRT:
-    case TN_OP_EXP:
-    case TN_OP_EXPM1:
-    case TN_OP_LOG:
-    case TN_OP_LOG1P:
-    case TN_OP_LOGISTIC:
-    case TN_OP_TANH:
-    case TN_OP_SIN:
-    case TN_OP_COS:
-    case TN_OP_TAN:
-    case TN_OP_ERF:
-    case TN_OP_ADD:
-    case TN_OP_SUBTRACT:
-    case TN_OP_MULTIPLY:
-    case TN_OP_DIVIDE:
-    case TN_OP_REMAINDER:
-    case TN_OP_MAXIMUM:
-    case TN_OP_MINIMUM:
-    case TN_OP_POWER:
-    case TN_OP_ATAN2:
-    case TN_OP_AND:
-    case TN_OP_OR:
-    case TN_OP_XOR:
-    case TN_OP_SHIFT_LEFT:
-    case TN_OP_SHIFT_RIGHT_ARITHMETIC:
-    case TN_OP_SHIFT_RIGHT_LOGICAL:
-    case TN_OP_CLAMP:
-    case TN_OP_FMA:
-    case TN_OP_VOTE:
-    case TN_OP_COPY: verify_same_type(c); break;
     case TN_OP_ABS:
     case TN_OP_REAL:
     case TN_OP_IMAG: verify_elementwise(c, 0, tn_dtype_part(first_dtype(c))); break;
@@ -458,6 +417,7 @@ static void check_own_rule(const tn_check *c) {
     case TN_OP_EIG: tn_verify_eig(c); break;
     case TN_OP_TRIDIAGONAL_SOLVE: tn_verify_tridiagonal_solve(c); break;
     case TN_OP_RNG_BITS: tn_verify_rng_bits(c); break;
+    default: verify_same_type(c); /* arithmetic, votes and copies */
   }
 }
 

@@ -70,7 +70,8 @@ static tn_id sum_lines(const summation *s, tn_id x) {
 }
 
 static tn_id count_terms(const summation *s, tn_id x, tn_id like) {
-  return tn_like(s->graph, like, (double)(tn_elements_of(s->graph, x) / tn_ints_product(s->line_shape)));
+  int64_t count = tn_elements_of(s->graph, x) / tn_ints_product(s->line_shape);
+  return tn_like(s->graph, like, (double)count);
 }
 
 static tn_id sum_centred_squares(const summation *s, tn_id difference) {

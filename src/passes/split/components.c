@@ -33,7 +33,7 @@ typedef struct {
   tn_arena *scratch;
   const uint32_t *uses;
   uint32_t *first_members; /* by value */
-  TN_VEC(member) members;
+  member *members;
   tn_factors *factors;      /* by node; none unless it can be split */
   const tn_id **components; /* by node, in row-major order; NULL unless it has been */
 } splitter;
@@ -53,8 +53,8 @@ static bool is_large(const tn_graph *graph, tn_id value) {
 }
 
 static member *class_of(const splitter *s, tn_id value, int dim) {
-  member *own = &s->members.at[s->first_members[value] + (uint32_t)dim];
-  for (member *parent; (parent = &s->members.at[own->parent]) != own; own = parent) own->parent = parent->parent;
+  member *own = &s->members[s->first_members[value] + (uint32_t)dim];
+  for (member *parent; (parent = &s->members[own->parent]) != own; own = parent) own->parent = parent->parent;
   return own;
 }
 
@@ -293,12 +293,14 @@ const tn_graph *tn_split_components(const tn_graph *graph, const tn_target *targ
                 TN_NEW(scratch, uint32_t, count),
                 .factors = TN_NEW(scratch, tn_factors, count),
                 .components = TN_NEW(scratch, const tn_id *, count)};
+  uint32_t member_count = 0;
   for (tn_id id = 0; id < count; id++) {
-    s.first_members[id] = s.members.count;
-    for (int dim = 0; dim < tn_shape_of(graph, id).count; dim++) {
-      member alone = {.parent = s.members.count};
-      TN_PUSH(scratch, s.members, alone);
-    }
+    s.first_members[id] = member_count;
+    member_count += (uint32_t)tn_shape_of(graph, id).count;
+  }
+  s.members = TN_NEW(scratch, member, member_count);
+  for (uint32_t i = 0; i < member_count; i++) s.members[i].parent = i;
+  for (tn_id id = 0; id < count; id++) {
     if (s.uses[id] > 0) classify(&s, id);
   }
   bar_excess(&s);
