@@ -109,12 +109,39 @@ static void sleeping_workers_wake(void **state) {
   alarm(0);
 }
 
+static void note_worker(void *context, int64_t task, int worker) {
+  (void)task;
+  ((bool *)context)[worker] = true;
+  usleep(100);
+}
+
+static void a_lent_core_takes_no_tasks_until_it_is_back(void **state) {
+  (void)state;
+  alarm(60);
+  tn_pool *pool;
+  assert_ok(tn_pool_create(WORKER_COUNT, &err, &pool));
+  tn_pool_lend_core(pool, true);
+  bool has_worked[WORKER_COUNT] = {0};
+  tn_pool_run(pool, 200, note_worker, has_worked);
+  assert_false(has_worked[WORKER_COUNT - 1]);
+  tn_pool_lend_core(pool, false);
+  pthread_barrier_t barrier;
+  assert_int_equal(pthread_barrier_init(&barrier, NULL, WORKER_COUNT), 0);
+  tn_pool_run(pool, WORKER_COUNT, meet, &barrier);
+  assert_int_equal(pthread_barrier_destroy(&barrier), 0);
+  tn_pool_lend_core(pool, true);
+  tn_pool_run(pool, 20, note_worker, has_worked);
+  tn_pool_destroy(pool);
+  alarm(0);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(calls_get_a_large_stack_and_no_signals),
       cmocka_unit_test(a_kept_thread_is_as_good_as_a_new_one),
       cmocka_unit_test(each_task_runs_once),
       cmocka_unit_test(sleeping_workers_wake),
+      cmocka_unit_test(a_lent_core_takes_no_tasks_until_it_is_back),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

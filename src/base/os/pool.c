@@ -42,7 +42,8 @@ struct tn_pool {
 
   _Alignas(CACHE_LINE_BYTES) atomic_bool stopping;
   pthread_mutex_t mutex;
-  waiting_room for_loop, for_workers;
+  atomic_bool is_lending;
+  waiting_room for_loop, for_workers, for_core;
   int worker_count;
   int started_count, startable_count; /* both count the caller */
   worker *workers;
@@ -59,6 +60,11 @@ static void relax(void) {
 static uint64_t loop_number(uint64_t gate) { return gate / GATE_NEXT_LOOP; }
 
 static bool has_moved_on(tn_pool *pool, uint64_t loop) { return loop_number(atomic_load(&pool->gate)) != loop; }
+
+static bool has_core(tn_pool *pool, uint64_t loop) {
+  (void)loop;
+  return !atomic_load(&pool->is_lending);
+}
 
 static bool is_empty(tn_pool *pool, uint64_t loop) {
   (void)loop;
@@ -109,6 +115,7 @@ static void *work(void *context) {
   worker *self = context;
   tn_pool *pool = self->pool;
   for (uint64_t loop = 0;;) {
+    if (self->number == pool->worker_count - 1) wait_until(pool, &pool->for_core, has_core, 0);
     wait_until(pool, &pool->for_loop, has_moved_on, loop);
     uint64_t gate = atomic_load(&pool->gate);
     if (gate & GATE_OPEN) {
@@ -150,6 +157,11 @@ void tn_pool_run(tn_pool *pool, int64_t task_count, tn_pool_task *task, void *co
   claim_tasks(pool, 0);
   atomic_fetch_sub(&pool->gate, GATE_OPEN);
   wait_until(pool, &pool->for_workers, is_empty, 0);
+}
+
+void tn_pool_lend_core(tn_pool *pool, bool is_lending) {
+  atomic_store(&pool->is_lending, is_lending);
+  if (!is_lending) wake(pool, &pool->for_core, 1);
 }
 
 typedef enum { COPY_PLAIN, COPY_STREAMING, COPY_DRAINING } copy_mode;
@@ -224,6 +236,7 @@ tn_status tn_pool_create(int worker_count, tn_error *err, tn_pool **out_pool) {
   *pool = (tn_pool){.mutex = PTHREAD_MUTEX_INITIALIZER,
                     .for_loop.changed = PTHREAD_COND_INITIALIZER,
                     .for_workers.changed = PTHREAD_COND_INITIALIZER,
+                    .for_core.changed = PTHREAD_COND_INITIALIZER,
                     .worker_count = worker_count,
                     .started_count = 1,
                     .startable_count = worker_count,
@@ -235,11 +248,13 @@ tn_status tn_pool_create(int worker_count, tn_error *err, tn_pool **out_pool) {
 void tn_pool_destroy(tn_pool *pool) {
   if (!pool) return;
   atomic_store(&pool->stopping, true);
+  tn_pool_lend_core(pool, false);
   atomic_fetch_add(&pool->gate, GATE_NEXT_LOOP);
   wake(pool, &pool->for_loop, pool->worker_count);
   for (int i = 1; i < pool->started_count; i++) pthread_join(pool->workers[i].thread, NULL);
   pthread_cond_destroy(&pool->for_loop.changed);
   pthread_cond_destroy(&pool->for_workers.changed);
+  pthread_cond_destroy(&pool->for_core.changed);
   pthread_mutex_destroy(&pool->mutex);
   free(pool->workers);
   free(pool);

@@ -2,6 +2,7 @@
 #ifndef TN_BASE_OS_POOL_H
 #define TN_BASE_OS_POOL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/status.h"
@@ -12,6 +13,10 @@ typedef struct tn_pool tn_pool;
 TN_MUST_USE tn_status tn_pool_create(int worker_count, tn_error *err, tn_pool **out_pool);
 void tn_pool_destroy(tn_pool *pool);
 int tn_pool_worker_count(const tn_pool *pool);
+
+/* While a pool lends a core, its last thread takes no tasks, from the next loop but one at the latest. A worker that
+ * had to share a core would hold up all the others whenever it lost its turn. Any thread may call this. */
+void tn_pool_lend_core(tn_pool *pool, bool is_lending);
 
 typedef void tn_pool_task(void *context, int64_t task, int worker);
 
