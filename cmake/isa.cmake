@@ -6,7 +6,7 @@ set(isa_flags_avx512 ${isa_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512v
 # Kernels that are compiled at run time get the same flags.
 string(JOIN " " avx2_flags ${isa_flags_avx2})
 string(JOIN " " avx512_flags ${isa_flags_avx512})
-set_source_files_properties(src/cpu/compiler.c PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(src/cpu/compiler/toolchain.c PROPERTIES COMPILE_DEFINITIONS
                             "TN_AVX2_FLAGS=\"${avx2_flags}\";TN_AVX512_FLAGS=\"${avx512_flags}\"")
 
 function(tenon_expand_isas list)

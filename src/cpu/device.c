@@ -7,12 +7,13 @@
 #include "base/os/system.h"
 #include "base/os/thread.h"
 #include "cpu/code.h"
-#include "cpu/compiler.h"
+#include "cpu/compiler/backlog.h"
 
 enum { MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct {
-  tn_cpu_compiler compiler;
+  tn_cpu_toolchain toolchain;
+  tn_cpu_backlog backlog;
   tn_pool *pool;
   char *workspace; /* grows to the most that a kernel has needed */
   int64_t workspace_bytes;
@@ -38,7 +39,8 @@ static void discard(tn_device *device, tn_span span, int64_t size_bytes) {
 
 static void destroy(tn_device *device) {
   cpu_device *cpu = (cpu_device *)device;
-  tn_cpu_compiler_close(&cpu->compiler);
+  tn_cpu_backlog_close(&cpu->backlog);
+  tn_cpu_toolchain_close(&cpu->toolchain);
   tn_pool_destroy(cpu->pool);
   free_region(device, (tn_region *)cpu->workspace, cpu->workspace_bytes);
   free(cpu);
@@ -74,7 +76,7 @@ static tn_status launch(tn_device *device, const tn_code *code, tn_function *fun
   tn_cpu_entry *entry = function ? tn_cpu_function_entry(function) : NULL;
   int64_t began_ns = function && !entry ? tn_now_ns() : 0;
   tn_cpu_run(kernel, entry, device->target.isa, addresses, cpu->workspace + table_bytes, cpu->pool);
-  if (began_ns != 0) tn_cpu_function_charge(&cpu->compiler, function, tn_now_ns() - began_ns);
+  if (began_ns != 0) tn_cpu_backlog_charge(&cpu->backlog, function, tn_now_ns() - began_ns);
   return TN_OK;
 }
 
@@ -128,7 +130,7 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
   if (!cpu) return TN_FAIL_HOST_MEMORY(err);
   int threads = settings->threads > 0 ? settings->threads : tn_system_core_count();
   tn_system_memory memory = tn_system_read_memory();
-  tn_device *base = &cpu->compiler.base;
+  tn_device *base = &cpu->toolchain.base;
   *base = (tn_device){.ops = &ops,
                       .settings = settings,
                       .backend = TN_BACKEND_CPU,
@@ -143,8 +145,9 @@ static tn_status open_device(const tn_settings *settings, int ordinal, tn_error 
                                  .has_byte_dot = tn_isa_has_byte_dot(isa)}};
   snprintf(base->target.name, sizeof base->target.name, "%s", tn_isa_name(isa));
   snprintf(base->name, sizeof base->name, "CPU (%s, %d thread%s)", tn_isa_name(isa), threads, threads == 1 ? "" : "s");
-  tn_status status = tn_cpu_compiler_open(&cpu->compiler, err);
+  tn_status status = tn_cpu_toolchain_open(&cpu->toolchain, err);
   if (status == TN_OK) status = tn_pool_create(threads, err, &cpu->pool);
+  tn_cpu_backlog_open(&cpu->backlog, &cpu->toolchain, threads >= tn_system_core_count() ? cpu->pool : NULL);
   if (status != TN_OK) destroy(base);
   *out_device = status == TN_OK ? base : NULL;
   return status;

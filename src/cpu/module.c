@@ -15,16 +15,20 @@ const char *tn_cpu_share_function(tn_cpu_module *module, const char *start, cons
   while (number < module->functions.count && strcmp(module->functions.at[number], whole) != 0) number++;
   if (number == module->functions.count) {
     TN_PUSH(arena, module->functions, whole);
-    tn_text_print(&module->text, "%s tn_function%u%s", start, number, rest);
+    tn_text_print(&module->text, "%s TN_OWN(tn_function%u)%s", start, number, rest);
   }
-  return tn_arena_format(arena, "tn_function%u", number);
+  return tn_arena_format(arena, "TN_OWN(tn_function%u)", number);
 }
 
 tn_cpu_source tn_cpu_finish_module(const tn_cpu_module *module, tn_arena *arena) {
   const char *whole = tn_arena_format(
-      arena, "#include \"maths.h\"\ntypedef int%d_t tn_index;\n#include \"prelude.h\"\n%s%s",
+      arena, "#include \"maths.h\"\ntypedef int%d_t tn_index;\n#include \"prelude.h\"\n%s\n%s",
       module->sizes.needs_wide_index ? 64 : 32, module->has_vectors ? TN_VECTOR_PRELUDE : "", module->text.chars);
   return (tn_cpu_source){.text = whole, .calls = TN_COPY(arena, uintptr_t, module->calls.at, module->calls.count)};
+}
+
+bool tn_cpu_sources_are_alike(const char *first, const char *second) {
+  return strncmp(first, second, (size_t)(strstr(first, "\n\n") + 2 - first)) == 0;
 }
 
 bool tn_cpu_is_called(const tn_expr *expr) {

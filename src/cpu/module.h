@@ -10,7 +10,7 @@
 typedef void tn_cpu_entry(void *const *buffers, const tn_tile_block *block, const uintptr_t *calls);
 
 typedef struct {
-  /* Defines `tn_main`, a tn_cpu_entry, and includes maths.h and prelude.h. NULL if compiling would not speed it up. */
+  /* Defines TN_OWN(tn_main), a tn_cpu_entry, after the preludes. NULL if compiling would not speed it up. */
   const char *text;
   const uintptr_t *calls; /* the library functions that it must be given */
   bool is_whole;
@@ -33,6 +33,9 @@ typedef struct {
 const char *tn_cpu_share_function(tn_cpu_module *module, const char *start, const char *rest);
 
 tn_cpu_source tn_cpu_finish_module(const tn_cpu_module *module, tn_arena *arena);
+
+/* Whether two texts have the same preludes, and so may follow each other in one file. */
+bool tn_cpu_sources_are_alike(const char *first, const char *second);
 
 /* Whether it needs the library, and not just maths.h. */
 bool tn_cpu_is_called(const tn_expr *expr);

@@ -1,7 +1,15 @@
 /* Opens every kernel that goes to the system's C compiler, after kernel/interpreter/maths.h. It defines what printed
  * kernel IR calls (see kernel/print/source.h), with the formulas of kernel/interpreter/arithmetic_isa.c. Given:
  * tn_index. */
+#ifndef TN_CPU_PRELUDE_H
+#define TN_CPU_PRELUDE_H
+
 #include <stdbool.h>
+
+/* Sets a source's names apart from those of the others in its file. */
+#ifndef TN_OWN
+#define TN_OWN(name) name
+#endif
 
 typedef int8_t tn_i8;
 typedef uint8_t tn_u8;
@@ -183,3 +191,5 @@ typedef struct {
   tn_i64 count, width, cols, elements;
 } tn_record_move;
 #define tn_move_records(at, ...) ((void (*)(const tn_record_move *))(at))(&(tn_record_move){__VA_ARGS__})
+
+#endif

@@ -52,7 +52,8 @@ static void print_call(void *context, const tn_statement *run) {
 
 static void write_main(tn_cpu_module *module, const tn_job *job, const char *const *names) {
   generator g = {{.kernel = job->kernel, .text = &module->text}, names};
-  tn_print_open(&g.printer, "void tn_main(void *const *buffers, const tn_instance *own, const uintptr_t *calls)");
+  tn_print_open(&g.printer,
+                "void TN_OWN(tn_main)(void *const *buffers, const tn_instance *own, const uintptr_t *calls)");
   for (uint32_t i = 0; i < job->kernel->buffers.count; i++)
     tn_print_line(&g.printer, "char *const b%u = buffers[%u];", i, i);
   tn_print_line(&g.printer, "const tn_i32 member = own->member;");

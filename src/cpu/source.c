@@ -48,6 +48,7 @@ typedef struct {
   tn_records records;
   uint32_t ready_records;
   int64_t strip_cols; /* a tile is computed in strips of so many columns */
+  int64_t grain_cols; /* divides the width of every strip */
   tn_cpu_module *module;
   int64_t stack_bytes;
   bool has_paces;
@@ -308,6 +309,15 @@ static void make_calls(writer *w, int phase, const tn_cpu_work *inside, const ch
   }
 }
 
+/* The width of a part of a row that is cut every `most_cols`. The compiler adds two more copies of a loop for its tail,
+ * unless it can see that there is none. */
+static const char *format_cols(const writer *w, int64_t most_cols, const char *left) {
+  int64_t grain = tn_gcd(w->grain_cols, most_cols);
+  if (grain == most_cols) return tn_arena_format(w->arena, "%" PRId64, grain);
+  return tn_arena_format(w->arena, "((tn_index)tn_min_i64(%s, %" PRId64 ") & -%" PRId64 ")", left, most_cols,
+                         grain & -grain);
+}
+
 /* Prints what one column does, in a loop that `open_lanes` has opened. */
 typedef void col_writer(writer *w, int phase, const tn_cpu_work *inside);
 
@@ -337,7 +347,7 @@ static void write_in_parts(writer *w, int phase, const tn_cpu_work *inside, cons
   tn_printer *printer = &w->printer;
   tn_ids outer = w->staged;
   tn_print_open(printer, "for (tn_index stop; run < %s; run = stop)", end);
-  tn_print_line(printer, "stop = %s - run < %d ? %s : run + %d;", end, STAGED_COLS, end, STAGED_COLS);
+  tn_print_line(printer, "stop = run + %s;", format_cols(w, STAGED_COLS, tn_arena_format(w->arena, "%s - run", end)));
   make_calls(w, phase, inside, "stop");
   if (cols_collide(w) && w->tiling->col_count >= TN_PARTIAL_LANES)
     stage(w, tn_cpu_find_store_inputs(w->kernel, inside), "stop", STAGED_COLS);
@@ -363,6 +373,7 @@ static void write_runs(writer *w, int phase, const tn_cpu_work *inside, const ch
     write(w, phase, inside);
     tn_print_close(printer);
     tn_print_close(printer);
+    if (w->grain_cols % TN_PARTIAL_LANES == 0) return;
   }
   open_lanes(w, inside, end);
   write(w, phase, inside);
@@ -729,6 +740,11 @@ static int64_t count_col_bytes(const writer *w) {
   return size_bytes;
 }
 
+static void print_cols(writer *w, const char *first, int64_t most_cols, const char *count) {
+  tn_print_line(&w->printer, "const tn_index first_col = %s, end_col = first_col + %s;", first,
+                format_cols(w, most_cols, count));
+}
+
 static void write_by_steps(writer *w) {
   tn_printer *printer = &w->printer;
   int64_t col_bytes = count_col_bytes(w);
@@ -742,9 +758,8 @@ static void write_by_steps(writer *w) {
   if (has_strips) {
     tn_print_open(printer, "for (tn_index strip = first_col, end = end_col; strip < end; strip += %" PRId64 ")",
                   w->strip_cols);
-    tn_print_line(printer,
-                  "const tn_index first_col = strip, end_col = end - strip < %" PRId64 " ? end : strip + %" PRId64 ";",
-                  w->strip_cols, w->strip_cols);
+    print_cols(w, "strip", w->strip_cols, "end - strip");
+    w->grain_cols = tn_gcd(w->grain_cols, w->strip_cols);
   }
   write_strip(w);
   if (has_strips) tn_print_close(printer);
@@ -764,11 +779,13 @@ static void write_bounds(writer *w) {
   } else {
     tn_print_line(printer, "const tn_index first_row = block->first_row, end_row = first_row + block->rows;");
   }
-  if (is_whole(tiling) || (!tiling->is_epilogue && tiling->cols == tiling->col_count)) {
-    tn_print_line(printer, "const tn_index first_col = 0, end_col = %" PRId64 ";", tiling->col_count);
-  } else {
-    tn_print_line(printer, "const tn_index first_col = block->first_col, end_col = first_col + block->cols;");
-  }
+  bool has_whole_rows =
+      is_whole(tiling) || tiling->reduces_cols || (!tiling->is_epilogue && tiling->cols == tiling->col_count);
+  w->grain_cols = has_whole_rows        ? tiling->col_count
+                  : tiling->is_epilogue ? 1
+                                        : tn_gcd(tiling->cols, tiling->col_count);
+  print_cols(w, has_whole_rows ? "0" : "block->first_col",
+             has_whole_rows || tiling->is_epilogue ? tiling->col_count : tiling->cols, "block->cols");
   if (!tiling->is_epilogue) return;
   tn_print_line(printer, "const tn_i64 sums_stride = block->row_stride_elems;");
   tn_print_line(printer, "const void *sums = block->sums;");
@@ -790,7 +807,7 @@ static bool moves_bytes(const tn_kernel *kernel, const bool *live) {
 static void write_signature(writer *w) {
   const tn_kernel *kernel = w->kernel;
   tn_printer *printer = &w->printer;
-  tn_print_open(printer, "void tn_main(void *const *buffers, const tn_block *block, const uintptr_t *calls)");
+  tn_print_open(printer, "void TN_OWN(tn_main)(void *const *buffers, const tn_block *block, const uintptr_t *calls)");
   tn_print_open(printer, "struct");
   for (uint32_t i = 0; i < kernel->buffers.count; i++) {
     tn_print_line(printer, "tn_%s *b%u;", tn_c_type(kernel->buffers.at[i].dtype), i);

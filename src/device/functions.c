@@ -57,6 +57,7 @@ static entry *acquire(tn_functions *table, const tn_code *code) {
   if (!added) return NULL;
   *added =
       (entry){.build_lock = PTHREAD_MUTEX_INITIALIZER, .hash = hash, .reference_count = 1, .next_in_bucket = *bucket};
+  added->function.source_bytes = size_bytes;
   tn_link_init(&added->idle);
   tn_link_init(&added->function.backlog);
   snprintf(added->file_name, sizeof added->file_name, "%.120s_%08x.%s", code->name ? code->name : "kernel",
@@ -107,13 +108,25 @@ static bool restore_from_disk(tn_device *device, const tn_digest *key, const cha
   return tn_cache_read(device->settings, key, &binary) && restore(device, binary, out_refusal, out_handle);
 }
 
-static tn_status compile(tn_device *device, const tn_digest *key, const char *source, tn_error *err,
-                         void **out_handle) {
-  tn_bytes binary = {0}, *wanted = device->settings->cache_dir[0] ? &binary : NULL;
-  TN_TRY(device->functions->toolchain->compile(device, source, err, out_handle, wanted));
-  if (binary.at) tn_cache_write(device->settings, key, binary.at, binary.size_bytes);
+/* Takes the binary, which may be empty. */
+static void cache_binary(tn_device *device, const entry *e, tn_bytes binary) {
+  if (!binary.at) return;
+  tn_digest key = tn_cache_key(device->functions->identity, e->source);
+  tn_cache_write(device->settings, &key, binary.at, binary.size_bytes);
   free(binary.at);
+}
+
+static tn_status compile(tn_device *device, const entry *e, tn_error *err, void **out_handle) {
+  tn_bytes binary = {0}, *wanted = device->settings->cache_dir[0] ? &binary : NULL;
+  TN_TRY(device->functions->toolchain->compile(device, e->source, err, out_handle, wanted));
+  cache_binary(device, e, binary);
   return TN_OK;
+}
+
+static void publish(tn_device *device, entry *e, void *handle, const char *how, int64_t start_ns) {
+  e->function.handle = handle;
+  tn_log(device->settings, TN_LOG_DEBUG, "%s %s in %.1f ms", how, e->file_name,
+         (double)(tn_now_ns() - start_ns) * 1e-6);
 }
 
 static tn_status build_locked(tn_device *device, entry *e, bool may_compile, tn_error *err) {
@@ -124,22 +137,66 @@ static tn_status build_locked(tn_device *device, entry *e, bool may_compile, tn_
   if (may_compile) tn_dump(device->settings, e->file_name, e->source);
   bool is_cached = restore_from_disk(device, &key, e->source, &refusal, &handle);
   if (!is_cached && !may_compile) return TN_OK;
-  if (!is_cached && compile(device, &key, e->source, err, &handle) != TN_OK) {
+  if (!is_cached && compile(device, e, err, &handle) != TN_OK) {
     if (err->status == TN_UNAVAILABLE && refusal.status != TN_OK) *err = refusal; /* no compiler could replace it */
     tn_error_prefix(err, "cannot build the kernel %s (TENON_DUMP=FOLDER saves it): ", e->file_name);
     return err->status;
   }
-  e->function.handle = handle;
-  tn_log(device->settings, TN_LOG_DEBUG, "%s %s in %.1f ms", is_cached ? "restored" : "compiled", e->file_name,
-         (double)(tn_now_ns() - start_ns) * 1e-6);
+  publish(device, e, handle, is_cached ? "restored" : "compiled", start_ns);
   return TN_OK;
 }
 
-tn_status tn_function_build(tn_device *device, tn_function *function, tn_error *err) {
-  entry *e = (entry *)function;
-  pthread_mutex_lock(&e->build_lock);
-  tn_status status = function->handle ? TN_OK : build_locked(device, e, true, err);
-  pthread_mutex_unlock(&e->build_lock);
+/* Holds the lock of each, and gives up those that it builds. Returns how many are left, or 0 after a failure. */
+static size_t compile_some(tn_device *device, entry **entries, size_t count) {
+  int64_t start_ns = tn_now_ns();
+  const char *sources[TN_MAX_BUILT_TOGETHER];
+  void *handles[TN_MAX_BUILT_TOGETHER] = {0};
+  tn_bytes binaries[TN_MAX_BUILT_TOGETHER] = {0};
+  for (size_t i = 0; i < count; i++) sources[i] = entries[i]->source;
+  tn_error ignored;
+  tn_status status =
+      device->functions->toolchain->compile_together(device, sources, count, &ignored, handles, binaries);
+  size_t left = 0;
+  for (size_t i = 0; i < count; i++) {
+    entry *e = entries[i];
+    cache_binary(device, e, binaries[i]);
+    if (handles[i]) publish(device, e, handles[i], "compiled", start_ns);
+    if (handles[i] || status != TN_OK) {
+      pthread_mutex_unlock(&e->build_lock);
+    } else {
+      entries[left++] = e;
+    }
+  }
+  return left;
+}
+
+/* Whatever this leaves unbuilt is then built alone, which waits for another thread or says what is wrong. */
+static void try_together(tn_device *device, tn_function *const *functions, size_t count) {
+  entry *entries[TN_MAX_BUILT_TOGETHER];
+  size_t left = 0;
+  for (size_t i = 0; i < count; i++) {
+    entry *e = (entry *)functions[i];
+    if (pthread_mutex_trylock(&e->build_lock) != 0) continue;
+    tn_dump(device->settings, e->file_name, e->source);
+    tn_error ignored;
+    if (!e->function.handle && build_locked(device, e, false, &ignored) == TN_OK && !e->function.handle) {
+      entries[left++] = e;
+    } else {
+      pthread_mutex_unlock(&e->build_lock);
+    }
+  }
+  while (left > 0) left = compile_some(device, entries, left);
+}
+
+tn_status tn_functions_build(tn_device *device, tn_function *const *functions, size_t count, tn_error *err) {
+  if (count > 1 && device->functions->toolchain->compile_together) try_together(device, functions, count);
+  tn_status status = TN_OK;
+  for (size_t i = 0; i < count && status != TN_UNAVAILABLE; i++) {
+    entry *e = (entry *)functions[i];
+    pthread_mutex_lock(&e->build_lock);
+    if (!e->function.handle && build_locked(device, e, true, err) != TN_OK) status = err->status;
+    pthread_mutex_unlock(&e->build_lock);
+  }
   return status;
 }
 
@@ -152,18 +209,21 @@ typedef struct {
 typedef struct {
   tn_device *device;
   miss *misses;
-  int64_t miss_count;
+  int64_t miss_count, share_count; /* the misses are dealt out to shares, each of which is built together */
   atomic_bool has_failed;
   tn_error *err;
 } batch;
 
-static void build_miss(void *context, int64_t index, int worker) {
+static void build_share(void *context, int64_t share, int worker) {
   (void)worker;
   batch *b = context;
   if (b->has_failed) return;
+  tn_function *functions[TN_MAX_BUILT_TOGETHER];
+  size_t count = 0;
+  for (int64_t i = share; i < b->miss_count; i += b->share_count) functions[count++] = &b->misses[i].entry->function;
   tn_error err;
   tn_signals_save();
-  tn_status status = tn_function_build(b->device, &b->misses[index].entry->function, &err);
+  tn_status status = tn_functions_build(b->device, functions, count, &err);
   tn_signals_restore();
   if (status != TN_OK && !atomic_exchange(&b->has_failed, true)) *b->err = err;
 }
@@ -180,7 +240,9 @@ static tn_status compile_misses(void *context, tn_error *err) {
   qsort(b->misses, (size_t)b->miss_count, sizeof *b->misses, compare_costs);
   tn_pool *pool;
   TN_TRY(tn_pool_create((int)tn_min(b->device->settings->threads, MAX_COMPILE_THREADS), err, &pool));
-  tn_pool_run(pool, b->miss_count, build_miss, b);
+  int64_t share_size = b->device->functions->toolchain->compile_together ? TN_MAX_BUILT_TOGETHER : 1;
+  b->share_count = tn_min(tn_max(tn_ceil_div(b->miss_count, share_size), tn_pool_worker_count(pool)), b->miss_count);
+  tn_pool_run(pool, b->share_count, build_share, b);
   tn_pool_destroy(pool);
   return b->has_failed ? err->status : TN_OK;
 }

@@ -10,7 +10,7 @@
 #include "base/os/file.h"
 #include "device/device.h"
 
-enum { TN_MAX_IDLE_FUNCTIONS = 1024 };
+enum { TN_MAX_IDLE_FUNCTIONS = 1024, TN_MAX_BUILT_TOGETHER = 32 };
 
 /* What a back end supplies. A handle is its own record of a loaded function. All but `release` are called on threads
  * with large stacks, several at once. */
@@ -21,13 +21,20 @@ typedef struct {
   void (*release)(tn_device *device, void *handle); /* launches of it may still be on the stream */
   const char *extension;                            /* of dumped sources */
   bool (*read_precompiled)(tn_device *device, const char *source, tn_bytes *out_binary); /* or NULL */
+  /* Or NULL. Compiles the first source, and any of the others that one run of the compiler can take with it. Only those
+   * get handles and binaries, and even a call that fails may yield some. */
+  tn_status (*compile_together)(tn_device *device, const char *const *sources, size_t count, tn_error *err,
+                                void **out_handles, tn_bytes *out_binaries);
 } tn_toolchain;
 
 struct tn_function {
   _Atomic(void *) handle; /* NULL until it is built */
+  size_t source_bytes;
   /* For a back end that can run a kernel before it is built. */
   _Atomic int64_t unbuilt_ns; /* spent doing so */
-  tn_link backlog;            /* among those that it means to build */
+  int64_t unbuilt_launches;
+  bool is_enlisted;
+  tn_link backlog; /* among those that it means to build */
 };
 
 /* Sets `device->functions`. `identity` is copied, and is what tn_cache_key takes. */
@@ -41,10 +48,13 @@ TN_MUST_USE tn_status tn_functions_load(tn_device *device, const tn_code *const 
                                         tn_function **out_functions);
 void tn_function_unload(tn_device *device, tn_function *function);
 
-/* Loads, but leaves unbuilt what would have to be compiled. tn_function_build does that, on a large stack. */
+/* Loads, but leaves unbuilt what would have to be compiled. */
 TN_MUST_USE tn_status tn_functions_load_cached(tn_device *device, const tn_code *const *codes, size_t count,
                                                tn_error *err, tn_function **out_functions);
-TN_MUST_USE tn_status tn_function_build(tn_device *device, tn_function *function, tn_error *err);
+
+/* Builds up to TN_MAX_BUILT_TOGETHER distinct functions, on a large stack. One that fails does not stop the others,
+ * unless the compiler is unavailable. */
+TN_MUST_USE tn_status tn_functions_build(tn_device *device, tn_function *const *functions, size_t count, tn_error *err);
 
 /* One more reference, which unloading gives up; and whether there are others than the caller's. */
 void tn_function_retain(tn_device *device, tn_function *function);

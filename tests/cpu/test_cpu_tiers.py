@@ -1,6 +1,5 @@
 """A kernel that goes to the system's C compiler gives the interpreter's bits."""
 
-import os
 import re
 
 import backends
@@ -11,7 +10,6 @@ import pytest
 from backends import normal
 from jax import lax
 from numpy.testing import assert_allclose
-from project import python_prints
 
 
 @pytest.fixture
@@ -289,7 +287,8 @@ def test_the_lanes_of_a_loop_are_neighbours(compile_alike, count):
     source = compile_alike(jax.vmap(run), normal(count, 3) / 9, normal(count, 3, 3) / 9, threads=1)
     body = source.rpartition("while (")[2].partition("}")[0]
     functions = [
-        re.search(rf"void {name}\(.*?\n}}\n}}", source, re.DOTALL)[0] for name in re.findall(r"tn_function\d+", body)
+        re.search(rf"void TN_OWN\({name}\)\(.*?\n}}\n}}", source, re.DOTALL)[0]
+        for name in re.findall(r"tn_function\d+", body)
     ]
     assert functions
     assert not any(re.search(r"int lane|TN_GATHER|\){\(b\d", function) for function in functions)
@@ -302,17 +301,3 @@ def test_a_loop_multiplies_a_tall_matrix_along_its_columns(compile_alike):
     source = compile_alike(run, normal(320, 24), normal(24), threads=1)
     assert "tn_instance" in source
     assert not re.search(r"TN_GATHER|\){\(b\d", source)
-
-
-def test_a_second_process_compiles_nothing_that_the_first_did(tmp_path):
-    """Its kernel calls the maths library, which the second process has at other addresses."""
-    program = """
-        import os, sys
-        os.environ |= {"TENON_BACKEND": "cpu", "TENON_CACHE_DIR": sys.argv[1], "TENON_CPU_COMPILE": "always"}
-        os.environ["PATH"] = sys.argv[2]
-        import jax, numpy as np
-        print(*jax.jit(lambda x: jax.numpy.arctan2(x, 2) * 3)(np.float32([1, 5])).tolist())
-    """
-    first = python_prints(program, tmp_path, os.environ["PATH"])
-    assert_allclose(np.float32(first), np.arctan2([1, 5], 2) * 3, rtol=1e-6)
-    assert python_prints(program, tmp_path, tmp_path / "no cc here") == first

@@ -272,7 +272,8 @@ tn_cpu_source tn_cpu_write_vectors(const tn_tiled *tiled, tn_isa isa, tn_arena *
   tn_cpu_module module = {.text.arena = tiled->kernel->arena, .isa = isa, .has_vectors = true};
   const char *name = tn_cpu_add_vector_function(&module, tiled, true);
   if (!name) return (tn_cpu_source){0};
-  tn_text_print(&module.text, "void tn_main(void *const *buffers, const tn_block *block, const uintptr_t *calls) {\n");
+  tn_text_print(&module.text,
+                "void TN_OWN(tn_main)(void *const *buffers, const tn_block *block, const uintptr_t *calls) {\n");
   tn_text_print(&module.text, "  %s(calls", name);
   for (uint32_t i = 0; i < tiled->kernel->buffers.count; i++) tn_text_print(&module.text, ", buffers[%u]", i);
   tn_text_print(&module.text, ");\n}\n");

@@ -3,6 +3,8 @@
  * tn_f32x8 has eight lanes. A bool is a signed lane of all ones or none, as wide as fills a register. An
  * access of only some lanes takes a bit for each, and touches no memory for the others. The instructions that C cannot
  * ask for are in assembly, since <immintrin.h> takes longer to compile than most kernels do. */
+#ifndef TN_CPU_VECTORS_VECTOR_PRELUDE_H
+#define TN_CPU_VECTORS_VECTOR_PRELUDE_H
 
 enum { one = 1 }; /* for tn_clamped */
 
@@ -168,5 +170,7 @@ TN_DEFINE_MOVES(8)
   _Pragma("GCC unroll 8") for (int i = 0; i < TN_LANES(x); i++) if ((bits) >> i & 1)(at)[i] = (x)[i] & 1
 #define TN_LOAD_BOOLS_8 TN_LOAD_BOOLS_4
 #define TN_STORE_BOOLS_8 TN_STORE_BOOLS_4
+
+#endif
 
 #endif

@@ -65,7 +65,8 @@ static bool read_precompiled(tn_device *base, const char *source, tn_bytes *out_
   return tn_precompiled_read(&((tn_native_device *)base)->precompiled, source, out_binary);
 }
 
-static const tn_toolchain toolchain = {compile_function, restore_function, release_function, "cu", read_precompiled};
+static const tn_toolchain toolchain = {compile_function, restore_function, release_function, "cu",
+                                       .read_precompiled = read_precompiled};
 
 /* ---- Cards ---- */
 
