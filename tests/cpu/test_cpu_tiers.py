@@ -301,3 +301,14 @@ def test_a_loop_multiplies_a_tall_matrix_along_its_columns(compile_alike):
     source = compile_alike(run, normal(320, 24), normal(24), threads=1)
     assert "tn_instance" in source
     assert not re.search(r"TN_GATHER|\){\(b\d", source)
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_the_rows_of_a_loops_matmul_share_their_operand(compile_alike, target):
+    def run(w, x):
+        return lax.fori_loop(0, 200, lambda _, x: x @ w / 9 @ w / 9 + 1, x)
+
+    skip_unless_it_runs(target)
+    source = compile_alike(run, normal(16, 16), normal(32, 16), threads=1, target=target)
+    assert "tn_instance" in source
+    assert source.count("for (tn_index step") == len(re.findall(r"tn_f32x\d+ parts3\[", source)) > 0

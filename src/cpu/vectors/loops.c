@@ -15,6 +15,7 @@ enum {
   LEAST_VECTOR_COLS = 4,
   MOST_UNROLLED_ROWS = 6,
   MOST_UNROLLED_VALUES = 768,
+  LOAD_OPS = 2, /* a core has half as many ports for loads as for arithmetic */
 };
 
 typedef struct {
@@ -42,6 +43,9 @@ static int64_t count_values(const tn_kernel *kernel, int traits) {
   }
   return count;
 }
+
+/* Those that may hold running results. */
+static int count_spare_registers(tn_isa isa) { return isa >= TN_ISA_AVX512 ? 24 : 12; }
 
 static void bind_supplied(tn_vector *vector, tn_expr_op op, uint32_t reduction, const char *name) {
   tn_vector_bind(vector, tn_reduction_find_supplied(vector->v->printer.kernel, op, reduction), name);
@@ -178,7 +182,8 @@ static void write_by_steps(writer *w) {
   }
   int vector_count =
       (last_phase > 0 || count_values(w->kernel, TN_LIBRARY) > 0) && w->v.lanes > 1 ? OVERLAPPED_VECTORS : 1;
-  while (vector_count > 1 && !fits_block(w, vector_count)) vector_count /= 2;
+  int64_t most_vectors = count_spare_registers(w->v.module->isa) / tn_max(w->kernel->reductions.count, 1);
+  while (vector_count > 1 && (!fits_block(w, vector_count) || vector_count > most_vectors)) vector_count /= 2;
   visit_cols(w, vector_count, write_phases, last_phase);
 }
 
@@ -239,18 +244,46 @@ static void write_by_cols(writer *w) {
 
 /* ---- The function ---- */
 
-/* Several rows go together if they then share enough: the loads of a matmul, or the parts of a concatenation. */
-static tn_kernel *unroll_rows(tn_kernel *kernel) {
-  int64_t rows = kernel->axes.at[TN_ROW_AXIS].extent, values = count_values(kernel, 0);
-  int64_t count = rows <= MOST_UNROLLED_ROWS ? rows : tn_gcd(rows, OVERLAPPED_VECTORS);
-  if (count == 1 || kernel->stores_collide || count * values > MOST_UNROLLED_VALUES) return kernel;
+/* For a vector of columns, over all the steps. */
+static double count_ops(const tn_kernel *kernel) {
+  const bool *live = tn_kernel_find_live(kernel, kernel->arena);
+  double count = 0;
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (!live[id] || !(expr->axes & tn_axis_only(TN_COL_AXIS))) continue;
+    count += (expr->op == TN_EXPR_LOAD ? LOAD_OPS : tn_expr_count_ops(expr)) *
+             (double)tn_kernel_count_points(kernel, expr->axes & tn_axis_only(TN_STEP_AXIS));
+  }
+  return count;
+}
+
+/* Of a row that is reduced along its columns. */
+static int64_t count_part_registers(const tn_kernel *kernel, tn_isa isa) {
+  int64_t size_bytes = 0;
+  for (uint32_t r = 0; kernel->axes.at[TN_COL_AXIS].is_reduced && r < kernel->reductions.count; r++)
+    size_bytes += TN_PARTIAL_LANES * tn_max(tn_dtype_bytes(tn_expr_dtype(kernel, kernel->reductions.at[r].value)), 4);
+  return size_bytes / tn_vector_bytes(isa);
+}
+
+static int64_t count_unrolled_rows(const tn_kernel *kernel, tn_isa isa) {
+  int64_t rows = kernel->axes.at[TN_ROW_AXIS].extent;
+  int64_t count = rows > MOST_UNROLLED_ROWS && rows % OVERLAPPED_VECTORS == 0 ? OVERLAPPED_VECTORS : MOST_UNROLLED_ROWS;
+  while (count > 1 && (rows % count != 0 || count * count_part_registers(kernel, isa) > count_spare_registers(isa)))
+    count--;
+  return count;
+}
+
+/* Several rows go together if they then share enough: an operand of a matmul, or the parts of a concatenation. */
+static tn_kernel *unroll_rows(tn_kernel *kernel, tn_isa isa) {
+  int64_t count = count_unrolled_rows(kernel, isa);
+  if (count == 1 || kernel->stores_collide || count * count_values(kernel, 0) > MOST_UNROLLED_VALUES) return kernel;
   tn_kernel *split = tn_kernel_split_axis(kernel, TN_ROW_AXIS, count, kernel->arena);
   tn_kernel *unrolled = tn_kernel_unroll(split, tn_axis_only(TN_COL_AXIS + 1), kernel->arena);
-  return 4 * count_values(unrolled, 0) < 3 * count * values ? unrolled : kernel;
+  return count_ops(unrolled) < 0.8 * (double)count * count_ops(kernel) ? unrolled : kernel;
 }
 
 const char *tn_cpu_add_vector_function(tn_cpu_module *module, const tn_tiled *tiled, bool is_inlined) {
-  tn_kernel *kernel = unroll_rows(tiled->kernel);
+  tn_kernel *kernel = unroll_rows(tiled->kernel, module->isa);
   tn_text text = {.arena = kernel->arena}, parameters = {.arena = kernel->arena};
   writer w = {.printer = &w.v.printer,
               .kernel = kernel,

@@ -69,8 +69,7 @@ bool tn_vector_printer_init(tn_vector_printer *v, tn_cpu_module *module, tn_kern
   for (const tn_store *store = kernel->stores.at; store != kernel->stores.at + kernel->stores.count; store++) {
     if (is_vector(v, store->index) && tn_dtype_bytes(dtype_of(v, store->value)) == 8) v->width_bytes = 8;
   }
-  int vector_bytes = module->isa >= TN_ISA_AVX512 ? 64 : module->isa == TN_ISA_AVX2 ? 32 : 16;
-  if (!is_scalar) v->lanes = vector_bytes / v->width_bytes;
+  if (!is_scalar) v->lanes = tn_vector_bytes(module->isa) / v->width_bytes;
   return true;
 }
 

@@ -23,6 +23,8 @@ typedef struct {
   TN_VEC(const char *) names; /* by expression */
 } tn_vector;
 
+static inline int tn_vector_bytes(tn_isa isa) { return isa >= TN_ISA_AVX512 ? 64 : isa == TN_ISA_AVX2 ? 32 : 16; }
+
 /* False if the kernel must be interpreted. With `is_scalar`, the caller binds the columns like any other axis. */
 bool tn_vector_printer_init(tn_vector_printer *v, tn_cpu_module *module, tn_kernel *kernel, tn_text *text,
                             bool is_scalar);
