@@ -66,7 +66,7 @@ tn_rule tn_find_scans;
 /* slices.c: turns each attention that has no kernel into a loop over slices of its scores. */
 tn_rule tn_slice_attention;
 
-/* fission.c: moves matmuls that no trip waits for out of a scan. */
+/* fission.c: moves what no trip waits for out of a scan, and batches it. */
 tn_rule tn_split_scans;
 
 /* rows.c: leaves a scan only the stacks whose rows the host can bind. */
