@@ -286,6 +286,19 @@ tn_id tn_dynamic_update(tn_graph *graph, tn_id x, tn_id update, const tn_id *sta
   return add_with(graph, node, starts, node.type.shape.count);
 }
 
+const int64_t *tn_find_window_starts(const tn_graph *graph, const tn_node *node) {
+  bool is_update = node->op == TN_OP_DYNAMIC_UPDATE;
+  tn_ints whole = tn_shape_of(graph, node->operands[0]),
+          window = is_update ? tn_shape_of(graph, node->operands[1]) : node->type.shape;
+  int64_t *starts = TN_NEW(graph->arena, int64_t, whole.count + 1);
+  for (int dim = 0; dim < whole.count; dim++) {
+    int64_t last = whole.at[dim] - window.at[dim];
+    if (last > 0 && !tn_graph_is_integer(graph, node->operands[1 + is_update + dim], &starts[dim])) return NULL;
+    starts[dim] = tn_clamp(starts[dim], 0, last);
+  }
+  return starts;
+}
+
 const tn_graph *tn_binary_region(tn_arena *arena, tn_op op, tn_dtype dtype) {
   tn_graph *region = tn_graph_create(arena);
   tn_id x = tn_graph_add_parameter(region, (tn_type){dtype, TN_NO_INTS});

@@ -60,6 +60,9 @@ tn_id tn_limit_batch_dims(tn_graph *graph, tn_id x, int most);
 tn_id tn_dynamic_slice(tn_graph *graph, tn_id x, const tn_id *starts, tn_ints sizes);
 tn_id tn_dynamic_update(tn_graph *graph, tn_id x, tn_id update, const tn_id *starts);
 
+/* Where the window of one of those two starts, once it is clamped; or NULL unless that is known. */
+const int64_t *tn_find_window_starts(const tn_graph *graph, const tn_node *node);
+
 /* The region (x, y) -> op(x, y) on scalars. */
 const tn_graph *tn_binary_region(tn_arena *arena, tn_op op, tn_dtype dtype);
 

@@ -11,17 +11,6 @@
 
 enum { MOST_BOXES_IN_ARRAY = 4 }; /* the update is evaluated for the whole array */
 
-static bool find_box(const tn_graph *graph, const tn_node *update, tn_box *box) {
-  tn_ints whole = update->type.shape, shape = tn_shape_of(graph, update->operands[1]);
-  int64_t *starts = TN_NEW(graph->arena, int64_t, whole.count);
-  for (int dim = 0; dim < whole.count; dim++) {
-    if (!tn_graph_is_integer(graph, update->operands[2 + dim], &starts[dim])) return false;
-    starts[dim] = tn_clamp(starts[dim], 0, whole.at[dim] - shape.at[dim]);
-  }
-  *box = (tn_box){{starts, whole.count}, shape};
-  return true;
-}
-
 static bool is_box_of(const tn_graph *graph, tn_id x, tn_id array, tn_box box) {
   const tn_node *node = tn_graph_node(graph, x);
   return node->op == TN_OP_SLICE && node->operands[0] == array &&
@@ -55,10 +44,9 @@ static tn_id spread_update(tn_graph *graph, const tn_node *node, tn_box box, uin
 
 bool tn_select_updates(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;
-  tn_box box;
-  if (node->op != TN_OP_DYNAMIC_UPDATE || !find_box(graph, node, &box) ||
-      tn_ints_product(box.shape) < tn_type_elements(node->type) / MOST_BOXES_IN_ARRAY)
-    return false;
+  if (node->op != TN_OP_DYNAMIC_UPDATE) return false;
+  tn_box box = {{tn_find_window_starts(graph, node), node->type.shape.count}, tn_shape_of(graph, node->operands[1])};
+  if (!box.starts.at || tn_ints_product(box.shape) < tn_type_elements(node->type) / MOST_BOXES_IN_ARRAY) return false;
   const tn_node *maker = tn_graph_node(graph, node->operands[0]);
   bool is_constant = maker->is_splat;
   if (!is_constant && !tn_op_is(maker->op, TN_ELEMENTWISE)) return false;

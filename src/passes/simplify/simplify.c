@@ -8,6 +8,7 @@
 #include "kernel/lower/view.h"
 #include "passes/fuse/fuse.h"
 #include "passes/passes.h"
+#include "passes/split/blocks.h"
 
 enum { LEAST_COUNTED = 65 };
 
@@ -143,16 +144,8 @@ static tn_id simplify_concatenate(tn_graph *graph, const tn_node *node) {
 }
 
 static tn_id simplify_dynamic_slice(tn_graph *graph, const tn_node *node) {
-  tn_ints from = tn_shape_of(graph, node->operands[0]), sizes = node->type.shape;
-  int64_t *starts = TN_NEW(graph->arena, int64_t, from.count), *limits = TN_NEW(graph->arena, int64_t, from.count);
-  for (int dim = 0; dim < from.count; dim++) {
-    int64_t last = from.at[dim] - sizes.at[dim];
-    if (last > 0 && !tn_graph_is_integer(graph, node->operands[1 + dim], &starts[dim])) return TN_NO_ID;
-    starts[dim] = tn_clamp(starts[dim], 0, last);
-    limits[dim] = starts[dim] + sizes.at[dim];
-  }
-  return tn_slice(graph, node->operands[0], (tn_ints){starts, from.count}, (tn_ints){limits, from.count},
-                  tn_ints_repeat(graph->arena, 1, from.count));
+  tn_box box = {{tn_find_window_starts(graph, node), node->type.shape.count}, node->type.shape};
+  return box.starts.at ? tn_slice_box(graph, node->operands[0], box) : TN_NO_ID;
 }
 
 /* An operand that is a broadcast or a transpose, as `view` says, if each other one is the same view of the same shape
