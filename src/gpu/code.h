@@ -53,6 +53,7 @@ typedef struct {
   int group_threads;
   tn_cooperation cooperation;
   bool is_dependent_launch; /* programmatic dependent launch: it may start before the launch ahead of it ends */
+  int carveout_percent; /* of a unit's shared memory that its groups need, so the rest can be cache; 0 if not known */
   int dynamic_shared_bytes; /* CUDA only */
   const void *sizes;
   int sizes_bytes; /* never 0 */

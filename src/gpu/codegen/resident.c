@@ -82,6 +82,17 @@ static void open_entry(generator *g) {
                 resident->shared_bytes);
 }
 
+/* The driver would leave room for as many groups as a unit could hold. The operands that every trip reads may then not
+ * stay in the cache, which on an H100 halved the speed of a sampler. */
+static int choose_carveout(const generator *g) {
+  enum { RESERVED_BYTES = 1024, MOST_PERCENT = 50 };
+  const tn_resident *resident = g->job->resident;
+  int64_t unit_bytes = tn_ceil_div(resident->group_count, g->target->unit_count) *
+                       (resident->shared_bytes + g->parts_bytes + RESERVED_BYTES);
+  int64_t percent = tn_ceil_div(100 * unit_bytes, g->target->shared_bytes + RESERVED_BYTES);
+  return percent <= MOST_PERCENT ? (int)percent : 0;
+}
+
 tn_gpu_code *tn_gpu_write_resident(tn_gpu_writer *writer, const tn_target *target, const tn_job *job, tn_arena *arena) {
   const tn_resident *resident = job->resident;
   if (resident->is_cooperative) tn_gpu_define(writer, "TN_IS_COOPERATIVE", 1);
@@ -101,6 +112,7 @@ tn_gpu_code *tn_gpu_write_resident(tn_gpu_writer *writer, const tn_target *targe
   tn_gpu_code *code = tn_gpu_writer_finish(writer, arena);
   code->group_threads = resident->team.group_threads;
   code->group_count = resident->group_count;
+  code->carveout_percent = choose_carveout(&g);
   code->cooperation = !resident->is_cooperative               ? TN_GROUPS_APART
                       : resident->team.scope == TN_SCOPE_GRID ? TN_GROUPS_ANY_COUNT_AT_ONCE
                                                               : TN_GROUPS_ALL_AT_ONCE;

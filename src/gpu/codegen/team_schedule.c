@@ -40,8 +40,8 @@ static int fill_threads(const team *t, int64_t wanted, int64_t beside) {
 
 static void schedule_flat(const team *t, int64_t cols, tn_gpu_schedule *schedule) {
   schedule->col_threads = (int)tn_min(cols, t->group_threads);
-  schedule->steps = (int)tn_clamp(cols / t->team_threads, 1,
-                                  tn_clamp(MOST_STEP_OPS / t->ops / schedule->col_lanes, 1, MOST_STEPS / 2));
+  if (schedule->col_lanes > 1) return; /* which are loads enough in flight */
+  schedule->steps = (int)tn_clamp(cols / t->team_threads, 1, tn_clamp(MOST_STEP_OPS / t->ops, 1, MOST_STEPS / 2));
 }
 
 /* Gives each thread a few neighbours along the axes that some load of the reduction does not vary along, as in a small

@@ -1,12 +1,13 @@
 #include "passes/linalg/tiny.h"
 
 #include "base/numbers.h"
+#include "kernel/target.h"
 #include "passes/linalg/matrices.h"
 
 enum {
   MOST_SIDE = 4,
   MOST_SOLVED_ROWS = 8,
-  LEAST_INSTANCES = 64, /* fewer do not repay the longer code */
+  LEAST_INSTANCES = 64, /* fewer do not repay the longer code, unless a resident loop repeats it */
 };
 
 static value element(value a, int64_t row, int64_t col) {
@@ -19,16 +20,22 @@ static value join_all(const value *parts, int64_t count, int dim) {
   return (value){parts[0].graph, tn_concatenate(parts[0].graph, ids, (int)count, dim)};
 }
 
-static bool is_tiny_square(const tn_graph *graph, const tn_node *node) {
-  tn_ints shape = tn_shape_of(graph, node->operands[0]);
+static bool repays_code(const tn_rewriter *rewriter, int64_t instance_count) {
+  const tn_target *target = rewriter->context;
+  return instance_count >= (target->team == TN_SCOPE_NONE ? LEAST_INSTANCES : 1);
+}
+
+static bool is_tiny_square(const tn_rewriter *rewriter, const tn_node *node) {
+  tn_ints shape = tn_shape_of(rewriter->graph, node->operands[0]);
   int64_t n = shape.at[shape.count - 1];
-  return n > 0 && n <= MOST_SIDE && shape.at[shape.count - 2] == n && tn_ints_product(shape) >= LEAST_INSTANCES * n * n;
+  return n > 0 && n <= MOST_SIDE && shape.at[shape.count - 2] == n &&
+         repays_code(rewriter, tn_ints_product(shape) / n / n);
 }
 
 /* A pivot that is not positive makes every later one NaN. The upper factor is the transpose of the transpose's lower.
  */
 bool tn_unroll_cholesky(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
-  if (!is_tiny_square(rewriter->graph, node)) return false;
+  if (!is_tiny_square(rewriter, node)) return false;
   bool is_lower = tn_node_int(node, TN_ATTR_LOWER);
   value a = tn_matrices_of(rewriter->graph, node->operands[0]), l[MOST_SIDE][MOST_SIDE] = {0}, root = a;
   int64_t n = extent(a, ROWS);
@@ -53,7 +60,7 @@ bool tn_unroll_triangular_solve(tn_rewriter *rewriter, const tn_node *node, tn_i
   if (tn_type_elements(node->type) == 0) return false;
   value a = tn_matrices_of(rewriter->graph, node->operands[0]), b = tn_matrices_of(rewriter->graph, node->operands[1]);
   int64_t n = extent(a, ROWS), form = tn_node_int(node, TN_ATTR_TRANSPOSE_A);
-  if (n > MOST_SOLVED_ROWS || tn_type_elements(node->type) < LEAST_INSTANCES * n) return false;
+  if (n > MOST_SOLVED_ROWS || !repays_code(rewriter, tn_type_elements(node->type) / n)) return false;
   bool is_right = !tn_node_int(node, TN_ATTR_LEFT_SIDE), transposes = (form != TN_SOLVE_PLAIN) != is_right;
   bool is_backward = tn_node_int(node, TN_ATTR_LOWER) == transposes;
   if (form == TN_SOLVE_ADJOINT) a = conjugate_of(a);
@@ -96,7 +103,7 @@ static value exchange_rows(value (*rows)[MOST_SIDE + 1], int64_t n, int64_t j) {
 }
 
 bool tn_unroll_lu(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
-  if (!is_tiny_square(rewriter->graph, node)) return false;
+  if (!is_tiny_square(rewriter, node)) return false;
   value a = tn_matrices_of(rewriter->graph, node->operands[0]), rows[MOST_SIDE][MOST_SIDE + 1];
   value packed[MOST_SIDE * MOST_SIDE] = {0}, pivots[MOST_SIDE] = {0}, order[MOST_SIDE] = {0};
   int64_t n = extent(a, ROWS);

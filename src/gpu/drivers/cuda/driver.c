@@ -162,6 +162,11 @@ static tn_status launch(tn_native_device *device, const tn_gpu_code *code, tn_na
                 code->dynamic_shared_bytes));
     function->dynamic_shared_bytes = code->dynamic_shared_bytes;
   }
+  if (code->carveout_percent > function->carveout_percent) {
+    TN_TRY(CALL(err, cuFuncSetAttribute, function->kernel, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                code->carveout_percent));
+    function->carveout_percent = code->carveout_percent;
+  }
   CUtensorMap maps[TN_MAX_TENSOR_MAPS];
   for (int i = 0; i < code->tensor_map_count; i++) {
     const tn_tensor_map *map = &code->tensor_maps[i];

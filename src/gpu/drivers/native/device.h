@@ -21,6 +21,7 @@ typedef struct {
   tn_native_module module;
   tn_native_kernel kernel;
   int dynamic_shared_bytes; /* what it has opted in to; belongs to the stream */
+  int carveout_percent;     /* what it has asked for; likewise */
 } tn_native_function;
 
 /* Filled once for the process, by `load`. */
