@@ -93,6 +93,40 @@ def test_random_forms_agree_with_f64(card, seed):
     check(card, FORMS[seed % len(FORMS)], rng, rows, sides, dtype, *(bool(x) for x in rng.integers(2, size=2)))
 
 
+UNPACKINGS = [
+    lambda w: w,
+    lambda w: w & 15,
+    lambda w: w >> 4,
+    lambda w: (w >> 2 & 3) - 2,
+    lambda w: (w & 15 ^ 8) - 8,
+    lambda w: (w & 127) - 100,
+    lambda w: (w >> 1) + 64,
+    lambda w: w ^ 85,
+    lambda w: w - 100,
+    lambda w: w << 4 >> 4,
+    lambda w: lax.shift_right_logical(w, w.dtype.type(3)),
+    lambda w: w.astype(np.uint8 if w.dtype == np.int8 else np.int8),
+    lambda w: (w >> 4).astype(np.int8) - 8,
+    lambda w: w.astype(np.int32) - 128,
+    lambda w: w.astype(np.int16) - 37 >> 1,
+    lambda w: w.astype(np.uint16) & 200,
+    lambda w: w.astype(jnp.int4),
+]
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+@pytest.mark.parametrize("stored", [np.int8, np.uint8])
+@pytest.mark.parametrize("unpack", UNPACKINGS)
+def test_every_byte_is_unpacked_exactly(device, backend, unpack, stored, dtype):
+    if backend != "cuda":
+        pytest.skip("it does not unpack in pairs")
+
+    def form(rng, lines, length, dtype):
+        return lambda w: unpack(w).astype(dtype), (whole(rng, lines, length, dtype=stored, low=0, high=256),)
+
+    check(device, form, np.random.default_rng(0), 8, (512, 512), dtype, False, False)
+
+
 @pytest.mark.parametrize("form", [scaled_by_channel, nibbles_of_two_lines, looked_up_rows])
 def test_a_gpu_does_not_store_the_wide_operand(device, backend, form):
     if backend == "cpu":

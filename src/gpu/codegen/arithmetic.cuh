@@ -105,8 +105,13 @@ TN_INSTRUCTION_2(tn_sub_bf16, tn_u16, "h", "{.reg .b16 c; mov.b16 c, 0xBF80; fma
 TN_INSTRUCTION_2(tn_mul_bf16, tn_u16, "h", "{.reg .b16 c; mov.b16 c, 0x8000; fma.rn.bf16 %0, %1, %2, c;}")
 #endif
 
+/* The last place of 1.5 * 2^23 is 1, so adding to its bits adds to it. */
+TN_DEVICE tn_f32 tn_f32_from_byte(tn_i32 x) { return tn_f32_from_bits(0x4B400000 + x) - 0x3p22f; }
+
 /* The same on pairs, for cards whose matrix units take the type. */
 TN_DEVICE tn_u32 tn_pair_u16(tn_u16 low, tn_u16 high) { return low | (tn_u32)high << 16; }
+#define TN_PAIR_BYTES(low, i, high, j) \
+  (__byte_perm((low).words[(i) / 4], (high).words[(j) / 4], (i) % 4 | (4 + (j) % 4) << 8) & 0xFF00FFu)
 #define TN_ROUNDING_OF_PAIR(name, type)                                          \
   TN_DEVICE tn_u32 name(tn_f32 low, tn_f32 high) {                               \
     tn_u32 pair;                                                                 \

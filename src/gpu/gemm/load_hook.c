@@ -2,6 +2,7 @@
  * loads, as of a scale or of a byte with two nibbles, and those become vectors. */
 #include "base/numbers.h"
 #include "gpu/gemm/gemm_template.h"
+#include "gpu/gemm/pairs.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
 
@@ -55,22 +56,6 @@ static const char *open_function(hook_writer *w, const char *verb, const char *m
                          tn_print_size(printer, w->operand->line_elems));
 }
 
-/* Two 16-bit floats in a word, whose arithmetic is one instruction for both. */
-static const char *format_pair(tn_printer *printer, tn_id low, tn_id high) {
-  const tn_expr x = *tn_expr_at(printer->kernel, low), y = *tn_expr_at(printer->kernel, high);
-  tn_arena *arena = printer->kernel->arena;
-  const char *type = tn_dtypes[x.dtype].name;
-  if (x.op == y.op && (x.op == TN_EXPR_ADD || x.op == TN_EXPR_SUBTRACT || x.op == TN_EXPR_MULTIPLY)) {
-    const char *left = format_pair(printer, x.operands[0], y.operands[0]);
-    return tn_arena_format(arena, "tn_%s_%sx2(%s, %s)", tn_expr_ops[x.op].name, type, left,
-                           format_pair(printer, x.operands[1], y.operands[1]));
-  }
-  bool rounds = x.op == TN_EXPR_CONVERT && y.op == TN_EXPR_CONVERT;
-  const char *first = tn_print_value(printer, rounds ? x.operands[0] : low);
-  return tn_arena_format(arena, "tn_%s(%s, %s)", rounds ? tn_arena_format(arena, "%sx2_from_f32", type) : "pair_u16",
-                         first, tn_print_value(printer, rounds ? y.operands[0] : high));
-}
-
 /* The variables that the first half loads are the members of a struct, and the second half has the same names. */
 static void print_halves(hook_writer *w) {
   tn_printer *printer = &w->printer;
@@ -107,7 +92,7 @@ static void print_halves(hook_writer *w) {
   for (uint32_t i = 0; i < w->loads.count; i++) tn_print_bind(printer, w->loads.at[i], names[i]);
   for (size_t i = 0; i < count; i++) {
     tn_print_line(printer, "out_piece[%zu] = %s;", i,
-                  w->gives_pairs ? format_pair(printer, w->values.at[2 * i], w->values.at[2 * i + 1])
+                  w->gives_pairs ? tn_format_pair(printer, &loaded, w->values.at[2 * i], w->values.at[2 * i + 1])
                                  : tn_print_value(printer, w->values.at[i]));
   }
   tn_print_close(printer);

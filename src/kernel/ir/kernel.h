@@ -66,8 +66,9 @@ typedef struct {
   tn_dtype dtype;
   int64_t elements;
   bool is_written;
-  bool is_stable;  /* nothing in the plan writes it */
-  bool is_aliased; /* it shares its memory with another of the kernel's buffers, element for element */
+  bool is_stable;   /* nothing in the plan writes it */
+  bool is_streamed; /* it is stable, and nothing reads an element again soon */
+  bool is_aliased;  /* it shares its memory with another of the kernel's buffers, element for element */
 } tn_kernel_buffer;
 
 /* The reductions of one phase advance together, so `combined` may use the partial results of any of them. */

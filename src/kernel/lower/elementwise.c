@@ -223,10 +223,9 @@ static bool converts_slowly(const tn_target *target, tn_dtype from, tn_dtype to)
          tn_dtype_is(to, TN_CLASS_FLOAT) && tn_compute_dtype(to) == TN_F32;
 }
 
-/* The last place of 1.5 * 2^23 is 1, so adding to its bits adds to it. */
 static tn_id float_from_byte(const site *at) {
-  tn_id bits = tn_expr_with_bits(at->kernel, TN_EXPR_ADD, wide(at, 0), tn_dtype_encode(TN_F32, 0x1.8p23));
-  return tn_expr_with_number(at->kernel, TN_EXPR_SUBTRACT, tn_expr_bitcast(at->kernel, bits, TN_F32), 0x1.8p23);
+  return tn_expr_make(at->kernel,
+                      (tn_expr){.op = TN_EXPR_CONVERT, .dtype = TN_F32, .operands = {wide(at, 0)}, .number = 1});
 }
 
 tn_id tn_lower_elementwise(tn_kernel *kernel, const tn_target *target, const tn_graph *graph, const tn_node *node,

@@ -211,6 +211,7 @@ static const char *format_cast(tn_printer *printer, const tn_expr *expr, const c
   if (expr->op == TN_EXPR_CONVERT && (from == TN_F16 || from == TN_BF16 || to == TN_F16 || to == TN_BF16)) {
     return FORMAT(printer, "tn_%s_from_%s(%s)", short_name(to), short_name(from), x);
   }
+  if (expr->op == TN_EXPR_CONVERT && expr->number == 1) return FORMAT(printer, "tn_f32_from_byte(%s)", x);
   if (expr->op == TN_EXPR_BITCAST && (from == TN_F32 || from == TN_F64))
     x = FORMAT(printer, "tn_%s_to_bits(%s)", short_name(from), x);
   if (expr->op == TN_EXPR_BITCAST && (to == TN_F32 || to == TN_F64))
@@ -291,7 +292,9 @@ static bool print_vector_load(tn_printer *printer, tn_expr load, const tn_expr *
   if (mask) check = FORMAT(printer, "%s & %s", tn_print_value(printer, mask->operands[0]), check ? check : "1");
   const char *type = tn_c_type(load.dtype), *name = tn_print_new_name(printer);
   tn_buffer_view view = tn_print_view(printer, load.number);
-  const char *read = FORMAT(printer, "TN_VECTOR_AT(const %s %s_type, %s + %s)", view.space, name, view.pointer, first);
+  const char *read =
+      FORMAT(printer, "TN_%sVECTOR_AT(const %s %s_type, %s + %s)",
+             kernel->buffers.at[load.number].is_streamed ? "STREAMED_" : "", view.space, name, view.pointer, first);
   bool is_packed = load.dtype == TN_BF16 || (tn_dtype_bytes(load.dtype) == 1 && lanes >= 4);
   const char *declaration =
       FORMAT(printer, "typedef TN_%sVECTOR(tn_%s, %d) %s_type;", is_packed ? "PACKED_" : "", type, lanes, name);
@@ -305,6 +308,7 @@ static bool print_vector_load(tn_printer *printer, tn_expr load, const tn_expr *
   if (check) tn_print_line(printer, "if (%s) %s = %s;", check, name, read);
   for (int lane = 0; lane < lanes; lane++) {
     if (values[lane] == TN_NO_ID || name_of(printer, values[lane])) continue;
+    if (is_packed && printer->loaded) TN_PUSH(kernel->arena, printer->loaded->packed_lanes, {values[lane], name, lane});
     tn_print_bind(printer, values[lane],
                   is_packed ? FORMAT(printer, "TN_PACKED_LANE(tn_%s, %s, %d)", type, name, lane)
                             : FORMAT(printer, "%s.at[%d]", name, lane));

@@ -36,10 +36,17 @@ typedef struct {
   const char *type, *name;
 } tn_loaded_variable;
 
+typedef struct {
+  tn_id load;
+  const char *vector; /* a TN_PACKED_VECTOR */
+  int lane;
+} tn_packed_lane;
+
 /* A record of the variables that loads fill, for handing them to another function. */
 typedef struct {
   tn_text *types; /* where those of vectors are declared */
   TN_VEC(tn_loaded_variable) variables;
+  TN_VEC(tn_packed_lane) packed_lanes;
 } tn_load_record;
 
 /* Starts with the first five fields set. The kernel may grow while it is printed. */

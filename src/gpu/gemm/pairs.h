@@ -1,0 +1,10 @@
+/* Prints two 16-bit floats of a load hook as one word, whose arithmetic is one instruction for both. For CUDA. */
+#ifndef TN_GPU_GEMM_PAIRS_H
+#define TN_GPU_GEMM_PAIRS_H
+
+#include "kernel/print/source.h"
+
+/* A tn_u32 with the bits of `low` and `high`. `loaded` says which vectors hold the loads under them. */
+const char *tn_format_pair(tn_printer *printer, const tn_load_record *loaded, tn_id low, tn_id high);
+
+#endif
