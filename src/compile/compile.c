@@ -232,6 +232,7 @@ static void compile(tn_arena *arena, void *context) {
   draft chosen = find_draft_that_fits(c, &program);
   *plan = chosen.plan;
   if (tn_has_dependent_launch(c->target)) tn_plan_overlap_launches(plan, &chosen.jobs);
+  if (c->target->dialect == TN_DIALECT_CUDA) tn_plan_mark_streams(plan, &chosen.jobs, scratch);
   tn_plan_lay_out(plan);
   generate(c, &chosen.jobs, scratch);
   tn_arena_destroy(scratch);

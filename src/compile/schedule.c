@@ -37,10 +37,10 @@ typedef struct {
   uint32_t id;
   const tn_graph *graph;
   tn_steps *steps;
-  uint32_t *slot_of;          /* by root */
-  const uint32_t *last_group; /* by root: the last that reads it */
-  uint32_t group;             /* the one in hand */
-  tn_id selector;             /* of the latest case, and when it was first read */
+  uint32_t *slot_of; /* by root */
+  tn_fusion fusion;
+  uint32_t group; /* the one in hand */
+  tn_id selector; /* of the latest case, and when it was first read */
   uint32_t selector_time;
 } region;
 
@@ -112,14 +112,27 @@ static uint32_t slot_of(region *r, tn_id value) {
 /* Whether the group in hand is the last to need a root, and its region may overwrite that. */
 static bool is_expendable(region *r, tn_id value) {
   uint32_t slot = slot_of(r, value);
-  return r->s->facts.at[slot].owner == r->id && r->last_group[value] == r->group;
+  return r->s->facts.at[slot].owner == r->id && r->fusion.last_readers[value] == r->group;
+}
+
+static void add_launch(region *r, tn_job job, uint32_t *slots);
+
+/* Filling it again reads nothing, as a copy would. */
+static uint32_t refill(region *r, tn_id splat) {
+  tn_group alone = {TN_GROUP_LOOP, {tn_elements_of(r->graph, splat), 1, 1}, .members = {&splat, 1, 1}};
+  uint32_t slot = add_temporary(r, tn_type_of(r->graph, splat));
+  add_launch(r, tn_lower_group(&r->fusion.root_set, &alone, r->s->scratch),
+             TN_COPY(r->s->plan->arena, uint32_t, &slot, 1));
+  return slot;
 }
 
 /* A slot that holds operand `i` of `node`, and that the node may overwrite. */
 static uint32_t take_operand(region *r, const tn_node *node, int i, bool is_read_again) {
   uint32_t slot = slot_of(r, node->operands[i]);
   tn_id value = tn_graph_storage(r->graph, node->operands[i]);
-  return is_expendable(r, value) && !is_read_again ? slot : copy_of(r, slot);
+  if (is_expendable(r, value) && !is_read_again) return slot;
+  return tn_graph_node(r->graph, value)->is_splat && slot_at(r->s, slot)->size_bytes > 0 ? refill(r, value)
+                                                                                         : copy_of(r, slot);
 }
 
 /* Whether the kernel can write buffer `written` over buffer `read`: each point loads only what it then replaces. */
@@ -181,7 +194,7 @@ static bool try_routine_in_place(region *r, const tn_job *job) {
  * into the place where its region wants it, unless that region has no such places. */
 static uint32_t take_dying_input(region *r, const tn_job *job, const uint32_t *slots, uint32_t written) {
   const tn_kernel_buffer *buffers = job->kernel->buffers.at, *own = &buffers[written];
-  bool is_result = r->last_group[own->value] == TN_NO_ID;
+  bool is_result = r->fusion.last_readers[own->value] == TN_NO_ID;
   if (own->elements * tn_dtype_bytes(own->dtype) < LEAST_REUSED_BYTES ||
       (is_result && (r->id != 0 || r->s->has_donations)))
     return TN_NO_ID;
@@ -206,9 +219,9 @@ static void add_launch(region *r, tn_job job, uint32_t *slots) {
   TN_PUSH(s->scratch, s->jobs, job);
 }
 
-static void schedule_kernel(region *r, const tn_root_set *root_set, const tn_group *group) {
+static void schedule_kernel(region *r, const tn_group *group) {
   scheduler *s = r->s;
-  tn_job job = tn_lower_group(root_set, group, s->scratch);
+  tn_job job = tn_lower_group(&r->fusion.root_set, group, s->scratch);
   const tn_kernel_buffer *buffers = job.kernel->buffers.at;
   uint32_t count = job.kernel->buffers.count, *slots = tn_ids_unset(s->plan->arena, count);
   if (job.kernel->stores.count == 0 && job.kind != TN_JOB_ROUTINE) return;
@@ -265,6 +278,19 @@ int64_t tn_steps_count_launches(const tn_steps *steps) {
     count = tn_min(count + steps->at[i].launch_count, INT32_MAX);
   }
   return count;
+}
+
+static void list_launches(const tn_steps *steps, tn_arena *arena, tn_launches *launches) {
+  for (const tn_step *step = steps->at; step != steps->at + steps->count; step++) {
+    for (int r = 0; r < step->region_count; r++) list_launches(&step->regions[r], arena, launches);
+    if (step->kind == TN_STEP_LAUNCH) TN_PUSH(arena, *launches, step);
+  }
+}
+
+tn_launches tn_steps_list_launches(const tn_steps *steps, tn_arena *arena) {
+  tn_launches launches = TN_VEC_WITH_ROOM(arena, const tn_step *, 16);
+  list_launches(steps, arena, &launches);
+  return launches;
 }
 
 static void schedule_body(scheduler *s, const tn_node *loop, const uint32_t *slots, tn_step *step) {
@@ -545,13 +571,12 @@ static void schedule_exchange(region *r, tn_id id) {
 static region schedule_region(scheduler *s, uint32_t id, const tn_graph *graph, const uint32_t *parameter_slots,
                               tn_steps *steps) {
   tn_fusion fusion = tn_fuse(graph, s->target, s->fuses, s->refusals, s->scratch);
-  region r = {
-      s, id, graph, steps, tn_ids_unset(s->scratch, graph->nodes.count), fusion.last_readers, .selector = TN_NO_ID};
+  region r = {s, id, graph, steps, tn_ids_unset(s->scratch, graph->nodes.count), fusion, .selector = TN_NO_ID};
   for (uint32_t i = 0; i < graph->parameters.count; i++) r.slot_of[graph->parameters.at[i]] = parameter_slots[i];
   for (; r.group < fusion.groups.count; r.group++) {
     const tn_group *group = &fusion.groups.at[r.group];
     tn_id first = group->members.at[0];
-    if (group->kind != TN_GROUP_OTHER) schedule_kernel(&r, &fusion.root_set, group);
+    if (group->kind != TN_GROUP_OTHER) schedule_kernel(&r, group);
     tn_op op = tn_graph_node(graph, first)->op;
     if (op == TN_OP_WHILE) schedule_while(&r, first);
     if (op == TN_OP_RESIDENT) schedule_resident(&r, first);

@@ -103,6 +103,11 @@ tn_jobs tn_plan_schedule(tn_plan *plan, const tn_program *program, const tn_targ
 /* Of kernels and copies, in all trips of their loops; -1 if a step waits for the device. */
 int64_t tn_steps_count_launches(const tn_steps *steps);
 
+typedef TN_VEC(const tn_step *) tn_launches;
+
+/* In order, with those of loops and branches. */
+tn_launches tn_steps_list_launches(const tn_steps *steps, tn_arena *arena);
+
 /* resident.c */
 
 /* The launch for a TN_OP_RESIDENT. Its buffers are the operands, and then these. */
@@ -116,6 +121,9 @@ tn_resident_launch tn_plan_resident(const tn_graph *graph, const tn_node *node, 
 
 /* overlap.c: marks the jobs that may run side by side, and lengthens their slots' lives to suit. */
 void tn_plan_overlap_launches(tn_plan *plan, const tn_jobs *jobs);
+
+/* streaming.c: marks the buffers that the cache need not keep. */
+void tn_plan_mark_streams(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch);
 
 /* buffer_assignment.c: places the constants, and the temporaries by their lifetimes, and lists what dies at each time.
  */

@@ -11,6 +11,9 @@
 
 enum { TN_MAX_BATCH_DIMS = 3 };
 
+/* With no more rows than this, a GPU's matmul has one row of tiles, and takes as long as reading `b` does. */
+enum { TN_THIN_ROWS = 64 };
+
 /* One operand. Strides are never negative, and one of `row_stride_elems` and `k_stride_elems` is 1. A batch
  * stride may be 0. On a target with a matrix unit the offset and all other strides are multiples of 16 bytes, but
  * see tn_reads_unaligned. */

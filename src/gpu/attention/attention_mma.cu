@@ -276,14 +276,20 @@ TN_DEVICE operands find_operands(const tn_args &args, const tn_tile &tile, char 
 #endif
 
 TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS(args);
+  const tn_args args = TN_ARGUMENTS;
+  TN_ENTER();
   extern __shared__ __attribute__((aligned(128))) char shared[];
   warp_sums sums = {};
   tn_tile tile;
   int member = 0;
   TN_NO_UNROLL do {
-    tile = tn_tile_at(&args, blockIdx.x, member);
-    attend(args, tile, find_operands(args, tile, shared), sums);
+    tile = tn_tile_place(&args, blockIdx.x, member);
+    const operands in = find_operands(args, tile, shared);
+    asm volatile("" ::"l"(in.q.origin), "l"(in.k.origin),
+                 "l"(in.v.origin)); /* so that it divides while it would wait */
+    TN_AWAIT_PREVIOUS();
+    tile = tn_tile_complete(&args, tile, blockIdx.x);
+    attend(args, tile, in, sums);
     TN_BARRIER(); /* the next member's operands, or staging, take these ones' place */
   }
   while (++member < tn_member_count(&args))

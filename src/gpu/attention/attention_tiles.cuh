@@ -100,8 +100,9 @@ TN_DEVICE void tn_tile_take_part(const tn_args *args, tn_tile *tile, int part) {
 
 TN_DEVICE int tn_member_count(const tn_args *args) { return TN_SUMS_BATCHES ? args->size.summed_batches : 1; }
 
-TN_DEVICE tn_tile tn_tile_at(const tn_args *args, tn_u32 whole_number, int member) {
-  const tn_u32 parts = TN_HAS_PARTS ? args->size.key_parts : 1, number = whole_number / parts;
+/* All but its keys, which may take reading memory. */
+TN_DEVICE tn_tile tn_tile_place(const tn_args *args, tn_u32 whole_number, int member) {
+  const tn_u32 number = whole_number / (TN_HAS_PARTS ? (tn_u32)args->size.key_parts : 1);
   const tn_u32 row_tiles = args->size.row_tiles, section_batches = args->size.section_batches;
   tn_u32 section = number / (section_batches * row_tiles), in_section = number % (section_batches * row_tiles);
   tn_u32 first_batch = section * section_batches;
@@ -110,14 +111,22 @@ TN_DEVICE tn_tile tn_tile_at(const tn_args *args, tn_u32 whole_number, int membe
   tn_tile tile = {0};
   tile.batch = (batch / stride * tn_member_count(args) + member) * stride + batch % stride;
   tile.row = (section % 2 == args->size.reversed_parity ? row_tiles - 1 - rank : rank) * TN_ROWS;
-  tn_tile_find_keys(args, &tile);
 #if TN_HAS_PARTS || TN_SUMS_BATCHES
   tile.sums_batch = batch;
 #endif
+  return tile;
+}
+
+TN_DEVICE tn_tile tn_tile_complete(const tn_args *args, tn_tile tile, tn_u32 whole_number) {
+  tn_tile_find_keys(args, &tile);
 #if TN_HAS_PARTS
-  tn_tile_take_part(args, &tile, whole_number % parts);
+  tn_tile_take_part(args, &tile, whole_number % (tn_u32)args->size.key_parts);
 #endif
   return tile;
+}
+
+TN_DEVICE tn_tile tn_tile_at(const tn_args *args, tn_u32 whole_number, int member) {
+  return tn_tile_complete(args, tn_tile_place(args, whole_number, member), whole_number);
 }
 
 /* Whether all the keys of the step that starts at `key` exist, and the hook may skip its masks. */

@@ -308,7 +308,8 @@ TN_DEVICE void work(const tn_args &args, int warp, shared_memory &shared, rings 
 #define BOUNDS 128 * (WORKERS + 1), 1 /* one group to a multiprocessor */
 
 TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS_FOR_ROLES(args);
+  const tn_args args = TN_ARGUMENTS;
+  TN_ENTER_WITH_ROLES();
   extern __shared__ __attribute__((aligned(1024))) char bytes[];
   shared_memory &shared = *(shared_memory *)bytes;
   const rings all = {{tn_shared_address(shared.queries), tn_shared_address(shared.query_barriers)},
@@ -331,6 +332,7 @@ TN_KERNEL(BOUNDS) tn_main(TN_PARAMETERS) {
     all.values.init(1, WORKER_WARPS);
   }
   tn_barriers_publish<1>();
+  TN_AWAIT_PREVIOUS();
 
   if (warp < WORKER_WARPS) {
     if constexpr (TN_WORKER_REGISTERS != 0) tn_registers_grow<TN_WORKER_REGISTERS>();

@@ -163,14 +163,23 @@ struct tn_scoped_order : tn_launch_order {
 
 /* Where warps have roles with their own numbers of registers, an ending that they shared would make them spill. So one
  * role calls tn_order.leave(). */
-#define TN_BIND_ARGUMENTS_FOR_ROLES(args)                                                     \
-  const tn_args args = TN_ARGUMENTS;                                                          \
-  const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next); \
-  TN_AWAIT_PREVIOUS()
+#define TN_ENTER_WITH_ROLES() const tn_launch_order tn_order(tn_given_sizes.beside_previous, tn_given_sizes.beside_next)
 #define TN_AWAIT_PREVIOUS() tn_order.await_previous()
 #else
 #define TN_ENTER() (void)0
 #define TN_AWAIT_PREVIOUS() (void)0
+#endif
+
+#ifdef TN_CUDA
+/* A vector that the cache may evict first. */
+template <typename vector>
+TN_DEVICE vector tn_load_streamed(const vector *from) {
+  vector found = *from;
+  if constexpr (sizeof found == 16) *(uint4 *)&found = __ldcs((const uint4 *)from);
+  if constexpr (sizeof found == 8) *(uint2 *)&found = __ldcs((const uint2 *)from);
+  return found;
+}
+#define TN_STREAMED_VECTOR_AT(type, element) tn_load_streamed((type *)(element))
 #endif
 
 #define TN_BIND_ARGUMENTS(args)      \

@@ -85,10 +85,18 @@ struct tn_ring {
 TN_DEVICE void tn_prefetch_map(const tn_tensor_map *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
 /* Starts to copy a box of a map of rank 5 to the same place in each of the cluster's first `receivers` groups, and
- * reports to the same barrier in each. A lone receiver is the caller's group. */
-template <int receivers>
+ * reports to the same barrier in each. A lone receiver is the caller's group, and may have the cache evict the box
+ * first. */
+template <int receivers, bool is_streamed = false>
 TN_DEVICE void tn_copy_box(tn_u32 to, const tn_tensor_map *map, const int (&at)[5], tn_u32 barrier) {
-  if constexpr (receivers == 1) {
+  if constexpr (receivers == 1 && is_streamed) {
+    asm volatile(
+        "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], policy;}" ::"r"(to),
+        "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier)
+        : "memory");
+  } else if constexpr (receivers == 1) {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),

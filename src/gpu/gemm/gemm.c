@@ -125,6 +125,7 @@ tn_gpu_code *tn_gpu_write_gemm(tn_gpu_writer *writer, const tn_target *target, c
                   .target = target,
                   .problem = problem,
                   .load_hooks = job->load_hooks,
+                  .buffers = job->kernel->buffers.at,
                   .element_bytes = tn_dtype_bytes(problem->dtype),
                   .a = describe_a(problem),
                   .b = describe_operand(problem, &problem->b, problem->n)};

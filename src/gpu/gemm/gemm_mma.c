@@ -84,6 +84,22 @@ static const tiling *choose_tiling(const tn_gemm *gemm) {
   return choose_among(gemm, narrow_tilings, TN_COUNT_OF(narrow_tilings));
 }
 
+/* Whether b's hook can load its first inputs while the launch before still runs. Its pointers must then leave those
+ * loads where they stand. */
+static bool try_early_load(const tn_gemm *gemm) {
+  const tn_kernel *hook = gemm->load_hooks[1];
+  if (!hook || gemm->load_hooks[0] || gemm->problem->ragged != TN_RAGGED_NONE ||
+      !tn_gpu_allows_dependent_launch(gemm->writer))
+    return false;
+  for (tn_id id = 0; id < hook->exprs.count; id++) {
+    const tn_expr *load = tn_expr_at(hook, id);
+    if (load->op != TN_EXPR_LOAD) continue;
+    if (!gemm->buffers[load->number].is_stable) return false;
+    tn_gpu_unrestrict(gemm->writer, (uint32_t)load->number);
+  }
+  return true;
+}
+
 static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_writer *writer = gemm->writer;
   tn_gpu_define(writer, "TN_ROWS", t->rows);
@@ -106,6 +122,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   int line_chunks = t->k_bytes / CHUNK_BYTES, threads = thread_count(t);
   tn_gemm_add_load_hooks(gemm, t->rows * line_chunks / threads, t->cols * line_chunks / threads,
                          CHUNK_BYTES / gemm->element_bytes, gemm->element_bytes == 2);
+  tn_gpu_define(writer, "TN_LOADS_EARLY", try_early_load(gemm));
   tn_gpu_add_epilogue(writer, (int)tn_min(16 / gemm->element_bytes, 8));
   tn_gemm_add_tiles(gemm, t->rows, t->cols, 2 * (int64_t)gemm->target->unit_count);
   tn_gemm_add_ptx(gemm);

@@ -4,7 +4,8 @@
  *
  * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS; TN_STAGES;
  * TN_A_PITCH, TN_B_PITCH, TN_SUM_PITCH (bytes from line to line in shared memory, padded against bank conflicts);
- * TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue; any load hooks. */
+ * TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue; any load hooks;
+ * TN_LOADS_EARLY (b's hook need not wait for the launch before). */
 
 enum {
   ELEMENT_BYTES = sizeof(tn_element),
@@ -248,8 +249,9 @@ struct pipeline {
 };
 
 /* Away from the edges a step has no branch, so the compiler spreads its copies among the multiplications. */
-TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, tn_u32 ring, warp_sums &sums) {
-  pipeline p = {operand_a(args, tile), operand_b(args, tile), ring, ring, ring + (TN_STAGES - 1) * STAGE_BYTES};
+TN_DEVICE void multiply_tile(const tn_args &args, const tn_tile &tile, const operand_b &b, tn_u32 ring,
+                             warp_sums &sums) {
+  pipeline p = {operand_a(args, tile), b, ring, ring, ring + (TN_STAGES - 1) * STAGE_BYTES};
   TN_NO_UNROLL for (int i = 0; i < TN_STAGES - 1; i++)
       p.copy_stage(ring + i * STAGE_BYTES, tile.k - i * TN_TILE_K, false);
   tn_copy_wait<TN_STAGES - 2>();
@@ -302,12 +304,16 @@ TN_DEVICE void finish_tile(const tn_args &args, const tn_tile &tile, char *strip
 #endif
 
 PRODUCT_KERNEL tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS(args);
+  const tn_args args = TN_ARGUMENTS;
+  TN_ENTER();
   extern __shared__ __attribute__((aligned(128))) char shared[];
+  if (!TN_LOADS_EARLY) TN_AWAIT_PREVIOUS();
   const tn_tile tile = tn_tile_at(&args, TN_GROUP, TN_ROWS, TN_COLS);
   if (tn_tile_is_empty(&tile)) return;
+  const operand_b b(args, tile);
+  if (TN_LOADS_EARLY) TN_AWAIT_PREVIOUS();
   warp_sums sums = {};
-  multiply_tile(args, tile, tn_shared_address(shared), sums);
+  multiply_tile(args, tile, b, tn_shared_address(shared), sums);
   TN_BARRIER(); /* the strips take the ring's place */
   finish_tile(args, tile, shared + threadIdx.x / 32 * 16 * TN_SUM_PITCH, sums);
 }

@@ -12,6 +12,7 @@ typedef struct {
   const tn_target *target;
   const tn_gemm_problem *problem;
   const tn_kernel *const *load_hooks; /* of a and b */
+  const tn_kernel_buffer *buffers;
   tn_sharing sharing;
   int element_bytes;
   tn_gpu_operand a, b; /* an image's lines are its pixels */

@@ -273,6 +273,7 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t, rings r) 
   tn_gpu_add_size(writer, "tile_count", cluster_tiles(gemm, t));
   tn_gpu_add_size(writer, "step_count", step_count(gemm));
   add_maps(gemm, t);
+  tn_gpu_define(writer, "TN_STREAMS_B", gemm->buffers[gemm->b.buffer].is_streamed);
   tn_gpu_unrestrict(writer, gemm->a.buffer); /* only TMA reads these, so their stability makes no kernel */
   tn_gpu_unrestrict(writer, gemm->b.buffer);
   tn_gpu_add_epilogue(writer, widest_run(gemm));

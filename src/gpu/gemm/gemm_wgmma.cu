@@ -15,8 +15,8 @@
  * Given: TN_ROWS, TN_COLS (a tile); TN_CLUSTER_ROWS, TN_CLUSTER_COLS (a cluster, in tiles; one of them is 1);
  * TN_THREADS; TN_MULTIPLIERS (warp groups); TN_CONVERTERS (warps); TN_MULTIPLIER_REGISTERS and TN_OTHER_REGISTERS (a
  * thread's, or 0 to leave them even); TN_SPARE_REGISTERS (a finisher's, for the epilogue's inputs); TN_STAGES,
- * TN_SLABS; TN_ROUNDS_SUMS (slabs hold the operands' 16-bit type); a_map, b_map; TN_A_UNALIGNED and TN_B_UNALIGNED,
- * with longer_a_map and longer_b_map; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
+ * TN_SLABS; TN_ROUNDS_SUMS (slabs hold the operands' 16-bit type); a_map, b_map; TN_STREAMS_B; TN_A_UNALIGNED and
+ * TN_B_UNALIGNED, with longer_a_map and longer_b_map; tn_epilogue, and its two halves if TN_EPILOGUE_IS_SPLIT. */
 
 #if TN_ROUNDS_SUMS
 typedef tn_element slab_element;
@@ -152,12 +152,12 @@ struct operand_maps {
 };
 
 /* A K-major operand is one box of `rows` lines. Any other is a square box for each LINE_ELEMS rows. */
-template <int rows, bool k_major, int sharers>
+template <int rows, bool k_major, int sharers, bool is_streamed = false>
 TN_DEVICE void load_operand(tn_u32 to, const tn_tensor_map *map, int3 batch, int row, int k, tn_u32 barrier) {
   const int lines = (k_major ? rows : LINE_ELEMS) / sharers, line = cluster_rank() % sharers * lines;
   TN_UNROLL for (int box = 0; box < (k_major ? 1 : rows / LINE_ELEMS); box++) {
     int at[5] = {k_major ? k : row + LINE_ELEMS * box, (k_major ? row : k) + line, batch.x, batch.y, batch.z};
-    tn_copy_box<sharers>(to + box * SQUARE_BYTES + line * LINE_BYTES, map, at, barrier);
+    tn_copy_box<sharers, is_streamed>(to + box * SQUARE_BYTES + line * LINE_BYTES, map, at, barrier);
   }
 }
 
@@ -253,7 +253,8 @@ struct source {
     if constexpr (TN_B_UNALIGNED) {
       lines_of_b(args).load(args, stage + A_BYTES, maps.b, maps.longer_b, b_batch, col, k, barrier);
     } else {
-      load_operand<TN_COLS, TN_B_K_MAJOR, TN_CLUSTER_ROWS>(stage + A_BYTES, maps.b, b_batch, col, k, barrier);
+      load_operand<TN_COLS, TN_B_K_MAJOR, TN_CLUSTER_ROWS, TN_STREAMS_B>(stage + A_BYTES, maps.b, b_batch, col, k,
+                                                                         barrier);
     }
     k += LINE_ELEMS;
   }
@@ -510,7 +511,8 @@ TN_DEVICE void finish(const tn_args &args, tn_u32 thread, slab_ring slabs) {
 #endif
 
 TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
-  TN_BIND_ARGUMENTS_FOR_ROLES(args);
+  const tn_args args = TN_ARGUMENTS;
+  TN_ENTER_WITH_ROLES();
   extern __shared__ __attribute__((aligned(1024))) char shared[];
   const tn_u32 base = tn_shared_address(shared), barriers = base + stage_ring::data_bytes + slab_ring::data_bytes;
   const stage_ring stages = {base, barriers};
@@ -532,6 +534,7 @@ TN_KERNEL(BOUNDS) IN_CLUSTERS tn_main(TN_PARAMETERS) {
     slabs.init(MULTIPLIER_WARPS, FINISHER_WARPS);
   }
   tn_barriers_publish<CLUSTER_SIZE>();
+  TN_AWAIT_PREVIOUS();
 
   if (warp < MULTIPLIER_WARPS) {
     if constexpr (TN_MULTIPLIER_REGISTERS != 0) tn_registers_grow<TN_MULTIPLIER_REGISTERS>();

@@ -8,7 +8,7 @@
 #include "passes/attention/builder.h"
 
 enum {
-  NARROW_TILES_PER_UNIT = 8, /* each is a warp or two, and waits for memory */
+  NARROW_TILES_PER_UNIT = 4, /* each is a warp or two, and waits for memory */
   LEAST_NARROW_KEYS = 64,    /* of a part */
   WIDE_ROWS = 128,
   LEAST_WIDE_KEYS = 512,
