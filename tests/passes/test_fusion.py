@@ -197,14 +197,29 @@ def test_every_schedule_applies_a_reductions_initial_value(plan_of, shape):
     assert plan_of(at_least_two, normal(*shape) / 2).copies == 0
 
 
-@pytest.mark.parametrize("spelling", ["bk,bkn->bn", "bk,bnk->bn"])
-@pytest.mark.parametrize("batch", [1, 3])
-def test_a_small_norm_joins_the_vector_product_that_reads_it(backend, plan_of, batch, spelling):
-    def layer(x, w):
-        normed = layer_norm(x, 2, 1)
-        return jnp.einsum(spelling, normed, w), normed, x.mean(-1)
+def test_interleaved_arrays_are_computed_and_reduced_in_one_kernel(plan_of):
+    def interleave(a, b):
+        even = lax.pad(jnp.exp(a), np.float32(0), ((0, 1, 1), (0, 0, 0), (0, 0, 0)))
+        return even + lax.pad(a * b, np.float32(0), ((1, 0, 1), (0, 0, 0), (0, 0, 0)))
 
-    assert plan_of(layer, normal(batch, 96), normal(batch, 96, 96)).kernels == (2 if backend == "cpu" else 1)
+    halves = normal(2, 128, 520, 8)
+    assert plan_of(interleave, *halves) == ONE_KERNEL
+    assert plan_of(lambda a, b: interleave(a, b).max(2), *halves) == ONE_KERNEL
+
+
+def test_scatters_into_the_same_zeros_copy_nothing(plan_of):
+    def two_sums(x, places):
+        return [jnp.zeros(5000, np.float32).at[places].add(terms) for terms in (x, x * x)]
+
+    assert plan_of(two_sums, normal(300), np.arange(300, dtype=np.int32) ** 2 % 5000).copies == 0
+
+
+def test_wrapping_an_index_stores_nothing(backend, plan_of):
+    def lookup(x, pairs):
+        return x.at[pairs[:, [1, 0]][:, [1, 0]][:, 0]].get(mode="fill", fill_value=0)
+
+    pairs = np.arange(-3000, 3000, dtype=np.int32).reshape(-1, 2)
+    assert plan_of(lookup, normal(2000), pairs) == ONE_KERNEL or backend == "cpu"
 
 
 def test_small_updates_share_a_kernel_unless_one_reads_what_the_other_overwrites(backend, plan_of):

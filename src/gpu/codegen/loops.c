@@ -240,10 +240,10 @@ static partials read_part(emitter *e, int phase, int row_lane, const char *part)
 
 /* Each subgroup leaves its part in shared memory. Then every subgroup combines them all: its threads share out the
  * parts, and shuffle again. If nothing follows but the row's own stores, one subgroup is enough. */
-static void combine_threads(emitter *e, int phase, partials *rows, int lanes, bool is_final) {
+static void combine_threads(emitter *e, int phase, partials *rows, bool is_final) {
   tn_printer *printer = &e->printer;
   int shuffling = tn_gpu_shuffling_threads(&e->schedule, e->target), parts = e->schedule.col_threads / shuffling;
-  int sharing = (int)tn_min(shuffling, parts);
+  int sharing = (int)tn_min(shuffling, parts), lanes = e->schedule.row_lanes;
   for (int i = 0; i < lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], shuffling);
   if (parts == 1) return;
   const char *own_part = tn_arena_format(e->arena, "col_thread / %d", shuffling),
@@ -266,16 +266,6 @@ static void combine_threads(emitter *e, int phase, partials *rows, int lanes, bo
     tn_print_close(printer);
   }
   for (int i = 0; i < lanes; i++) rows[i] = shuffle_together(e, phase, rows[i], sharing);
-}
-
-/* A thread's rows have the same partial results where they share a prologue, and then one stands for all. */
-static int count_distinct_lanes(const emitter *e, int phase, const partials *rows) {
-  for (int i = 1; i < e->schedule.row_lanes; i++) {
-    TN_FOR_REDUCTIONS (e->from, phase, r) {
-      if (rows[i][r] != rows[0][r]) return e->schedule.row_lanes;
-    }
-  }
-  return 1;
 }
 
 static void print_replacing_store(emitter *e, const tn_store *store) {
@@ -425,11 +415,10 @@ static void print_phases(emitter *e) {
     print_stores(e, &row_stores);
     if (phase < last_phase || has_stores(e, phase, false)) visit_points(e, phase, phase < last_phase, rows);
     if (phase == last_phase) break;
-    int lanes = count_distinct_lanes(e, phase, rows);
-    combine_threads(e, phase, rows, lanes, phase + 1 == last_phase && !has_stores(e, last_phase, false));
+    combine_threads(e, phase, rows, phase + 1 == last_phase && !has_stores(e, last_phase, false));
     for (int point = 0, per_row = s->steps * s->col_lanes; point < s->row_lanes * per_row; point++) {
       TN_FOR_REDUCTIONS (e->from, phase, r)
-        tn_substitute_supplied(&e->points[point], TN_EXPR_TOTAL, r, rows[point / per_row % lanes][r]);
+        tn_substitute_supplied(&e->points[point], TN_EXPR_TOTAL, r, rows[point / per_row][r]);
     }
   }
 }
@@ -498,6 +487,15 @@ tn_gpu_code *tn_gpu_write_loops(tn_gpu_writer *writer, const tn_target *target, 
   return code;
 }
 
+/* A team's few short turns at a kernel would each wait for their own loads. */
+static bool overlaps_turns(const emitter *e) {
+  enum { MOST_TURNS = 4, MOST_OPS = 256 };
+  const tn_gpu_schedule *s = &e->schedule;
+  int64_t turns = count_groups(e), points = turns * s->steps * s->row_lanes * s->col_lanes;
+  return s->scope != TN_SCOPE_GRID && !s->loops && turns <= MOST_TURNS &&
+         points * tn_kernel_count_ops(e->from, e->arena) <= MOST_OPS;
+}
+
 /* A schedule with a barrier has all of the group's threads. */
 int64_t tn_gpu_print_team_loops(const tn_printer *printer, const tn_gpu_schedule *schedule, const tn_target *target) {
   emitter e = start_emitter(*printer, schedule, target);
@@ -507,7 +505,7 @@ int64_t tn_gpu_print_team_loops(const tn_printer *printer, const tn_gpu_schedule
   tn_print_open(&e.printer, "%s",
                 is_alone || has_barrier ? "" : tn_arena_format(e.arena, "if (TN_THREAD < %d)", threads));
   int64_t parts_bytes = declare_parts(&e);
-  if (is_spread || count_groups(&e) > 1) tn_print_line(&e.printer, "TN_NO_UNROLL");
+  if (is_spread || count_groups(&e) > 1) tn_print_line(&e.printer, overlaps_turns(&e) ? "TN_UNROLL" : "TN_NO_UNROLL");
   tn_print_open(&e.printer, "for (tn_index group = %s; group < %" PRId64 "; group += %s)", is_spread ? "TN_GROUP" : "0",
                 count_groups(&e), is_spread ? "TN_GROUP_COUNT" : "1");
   place_thread(&e, is_alone ? "0" : "TN_THREAD", "group");

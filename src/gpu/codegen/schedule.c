@@ -24,6 +24,7 @@ enum {
   GENERIC_STEPS = 4,
   FEW_ROWS = 256, /* with a subgroup for each, most of the device would idle */
   LEAST_STENCIL_LOADS = 8,
+  MOST_SELECTING_POINTS = 4,
   MOST_SHARED_BYTES = 32768,
   MOST_UNSHUFFLED_THREADS = 64, /* without shuffles, each of a row's threads reads every other's partial result */
 };
@@ -374,6 +375,24 @@ static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
   return moving >= LEAST_STENCIL_LOADS && 4 * distinct.count <= 3 * moving;
 }
 
+/* Where a short axis picks among formulas, as when two arrays are interleaved, each point would compute them all. A
+ * thread that takes the whole axis computes each once. */
+static const tn_kernel *unroll_selecting_axis(const tn_kernel *kernel, tn_arena *arena) {
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  for (uint32_t axis = 0; !kernel->stores_collide && axis < kernel->axes.count; axis++) {
+    const tn_axis *own = &kernel->axes.at[axis];
+    bool selects = false;
+    for (tn_id id = 0; !own->is_reduced && own->extent <= MOST_SELECTING_POINTS && id < kernel->exprs.count; id++)
+      selects |= live[id] && tn_expr_at(kernel, id)->op == TN_EXPR_WITHIN &&
+                 tn_expr_at(kernel, id)->axes == tn_axis_only(axis);
+    if (!selects) continue;
+    const tn_kernel *unrolled = tn_kernel_unroll(kernel, tn_axis_only(axis), arena);
+    if (4 * tn_kernel_count_ops(unrolled, arena) <= 3 * own->extent * tn_kernel_count_ops(kernel, arena))
+      return tn_kernel_refine(unrolled, arena);
+  }
+  return kernel;
+}
+
 /* The short axes along which no load from a large array varies. */
 static tn_axis_set find_sharing_axes(const tn_kernel *kernel, tn_arena *arena) {
   const bool *live = tn_kernel_find_live(kernel, arena);
@@ -409,6 +428,8 @@ const tn_kernel *tn_gpu_as_rows_and_cols(const tn_kernel *kernel, tn_axis_set co
 tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_sharing sharing,
                                        tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
+  if (sharing < TN_SHARE_ANY_SHAPE && tn_kernel_points(kernel) > SMALL_POINTS)
+    kernel = unroll_selecting_axis(kernel, arena);
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
   bool reduces = kernel->reductions.count > 0;
   bool is_tiny = tn_kernel_points(kernel) <= GENERIC_POINTS && !revisits_rows(kernel);

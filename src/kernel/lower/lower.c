@@ -32,10 +32,10 @@ static uint32_t output_buffer(tn_lowering *lowering, tn_id node) {
   return buffer;
 }
 
-static void add_store(tn_lowering *lowering, tn_id node, tn_id index, tn_id value) {
+static void add_store(tn_lowering *lowering, tn_id node, tn_id index, tn_id value, bool is_per_row) {
   tn_kernel *kernel = lowering->kernel;
   TN_PUSH(kernel->arena, kernel->stores,
-          {output_buffer(lowering, node), index, value, tn_expr_bits(kernel, TN_BOOL, 1), false});
+          {output_buffer(lowering, node), index, value, tn_expr_bits(kernel, TN_BOOL, 1), is_per_row});
 }
 
 static void lower_reduce(tn_lowering *lowering, const tn_node *node, tn_id point, tn_id *out_totals) {
@@ -66,26 +66,6 @@ static void lower_reduce(tn_lowering *lowering, const tn_node *node, tn_id point
   }
 }
 
-/* Where a member is computed. */
-typedef struct {
-  int64_t point_count;
-  tn_id point, row; /* the flat position in the member's domain, and the number of the row that it lies in */
-  tn_id stores;     /* whether it is stored from here */
-} place;
-
-static place own_place(tn_kernel *kernel, const tn_group *group, tn_id point, tn_id row) {
-  return (place){tn_domain_points(group->domain), point, row, tn_expr_bits(kernel, TN_BOOL, 1)};
-}
-
-/* Of the rows that compute one of the prologue's, the first stores it. */
-static place prologue_place(tn_kernel *kernel, const tn_group *group, tn_id row, tn_id along) {
-  int64_t repeats = group->domain.outer * group->domain.inner / group->prologue_rows;
-  tn_id own_row = tn_index_quotient(kernel, row, repeats);
-  return (place){group->prologue_rows * group->domain.reduced,
-                 tn_index_scale_add(kernel, group->domain.reduced, own_row, along), own_row,
-                 tn_expr_within(kernel, tn_index_residue(kernel, row, repeats), 1)};
-}
-
 tn_id tn_stacked_value(const tn_graph *graph, const tn_target *target, tn_id part) {
   tn_id source = target->dialect == TN_DIALECT_CPU ? TN_NO_ID : tn_view_find_roll(graph, part).source;
   return source == TN_NO_ID ? part : tn_stacked_value(graph, target, source);
@@ -102,7 +82,7 @@ static tn_id roll_position(tn_lowering *lowering, tn_id part, tn_id value, tn_id
   return tn_index_flatten(kernel, coords, roll.shape);
 }
 
-static void lower_stack(tn_lowering *lowering, tn_id id, tn_id position, tn_id guard, bool is_per_row) {
+static void lower_stack(tn_lowering *lowering, tn_id id, tn_id position, bool is_per_row) {
   tn_kernel *kernel = lowering->kernel;
   const tn_node *node = tn_graph_node(lowering->graph, id);
   tn_ints shape = tn_shape_of(lowering->graph, node->operands[0]);
@@ -112,27 +92,25 @@ static void lower_stack(tn_lowering *lowering, tn_id id, tn_id position, tn_id g
     tn_id value = value_at(lowering, stacked, position);
     tn_id *coords = coords_at(kernel, roll_position(lowering, node->operands[i], stacked, position), shape);
     coords[dim] = tn_index_affine(kernel, 1, coords[dim], i * shape.at[dim]);
-    TN_PUSH(
-        kernel->arena, kernel->stores,
-        {output_buffer(lowering, id), tn_index_flatten(kernel, coords, node->type.shape), value, guard, is_per_row});
+    add_store(lowering, id, tn_index_flatten(kernel, coords, node->type.shape), value, is_per_row);
   }
 }
 
-static void lower_members(tn_lowering *lowering, const tn_root_set *root_set, const tn_group *group, place own,
-                          place prologue) {
+/* `point` is the flat position in the group's domain, and `row` the number of the row that it lies in. */
+static void lower_members(tn_lowering *lowering, const tn_root_set *root_set, const tn_group *group, tn_id point,
+                          tn_id row) {
   tn_kernel *kernel = lowering->kernel;
   for (uint32_t i = 0; i < group->members.count; i++) {
     tn_id member = group->members.at[i];
     const tn_node *node = tn_graph_node(lowering->graph, member);
-    place at = tn_ids_find(&group->prologue, member) == TN_NO_ID ? own : prologue;
-    bool is_per_row = tn_member_points(root_set, member) != at.point_count;
-    tn_id position = is_per_row ? at.row : at.point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
+    bool is_per_row = tn_member_points(root_set, member) != tn_domain_points(group->domain);
+    tn_id position = is_per_row ? row : point, *values = TN_NEW(kernel->arena, tn_id, node->result_count);
     int result_count = node->result_count;
     if (root_set->is_stack[member]) {
       result_count = 0;
-      lower_stack(lowering, member, position, at.stores, is_per_row);
+      lower_stack(lowering, member, position, is_per_row);
     } else if (node->op == TN_OP_REDUCE) {
-      lower_reduce(lowering, node, at.point, values);
+      lower_reduce(lowering, node, point, values);
     } else if (tn_matrix_operand_count(node->op) > 0) {
       result_count = 1; /* the template writes any other itself */
       tn_dtype sum_dtype = tn_compute_dtype(tn_dtype_of(lowering->graph, node->operands[0]));
@@ -143,9 +121,7 @@ static void lower_members(tn_lowering *lowering, const tn_root_set *root_set, co
     }
     for (tn_id result = member; result < member + (tn_id)result_count; result++) {
       tn_lower_bind(lowering, result, values[result - member]);
-      if (!root_set->is_stored[result]) continue;
-      TN_PUSH(kernel->arena, kernel->stores,
-              {output_buffer(lowering, result), position, values[result - member], at.stores, is_per_row});
+      if (root_set->is_stored[result]) add_store(lowering, result, position, values[result - member], is_per_row);
     }
   }
 }
@@ -157,9 +133,7 @@ static void lower_loop(tn_lowering *lowering, const tn_root_set *root_set, const
   tn_id inner = tn_index_add_axis(kernel, domain.inner, false);
   tn_id point =
       tn_index_flatten(kernel, (tn_id[]){outer, along, inner}, TN_INTS(domain.outer, domain.reduced, domain.inner));
-  place own = own_place(kernel, group, point, tn_index_scale_add(kernel, domain.inner, outer, inner));
-  lower_members(lowering, root_set, group, own,
-                group->prologue.count > 0 ? prologue_place(kernel, group, own.row, along) : own);
+  lower_members(lowering, root_set, group, point, tn_index_scale_add(kernel, domain.inner, outer, inner));
 }
 
 /* The member that says most about a group: its first matmul or reduction, or else its last member. */
@@ -248,8 +222,7 @@ static void lower_template(tn_lowering *lowering, const tn_root_set *root_set, c
   tn_id *coords = TN_NEW(kernel->arena, tn_id, shape.count);
   for (int i = 0; i < shape.count; i++) coords[i] = sum_coords[permutation.at[i]];
   tn_id point = tn_index_flatten(kernel, coords, shape);
-  place own = own_place(kernel, group, point, point);
-  lower_members(lowering, root_set, group, own, own);
+  lower_members(lowering, root_set, group, point, point);
 }
 
 static void lower_dynamic_update(tn_lowering *lowering, tn_id id, tn_id point) {
@@ -261,7 +234,7 @@ static void lower_dynamic_update(tn_lowering *lowering, tn_id id, tn_id point) {
   for (int dim = 0; dim < update.shape.count; dim++) {
     coords[dim] = tn_index_scale_add(kernel, 1, tn_lower_window_start(lowering, node, dim), coords[dim]);
   }
-  add_store(lowering, id, tn_index_flatten(kernel, coords, node->type.shape), value);
+  add_store(lowering, id, tn_index_flatten(kernel, coords, node->type.shape), value, false);
 }
 
 /* As in XLA, a window that does not fit is dropped whole. */
@@ -356,13 +329,14 @@ tn_kernel *tn_lower_probe(const tn_root_set *root_set, tn_id root, tn_arena *are
   if (node->op == TN_OP_REDUCE) {
     tn_id point = tn_index_add_axis(kernel, tn_elements_of(root_set->graph, node->operands[0]), false);
     for (int i = 0; i < node->operand_count; i++)
-      add_store(&lowering, root, point, value_at(&lowering, node->operands[i], point));
+      add_store(&lowering, root, point, value_at(&lowering, node->operands[i], point), false);
   } else if (root_set->is_stack[root]) {
     tn_id point = tn_index_add_axis(kernel, tn_member_points(root_set, root), false);
-    lower_stack(&lowering, root, point, tn_expr_bits(kernel, TN_BOOL, 1), false);
+    lower_stack(&lowering, root, point, false);
   } else {
     tn_id point = tn_index_add_axis(kernel, tn_type_elements(node->type), false);
-    add_store(&lowering, root, point, tn_lower_definition(&lowering, root, coords_at(kernel, point, node->type.shape)));
+    add_store(&lowering, root, point, tn_lower_definition(&lowering, root, coords_at(kernel, point, node->type.shape)),
+              false);
   }
   return kernel;
 }

@@ -26,14 +26,11 @@ typedef enum {
 } tn_group_kind;
 
 /* Each member has an element for every point of the domain or for every row, and needs only that element of the
- * members before it. The exception is the prologue: members of a domain with fewer rows of the same length, each of
- * which is computed again for a run of the group's own rows. */
+ * members before it. */
 typedef struct {
   tn_group_kind kind;
   tn_domain domain;
   tn_ids members; /* roots, in the graph's order */
-  tn_ids prologue;
-  int64_t prologue_rows;
 } tn_group;
 
 typedef struct {

@@ -3,8 +3,7 @@
  * Each root is lowered alone to learn how it reads its inputs: at its own position, at its own row, or elsewhere. Roots
  * may share a kernel if they fit one domain and every read among them is of the first two kinds.
  *
- * Small GPU kernels cost little but their launches, so two more kinds of merge save those: updates that do not depend
- * on each other, and a reduction, such as a norm, into the only slightly dearer one that reads it in many rows. */
+ * Small GPU kernels cost little but their launches, so updates that do not depend on each other are merged as well. */
 #include "passes/fuse/fuse.h"
 
 #include <stdlib.h>
@@ -23,7 +22,7 @@ enum {
   SHORT_ROW = 8,       /* of a reduction that writes about as much as it reads, such as a tiny matmul */
   TINY_POINTS = 16384, /* a kernel this small costs little more than its launch */
   LARGE_POINTS = 1 << 18,
-  MOST_PROLOGUE_POINTS = 1 << 23, /* of a kernel that takes a few launches' time; measured on an H100 */
+  NEGLIGIBLE_RATIO = 8, /* a buffer this many times smaller than a domain is not worth sharing */
 };
 
 typedef enum { UNREAD, AT_POSITION, AT_ROW, ELSEWHERE } access;
@@ -235,7 +234,7 @@ static bool has_own_data(const fuser *f, const cluster *own, const cluster *othe
   bool found = false;
   for (uint32_t i = 0; points >= LARGE_POINTS && i < own->buffers.count; i++) {
     tn_id value = own->buffers.at[i];
-    if (tn_elements_of(f->graph, value) < points / SHORT_ROW) continue;
+    if (tn_elements_of(f->graph, value) < points / NEGLIGIBLE_RATIO) continue;
     if (tn_ids_find(&other->buffers, value) != TN_NO_ID) return false;
     found |= tn_elements_of(f->graph, value) >= points && tn_graph_node(f->graph, value)->op != TN_OP_PARAMETER;
   }
@@ -319,42 +318,6 @@ static void merge_update(fuser *f, tn_id id) {
     merge(f, earlier, own, first->group.domain);
 }
 
-/* Whether each point of `group` reads from the vertex `source` only what it would compute there as a prologue. */
-static bool reads_prologue(fuser *f, const tn_group *group, tn_id source) {
-  tn_domain own = group->domain, small = f->clusters.at[source].group.domain;
-  if (small.reduced != own.reduced || small.inner > 1 || own.outer % small.outer != 0) return false;
-  if (own.inner > 1 && own.outer != small.outer) return false;
-  int64_t repeats = own.outer * own.inner / small.outer;
-  tn_domain by_row = {small.outer, small.reduced * repeats, 1};
-  tn_domain by_point = own.inner > 1 ? (tn_domain){small.outer * small.reduced, repeats, 1}
-                                     : (tn_domain){small.outer, repeats, small.reduced};
-  for (uint32_t m = 0; m < group->members.count; m++) {
-    const root *reader = &f->roots[group->members.at[m]];
-    for (const input *read = reader->inputs.at; read < reader->inputs.at + reader->inputs.count; read++) {
-      bool is_local = read->access == AT_ROW && (same_domain(read->rows, by_row) || same_domain(read->rows, by_point));
-      if (!is_local && vertex_of(f, read->value) == source) return false;
-    }
-  }
-  return true;
-}
-
-/* Lets a reduction's group take in a tiny one that it reads. No merge may follow this one, since the others take every
- * member to lie in the group's own domain. */
-static void adopt_prologue(fuser *f, tn_id id) {
-  tn_id own = vertex_of(f, id);
-  tn_group *group = &f->clusters.at[own].group;
-  if (group->domain.reduced == 1 || tn_domain_points(group->domain) > MOST_PROLOGUE_POINTS) return;
-  for (uint32_t i = 0; i < f->roots[id].inputs.count && group->prologue.count == 0; i++) {
-    tn_id source = vertex_of(f, f->roots[id].inputs.at[i].value);
-    const tn_group *small = &f->clusters.at[source].group;
-    if (source == own || small->prologue.count > 0 || tn_domain_points(small->domain) > TINY_POINTS) continue;
-    if (!reads_prologue(f, group, source) || find_limit(f, source, own)) continue;
-    group->prologue = small->members;
-    group->prologue_rows = small->domain.outer;
-    merge(f, own, source, group->domain);
-  }
-}
-
 /* What overwrites a value runs after that value's other readers where it can, which saves a copy. With `only_pieces`,
  * that is just those that read little of it. */
 static void order_readers_first(fuser *f, tn_id id, bool only_pieces) {
@@ -432,7 +395,6 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
     if (fuses && kind == TN_GROUP_LOOP) merge_root(&f, id);
     if (saves_launches && kind == TN_GROUP_UPDATE) merge_update(&f, id);
   }
-  for (uint32_t i = 0; saves_launches && i < ids.count; i++) adopt_prologue(&f, ids.at[i]);
   for (uint32_t i = 0; i < ids.count; i++) {
     order_readers_first(&f, ids.at[i], false);
     const tn_ids *members = &f.clusters.at[vertex_of(&f, ids.at[i])].group.members;
@@ -445,7 +407,6 @@ tn_fusion tn_fuse(const tn_graph *graph, const tn_target *target, bool fuses, tn
   for (uint32_t i = 0; i < order.count; i++) {
     tn_group group = f.clusters.at[order.at[i]].group;
     group.members = copy_ids(arena, group.members);
-    group.prologue = copy_ids(arena, group.prologue);
     TN_PUSH(arena, fusion.groups, group);
   }
   fusion.last_readers = find_last_readers(&f, &fusion, arena);

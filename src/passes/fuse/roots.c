@@ -45,7 +45,7 @@ typedef struct {
   int context_count;
   bool has_more, is_repeated;
   bool is_table;     /* a large gather picks its elements many times over */
-  bool is_paid_for;  /* its only user is inlined, and light even with it */
+  bool is_paid_for;  /* its only user is inlined, and cheap enough for that even with it */
   bool ends_split_k; /* it is, or follows, a small sum of parts that is not worth a GPU's launch */
   bool needs_scores; /* so it exists only inside an attention's hook */
   bool is_in_load_hook;
@@ -383,7 +383,8 @@ static void pass_on(chooser *c, tn_id id) {
       tn_op_is(node->op, TN_ELEMENTWISE) || node->op == TN_OP_RESHAPE || node->op == TN_OP_REDUCE || c->is_stack[id];
   /* A widening is light by its own width, but what would be stored in its place is its narrower operand. */
   bool pays = !c->is_root[id] && tn_op_is(node->op, TN_ELEMENTWISE) &&
-              (own->is_paid_for || (is_light(c, id) && !only_enlarges(c, node)));
+              (own->is_paid_for || ((is_light(c, id) || (own->context_count > 1 && is_worth_recomputing(c, id))) &&
+                                    !only_enlarges(c, node)));
   int64_t points = c->is_stack[id] ? tn_elements_of(c->graph, node->operands[0]) : tn_root_points(c->graph, node);
   for (int i = 0; i < node->operand_count; i++) {
     if (tn_reads_matrix(node, i)) continue;

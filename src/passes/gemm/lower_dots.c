@@ -20,7 +20,7 @@ enum {
   GPU_STEP_K = 64,
   LINE_BYTES = 128,
   MOST_THIN_PARTS = 8,
-  LEAST_SPLIT_THIN_ELEMS = 1 << 22, /* fewer are loaded while the kernel before still runs */
+  LEAST_SPLIT_THIN_ELEMS = 1 << 20, /* fewer are loaded while the kernel before still runs */
   LEAST_THIN_PART_K = 128,
   LEAST_SAVED_LINES = 768, /* that a unit loads in the time of another launch; measured on an H200 */
   FEW_TILES = 16,
