@@ -8,8 +8,9 @@
 #include "passes/attention/builder.h"
 
 enum {
-  NARROW_TILES_PER_UNIT = 4, /* each is a warp or two, and waits for memory */
-  LEAST_NARROW_KEYS = 64,    /* of a part */
+  NARROW_TILES_PER_UNIT = 4,    /* each is a warp or two, and waits for memory */
+  PORTABLE_TILES_PER_UNIT = 16, /* which also wait for their arithmetic */
+  LEAST_NARROW_KEYS = 64,       /* of a part */
   WIDE_ROWS = 128,
   LEAST_WIDE_KEYS = 512,
   MOST_UNSHARED_KEYS = 256, /* which take less time than the launch that would combine them */
@@ -17,8 +18,9 @@ enum {
 
 int64_t tn_count_key_parts(const tn_target *target, int64_t batches, int64_t queries, int64_t keys) {
   if (target->dialect == TN_DIALECT_CPU || keys <= MOST_UNSHARED_KEYS) return 1;
+  int64_t narrow_tiles = target->matrix_unit == TN_MATRIX_UNIT_NONE ? PORTABLE_TILES_PER_UNIT : NARROW_TILES_PER_UNIT;
   if (queries <= TN_FEW_QUERIES)
-    return tn_min(tn_ceil_div((int64_t)NARROW_TILES_PER_UNIT * target->unit_count, batches), keys / LEAST_NARROW_KEYS);
+    return tn_min(tn_ceil_div(narrow_tiles * target->unit_count, batches), keys / LEAST_NARROW_KEYS);
   return tn_max(tn_min(target->unit_count / batches / tn_ceil_div(queries, WIDE_ROWS), keys / LEAST_WIDE_KEYS), 1);
 }
 

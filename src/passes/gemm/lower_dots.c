@@ -116,6 +116,12 @@ static bool has_load_hook(const contraction *c, const side *own) {
   return tn_suits_load_hook(c->graph, c->target, own->value, own == &c->left ? c->right.rows : c->left.rows);
 }
 
+static bool lacks_matrix_unit(const contraction *c) {
+  tn_dtype dtype = tn_dtype_of(c->graph, c->left.value);
+  return c->target->matrix_unit == TN_MATRIX_UNIT_NONE ||
+         (dtype == TN_F32 && !tn_precision_allows_rounding(c->precision, dtype));
+}
+
 /* On a GPU a few rows repay tiles only on matrix units, and over a long K. A reduction keeps their sums in registers,
  * and reads the other side once, in whatever form that is stored. It unpacks more slowly than a load hook does, though,
  * so that even one row takes a hook unless its weights need only widening. Measured on an H100. */
@@ -123,9 +129,7 @@ static bool is_thin(const contraction *c, bool only_widens) {
   const side *few = c->left.rows < c->right.rows ? &c->left : &c->right, *many = few == &c->left ? &c->right : &c->left;
   if (c->target->dialect == TN_DIALECT_CPU || few->rows > TN_MOST_SHARING_POINTS) return few->rows == 1;
   tn_dtype dtype = tn_dtype_of(c->graph, many->value);
-  bool lacks_units = c->target->matrix_unit == TN_MATRIX_UNIT_NONE ||
-                     (dtype == TN_F32 && !tn_precision_allows_rounding(c->precision, dtype));
-  if (c->k <= GPU_STEP_K / 2 || lacks_units) return true;
+  if (c->k <= GPU_STEP_K / 2 || lacks_matrix_unit(c)) return true;
   if (!has_load_hook(c, many)) return few->rows == 1 || tn_is_compressed(c->graph, many->value);
   return few->rows == 1 && (only_widens || tn_dtype_bytes(dtype) > 2);
 }
@@ -212,6 +216,14 @@ static k_split find_split(int64_t k, int64_t grain, int64_t least, int64_t most)
   return best;
 }
 
+/* How many tiles each unit should have. Where operands pass through registers, it takes several to hide their loads,
+ * and those are worth their partial sums if the rows are few. */
+static int count_residents(const contraction *c) {
+  int64_t rows = tn_min(c->left.rows, c->right.rows);
+  if (lacks_matrix_unit(c) && rows <= TN_THIN_ROWS) return 4;
+  return !has_load_hook(c, &c->left) && !has_load_hook(c, &c->right) ? 1 : rows <= FEW_ROWS ? 4 : 2;
+}
+
 /* Split-K: a GPU matmul with too few tiles to fill the device is split along K, into parts that keep their alignment,
  * and are whole steps of a template where that costs few of them. */
 static k_split choose_split(const contraction *c) {
@@ -220,10 +232,7 @@ static k_split choose_split(const contraction *c) {
       tn_ints_product(c->batch) * tn_ceil_div(c->left.rows, GPU_TILE_SIDE) * tn_ceil_div(c->right.rows, GPU_TILE_SIDE);
   int element_bytes = tn_dtype_bytes(tn_dtype_of(c->graph, c->left.value));
   int64_t least_k = element_bytes >= 4 && tiles <= FEW_TILES ? LEAST_SPLIT_K / 2 : LEAST_SPLIT_K;
-  /* A load hook wants several groups on each unit to hide its loads, and more where their partial sums are few. */
-  int residents = !has_load_hook(c, &c->left) && !has_load_hook(c, &c->right) ? 1
-                  : tn_min(c->left.rows, c->right.rows) <= FEW_ROWS           ? 4
-                                                                              : 2;
+  int residents = count_residents(c);
   int64_t most = tn_min(residents * c->target->unit_count / tiles, residents * c->k / least_k);
   k_split steps = find_split(c->k, GPU_STEP_K, most - most / 4, most),
           aligned = find_split(c->k, element_bytes == 1 ? 16 : 8, 0, most);
