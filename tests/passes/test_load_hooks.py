@@ -46,6 +46,14 @@ def nibbles_of_a_word(rng, lines, length, dtype):
     return widen, (whole(rng, lines, -(-length // 8), dtype=np.uint32, low=0, high=1 << 32),)
 
 
+def nibbles_down_a_word(rng, lines, length, dtype):
+    def widen(w):
+        nibbles = w[:, None] >> np.arange(0, 32, 4, dtype=np.int32)[:, None] & 15
+        return (nibbles.reshape(-1, length)[:lines] - 8).astype(dtype)
+
+    return widen, (whole(rng, -(-lines // 8), length, dtype=np.int32, low=0, high=1 << 32),)
+
+
 def looked_up_rows(rng, lines, length, dtype):
     rows = whole(rng, lines, dtype=np.int32, low=0, high=50)
     return lambda table, rows: table[rows], (whole(rng, 50, length, dtype=dtype), rows)
@@ -62,6 +70,7 @@ FORMS = [
     scaled_by_group,
     nibbles_of_two_lines,
     nibbles_of_a_word,
+    nibbles_down_a_word,
     looked_up_rows,
     one_hot,
 ]
@@ -111,6 +120,11 @@ UNPACKINGS = [
     lambda w: w.astype(np.int16) - 37 >> 1,
     lambda w: w.astype(np.uint16) & 200,
     lambda w: w.astype(jnp.int4),
+    lambda w: w.astype(np.uint32) * 0x1234567 >> 20 & 15,
+    lambda w: (w.astype(np.int32) * 0x1234567 >> 13 & 255) - (w.astype(np.int32) & 7),
+    lambda w: w >> np.resize(np.arange(4, dtype=w.dtype), 512) & 15,
+    lambda w: lax.bitcast_convert_type(w & 0x37 | w >> 7 << 7, jnp.float8_e4m3fn),
+    lambda w: lax.bitcast_convert_type(w & 0x3B | 0x30, jnp.float8_e5m2),
 ]
 
 

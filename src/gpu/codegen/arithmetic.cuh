@@ -106,10 +106,20 @@ TN_INSTRUCTION_2(tn_mul_bf16, tn_u16, "h", "{.reg .b16 c; mov.b16 c, 0x8000; fma
 #endif
 
 /* The last place of 1.5 * 2^23 is 1, so adding to its bits adds to it. */
-TN_DEVICE tn_f32 tn_f32_from_byte(tn_i32 x) { return tn_f32_from_bits(0x4B400000 + x) - 0x3p22f; }
+TN_DEVICE tn_f32 tn_f32_from_small(tn_i32 x) { return tn_f32_from_bits(0x4B400000 + x) - 0x3p22f; }
+
+#if TN_CUDA >= 89
+TN_DEVICE tn_f32 tn_f32_from_e4m3(tn_u16 code) {
+  tn_u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(code));
+  return tn_f32_from_f16((tn_u16)pair);
+}
+TN_DEVICE tn_f32 tn_f32_from_e5m2(tn_u16 code) { return tn_f32_from_f16(code << 8); }
+#endif
 
 /* The same on pairs, for cards whose matrix units take the type. */
 TN_DEVICE tn_u32 tn_pair_u16(tn_u16 low, tn_u16 high) { return low | (tn_u32)high << 16; }
+TN_DEVICE tn_u32 tn_pair_low_bytes(tn_u32 low, tn_u32 high) { return __byte_perm(low, high, 0x400) & 0xFF00FFu; }
 #define TN_PAIR_BYTES(low, i, high, j) \
   (__byte_perm((low).words[(i) / 4], (high).words[(j) / 4], (i) % 4 | (4 + (j) % 4) << 8) & 0xFF00FFu)
 #define TN_ROUNDING_OF_PAIR(name, type)                                          \

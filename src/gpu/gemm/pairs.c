@@ -51,6 +51,11 @@ static halves pair_bytes(const pairer *p, tn_id low, tn_id high) {
   return (halves){word, BYTE_MASK, 0};
 }
 
+static halves pair_low_bytes(const pairer *p, tn_id low, tn_id high) {
+  const char *first = tn_print_value(p->printer, low);
+  return (halves){FORMAT(p, "tn_pair_low_bytes(%s, %s)", first, tn_print_value(p->printer, high)), BYTE_MASK, 0};
+}
+
 static halves convert_integers(const pairer *p, halves h, tn_dtype from, tn_dtype to) {
   if (!h.word || (tn_dtype_bytes(to) > tn_dtype_bytes(from) && !fits(h, from))) return (halves){0};
   return tn_dtype_bytes(to) == 1 && !fits(h, to) ? as_bytes(p, h, tn_dtype_is(to, TN_CLASS_SIGNED)) : h;
@@ -85,8 +90,11 @@ static halves pair_integers(const pairer *p, tn_id low, tn_id high) {
   if (tn_expr_ops[x->op].operand_count != 2 || x->operands[1] != y->operands[1]) return (halves){0};
   const tn_expr *right = tn_expr_at(kernel, x->operands[1]);
   if (right->op != TN_EXPR_CONSTANT) return (halves){0};
-  return apply_constant(p, x, pair_integers(p, x->operands[0], y->operands[0]),
-                        tn_dtype_decode_integer(right->dtype, (uint64_t)right->number));
+  int64_t constant = tn_dtype_decode_integer(right->dtype, (uint64_t)right->number);
+  halves left = pair_integers(p, x->operands[0], y->operands[0]);
+  if (!left.word && x->op == TN_EXPR_AND && constant >= 0 && constant <= BYTE_MASK)
+    left = pair_low_bytes(p, x->operands[0], y->operands[0]);
+  return apply_constant(p, x, left, constant);
 }
 
 static const char *format_number(const pairer *p, tn_dtype dtype, int64_t number) {
@@ -112,7 +120,8 @@ static const char *format_floats(const pairer *p, halves h, tn_dtype dtype) {
 static const char *format_rounding(const pairer *p, tn_id low, tn_id high, tn_dtype dtype) {
   const tn_kernel *kernel = p->printer->kernel;
   const tn_expr *x = tn_expr_at(kernel, low), *y = tn_expr_at(kernel, high);
-  if (x->op == TN_EXPR_CONVERT && y->op == TN_EXPR_CONVERT) {
+  if (x->op == TN_EXPR_CONVERT && y->op == TN_EXPR_CONVERT && x->number == TN_FROM_SMALL &&
+      y->number == TN_FROM_SMALL) {
     halves h = pair_integers(p, x->operands[0], y->operands[0]);
     if (h.word && fits(h, tn_expr_dtype(kernel, x->operands[0]))) return format_floats(p, h, dtype);
   }

@@ -1,4 +1,7 @@
 /* Builds the kernel IR's values. Every fold here gives the bits that the unfolded expression would. */
+#include <math.h>
+#include <string.h>
+
 #include "base/numbers.h"
 #include "kernel/ir/index.h"
 
@@ -15,6 +18,41 @@ tn_id tn_expr_number(tn_kernel *kernel, tn_dtype dtype, double number) {
 bool tn_expr_is_bits(const tn_kernel *kernel, tn_id id, uint64_t bits) {
   const tn_expr *expr = tn_expr_at(kernel, id);
   return expr->op == TN_EXPR_CONSTANT && (uint64_t)expr->number == bits;
+}
+
+typedef struct {
+  double low, high;
+} range;
+
+static range range_of_type(tn_dtype dtype) {
+  bool is_signed = tn_dtype_is(dtype, TN_CLASS_SIGNED);
+  double limit = ldexp(1, tn_dtypes[dtype].bits - is_signed);
+  return (range){is_signed ? -limit : 0, limit - 1};
+}
+
+/* Follows the masks and offsets that unpack quantised numbers. */
+static range range_of(const tn_kernel *kernel, tn_id id, int depth) {
+  const tn_expr *x = tn_expr_at(kernel, id);
+  range whole = range_of_type(x->dtype), own = whole;
+  if (x->op == TN_EXPR_CONSTANT && x->dtype != TN_U64)
+    own.low = own.high = (double)tn_dtype_decode_integer(x->dtype, (uint64_t)x->number);
+  bool is_cast = x->op == TN_EXPR_CONVERT || x->op == TN_EXPR_BITCAST;
+  if (depth > 0 && is_cast && tn_dtype_is(tn_expr_dtype(kernel, x->operands[0]), TN_CLASS_INTEGER))
+    own = range_of(kernel, x->operands[0], depth - 1);
+  if (depth > 0 && (x->op == TN_EXPR_AND || x->op == TN_EXPR_ADD || x->op == TN_EXPR_SUBTRACT)) {
+    range left = range_of(kernel, x->operands[0], depth - 1), right = range_of(kernel, x->operands[1], depth - 1);
+    if (x->op == TN_EXPR_AND && right.low >= 0) own = (range){0, right.high};
+    if (x->op == TN_EXPR_ADD) own = (range){left.low + right.low, left.high + right.high};
+    if (x->op == TN_EXPR_SUBTRACT) own = (range){left.low - right.high, left.high - right.low};
+  }
+  return own.low >= whole.low && own.high <= whole.high ? own : whole;
+}
+
+bool tn_expr_is_small(const tn_kernel *kernel, tn_id integer) {
+  enum { MOST_DEPTH = 6 };
+  if (tn_dtype_bytes(tn_expr_dtype(kernel, integer)) > 4) return false;
+  range own = range_of(kernel, integer, MOST_DEPTH);
+  return own.low > -TN_MOST_SMALL && own.high < TN_MOST_SMALL;
 }
 
 /* Integers and bools. Returns TN_NO_ID where there is nothing to fold. */
@@ -82,6 +120,12 @@ static tn_id fold_from_index(tn_kernel *kernel, const tn_expr *expr) {
   }
   int64_t limit = expr->op == TN_EXPR_WITHIN ? expr->number : kernel->buffers.at[expr->number].elements;
   if (index->high < 0 || index->low >= limit || limit == 0) return tn_expr_bits(kernel, expr->dtype, 0);
+  const char *data = expr->op == TN_EXPR_LOAD ? kernel->buffers.at[expr->number].data : NULL;
+  if (data && index->low == index->high) {
+    uint64_t bits = 0;
+    memcpy(&bits, data + index->low * tn_dtype_bytes(expr->dtype), (size_t)tn_dtype_bytes(expr->dtype));
+    return tn_expr_bits(kernel, expr->dtype, bits);
+  }
   bool always = expr->op == TN_EXPR_WITHIN && index->low >= 0 && index->high < limit;
   return always ? tn_expr_bits(kernel, TN_BOOL, 1) : TN_NO_ID;
 }

@@ -22,6 +22,10 @@ enum { TN_EXPR_OP_COUNT = TN_EXPR_POWER + 1 };
 
 enum { TN_INDEX = 1, TN_SUPPLIED = 2, TN_SYMMETRIC = 4, TN_PREDICATE = 8, TN_LIBRARY = 16 };
 
+/* The `number` of a CONVERT to f32, where a CUDA kernel has a quicker way. Its operand is then an integer of at most
+ * TN_MOST_SMALL in size, or holds the bits of an f8. */
+enum { TN_FROM_SMALL = 1, TN_FROM_E4M3, TN_FROM_E5M2, TN_MOST_SMALL = 1 << 22 };
+
 typedef struct {
   const char *name;
   int operand_count, traits;
@@ -65,6 +69,7 @@ typedef struct {
   tn_id value; /* in the graph */
   tn_dtype dtype;
   int64_t elements;
+  const void *data; /* a constant's elements, if a load from a known place should become that element */
   bool is_written;
   bool is_stable;   /* nothing in the plan writes it */
   bool is_streamed; /* it is stable, and nothing reads an element again soon */
@@ -173,6 +178,7 @@ tn_id tn_expr_bitcast(tn_kernel *kernel, tn_id x, tn_dtype dtype);
 tn_id tn_expr_position(tn_kernel *kernel, tn_id index);
 tn_id tn_expr_within(tn_kernel *kernel, tn_id index, int64_t limit);
 tn_id tn_expr_load(tn_kernel *kernel, uint32_t buffer, tn_id index);
+bool tn_expr_is_small(const tn_kernel *kernel, tn_id integer); /* it surely lies within TN_MOST_SMALL of 0 */
 bool tn_expr_is_bits(const tn_kernel *kernel, tn_id id, uint64_t bits);
 
 /* print.c */

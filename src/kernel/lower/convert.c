@@ -199,7 +199,7 @@ tn_id tn_lower_convert(tn_kernel *kernel, tn_id stored, tn_dtype from, tn_dtype 
     x = saturate(kernel, x, to);
   } else if (from == TN_F64 && tn_dtype_bytes(to) < 4) {
     x = round_to_odd(kernel, x);
-  } else if (tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(from) >= 4 && has_range_of_f32(to)) {
+  } else if (tn_dtype_is(from, TN_CLASS_INTEGER) && has_range_of_f32(to) && !tn_expr_is_small(kernel, x)) {
     x = round_integer_to_odd(kernel, x);
   }
   return tn_narrow(kernel, tn_expr_convert(kernel, x, tn_compute_dtype(to)), to);

@@ -217,15 +217,24 @@ static tn_id lower_compare(const site *at) {
   return tn_expr_binary(at->kernel, TN_EXPR_LESS, x, y);
 }
 
-/* NVIDIA's conversion from a byte has an eighth of the rate of an addition, and sets the pace of quantised weights. */
-static bool converts_slowly(const tn_target *target, tn_dtype from, tn_dtype to) {
-  return target->dialect == TN_DIALECT_CUDA && tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_bytes(from) == 1 &&
-         tn_dtype_is(to, TN_CLASS_FLOAT) && tn_compute_dtype(to) == TN_F32;
+/* The general ways would set the pace of quantised weights: NVIDIA's conversion from a byte has an eighth of the rate
+ * of an addition, and an f8 takes a dozen ops. Returns a TN_FROM_SMALL or the like, or 0. */
+static int find_quick_widening(const site *at, const tn_target *target) {
+  tn_dtype to = at->node->type.dtype;
+  if (target->dialect != TN_DIALECT_CUDA || !tn_dtype_is(to, TN_CLASS_FLOAT) || tn_compute_dtype(to) != TN_F32)
+    return 0;
+  if (tn_dtype_is(at->dtype, TN_CLASS_INTEGER))
+    return tn_dtype_bytes(at->dtype) == 1 || tn_expr_is_small(at->kernel, wide(at, 0)) ? TN_FROM_SMALL : 0;
+  if (target->cuda_version < 89 || tn_dtype_bytes(to) == 1) return 0;
+  return at->dtype == TN_F8E4M3FN ? TN_FROM_E4M3 : at->dtype == TN_F8E5M2 ? TN_FROM_E5M2 : 0;
 }
 
-static tn_id float_from_byte(const site *at) {
-  return tn_expr_make(at->kernel,
-                      (tn_expr){.op = TN_EXPR_CONVERT, .dtype = TN_F32, .operands = {wide(at, 0)}, .number = 1});
+static tn_id lower_convert(const site *at, const tn_target *target) {
+  int way = find_quick_widening(at, target);
+  if (way == 0) return tn_lower_convert(at->kernel, at->stored[0], at->dtype, at->node->type.dtype);
+  tn_id operand = way == TN_FROM_SMALL ? wide(at, 0) : at->stored[0];
+  tn_expr widened = {.op = TN_EXPR_CONVERT, .dtype = TN_F32, .operands = {operand}, .number = way};
+  return tn_narrow(at->kernel, tn_expr_make(at->kernel, widened), at->node->type.dtype);
 }
 
 tn_id tn_lower_elementwise(tn_kernel *kernel, const tn_target *target, const tn_graph *graph, const tn_node *node,
@@ -233,9 +242,7 @@ tn_id tn_lower_elementwise(tn_kernel *kernel, const tn_target *target, const tn_
   site at = {kernel, graph, node, tn_dtype_of(graph, node->operands[node->operand_count - 1]), operands};
   if (node->op == TN_OP_SELECT) return tn_expr_select(kernel, operands[0], operands[1], operands[2]);
   if (node->op == TN_OP_BITCAST) return tn_expr_bitcast(kernel, operands[0], tn_storage_dtype(node->type.dtype));
-  if (node->op == TN_OP_CONVERT && converts_slowly(target, at.dtype, node->type.dtype))
-    return tn_narrow(kernel, float_from_byte(&at), node->type.dtype);
-  if (node->op == TN_OP_CONVERT) return tn_lower_convert(kernel, operands[0], at.dtype, node->type.dtype);
+  if (node->op == TN_OP_CONVERT) return lower_convert(&at, target);
   if (node->op == TN_OP_COMPARE) return lower_compare(&at);
   if (at.dtype == TN_BOOL) return lower_bool(&at);
   if (tn_dtype_is(at.dtype, TN_CLASS_FLOAT)) return lower_float(&at, target);

@@ -147,7 +147,7 @@ static tn_id namesake_of(const tn_graph *graph, const tn_group *group) {
 }
 
 /* A kernel over these three extents, whose stores hold `values`. Its buffers become the job's. */
-static const tn_kernel *lower_hook(const tn_lowering *outer, tn_ints extents, const tn_id *values, int count) {
+static tn_kernel *lower_hook(const tn_lowering *outer, tn_ints extents, const tn_id *values, int count) {
   tn_lowering lowering = {.kernel = tn_kernel_create_like(outer->kernel, outer->kernel->arena),
                           .target = outer->target,
                           .graph = outer->graph,
@@ -171,14 +171,26 @@ static void lower_score_hook(const tn_lowering *lowering, const tn_node *node, t
                                node->operand_count - attention->has_ranges - first);
 }
 
+/* A hook is copied for each element of a piece, and then knows its place in a short table, such as of a word's shifts.
+ */
+static void reveal_constants(const tn_graph *graph, tn_kernel *hook) {
+  enum { MOST_ELEMENTS = 32 };
+  for (tn_kernel_buffer *buffer = hook->buffers.at; buffer != hook->buffers.at + hook->buffers.count; buffer++) {
+    const tn_node *node = tn_graph_node(graph, buffer->value);
+    if (node->op == TN_OP_CONSTANT && !node->is_splat && buffer->elements <= MOST_ELEMENTS) buffer->data = node->data;
+  }
+}
+
 static void lower_load_hooks(const tn_lowering *lowering, const tn_node *matmul, tn_job *job) {
   tn_gemm_problem *gemm = &job->gemm;
   int64_t batches = tn_ints_product((tn_ints){gemm->batch, TN_MAX_BATCH_DIMS});
   for (int i = 0; i < 2; i++) {
     if (tn_reads_matrix(matmul, i)) continue;
-    job->load_hooks[i] =
+    tn_kernel *hook =
         lower_hook(lowering, TN_INTS(batches, i == 0 ? gemm->m : gemm->n, gemm->k), &matmul->operands[i], 1);
-    *(i == 0 ? &gemm->a : &gemm->b) = tn_describe_computed(job->load_hooks[i]);
+    reveal_constants(lowering->graph, hook);
+    job->load_hooks[i] = hook;
+    *(i == 0 ? &gemm->a : &gemm->b) = tn_describe_computed(hook);
   }
 }
 

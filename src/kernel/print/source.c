@@ -211,7 +211,9 @@ static const char *format_cast(tn_printer *printer, const tn_expr *expr, const c
   if (expr->op == TN_EXPR_CONVERT && (from == TN_F16 || from == TN_BF16 || to == TN_F16 || to == TN_BF16)) {
     return FORMAT(printer, "tn_%s_from_%s(%s)", short_name(to), short_name(from), x);
   }
-  if (expr->op == TN_EXPR_CONVERT && expr->number == 1) return FORMAT(printer, "tn_f32_from_byte(%s)", x);
+  static const char *const sources[] = {[TN_FROM_SMALL] = "small", [TN_FROM_E4M3] = "e4m3", [TN_FROM_E5M2] = "e5m2"};
+  if (expr->op == TN_EXPR_CONVERT && expr->number != 0)
+    return FORMAT(printer, "tn_f32_from_%s(%s)", sources[expr->number], x);
   if (expr->op == TN_EXPR_BITCAST && (from == TN_F32 || from == TN_F64))
     x = FORMAT(printer, "tn_%s_to_bits(%s)", short_name(from), x);
   if (expr->op == TN_EXPR_BITCAST && (to == TN_F32 || to == TN_F64))

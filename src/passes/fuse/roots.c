@@ -318,6 +318,12 @@ static bool is_reduced_in_place(const chooser *c, tn_id id) {
   return found;
 }
 
+static int count_unfree_operands(const chooser *c, const tn_node *node) {
+  int count = 0;
+  for (int i = 0; i < node->operand_count; i++) count += !is_free(c, node->operands[i]);
+  return count;
+}
+
 static bool may_inline(const chooser *c, tn_id id) {
   const tn_node *node = tn_graph_node(c->graph, id);
   const demand *own = &c->demands[id];
@@ -332,7 +338,7 @@ static bool may_inline(const chooser *c, tn_id id) {
   if (own->is_table && own->cost > 1) return false;
   bool has_many = count_evaluations(c, id) > MOST_EVALUATIONS;
   if ((own->is_repeated || has_many) && suits_epilogue(c, id)) return false;
-  if (has_many) return node->operand_count == 1 && is_light(c, id);
+  if (has_many) return count_unfree_operands(c, node) <= (node->operand_count == 1) && is_light(c, id);
   if (node->op == TN_OP_REDUCE && !should_unroll(c, id)) return false;
   return is_light(c, id) || own->is_paid_for || is_worth_recomputing(c, id) ||
          (own->context_count <= (own->ends_split_k && !is_reduced_in_place(c, id) ? MOST_SPLIT_K_CONTEXTS : 1) &&

@@ -14,6 +14,7 @@
 
 enum {
   LEAST_K = 5,
+  MOST_FOLLOWED_OPS = 6,
   GPU_LEAST_WORK = 32768, /* multiplications for each batch; below this, tiles are mostly padding */
   CPU_LEAST_WORK = 512,
   GPU_TILE_SIDE = 128,
@@ -34,7 +35,7 @@ typedef struct {
   tn_id value;
   tn_ints free_extents;
   int64_t rows;
-  bool is_k_last; /* in the dot's own operand */
+  bool is_k_last; /* in the memory that the dot's own operand comes from */
   tn_id scale;    /* TN_NO_ID, or what each row is still to be multiplied by, as [batch..., rows, 1] */
 } side;
 
@@ -65,15 +66,28 @@ static tn_dtype choose_operand_dtype(const tn_graph *graph, tn_id lhs, tn_id rhs
   return left == TN_F64 || right == TN_F64 ? TN_F64 : TN_F32;
 }
 
+/* The dimension that lies along memory, as far as transposes show. `x @ w.T` has one, and scales may follow it. */
+static int find_fastest_dim(const tn_graph *graph, tn_id x, int depth) {
+  const tn_node *node = tn_graph_node(graph, x);
+  if (depth > 0 && node->op == TN_OP_TRANSPOSE)
+    return tn_ints_find(tn_node_ints(node, TN_ATTR_PERMUTATION), find_fastest_dim(graph, node->operands[0], depth - 1));
+  for (int i = 0; depth > 0 && tn_op_is(node->op, TN_ELEMENTWISE) && i < node->operand_count; i++) {
+    const tn_node *operand = tn_graph_node(graph, node->operands[i]);
+    if (operand->op != TN_OP_BROADCAST && !operand->is_splat)
+      return find_fastest_dim(graph, node->operands[i], depth - 1);
+  }
+  int last = node->type.shape.count - 1;
+  while (last > 0 && node->type.shape.at[last] == 1) last--;
+  return last;
+}
+
 static side make_side(contraction *c, tn_id x, tn_ints batch_dims, tn_ints contracted_dims) {
   tn_arena *arena = c->graph->arena;
   tn_ints shape = tn_shape_of(c->graph, x);
   tn_ints free_dims = tn_ints_others(arena, tn_ints_join(arena, batch_dims, contracted_dims), shape.count);
   side made = {.free_extents = tn_ints_pick(arena, shape, free_dims), .scale = TN_NO_ID};
   made.rows = tn_ints_product(made.free_extents);
-  int last = shape.count - 1;
-  while (last > 0 && shape.at[last] == 1) last--;
-  made.is_k_last = tn_ints_contain(contracted_dims, last);
+  made.is_k_last = tn_ints_contain(contracted_dims, find_fastest_dim(c->graph, x, MOST_FOLLOWED_OPS));
   c->batch = tn_ints_pick(arena, shape, batch_dims);
   c->k = tn_ints_product(tn_ints_pick(arena, shape, contracted_dims));
   x = tn_transpose(c->graph, x, tn_ints_join(arena, batch_dims, tn_ints_join(arena, free_dims, contracted_dims)));
