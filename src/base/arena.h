@@ -56,6 +56,10 @@ char *tn_arena_vformat(tn_arena *arena, const char *format, va_list arguments);
     (vec).at[(vec).count++] = tn_item;                                                                             \
   } while (0)
 
+/* Runs the statement after it with `item` pointing to each item of a TN_VEC. */
+#define TN_FOR_EACH(item, vec) \
+  for (const __typeof__(*(vec).at) *item = (vec).at; item && item < (vec).at + (vec).count; item++)
+
 /* An empty array that has room already. */
 #define TN_VEC_WITH_ROOM(arena, type, room) \
   { TN_NEW(arena, type, room), 0, room }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cpu/loops/source.h"
 #include "cpu/resident.h"
 #include "cpu/vectors/loops.h"
 #include "kernel/ir/index.h"
@@ -35,7 +36,7 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   code->cost_ns += code->program->cost;
   bool is_small =
       job->kind == TN_JOB_LOOP && code->program->tile_count == 1 && tn_kernel_points(job->kernel) <= MOST_SMALL_POINTS;
-  code->source = (is_small ? tn_cpu_write_vectors : tn_cpu_write_source)(&tiled, target->isa, arena);
+  code->source = (is_small ? tn_cpu_write_vectors : tn_cpu_write_loops)(&tiled, target->isa, arena);
   code->base.source = code->source.text;
   tn_arena_destroy(scratch);
 }

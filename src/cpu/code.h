@@ -5,8 +5,8 @@
 
 #include "base/os/pool.h"
 #include "cpu/attention/attention.h"
+#include "cpu/module.h"
 #include "cpu/routines/routine.h"
-#include "cpu/source.h"
 #include "device/device.h"
 #include "kernel/job.h"
 

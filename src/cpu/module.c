@@ -4,7 +4,6 @@
 
 #include "kernel/interpreter/instruction.h"
 #include "kernel/ir/index.h"
-#include "kernel/ir/regroup.h"
 
 enum { MOST_UNSTAGED_OPS = 2 };
 
@@ -49,8 +48,8 @@ uint32_t tn_cpu_place_call(tn_cpu_module *module, uintptr_t function) {
 tn_cpu_call tn_cpu_find_call(tn_cpu_module *module, const tn_expr *expr) {
   tn_library_function found = tn_library_find(expr->op, expr->dtype, module->isa);
   tn_cpu_call own = {tn_cpu_place_call(module, (uintptr_t)found.function),
-                     .type = tn_c_type(found.is_widened ? TN_F64 : expr->dtype), .is_vector = found.is_vector};
-  own.form = tn_arena_format(module->text.arena, "%d_%s%s", tn_expr_ops[expr->op].operand_count, own.type,
+                     .dtype = found.is_widened ? TN_F64 : expr->dtype, .is_vector = found.is_vector};
+  own.form = tn_arena_format(module->text.arena, "%d_%s%s", tn_expr_ops[expr->op].operand_count, tn_c_type(own.dtype),
                              found.is_vector ? "_vector" : "");
   return own;
 }
@@ -62,34 +61,49 @@ void tn_cpu_define_call(tn_cpu_module *module, tn_printer *printer, const tn_exp
                 type, type, own.form, own.position);
 }
 
+int64_t tn_cpu_stride_of(const tn_kernel *kernel, tn_id index, uint32_t axis) {
+  int64_t stride;
+  return tn_index_stride(kernel, index, axis, &stride) ? stride : 0;
+}
+
+tn_ids tn_cpu_find_functions(const tn_kernel *kernel, const tn_ids *needed) {
+  const bool *is_needed = tn_kernel_find_needed(kernel, needed, kernel->arena);
+  tn_ids found = {0};
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (is_needed[id] && tn_expr_op_is(expr->op, TN_LIBRARY) && tn_varies_by_col(expr))
+      TN_PUSH(kernel->arena, found, id);
+  }
+  return found;
+}
+
 void tn_cpu_bind_axis(tn_printer *printer, uint32_t axis, const char *name) {
   if (printer->kernel->axes.at[axis].extent > 1) tn_print_bind(printer, tn_index_of_axis(printer->kernel, axis), name);
 }
 
-tn_cpu_work tn_cpu_gather_work(const tn_kernel *kernel, const tn_records *records, int phase, bool is_per_row) {
-  tn_cpu_work found = {0};
+tn_cpu_phase tn_cpu_gather_phase(const tn_kernel *kernel, const tn_records *records, int phase) {
+  tn_cpu_phase found = {0};
   for (uint32_t i = 0; i < kernel->stores.count; i++) {
     tn_store store = kernel->stores.at[i];
-    if (store.is_per_row != is_per_row || tn_kernel_store_phase(kernel, &store) != phase) continue;
-    TN_PUSH(kernel->arena, found.needed, store.value);
+    if (tn_kernel_store_phase(kernel, &store) != phase) continue;
+    tn_cpu_work *work = store.is_per_row ? &found.once : &found.inside;
+    TN_PUSH(kernel->arena, work->needed, store.value);
     if (records && records->stores[i].record != TN_NO_ID) {
-      TN_PUSH(kernel->arena, found.fields, i);
+      TN_PUSH(kernel->arena, work->fields, i);
       continue;
     }
-    TN_PUSH(kernel->arena, found.stores, store);
-    TN_PUSH(kernel->arena, found.needed, store.index);
-    TN_PUSH(kernel->arena, found.needed, store.guard);
+    TN_PUSH(kernel->arena, work->stores, store);
+    TN_PUSH(kernel->arena, work->needed, store.index);
+    TN_PUSH(kernel->arena, work->needed, store.guard);
   }
-  TN_FOR_REDUCTIONS (kernel, phase, r) {
-    if (!is_per_row) TN_PUSH(kernel->arena, found.needed, kernel->reductions.at[r].value);
-  }
+  TN_FOR_REDUCTIONS (kernel, phase, r) TN_PUSH(kernel->arena, found.inside.needed, kernel->reductions.at[r].value);
   return found;
 }
 
 /* Whether a few cheap ops make it from a load that has no stride. A vector would have to be filled lane by lane. */
 static bool is_gathered(const tn_kernel *kernel, tn_id id, int depth) {
   const tn_expr *expr = tn_expr_at(kernel, id);
-  if (!(expr->axes & tn_axis_only(TN_COL_AXIS)) || tn_expr_op_is(expr->op, TN_LIBRARY | TN_INDEX)) return false;
+  if (!tn_varies_by_col(expr) || tn_expr_op_is(expr->op, TN_LIBRARY | TN_INDEX)) return false;
   int64_t stride;
   if (expr->op == TN_EXPR_LOAD) return !tn_index_stride(kernel, expr->operands[0], TN_COL_AXIS, &stride);
   bool found = false;
@@ -102,14 +116,14 @@ static void add_store_input(const tn_kernel *kernel, tn_id id, int depth, tn_ids
   const tn_expr *expr = tn_expr_at(kernel, id);
   if (is_gathered(kernel, id, depth)) {
     for (int i = 0; i < tn_expr_child_count(expr); i++) add_store_input(kernel, expr->operands[i], depth - 1, found);
-  } else if (expr->op != TN_EXPR_LOAD && expr->axes & tn_axis_only(TN_COL_AXIS)) {
+  } else if (expr->op != TN_EXPR_LOAD && tn_varies_by_col(expr)) {
     tn_ids_include(kernel->arena, found, id);
   }
 }
 
 tn_ids tn_cpu_find_store_inputs(const tn_kernel *kernel, const tn_cpu_work *inside) {
   tn_ids found = {0};
-  for (const tn_store *store = inside->stores.at; store != inside->stores.at + inside->stores.count; store++) {
+  TN_FOR_EACH (store, inside->stores) {
     tn_id addend = tn_store_addend(kernel, store);
     add_store_input(kernel, store->index, 0, &found);
     add_store_input(kernel, store->guard, 0, &found);

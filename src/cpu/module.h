@@ -45,8 +45,9 @@ uint32_t tn_cpu_place_call(tn_cpu_module *module, uintptr_t function);
 
 /* The very function that the interpreter would call. See TN_DEFINE_CALLS in prelude.h. */
 typedef struct {
-  uint32_t position;       /* among the calls */
-  const char *type, *form; /* of what it takes; and the end of the name of the helper that calls it */
+  uint32_t position; /* among the calls */
+  tn_dtype dtype;    /* of what it takes */
+  const char *form;  /* the end of the name of the helper that calls it */
   bool is_vector;
 } tn_cpu_call;
 
@@ -54,6 +55,14 @@ tn_cpu_call tn_cpu_find_call(tn_cpu_module *module, const tn_expr *expr);
 
 /* Lets the printer make that call for a single value. */
 void tn_cpu_define_call(tn_cpu_module *module, tn_printer *printer, const tn_expr *expr);
+
+static inline bool tn_varies_by_col(const tn_expr *expr) { return expr->axes >> TN_COL_AXIS & 1; }
+
+/* Along an axis; 0 if the index has none. */
+int64_t tn_cpu_stride_of(const tn_kernel *kernel, tn_id index, uint32_t axis);
+
+/* The functions such as exp that these expressions need for each column. */
+tn_ids tn_cpu_find_functions(const tn_kernel *kernel, const tn_ids *needed);
 
 void tn_cpu_bind_axis(tn_printer *printer, uint32_t axis, const char *name);
 
@@ -64,8 +73,12 @@ typedef struct {
   tn_ids needed;
 } tn_cpu_work;
 
+typedef struct {
+  tn_cpu_work once, inside; /* what comes before the reduced axis, and what is done along it */
+} tn_cpu_phase;
+
 /* `records` may be NULL. */
-tn_cpu_work tn_cpu_gather_work(const tn_kernel *kernel, const tn_records *records, int phase, bool is_per_row);
+tn_cpu_phase tn_cpu_gather_phase(const tn_kernel *kernel, const tn_records *records, int phase);
 
 /* What vectors should compute ahead of colliding stores, which go one at a time: their places, guards and addends. Of
  * an addend that is just gathered, that is the indices. */

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
-#include "cpu/vectors/values.h"
+#include "cpu/partials.h"
 #include "kernel/ir/regroup.h"
 
 enum {
@@ -28,64 +28,36 @@ typedef struct {
 
 #define FORMAT(w, ...) tn_arena_format((w)->kernel->arena, __VA_ARGS__)
 
-static tn_dtype dtype_of(const writer *w, uint32_t reduction) {
-  return tn_expr_dtype(w->kernel, w->kernel->reductions.at[reduction].value);
-}
+/* What a vector of columns computes. */
+typedef struct {
+  int64_t value_count;
+  double op_count; /* over all the steps */
+  bool has_functions;
+} tally;
 
-/* Of those that a vector of columns computes. */
-static int64_t count_values(const tn_kernel *kernel, int traits) {
+static tally count_work(const tn_kernel *kernel) {
   const bool *live = tn_kernel_find_live(kernel, kernel->arena);
-  int64_t count = 0;
+  tally total = {0};
   for (tn_id id = 0; id < kernel->exprs.count; id++) {
     const tn_expr *expr = tn_expr_at(kernel, id);
-    count += live[id] && expr->axes & tn_axis_only(TN_COL_AXIS) && !tn_expr_op_is(expr->op, TN_INDEX) &&
-             (traits == 0 || tn_expr_op_is(expr->op, traits));
+    if (!live[id] || !tn_varies_by_col(expr) || tn_expr_op_is(expr->op, TN_INDEX)) continue;
+    total.value_count++;
+    total.op_count += (expr->op == TN_EXPR_LOAD ? LOAD_OPS : tn_expr_count_ops(expr)) *
+                      (double)tn_kernel_count_points(kernel, expr->axes & tn_axis_only(TN_STEP_AXIS));
+    total.has_functions |= tn_expr_op_is(expr->op, TN_LIBRARY);
   }
-  return count;
+  return total;
 }
 
 /* Those that may hold running results. */
 static int count_spare_registers(tn_isa isa) { return isa >= TN_ISA_AVX512 ? 24 : 12; }
 
-static void bind_supplied(tn_vector *vector, tn_expr_op op, uint32_t reduction, const char *name) {
-  tn_vector_bind(vector, tn_reduction_find_supplied(vector->v->printer.kernel, op, reduction), name);
-}
-
 static void open_axis(writer *w, uint32_t axis, const char *name) {
   int64_t extent = w->kernel->axes.at[axis].extent;
-  if (extent == 1) {
-    tn_print_open(w->printer, "%s", "");
-    return;
-  }
-  tn_print_open(w->printer, "for (tn_index %s = 0; %s < %" PRId64 "; %s++)", name, name, extent, name);
+  tn_print_open(
+      w->printer, "%s",
+      extent == 1 ? "" : FORMAT(w, "for (tn_index %s = 0; %s < %" PRId64 "; %s++)", name, name, extent, name));
   tn_cpu_bind_axis(w->printer, axis, name);
-}
-
-/* The running results of one vector, `parts` at `slot`, take in the reductions' values, or else `right`. */
-static void combine(writer *w, const tn_vector *vector, int phase, const char *slot, const char *const *right) {
-  const tn_reduction *reductions = w->kernel->reductions.at;
-  tn_print_open(w->printer, "%s", "");
-  tn_vector own = tn_vector_copy(vector);
-  TN_FOR_REDUCTIONS (w->kernel, phase, r) {
-    const char *type = tn_vector_type(&w->v, dtype_of(w, r));
-    tn_print_line(w->printer, "const %s left%u = parts%u[%s], right%u = %s;", type, r, r, slot, r,
-                  right ? right[r] : tn_vector_value(&own, reductions[r].value));
-    bind_supplied(&own, TN_EXPR_LEFT, r, FORMAT(w, "left%u", r));
-    bind_supplied(&own, TN_EXPR_RIGHT, r, FORMAT(w, "right%u", r));
-  }
-  TN_FOR_REDUCTIONS (w->kernel, phase, r) {
-    const char *next = tn_vector_value(&own, reductions[r].combined);
-    if (w->kernel->axes.at[TN_COL_AXIS].is_reduced)
-      next = tn_vector_keep(&own, dtype_of(w, r), next, FORMAT(w, "left%u", r));
-    tn_print_line(w->printer, "parts%u[%s] = %s;", r, slot, next);
-  }
-  tn_print_close(w->printer);
-}
-
-static void write_point(writer *w, tn_vector *vector, int phase, const tn_cpu_work *inside, const char *slot) {
-  TN_FOR_REDUCTIONS (w->kernel, phase, r) tn_vector_value(vector, w->kernel->reductions.at[r].value);
-  if (phase < tn_kernel_last_phase(w->kernel)) combine(w, vector, phase, slot, NULL);
-  tn_vector_store(vector, inside);
 }
 
 /* ---- Columns ---- */
@@ -132,41 +104,40 @@ static void visit_cols(writer *w, int vector_count, block_writer *write, int pha
 /* Each function is called for all the vectors before the next, so that its chains of latencies overlap. */
 static void call_functions(const writer *w, block *b, const tn_cpu_work *inside) {
   if (w->kernel->stores_collide) return;
-  const bool *is_needed = tn_kernel_find_needed(w->kernel, &inside->needed, w->kernel->arena);
-  for (tn_id id = 0; id < w->v.own_count; id++) {
-    const tn_expr *expr = tn_expr_at(w->kernel, id);
-    if (!is_needed[id] || !tn_expr_op_is(expr->op, TN_LIBRARY) || !(expr->axes & tn_axis_only(TN_COL_AXIS))) continue;
-    for (int i = 0; i < b->count; i++) tn_vector_value(&b->vectors[i], expr->operands[0]);
-    for (int i = 0; i < b->count; i++) tn_vector_value(&b->vectors[i], id);
+  tn_ids functions = tn_cpu_find_functions(w->kernel, &inside->needed);
+  TN_FOR_EACH (id, functions) {
+    for (int i = 0; i < b->count; i++) tn_vector_value(&b->vectors[i], tn_expr_at(w->kernel, *id)->operands[0]);
+    for (int i = 0; i < b->count; i++) tn_vector_value(&b->vectors[i], *id);
   }
 }
 
 /* ---- Reductions over the steps, or none ---- */
 
 static void write_phase(writer *w, block *b, int phase) {
-  tn_cpu_work once = tn_cpu_gather_work(w->kernel, NULL, phase, true),
-              inside = tn_cpu_gather_work(w->kernel, NULL, phase, false);
-  TN_FOR_REDUCTIONS (w->kernel, phase, r)
-    tn_print_line(w->printer, "%s parts%u[%d];", tn_vector_type(&w->v, dtype_of(w, r)), r, b->count);
-  call_functions(w, b, &once);
+  tn_cpu_phase own = tn_cpu_gather_phase(w->kernel, NULL, phase);
+  tn_partials_declare(&w->v, phase, FORMAT(w, "[%d]", b->count));
+  call_functions(w, b, &own.once);
   for (int i = 0; i < b->count; i++) {
     tn_vector *vector = &b->vectors[i];
-    tn_vector_store(vector, &once);
-    TN_FOR_REDUCTIONS (w->kernel, phase, r)
-      tn_print_line(w->printer, "parts%u[%d] = %s;", r, i, tn_vector_value(vector, w->kernel->reductions.at[r].init));
+    tn_vector_store(vector, &own.once);
+    tn_partials_start(vector, phase, FORMAT(w, "[%d]", i));
     if (w->kernel->axes.at[TN_STEP_AXIS].extent > 1)
-      tn_vector_print_invariants(vector, &inside.needed, tn_axis_only(TN_STEP_AXIS));
+      tn_vector_print_invariants(vector, &own.inside.needed, tn_axis_only(TN_STEP_AXIS));
   }
-  if (inside.needed.count == 0) return;
+  if (own.inside.needed.count == 0) return;
   open_axis(w, TN_STEP_AXIS, "step");
   block inner = {.count = b->count};
   for (int i = 0; i < b->count; i++) inner.vectors[i] = tn_vector_copy(&b->vectors[i]);
-  call_functions(w, &inner, &inside);
-  for (int i = 0; i < b->count; i++) write_point(w, &inner.vectors[i], phase, &inside, FORMAT(w, "%d", i));
+  call_functions(w, &inner, &own.inside);
+  for (int i = 0; i < b->count; i++) {
+    tn_partials_add(&inner.vectors[i], phase, FORMAT(w, "[%d]", i));
+    tn_vector_store(&inner.vectors[i], &own.inside);
+  }
   tn_print_close(w->printer);
   for (int i = 0; i < b->count; i++) {
     TN_FOR_REDUCTIONS (w->kernel, phase, r)
-      bind_supplied(&b->vectors[i], TN_EXPR_TOTAL, r, FORMAT(w, "parts%u[%d]", r, i));
+      tn_vector_bind(&b->vectors[i], tn_reduction_find_supplied(w->kernel, TN_EXPR_TOTAL, r),
+                     FORMAT(w, "parts%u[%d]", r, i));
   }
 }
 
@@ -176,12 +147,10 @@ static void write_phases(writer *w, block *b, int last_phase) {
 
 static void write_by_steps(writer *w) {
   int last_phase = tn_kernel_last_phase(w->kernel);
-  for (int is_per_row = 0; is_per_row < 2 && !w->kernel->stores_collide; is_per_row++) {
-    tn_cpu_work first = tn_cpu_gather_work(w->kernel, NULL, 0, is_per_row);
-    tn_print_invariants(w->printer, &first.needed, ~tn_axis_only(TN_ROW_AXIS));
-  }
-  int vector_count =
-      (last_phase > 0 || count_values(w->kernel, TN_LIBRARY) > 0) && w->v.lanes > 1 ? OVERLAPPED_VECTORS : 1;
+  tn_cpu_phase first = tn_cpu_gather_phase(w->kernel, NULL, 0);
+  for (int i = 0; i < 2 && !w->kernel->stores_collide; i++)
+    tn_print_invariants(w->printer, i == 0 ? &first.inside.needed : &first.once.needed, ~tn_axis_only(TN_ROW_AXIS));
+  int vector_count = (last_phase > 0 || count_work(w->kernel).has_functions) && w->v.lanes > 1 ? OVERLAPPED_VECTORS : 1;
   int64_t most_vectors = count_spare_registers(w->v.module->isa) / tn_max(w->kernel->reductions.count, 1);
   while (vector_count > 1 && (!fits_block(w, vector_count) || vector_count > most_vectors)) vector_count /= 2;
   visit_cols(w, vector_count, write_phases, last_phase);
@@ -192,70 +161,25 @@ static void write_by_steps(writer *w) {
 static int count_parts(const writer *w) { return TN_PARTIAL_LANES / w->v.lanes; }
 
 static void write_run(writer *w, block *b, int phase) {
-  tn_cpu_work inside = tn_cpu_gather_work(w->kernel, NULL, phase, false);
+  tn_cpu_work inside = tn_cpu_gather_phase(w->kernel, NULL, phase).inside;
   call_functions(w, b, &inside);
   for (int i = 0; i < b->count; i++) {
     const char *slot = fits_block(w, count_parts(w))
-                           ? FORMAT(w, "%d", i)
-                           : FORMAT(w, "%s / %d %% %d", b->vectors[i].first_col, w->v.lanes, count_parts(w));
-    write_point(w, &b->vectors[i], phase, &inside, slot);
+                           ? FORMAT(w, "[%d]", i)
+                           : FORMAT(w, "[%s / %d %% %d]", b->vectors[i].first_col, w->v.lanes, count_parts(w));
+    tn_partials_add(&b->vectors[i], phase, slot);
+    tn_vector_store(&b->vectors[i], &inside);
   }
 }
 
-static void finish_parts(writer *w, int phase) {
-  int lanes = w->v.lanes;
-  tn_vector whole = tn_vector_at(&w->v, "0", lanes);
-  const char **right = TN_NEW(w->kernel->arena, const char *, w->kernel->reductions.count);
-  for (int half = TN_PARTIAL_LANES / 2; half > 0; half /= 2) {
-    for (int i = 0; i * lanes < half; i++) {
-      TN_FOR_REDUCTIONS (w->kernel, phase, r) {
-        right[r] = FORMAT(w, "parts%u[%d]", r, i + half / lanes);
-        if (half < lanes) right[r] = tn_vector_swap(&w->v, dtype_of(w, r), right[r], half);
-      }
-      combine(w, &whole, phase, FORMAT(w, "%d", i), right);
-    }
-  }
-  TN_FOR_REDUCTIONS (w->kernel, phase, r) {
-    tn_id total = tn_reduction_find_supplied(w->kernel, TN_EXPR_TOTAL, r);
-    tn_print_line(w->printer, "const tn_%s total%u = %s;", tn_c_type(dtype_of(w, r)), r,
-                  tn_vector_lane(&w->v, dtype_of(w, r), FORMAT(w, "parts%u[0]", r), "0"));
-    if (total != TN_NO_ID) tn_print_bind(w->printer, total, FORMAT(w, "total%u", r));
-  }
-}
-
-static void write_by_cols(writer *w) {
-  for (int phase = 0; phase <= tn_kernel_last_phase(w->kernel); phase++) {
-    tn_cpu_work once = tn_cpu_gather_work(w->kernel, NULL, phase, true),
-                inside = tn_cpu_gather_work(w->kernel, NULL, phase, false);
-    tn_print_stores(w->printer, once.stores.at, once.stores.count, false);
-    tn_vector whole = tn_vector_at(&w->v, "0", w->v.lanes);
-    TN_FOR_REDUCTIONS (w->kernel, phase, r) {
-      const char *init = tn_vector_value(&whole, w->kernel->reductions.at[r].init);
-      tn_print_line(w->printer, "%s parts%u[%d];", tn_vector_type(&w->v, dtype_of(w, r)), r, count_parts(w));
-      for (int i = 0; i < count_parts(w); i++) tn_print_line(w->printer, "parts%u[%d] = %s;", r, i, init);
-    }
-    if (inside.needed.count == 0) continue;
-    tn_print_invariants(w->printer, &inside.needed, tn_axis_only(TN_COL_AXIS));
-    bool reduces = phase < tn_kernel_last_phase(w->kernel);
-    visit_cols(w, reduces && fits_block(w, count_parts(w)) ? count_parts(w) : 1, write_run, phase);
-    if (reduces) finish_parts(w, phase);
-  }
+static void visit_row(void *context, int phase, const tn_cpu_work *inside) {
+  (void)inside;
+  writer *w = context;
+  bool reduces = phase < tn_kernel_last_phase(w->kernel);
+  visit_cols(w, reduces && fits_block(w, count_parts(w)) ? count_parts(w) : 1, write_run, phase);
 }
 
 /* ---- The function ---- */
-
-/* For a vector of columns, over all the steps. */
-static double count_ops(const tn_kernel *kernel) {
-  const bool *live = tn_kernel_find_live(kernel, kernel->arena);
-  double count = 0;
-  for (tn_id id = 0; id < kernel->exprs.count; id++) {
-    const tn_expr *expr = tn_expr_at(kernel, id);
-    if (!live[id] || !(expr->axes & tn_axis_only(TN_COL_AXIS))) continue;
-    count += (expr->op == TN_EXPR_LOAD ? LOAD_OPS : tn_expr_count_ops(expr)) *
-             (double)tn_kernel_count_points(kernel, expr->axes & tn_axis_only(TN_STEP_AXIS));
-  }
-  return count;
-}
 
 /* Of a row that is reduced along its columns. */
 static int64_t count_part_registers(const tn_kernel *kernel, tn_isa isa) {
@@ -276,10 +200,11 @@ static int64_t count_unrolled_rows(const tn_kernel *kernel, tn_isa isa) {
 /* Several rows go together if they then share enough: an operand of a matmul, or the parts of a concatenation. */
 static tn_kernel *unroll_rows(tn_kernel *kernel, tn_isa isa) {
   int64_t count = count_unrolled_rows(kernel, isa);
-  if (count == 1 || kernel->stores_collide || count * count_values(kernel, 0) > MOST_UNROLLED_VALUES) return kernel;
+  tally one = count_work(kernel);
+  if (count == 1 || kernel->stores_collide || count * one.value_count > MOST_UNROLLED_VALUES) return kernel;
   tn_kernel *split = tn_kernel_split_axis(kernel, TN_ROW_AXIS, count, kernel->arena);
   tn_kernel *unrolled = tn_kernel_unroll(split, tn_axis_only(TN_COL_AXIS + 1), kernel->arena);
-  return count_ops(unrolled) < 0.8 * (double)count * count_ops(kernel) ? unrolled : kernel;
+  return count_work(unrolled).op_count < 0.8 * (double)count * one.op_count ? unrolled : kernel;
 }
 
 const char *tn_cpu_add_vector_function(tn_cpu_module *module, const tn_tiled *tiled, bool is_inlined) {
@@ -288,14 +213,15 @@ const char *tn_cpu_add_vector_function(tn_cpu_module *module, const tn_tiled *ti
   writer w = {.printer = &w.v.printer,
               .kernel = kernel,
               .cols = tiled->tiling.col_count,
-              .value_count = count_values(kernel, 0)};
+              .value_count = count_work(kernel).value_count};
   for (uint32_t i = 0; i < kernel->buffers.count; i++)
     tn_text_print(&parameters, ", tn_%s *b%u", tn_c_type(kernel->buffers.at[i].dtype), i);
   tn_text_print(&text, "(const uintptr_t *calls%s) {\n", tn_text_string(&parameters));
   bool reduces_cols = tiled->tiling.reduces_cols;
   if (!tn_vector_printer_init(&w.v, module, kernel, &text, !reduces_cols && w.cols < LEAST_VECTOR_COLS)) return NULL;
   open_axis(&w, TN_ROW_AXIS, "row");
-  (reduces_cols ? write_by_cols : write_by_steps)(&w);
+  if (reduces_cols) tn_partials_reduce_row(&w.v, visit_row, &w);
+  if (!reduces_cols) write_by_steps(&w);
   tn_print_close(w.printer);
   tn_text_print(&text, "}\n");
   return tn_cpu_share_function(module, is_inlined ? "TN_INLINE void" : "TN_OUTLINE void", text.chars);

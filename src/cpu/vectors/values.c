@@ -16,7 +16,7 @@ enum { NARROW_PER_WIDE = 8 }; /* so many 32-bit values for each of 64 bits keep 
 static const tn_expr *expr_at(const tn_vector_printer *v, tn_id id) { return tn_expr_at(v->printer.kernel, id); }
 
 static bool is_vector(const tn_vector_printer *v, tn_id id) {
-  return v->lanes > 1 && (expr_at(v, id)->axes & tn_axis_only(TN_COL_AXIS) || (id < v->own_count && v->is_partial[id]));
+  return v->lanes > 1 && (tn_varies_by_col(expr_at(v, id)) || (id < v->own_count && v->is_partial[id]));
 }
 
 static tn_dtype dtype_of(const tn_vector_printer *v, tn_id id) {
@@ -66,7 +66,7 @@ bool tn_vector_printer_init(tn_vector_printer *v, tn_cpu_module *module, tn_kern
     if (has_64_bits(v, id) && !splits_well(v, id)) v->width_bytes = 8;
   }
   if (spare_count < 0) v->width_bytes = 8;
-  for (const tn_store *store = kernel->stores.at; store != kernel->stores.at + kernel->stores.count; store++) {
+  TN_FOR_EACH (store, kernel->stores) {
     if (is_vector(v, store->index) && tn_dtype_bytes(dtype_of(v, store->value)) == 8) v->width_bytes = 8;
   }
   if (!is_scalar) v->lanes = tn_vector_bytes(module->isa) / v->width_bytes;
@@ -186,10 +186,8 @@ static const char *bits_where(tn_vector *vector, tn_id condition) {
 
 /* ---- Loads ---- */
 
-/* 0 if it has none. */
 static int64_t stride_of(const tn_vector_printer *v, tn_id index) {
-  int64_t stride;
-  return tn_index_stride(v->printer.kernel, index, TN_COL_AXIS, &stride) ? stride : 0;
+  return tn_cpu_stride_of(v->printer.kernel, index, TN_COL_AXIS);
 }
 
 /* Of the first lane, given a stride. */
@@ -274,9 +272,9 @@ static const char *format_call(tn_vector *vector, const tn_expr *expr, const cha
   tn_cpu_call call = tn_cpu_find_call(v->module, expr);
   const char *type = tn_vector_type(v, expr->dtype), *name = tn_print_new_name(&v->printer);
   int count = tn_expr_ops[expr->op].operand_count;
-  tn_print_line(&v->printer, "tn_%sx%d %s[%d][2];", call.type, v->lanes, name, count);
+  tn_print_line(&v->printer, "%s %s[%d][2];", tn_vector_type(v, call.dtype), name, count);
   for (int i = 0; i < count; i++) {
-    tn_print_line(&v->printer, "%s[%d][0] = TN_CONVERT(tn_%sx%d, %s);", name, i, call.type, v->lanes,
+    tn_print_line(&v->printer, "%s[%d][0] = TN_CONVERT(%s, %s);", name, i, tn_vector_type(v, call.dtype),
                   tn_vector_keep(vector, expr->dtype, in[i], FORMAT(v, "TN_SPLAT(%s, 1)", type)));
   }
   tn_print_line(&v->printer, "tn_call_all_%s(calls[%u], (void *)%s[0], (void *)%s[%d], %s);", call.form, call.position,

@@ -10,10 +10,6 @@
 
 typedef TN_VEC(const char *) tn_strings;
 
-/* Runs the statement after it with `item` pointing to each item of a TN_VEC. */
-#define TN_FOR_EACH(item, vec) \
-  for (const __typeof__(*(vec).at) *item = (vec).at; item && item < (vec).at + (vec).count; item++)
-
 /* ---- From files and the environment ---- */
 
 typedef enum { TN_ACCESS_MISSING, TN_ACCESS_DENIED, TN_ACCESS_GRANTED } tn_access;
