@@ -312,3 +312,25 @@ def test_the_rows_of_a_loops_matmul_share_their_operand(compile_alike, target):
     source = compile_alike(run, normal(16, 16), normal(32, 16), threads=1, target=target)
     assert "tn_instance" in source
     assert source.count("for (tn_index step") == len(re.findall(r"tn_f32x\d+ parts3\[", source)) > 0
+
+
+@pytest.mark.parametrize("target", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_vectors_convert_every_16_bit_float(tmp_path, dtype, target):
+    """And they round what lies on, beside and halfway between those."""
+    skip_unless_it_runs(target)
+    narrow = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    half_step = 1 << 22 - jnp.finfo(dtype).nmant
+    with np.errstate(invalid="ignore"):
+        exact = narrow.astype(np.float32).view(np.uint32)
+    wide = [(exact + np.uint32(offset)).view(np.float32) for offset in (0, 1, half_step - 1, half_step, half_step + 1)]
+    wide.append((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32))
+    text = backends.lower(lambda x, y: (x.astype(np.float32), y.astype(dtype)), narrow[:1024], wide[0][:1024])
+    devices = (
+        backends.open_device("cpu", cpu_compile=t, dump=str(tmp_path), target=target) for t in ("always", "never")
+    )
+    tiers = [(device, backends.compile_text(device, text)) for device in devices]
+    assert "TN_F32_TO" in "".join(path.read_text() for path in tmp_path.glob("*.c"))
+    for pair in zip(np.tile(narrow, len(wide)).reshape(-1, 1024), np.reshape(wide, (-1, 1024)), strict=True):
+        compiled, interpreted = ([x.tobytes() for x in backends.execute(*tier, pair)] for tier in tiers)
+        assert compiled == interpreted

@@ -314,6 +314,10 @@ static const char *format_cast(tn_vector_printer *v, const tn_expr *expr, const 
   const char *type = tn_vector_type(v, to);
   if (from == TN_BOOL && is_wide(to)) return FORMAT(v, "TN_CONVERT(%s, -%s)", type, in[0]);
   if (expr->op == TN_EXPR_BITCAST && from != TN_BOOL && to != TN_BOOL) return FORMAT(v, "(%s)%s", type, in[0]);
+  bool widens = to == TN_F32;
+  tn_dtype narrow = widens ? from : to;
+  if (narrow == TN_F16 || narrow == TN_BF16)
+    return FORMAT(v, "TN_F32_%s_%s(%d, %s)", widens ? "FROM" : "TO", tn_dtypes[narrow].name, v->lanes, in[0]);
   if (tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_is(to, TN_CLASS_INTEGER)) {
     char sign = tn_dtype_is(from, TN_CLASS_SIGNED) ? 'i' : 'u';
     return FORMAT(v, "(%s)%s", type, resize(v, in[0], sign, tn_dtype_bytes(from), tn_dtype_bytes(to)));
