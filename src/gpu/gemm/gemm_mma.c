@@ -100,6 +100,15 @@ static bool try_early_load(const tn_gemm *gemm) {
   return true;
 }
 
+/* The groups that should fit a unit's registers, or 0 to leave that to the compiler. Hopper has the shared memory for
+ * the four narrow hooked tiles that split-K gives it. With a heavier hook, and on Blackwell, the compiler spills unless
+ * it is told that one is enough. */
+static int count_residents(const tn_gemm *gemm, const tiling *t, bool is_lean) {
+  if (gemm->target->cuda_version >= 100) return 1;
+  if (gemm->target->cuda_version < 90 || t->rows > 16 || !tn_gemm_has_load_hook(gemm)) return 0;
+  return is_lean ? 4 : 1;
+}
+
 static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
   tn_gpu_writer *writer = gemm->writer;
   tn_gpu_define(writer, "TN_ROWS", t->rows);
@@ -120,8 +129,9 @@ static tn_gpu_code *write_tiling(const tn_gemm *gemm, const tiling *t) {
     if (!gemm->load_hooks[1]) tn_gpu_unrestrict(writer, gemm->b.buffer);
   }
   int line_chunks = t->k_bytes / CHUNK_BYTES, threads = thread_count(t);
-  tn_gemm_add_load_hooks(gemm, t->rows * line_chunks / threads, t->cols * line_chunks / threads,
-                         CHUNK_BYTES / gemm->element_bytes, gemm->element_bytes == 2);
+  bool is_lean = tn_gemm_add_load_hooks(gemm, t->rows * line_chunks / threads, t->cols * line_chunks / threads,
+                                        CHUNK_BYTES / gemm->element_bytes, gemm->element_bytes == 2);
+  tn_gpu_define(writer, "TN_RESIDENTS", count_residents(gemm, t, is_lean));
   tn_gpu_define(writer, "TN_LOADS_EARLY", try_early_load(gemm));
   tn_gpu_add_epilogue(writer, (int)tn_min(16 / gemm->element_bytes, 8));
   tn_gemm_add_tiles(gemm, t->rows, t->cols, 2 * (int64_t)gemm->target->unit_count);

@@ -2,10 +2,10 @@
  * into a ring of stages, several steps ahead, and each warp multiplies a rectangle of the tile. The sums then go
  * through shared memory, 16 rows at a time, so that the epilogue is compiled once and sees whole runs of a row.
  *
- * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS; TN_STAGES;
- * TN_A_PITCH, TN_B_PITCH, TN_SUM_PITCH (bytes from line to line in shared memory, padded against bank conflicts);
- * TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue; any load hooks;
- * TN_LOADS_EARLY (b's hook need not wait for the launch before). */
+ * Given: TN_ROWS, TN_COLS, TN_TILE_K (a stage); TN_WARP_ROWS, TN_WARP_COLS (a warp's rectangle); TN_THREADS;
+ * TN_RESIDENTS; TN_STAGES; TN_A_PITCH, TN_B_PITCH, TN_SUM_PITCH (bytes from line to line in shared memory, padded
+ * against bank conflicts); TN_HAS_WHOLE_STEPS (a second loop, with no checks, repays its compiling); tn_epilogue; any
+ * load hooks; TN_LOADS_EARLY (b's hook need not wait for the launch before). */
 
 enum {
   ELEMENT_BYTES = sizeof(tn_element),
@@ -295,10 +295,8 @@ TN_DEVICE void finish_tile(const tn_args &args, const tn_tile &tile, char *strip
   }
 }
 
-/* Unless it is told that one group is enough, the compiler spills to make room for another: for Blackwell, and for
- * Hopper's narrowest tile with a load hook. */
-#if TN_CUDA >= 100 || (TN_CUDA >= 90 && TN_ROWS == 16 && (TN_A_COMPUTED || TN_B_COMPUTED))
-#define PRODUCT_KERNEL TN_RESIDENT_KERNEL(TN_THREADS, 1)
+#if TN_RESIDENTS > 0
+#define PRODUCT_KERNEL TN_RESIDENT_KERNEL(TN_THREADS, TN_RESIDENTS)
 #else
 #define PRODUCT_KERNEL TN_KERNEL(TN_THREADS)
 #endif

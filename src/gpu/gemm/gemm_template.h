@@ -39,8 +39,9 @@ void tn_gemm_add_tiles(const tn_gemm *gemm, int rows, int cols, int64_t concurre
  *     tn_compute_b(args, batch, line, element, &inputs, piece)  gives the elements, line by line
  *
  * A piece starts at multiples of its sides. Whatever of it lies outside the operand is zero. With
- * `gives_pairs`, which is for CUDA, its 16-bit elements come two to a tn_u32. */
-void tn_gemm_add_load_hooks(const tn_gemm *gemm, int a_lines, int b_lines, int elems, bool gives_pairs);
+ * `gives_pairs`, which is for CUDA, its 16-bit elements come two to a tn_u32. Returns whether b's are
+ * unpacked that way too, which takes few registers. */
+bool tn_gemm_add_load_hooks(const tn_gemm *gemm, int a_lines, int b_lines, int elems, bool gives_pairs);
 
 /* Adds gpu/codegen/ptx_sm80.cuh, for the matmul's types. */
 void tn_gemm_add_ptx(const tn_gemm *gemm);

@@ -56,8 +56,9 @@ static const char *open_function(hook_writer *w, const char *verb, const char *m
                          tn_print_size(printer, w->operand->line_elems));
 }
 
-/* The variables that the first half loads are the members of a struct, and the second half has the same names. */
-static void print_halves(hook_writer *w) {
+/* The variables that the first half loads are the members of a struct, and the second half has the same names.
+ * Returns whether it unpacks in pairs. */
+static bool print_halves(hook_writer *w) {
   tn_printer *printer = &w->printer;
   tn_arena *arena = printer->kernel->arena;
   tn_text *hooks = printer->text, first_half = {.arena = arena};
@@ -90,22 +91,26 @@ static void print_halves(hook_writer *w) {
     tn_print_line(printer, "const %s %s = inputs->%s;", variable->type, variable->name, variable->name);
   }
   for (uint32_t i = 0; i < w->loads.count; i++) tn_print_bind(printer, w->loads.at[i], names[i]);
+  tn_pairer pairer = {printer, &loaded, 0};
   for (size_t i = 0; i < count; i++) {
     tn_print_line(printer, "out_piece[%zu] = %s;", i,
-                  w->gives_pairs ? tn_format_pair(printer, &loaded, w->values.at[2 * i], w->values.at[2 * i + 1])
+                  w->gives_pairs ? tn_format_pair(&pairer, w->values.at[2 * i], w->values.at[2 * i + 1])
                                  : tn_print_value(printer, w->values.at[i]));
   }
   tn_print_close(printer);
+  return pairer.unpacked_count >= (int)count;
 }
 
-void tn_gemm_add_load_hooks(const tn_gemm *gemm, int a_lines, int b_lines, int elems, bool gives_pairs) {
+bool tn_gemm_add_load_hooks(const tn_gemm *gemm, int a_lines, int b_lines, int elems, bool gives_pairs) {
   tn_printer printer = tn_gpu_start_hook(gemm->writer);
+  bool unpacks_pairs = false;
   for (int i = 0; i < 2; i++) {
     if (!gemm->load_hooks[i]) continue;
     hook_writer w = {printer, i == 0 ? "a" : "b",        i == 0 ? &gemm->a : &gemm->b, i == 0 ? a_lines : b_lines,
                      elems,   .gives_pairs = gives_pairs};
     copy_for_elements(&w, gemm->load_hooks[i]);
-    print_halves(&w);
+    unpacks_pairs = print_halves(&w) && i == 1;
     printer = w.printer; /* so that the types of the two have different names */
   }
+  return unpacks_pairs;
 }

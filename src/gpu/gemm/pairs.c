@@ -14,14 +14,9 @@ typedef struct {
   int64_t bias;
 } halves;
 
-typedef struct {
-  tn_printer *printer;
-  const tn_load_record *loaded;
-} pairer;
-
 #define FORMAT(p, ...) tn_arena_format((p)->printer->kernel->arena, __VA_ARGS__)
 
-static const char *with_bits(const pairer *p, const char *word, char op, int64_t bits) {
+static const char *with_bits(const tn_pairer *p, const char *word, char op, int64_t bits) {
   return FORMAT(p, "(%s %c %#xu)", word, op, (unsigned)bits * BOTH_HALVES);
 }
 
@@ -31,14 +26,14 @@ static bool fits(halves h, tn_dtype dtype) {
 }
 
 /* The same low bytes, read with a sign or without. */
-static halves as_bytes(const pairer *p, halves h, bool is_signed) {
+static halves as_bytes(const tn_pairer *p, halves h, bool is_signed) {
   int64_t bias = is_signed ? -SIGN_BIT : 0;
   if (!h.word || h.bias == bias) return h;
   if (h.bias != 0 && h.bias != -SIGN_BIT) return (halves){0};
   return (halves){with_bits(p, h.word, '^', SIGN_BIT), h.mask | SIGN_BIT, bias};
 }
 
-static halves pair_bytes(const pairer *p, tn_id low, tn_id high) {
+static halves pair_bytes(const tn_pairer *p, tn_id low, tn_id high) {
   const tn_packed_lane *lanes[2] = {0};
   for (uint32_t i = 0; i < p->loaded->packed_lanes.count; i++) {
     const tn_packed_lane *own = &p->loaded->packed_lanes.at[i];
@@ -51,17 +46,17 @@ static halves pair_bytes(const pairer *p, tn_id low, tn_id high) {
   return (halves){word, BYTE_MASK, 0};
 }
 
-static halves pair_low_bytes(const pairer *p, tn_id low, tn_id high) {
+static halves pair_low_bytes(const tn_pairer *p, tn_id low, tn_id high) {
   const char *first = tn_print_value(p->printer, low);
   return (halves){FORMAT(p, "tn_pair_low_bytes(%s, %s)", first, tn_print_value(p->printer, high)), BYTE_MASK, 0};
 }
 
-static halves convert_integers(const pairer *p, halves h, tn_dtype from, tn_dtype to) {
+static halves convert_integers(const tn_pairer *p, halves h, tn_dtype from, tn_dtype to) {
   if (!h.word || (tn_dtype_bytes(to) > tn_dtype_bytes(from) && !fits(h, from))) return (halves){0};
   return tn_dtype_bytes(to) == 1 && !fits(h, to) ? as_bytes(p, h, tn_dtype_is(to, TN_CLASS_SIGNED)) : h;
 }
 
-static halves apply_constant(const pairer *p, const tn_expr *expr, halves h, int64_t constant) {
+static halves apply_constant(const tn_pairer *p, const tn_expr *expr, halves h, int64_t constant) {
   if (!h.word || constant < -BYTE_MASK || constant > BYTE_MASK) return (halves){0};
   if (expr->op == TN_EXPR_ADD || expr->op == TN_EXPR_SUBTRACT) {
     h.bias += expr->op == TN_EXPR_ADD ? constant : -constant;
@@ -78,7 +73,7 @@ static halves apply_constant(const pairer *p, const tn_expr *expr, halves h, int
   return h.word ? (halves){with_bits(p, h.word, '&', constant), h.mask & constant, 0} : h;
 }
 
-static halves pair_integers(const pairer *p, tn_id low, tn_id high) {
+static halves pair_integers(const tn_pairer *p, tn_id low, tn_id high) {
   const tn_kernel *kernel = p->printer->kernel;
   const tn_expr *x = tn_expr_at(kernel, low), *y = tn_expr_at(kernel, high);
   if (x->op != y->op || x->dtype != y->dtype || !tn_dtype_is(x->dtype, TN_CLASS_INTEGER)) return (halves){0};
@@ -97,13 +92,13 @@ static halves pair_integers(const pairer *p, tn_id low, tn_id high) {
   return apply_constant(p, x, left, constant);
 }
 
-static const char *format_number(const pairer *p, tn_dtype dtype, int64_t number) {
+static const char *format_number(const tn_pairer *p, tn_dtype dtype, int64_t number) {
   return FORMAT(p, "%#xu", (unsigned)tn_dtype_encode(dtype, (double)number) * BOTH_HALVES);
 }
 
 /* The last place of `anchor` is 1. A bf16 has room for only seven bits there, so the eighth picks what is subtracted:
  * the anchor, or twice that. */
-static const char *format_floats(const pairer *p, halves h, tn_dtype dtype) {
+static const char *format_floats(const tn_pairer *p, halves h, tn_dtype dtype) {
   int64_t anchor = (int64_t)1 << tn_dtypes[dtype].mantissa_bits, bits = (int64_t)tn_dtype_encode(dtype, (double)anchor);
   const char *type = tn_dtypes[dtype].name;
   if (h.mask < anchor)
@@ -117,31 +112,30 @@ static const char *format_floats(const pairer *p, halves h, tn_dtype dtype) {
 }
 
 /* Of two values in f32. */
-static const char *format_rounding(const pairer *p, tn_id low, tn_id high, tn_dtype dtype) {
+static const char *format_rounding(tn_pairer *p, tn_id low, tn_id high, tn_dtype dtype) {
   const tn_kernel *kernel = p->printer->kernel;
   const tn_expr *x = tn_expr_at(kernel, low), *y = tn_expr_at(kernel, high);
   if (x->op == TN_EXPR_CONVERT && y->op == TN_EXPR_CONVERT && x->number == TN_FROM_SMALL &&
       y->number == TN_FROM_SMALL) {
     halves h = pair_integers(p, x->operands[0], y->operands[0]);
-    if (h.word && fits(h, tn_expr_dtype(kernel, x->operands[0]))) return format_floats(p, h, dtype);
+    if (h.word && fits(h, tn_expr_dtype(kernel, x->operands[0]))) {
+      p->unpacked_count++;
+      return format_floats(p, h, dtype);
+    }
   }
   const char *first = tn_print_value(p->printer, low);
   return FORMAT(p, "tn_%sx2_from_f32(%s, %s)", tn_dtypes[dtype].name, first, tn_print_value(p->printer, high));
 }
 
-static const char *format_pair(const pairer *p, tn_id low, tn_id high) {
+const char *tn_format_pair(tn_pairer *p, tn_id low, tn_id high) {
   const tn_expr x = *tn_expr_at(p->printer->kernel, low), y = *tn_expr_at(p->printer->kernel, high);
   if (x.op == y.op && (x.op == TN_EXPR_ADD || x.op == TN_EXPR_SUBTRACT || x.op == TN_EXPR_MULTIPLY)) {
-    const char *left = format_pair(p, x.operands[0], y.operands[0]);
+    const char *left = tn_format_pair(p, x.operands[0], y.operands[0]);
     return FORMAT(p, "tn_%s_%sx2(%s, %s)", tn_expr_ops[x.op].name, tn_dtypes[x.dtype].name, left,
-                  format_pair(p, x.operands[1], y.operands[1]));
+                  tn_format_pair(p, x.operands[1], y.operands[1]));
   }
   if (x.op == TN_EXPR_CONVERT && y.op == TN_EXPR_CONVERT)
     return format_rounding(p, x.operands[0], y.operands[0], x.dtype);
   const char *first = tn_print_value(p->printer, low);
   return FORMAT(p, "tn_pair_u16(%s, %s)", first, tn_print_value(p->printer, high));
-}
-
-const char *tn_format_pair(tn_printer *printer, const tn_load_record *loaded, tn_id low, tn_id high) {
-  return format_pair(&(pairer){printer, loaded}, low, high);
 }

@@ -4,7 +4,13 @@
 
 #include "kernel/print/source.h"
 
-/* A tn_u32 with the bits of `low` and `high`. `loaded` says which vectors hold the loads under them. */
-const char *tn_format_pair(tn_printer *printer, const tn_load_record *loaded, tn_id low, tn_id high);
+typedef struct {
+  tn_printer *printer;
+  const tn_load_record *loaded; /* says which vectors hold the loads */
+  int unpacked_count;           /* of the pairs so far that never were two floats */
+} tn_pairer;
+
+/* A tn_u32 with the bits of `low` and `high`. */
+const char *tn_format_pair(tn_pairer *pairer, tn_id low, tn_id high);
 
 #endif
