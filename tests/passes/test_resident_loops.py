@@ -60,6 +60,29 @@ def test_instances_that_ask_about_each_other_keep_in_step(device, asks, count):
     assert check(device, run, 1 + np.abs(normal(count))) or device.device_kind.startswith("CPU")
 
 
+@pytest.mark.parametrize("sides", [(70, 300), (300, 70)])
+def test_nested_vmaps_are_one_set_of_instances(device, sides):
+    def escape(x, y):
+        step = lambda state: ((state[0] * x + y + 1) % 1000, state[1] + 1)
+        return lax.while_loop(lambda state: (state[0] > 30) & (state[1] < 400), step, (x + y, 0))
+
+    grid = jax.vmap(jax.vmap(escape, (None, 0)), (0, None))
+    (team,) = check(device, grid, *(np.arange(side, dtype=np.int32) for side in sides), tolerance=0)
+    assert int(team.split()[0]) > max(sides) or device.device_kind.startswith("CPU")
+
+
+def test_positions_in_a_grid_of_instances_are_kept(device):
+    def run(x):
+        def step(x, row):
+            i, j = (lax.broadcasted_iota(np.int32, x.shape, dim) for dim in (0, 1))
+            return (x * 3 + i * row + j) % 1009, x
+
+        return lax.scan(step, x, jnp.arange(40, dtype=np.int32))
+
+    for shape in (90, 200), (200, 90):
+        check(device, run, np.ones(shape, np.int32), tolerance=0)
+
+
 def test_each_instance_fills_its_own_part_of_a_stack(device):
     def path(start, kicks):
         def step(y, kick):

@@ -66,6 +66,19 @@ def make_steps(rng, depth):
     return run
 
 
+def nest(loop, arguments, count, axis, rng):
+    """The loop under two `vmap`s, in either order in memory. Its state and an invariant may each have only one."""
+    arguments = [np.moveaxis(x, axis, 0) for x in arguments]
+    weights = np.arange(count, dtype=U32), np.arange(rng.choice([2, 7, 50]), dtype=U32) * 77
+
+    def own(v, m, n, a, b):
+        step = lambda _, state: (state[0] * a + b, *loop(*state)[1:])
+        return lax.fori_loop(0, 3, step, (v + b, m, n ^ b))
+
+    inner = jax.vmap(own, (0, 0, 0, 0, None), rng.choice([0, -1]))
+    return jax.vmap(inner, (None, None, None, None, 0), rng.choice([0, -1])), (*arguments, *weights)
+
+
 def make_program(seed):
     """A function and its arguments."""
     rng = random.Random(seed)
@@ -89,4 +102,6 @@ def make_program(seed):
 
         return lax.while_loop(lambda state: state[1] < trips + (state[0][2] & 1 == 0).all(), step, (state, 0))[0]
 
+    if count and seed % 4 == 3:
+        return nest(own_loop, arguments, count, axis, rng)
     return own_loop if not count else common_loop if is_coupled else jax.vmap(own_loop, axis, axis), arguments

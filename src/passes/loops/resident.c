@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "passes/loops/loops.h"
+#include "passes/loops/recut.h"
 #include "passes/loops/tall.h"
 #include "passes/loops/teams.h"
 #include "passes/passes.h"
@@ -101,29 +102,48 @@ static void add_resident(builder *b, const uint32_t *uses, tn_id *out_results) {
   for (uint32_t i = 0; i < kept.count; i++) out_results[kept.at[i]] = first + i;
 }
 
-static bool try_resident(tn_rewriter *rewriter, const tn_node *loop, tn_id *out_results) {
+static bool try_resident(tn_rewriter *rewriter, const tn_node *loop, int64_t least_instances, tn_id *out_results);
+
+/* Nested `vmap`s become one, if the loop then has more teams than it could have had. */
+static bool try_merged(tn_rewriter *rewriter, const builder *b, tn_id *out_results) {
+  tn_id *merged = TN_NEW(b->graph->arena, tn_id, b->loop->result_count);
+  if (b->instances.inner_extent == 1 || !tn_inline_merged(b->graph, &b->instances, b->loop->operands, merged) ||
+      !try_resident(rewriter, tn_graph_node(b->graph, merged[0]), b->instances.extent + 1, merged))
+    return false;
+  for (int i = 0; i < b->loop->result_count; i++)
+    out_results[i] = tn_unmerge_result(b->graph, &b->instances, i, merged[i]);
+  return true;
+}
+
+static bool try_team(tn_rewriter *rewriter, builder *b, int64_t least_instances, tn_arena *scratch,
+                     tn_id *out_results) {
   const tn_target *target = rewriter->context;
+  b->team = tn_choose_team(&b->instances, target, scratch);
+  if (b->team.scope == TN_SCOPE_NONE || b->team.instance_count < least_instances) return false;
+  b->region = tn_graph_create(b->graph->arena);
+  b->region->location = b->graph->location;
+  b->target = tn_target_of_team(target, b->team.scope);
+  b->target.team_lanes = b->team.lane_count;
+  add_resident(b, rewriter->old_uses + rewriter->old_id, out_results);
+  return true;
+}
+
+static bool try_resident(tn_rewriter *rewriter, const tn_node *loop, int64_t least_instances, tn_id *out_results) {
   tn_graph *graph = rewriter->graph;
   tn_arena *scratch = tn_arena_create_scratch(graph->arena);
   builder b = {.graph = graph, .loop = loop};
-  if (tn_may_be_resident(loop, target, scratch)) {
+  bool resides = tn_may_be_resident(loop, rewriter->context, scratch);
+  if (resides) {
     b.instances = tn_find_instances(tn_isolate_loop(graph, loop, graph->arena), scratch);
-    b.team = tn_choose_team(&b.instances, target, scratch);
-  }
-  if (b.team.scope != TN_SCOPE_NONE) {
-    b.region = tn_graph_create(graph->arena);
-    b.region->location = graph->location;
-    b.target = tn_target_of_team(target, b.team.scope);
-    b.target.team_lanes = b.team.lane_count;
-    add_resident(&b, rewriter->old_uses + rewriter->old_id, out_results);
+    resides = try_merged(rewriter, &b, out_results) || try_team(rewriter, &b, least_instances, scratch, out_results);
   }
   tn_arena_destroy(scratch);
-  return b.team.scope != TN_SCOPE_NONE;
+  return resides;
 }
 
 static bool place_loop(tn_rewriter *rewriter, const tn_node *node, tn_id *out_results) {
   if (node->op != TN_OP_WHILE && node->op != TN_OP_CASE) return false;
-  if (node->op == TN_OP_WHILE && try_resident(rewriter, node, out_results)) return true;
+  if (node->op == TN_OP_WHILE && try_resident(rewriter, node, 1, out_results)) return true;
   const tn_graph **regions = TN_NEW(rewriter->graph->arena, const tn_graph *, node->region_count);
   for (int r = 0; r < node->region_count; r++) regions[r] = tn_make_loops_resident(node->regions[r], rewriter->context);
   tn_node driven = *node;
