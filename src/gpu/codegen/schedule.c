@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "gpu/codegen/register_tile.h"
+#include "gpu/codegen/short_axes.h"
 #include "gpu/codegen/writer.h"
 #include "kernel/ir/index.h"
 #include "kernel/ir/regroup.h"
@@ -24,7 +25,6 @@ enum {
   GENERIC_STEPS = 4,
   FEW_ROWS = 256, /* with a subgroup for each, most of the device would idle */
   LEAST_STENCIL_LOADS = 8,
-  MOST_SELECTING_POINTS = 4,
   MOST_SHARED_BYTES = 32768,
   MOST_UNSHUFFLED_THREADS = 64, /* without shuffles, each of a row's threads reads every other's partial result */
 };
@@ -251,8 +251,9 @@ static void schedule_sharing(const survey *s, bool is_along_memory, tn_gpu_sched
                                                          : tn_min(s->group_threads / wide, MOST_UNSHUFFLED_THREADS);
   int64_t deep = tn_min(tn_ceil_power_of_two(tn_ceil_div(s->device_threads / 2, row_tiles)),
                         tn_floor_power_of_two(tn_max(col_tiles / 4, 1)));
-  schedule->col_threads = (int)tn_max(
-      tn_min(tn_max(deep, is_along_memory ? tn_min(32, tn_ceil_power_of_two(col_tiles)) : 1), most_threads), 1);
+  if (is_along_memory && col_tiles > TN_MOST_SHORT_AXIS_POINTS)
+    deep = tn_max(deep, tn_min(32, tn_ceil_power_of_two(col_tiles)));
+  schedule->col_threads = (int)tn_max(tn_min(deep, most_threads), 1);
   schedule->row_threads = (int)tn_max(wide, tn_min(64, s->group_threads) / schedule->col_threads);
   schedule->rows_are_fastest = !is_along_memory;
   int64_t steps = tn_ceil_div(col_tiles, schedule->col_threads);
@@ -375,24 +376,6 @@ static bool is_stencil(const tn_kernel *kernel, tn_arena *arena) {
   return moving >= LEAST_STENCIL_LOADS && 4 * distinct.count <= 3 * moving;
 }
 
-/* Where a short axis picks among formulas, as when two arrays are interleaved, each point would compute them all. A
- * thread that takes the whole axis computes each once. */
-static const tn_kernel *unroll_selecting_axis(const tn_kernel *kernel, tn_arena *arena) {
-  const bool *live = tn_kernel_find_live(kernel, arena);
-  for (uint32_t axis = 0; !kernel->stores_collide && axis < kernel->axes.count; axis++) {
-    const tn_axis *own = &kernel->axes.at[axis];
-    bool selects = false;
-    for (tn_id id = 0; !own->is_reduced && own->extent <= MOST_SELECTING_POINTS && id < kernel->exprs.count; id++)
-      selects |= live[id] && tn_expr_at(kernel, id)->op == TN_EXPR_WITHIN &&
-                 tn_expr_at(kernel, id)->axes == tn_axis_only(axis);
-    if (!selects) continue;
-    const tn_kernel *unrolled = tn_kernel_unroll(kernel, tn_axis_only(axis), arena);
-    if (4 * tn_kernel_count_ops(unrolled, arena) <= 3 * own->extent * tn_kernel_count_ops(kernel, arena))
-      return tn_kernel_refine(unrolled, arena);
-  }
-  return kernel;
-}
-
 /* The short axes along which no load from a large array varies. */
 static tn_axis_set find_sharing_axes(const tn_kernel *kernel, tn_arena *arena) {
   const bool *live = tn_kernel_find_live(kernel, arena);
@@ -428,8 +411,11 @@ const tn_kernel *tn_gpu_as_rows_and_cols(const tn_kernel *kernel, tn_axis_set co
 tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target *target, tn_sharing sharing,
                                        tn_arena *arena) {
   kernel = tn_kernel_refine(kernel, arena);
-  if (sharing < TN_SHARE_ANY_SHAPE && tn_kernel_points(kernel) > SMALL_POINTS)
-    kernel = unroll_selecting_axis(kernel, arena);
+  int64_t device_threads = (int64_t)target->unit_count * THREADS_PER_UNIT;
+  if (sharing < TN_SHARE_ANY_SHAPE && tn_kernel_points(kernel) > SMALL_POINTS) {
+    if (find_sharing_axes(kernel, arena) == 0) kernel = tn_gpu_unroll_short_reductions(kernel, device_threads, arena);
+    kernel = tn_gpu_unroll_short_axis(kernel, device_threads, arena);
+  }
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
   bool reduces = kernel->reductions.count > 0;
   bool is_tiny = tn_kernel_points(kernel) <= GENERIC_POINTS && !revisits_rows(kernel);
@@ -461,7 +447,7 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     shared = 0;
   tn_register_tile tile = {kernel, 0, false};
   if (reduces && !tn_gpu_is_generic(&schedule) && shared == 0)
-    tile = tn_choose_register_tile(kernel, (int64_t)target->unit_count * THREADS_PER_UNIT, arena);
+    tile = tn_choose_register_tile(kernel, device_threads, arena);
   if (tile.axes != 0) {
     kernel = tile.kernel;
     cols = tn_kernel_reduced_axes(kernel);
