@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from backends import normal
 from jax import lax
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 
 @pytest.fixture
@@ -325,12 +325,18 @@ def test_vectors_convert_every_16_bit_float(tmp_path, dtype, target):
         exact = narrow.astype(np.float32).view(np.uint32)
     wide = [(exact + np.uint32(offset)).view(np.float32) for offset in (0, 1, half_step - 1, half_step, half_step + 1)]
     wide.append((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32))
-    text = backends.lower(lambda x, y: (x.astype(np.float32), y.astype(dtype)), narrow[:1024], wide[0][:1024])
+
+    def convert(x, y):
+        return x.astype(np.float32), y.astype(dtype), jnp.minimum(y.astype(dtype), np.inf)
+
+    text = backends.lower(convert, narrow[:1024], wide[0][:1024])
     devices = (
         backends.open_device("cpu", cpu_compile=t, dump=str(tmp_path), target=target) for t in ("always", "never")
     )
     tiers = [(device, backends.compile_text(device, text)) for device in devices]
-    assert "TN_F32_TO" in "".join(path.read_text() for path in tmp_path.glob("*.c"))
+    assert "tn_f32x" in "".join(path.read_text() for path in tmp_path.glob("*.c"))
     for pair in zip(np.tile(narrow, len(wide)).reshape(-1, 1024), np.reshape(wide, (-1, 1024)), strict=True):
-        compiled, interpreted = ([x.tobytes() for x in backends.execute(*tier, pair)] for tier in tiers)
-        assert compiled == interpreted
+        compiled, interpreted = (backends.execute(*tier, pair) for tier in tiers)
+        assert [x.tobytes() for x in compiled] == [x.tobytes() for x in interpreted]
+        with np.errstate(invalid="ignore", over="ignore"):
+            assert_array_equal(compiled[2].astype(np.float32), pair[1].astype(dtype).astype(np.float32))

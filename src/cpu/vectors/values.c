@@ -309,6 +309,8 @@ static const char *format_by_lanes(tn_vector_printer *v, const tn_expr *expr, co
 
 static bool is_wide(tn_dtype dtype) { return tn_dtype_bytes(dtype) >= 4; }
 
+static bool has_f16c(const tn_vector_printer *v) { return v->module->isa >= TN_ISA_AVX2; }
+
 static const char *format_cast(tn_vector_printer *v, const tn_expr *expr, const char *const *in) {
   tn_dtype from = dtype_of(v, expr->operands[0]), to = expr->dtype;
   const char *type = tn_vector_type(v, to);
@@ -316,7 +318,7 @@ static const char *format_cast(tn_vector_printer *v, const tn_expr *expr, const 
   if (expr->op == TN_EXPR_BITCAST && from != TN_BOOL && to != TN_BOOL) return FORMAT(v, "(%s)%s", type, in[0]);
   bool widens = to == TN_F32;
   tn_dtype narrow = widens ? from : to;
-  if (narrow == TN_F16 || narrow == TN_BF16)
+  if (narrow == TN_BF16 || (narrow == TN_F16 && has_f16c(v)))
     return FORMAT(v, "TN_F32_%s_%s(%d, %s)", widens ? "FROM" : "TO", tn_dtypes[narrow].name, v->lanes, in[0]);
   if (tn_dtype_is(from, TN_CLASS_INTEGER) && tn_dtype_is(to, TN_CLASS_INTEGER)) {
     char sign = tn_dtype_is(from, TN_CLASS_SIGNED) ? 'i' : 'u';
@@ -346,6 +348,7 @@ static const char *format_operation(tn_vector *vector, const tn_expr *expr) {
         FORMAT(v, "(%s != %s) | (%s %c %s)", in[0], in[0], in[0], "><"[expr->op == TN_EXPR_MINIMUM], in[1]);
     return blend(v, dtype, resize_mask(v, mask, dtype, dtype), in[0], in[1]);
   }
+  if (expr->op == TN_EXPR_ROUND_F16 && has_f16c(v)) return FORMAT(v, "TN_ROUND_F16(%d, %s)", v->lanes, in[0]);
   if (expr->op == TN_EXPR_ABS)
     return FORMAT(v, "(%s)((%s)%s & ~(%s)-(%s){0})", type, unsigned_type, in[0], unsigned_type, type);
   if (info->c_operator[0] == '\0') return format_by_lanes(v, expr, in);

@@ -47,7 +47,7 @@ TN_DEFINE_VECTORS(16, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 
 #define TN_VECTOR_AT(type, at) (*(type##_unaligned *)(at))
 
-/* ---- 16-bit floats, by the formulas of maths.h, which GCC would take a few lanes at a time ---- */
+/* ---- 16-bit floats, with the bits of maths.h, whose formulas GCC would take a few lanes at a time ---- */
 
 #define TN_WHERE(n, test, x, y) TN_BLEND(tn_u32x##n, tn_i32x##n, (tn_i32x##n)(test), x, y)
 
@@ -58,21 +58,36 @@ TN_DEFINE_VECTORS(16, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
     TN_CONVERT(tn_u16x##n, TN_WHERE(n, (x) != (x), whole | 0x400000, whole + 0x7FFF + (whole >> 16 & 1)) >> 16); \
   })
 
-#define TN_F32_FROM_f16(n, x)                                                                                          \
-  ({                                                                                                                   \
-    tn_u32x##n whole = TN_CONVERT(tn_u32x##n, x);                                                                      \
-    tn_i32x##n size = (tn_i32x##n)whole & 0x7FFF, normal = (size << 13) + (112 << 23) | size >= 0x7C00 & 0x7F800000;   \
-    (tn_f32x##n)(TN_WHERE(n, size < 0x400, TN_CONVERT(tn_f32x##n, size) * 0x1p-24F, normal) | (whole & 0x8000) << 16); \
+/* A vector of under 16 bytes fits no constraint of every compiler, so F16C's operands are at least eight lanes. */
+#ifdef __F16C__
+#define TN_F16C(instruction, to_type, from_type, wide_to_type, wide_from_type, x) \
+  ({                                                                              \
+    union {                                                                       \
+      wide_from_type whole;                                                       \
+      from_type part;                                                             \
+    } given = {{0}};                                                              \
+    union {                                                                       \
+      wide_to_type whole;                                                         \
+      to_type part;                                                               \
+    } got;                                                                        \
+    given.part = x;                                                               \
+    __asm__(instruction " %1, %0" : "=v"(got.whole) : "v"(given.whole));          \
+    got.part;                                                                     \
   })
-#define TN_F32_TO_f16(n, x)                                                                             \
-  ({                                                                                                    \
-    tn_i32x##n size = (tn_i32x##n)(x)&0x7FFFFFFF;                                                       \
-    tn_u32x##n normal = ((tn_u32x##n)size + 0xFFF + (tn_u32x##n)(size >> 13 & 1) - (112U << 23)) >> 13; \
-    tn_u32x##n large = 0x7C00 | (tn_u32x##n)(size > 0x7F800000) & 0x200;                                \
-    normal = TN_WHERE(n, size < 0x477FF000, normal, large);                                             \
-    normal = TN_WHERE(n, size < 113 << 23, (tn_u32x##n)((tn_f32x##n)size + 0.5F) - 0x3F000000, normal); \
-    TN_CONVERT(tn_u16x##n, normal | (tn_u32x##n)(x) >> 16 & 0x8000);                                    \
+#define TN_F16C_LANES_2(type) type##8
+#define TN_F16C_LANES_4(type) type##8
+#define TN_F16C_LANES_8(type) type##8
+#define TN_F16C_LANES_16(type) type##16
+#define TN_F32_FROM_f16(n, x) \
+  TN_F16C("vcvtph2ps", tn_f32x##n, tn_u16x##n, TN_F16C_LANES_##n(tn_f32x), TN_F16C_LANES_##n(tn_u16x), x)
+#define TN_F32_TO_f16(n, x) \
+  TN_F16C("vcvtps2ph $0,", tn_u16x##n, tn_f32x##n, TN_F16C_LANES_##n(tn_u16x), TN_F16C_LANES_##n(tn_f32x), x)
+#define TN_ROUND_F16(n, x)                   \
+  ({                                         \
+    tn_u16x##n narrow = TN_F32_TO_f16(n, x); \
+    TN_F32_FROM_f16(n, narrow);              \
   })
+#endif
 
 /* ---- Any processor, a lane at a time ---- */
 

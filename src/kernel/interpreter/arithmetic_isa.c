@@ -52,6 +52,7 @@ static uint64_t integer_power(uint64_t base, uint64_t exponent) {
   INTEGER_OPS(X, U64, U64)                              \
   FLOAT_OPS(X, F32, f)                                  \
   FLOAT_OPS(X, F64, )                                   \
+  X(ROUND_F16, F32, F32, 1, tn_round_f16_f32(x))        \
   X(POPCNT, U32, U32, 1, __builtin_popcount(x))         \
   X(POPCNT, U64, U64, 1, __builtin_popcountll(x))       \
   X(CLZ, U32, U32, 1, x == 0 ? 32 : __builtin_clz(x))   \

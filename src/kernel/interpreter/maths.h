@@ -196,10 +196,12 @@ TN_MATHS uint16_t tn_bf16_from_f32(float x) {
   return (uint16_t)(((bits & 0x7FFFFFFF) > 0x7F800000 ? bits | 0x400000 : rounded) >> 16);
 }
 
+/* These treat a NaN as F16C does: it keeps its payload, and becomes quiet. */
 TN_MATHS float tn_f32_from_f16(uint16_t x) {
   uint32_t magnitude = x & 0x7FFFU, normal = (magnitude << 13) + (112U << 23);
   uint32_t subnormal = tn_f32_to_bits((float)(int32_t)magnitude * 0x1p-24F);
   uint32_t bits = magnitude < 0x400 ? subnormal : magnitude < 0x7C00 ? normal : normal | 0x7F800000;
+  if (magnitude > 0x7C00) bits |= 0x400000;
   return tn_f32_from_bits(bits | (uint32_t)(x & 0x8000) << 16);
 }
 
@@ -209,7 +211,16 @@ TN_MATHS uint16_t tn_f16_from_f32(float x) {
   uint32_t normal = (size + 0xFFF + (size >> 13 & 1) - (112U << 23)) >> 13;
   uint32_t subnormal = tn_f32_to_bits(fabsf(x) + 0.5F) - tn_f32_to_bits(0.5F);
   uint32_t magnitude = size < (113U << 23) ? subnormal : normal < 0x7C00 ? normal : 0x7C00;
-  return (uint16_t)((size > 0x7F800000 ? 0x7E00 : magnitude) | (bits >> 16 & 0x8000));
+  return (uint16_t)((size > 0x7F800000 ? 0x7E00 | (size >> 13 & 0x3FF) : magnitude) | (bits >> 16 & 0x8000));
+}
+
+/* Both conversions. Adding a large power of two drops the low bits, and scaling up overflows where an f16 does. */
+TN_MATHS float tn_round_f16_f32(float x) {
+  uint32_t bits = tn_f32_to_bits(x), exponent = bits & 0x7F800000;
+  exponent = exponent < (113U << 23) ? 113U << 23 : exponent;
+  exponent = exponent > (143U << 23) ? 143U << 23 : exponent;
+  float large = tn_f32_from_bits(exponent + (13U << 23)), size = (fabsf(x) + large - large) * 0x1p112F * 0x1p-112F;
+  return tn_f32_from_bits((tn_f32_to_bits(size) & 0xFFFFE000) | (bits & 0x80000000));
 }
 
 #endif

@@ -28,9 +28,16 @@ typedef struct {
   const tn_node *node;
   tn_dtype dtype; /* of the last operand */
   const tn_id *stored;
+  const tn_target *target;
 } site;
 
-static tn_id wide(const site *at, int operand) { return tn_widen(at->kernel, at->stored[operand], at->dtype); }
+/* A C compiler cannot vectorise the CPU's conversions of f16, and rounding by hand is far shorter than two of them. */
+static tn_id wide(const site *at, int operand) {
+  const tn_expr *stored = tn_expr_at(at->kernel, at->stored[operand]);
+  if (at->target->dialect == TN_DIALECT_CPU && at->dtype == TN_F16 && stored->op == TN_EXPR_CONVERT)
+    return tn_expr_unary(at->kernel, TN_EXPR_ROUND_F16, stored->operands[0]);
+  return tn_widen(at->kernel, at->stored[operand], at->dtype);
+}
 
 static tn_id bits_of(const site *at, int operand, int integer_class) {
   return tn_widen_bits(at->kernel, at->stored[operand], at->dtype, integer_class);
@@ -162,7 +169,8 @@ static bool has_native_arithmetic(const tn_target *target, tn_dtype dtype) {
   return target->dialect == TN_DIALECT_CUDA && (dtype == TN_F16 || (dtype == TN_BF16 && target->cuda_version >= 80));
 }
 
-static tn_id lower_float(const site *at, const tn_target *target) {
+static tn_id lower_float(const site *at) {
+  const tn_target *target = at->target;
   tn_kernel *kernel = at->kernel;
   tn_op op = at->node->op;
   if ((op == TN_OP_ADD || op == TN_OP_SUBTRACT || op == TN_OP_MULTIPLY) && has_native_arithmetic(target, at->dtype)) {
@@ -219,7 +227,8 @@ static tn_id lower_compare(const site *at) {
 
 /* The general ways would set the pace of quantised weights: NVIDIA's conversion from a byte has an eighth of the rate
  * of an addition, and an f8 takes a dozen ops. Returns a TN_FROM_SMALL or the like, or 0. */
-static int find_quick_widening(const site *at, const tn_target *target) {
+static int find_quick_widening(const site *at) {
+  const tn_target *target = at->target;
   tn_dtype to = at->node->type.dtype;
   if (target->dialect != TN_DIALECT_CUDA || !tn_dtype_is(to, TN_CLASS_FLOAT) || tn_compute_dtype(to) != TN_F32)
     return 0;
@@ -229,8 +238,8 @@ static int find_quick_widening(const site *at, const tn_target *target) {
   return at->dtype == TN_F8E4M3FN ? TN_FROM_E4M3 : at->dtype == TN_F8E5M2 ? TN_FROM_E5M2 : 0;
 }
 
-static tn_id lower_convert(const site *at, const tn_target *target) {
-  int way = find_quick_widening(at, target);
+static tn_id lower_convert(const site *at) {
+  int way = find_quick_widening(at);
   if (way == 0) return tn_lower_convert(at->kernel, at->stored[0], at->dtype, at->node->type.dtype);
   tn_id operand = way == TN_FROM_SMALL ? wide(at, 0) : at->stored[0];
   tn_expr widened = {.op = TN_EXPR_CONVERT, .dtype = TN_F32, .operands = {operand}, .number = way};
@@ -239,12 +248,12 @@ static tn_id lower_convert(const site *at, const tn_target *target) {
 
 tn_id tn_lower_elementwise(tn_kernel *kernel, const tn_target *target, const tn_graph *graph, const tn_node *node,
                            const tn_id *operands) {
-  site at = {kernel, graph, node, tn_dtype_of(graph, node->operands[node->operand_count - 1]), operands};
+  site at = {kernel, graph, node, tn_dtype_of(graph, node->operands[node->operand_count - 1]), operands, target};
   if (node->op == TN_OP_SELECT) return tn_expr_select(kernel, operands[0], operands[1], operands[2]);
   if (node->op == TN_OP_BITCAST) return tn_expr_bitcast(kernel, operands[0], tn_storage_dtype(node->type.dtype));
-  if (node->op == TN_OP_CONVERT) return lower_convert(&at, target);
+  if (node->op == TN_OP_CONVERT) return lower_convert(&at);
   if (node->op == TN_OP_COMPARE) return lower_compare(&at);
   if (at.dtype == TN_BOOL) return lower_bool(&at);
-  if (tn_dtype_is(at.dtype, TN_CLASS_FLOAT)) return lower_float(&at, target);
+  if (tn_dtype_is(at.dtype, TN_CLASS_FLOAT)) return lower_float(&at);
   return tn_narrow_bits(kernel, lower_integer(&at), at.dtype);
 }
