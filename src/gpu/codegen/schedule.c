@@ -390,7 +390,9 @@ static tn_axis_set find_sharing_axes(const tn_kernel *kernel, tn_arena *arena) {
     bool is_inner = !kernel->axes.at[axis].is_reduced || tn_kernel_reduced_axes(kernel) >> axis == 1;
     if (!(varying & tn_axis_only(axis)) && is_inner) sharing |= tn_axis_only(axis);
   }
-  return sharing;
+  bool is_short = tn_kernel_count_points(kernel, sharing & ~tn_kernel_reduced_axes(kernel)) <= TN_MOST_SHARING_POINTS &&
+                  tn_kernel_count_points(kernel, sharing) <= 2 * TN_MOST_SHARING_POINTS;
+  return is_short ? sharing : 0;
 }
 
 uint32_t tn_gpu_find_fastest_axis(const tn_kernel *kernel, const int64_t *weights) {
@@ -413,7 +415,8 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
   kernel = tn_kernel_refine(kernel, arena);
   int64_t device_threads = (int64_t)target->unit_count * THREADS_PER_UNIT;
   if (sharing < TN_SHARE_ANY_SHAPE && tn_kernel_points(kernel) > SMALL_POINTS) {
-    if (find_sharing_axes(kernel, arena) == 0) kernel = tn_gpu_unroll_short_reductions(kernel, device_threads, arena);
+    bool rows_share_loads = find_sharing_axes(kernel, arena) & ~tn_kernel_reduced_axes(kernel);
+    if (!rows_share_loads) kernel = tn_gpu_unroll_short_reductions(kernel, device_threads, arena);
     kernel = tn_gpu_unroll_short_axis(kernel, device_threads, arena);
   }
   const int64_t *weights = tn_kernel_weigh_axes(kernel, arena);
@@ -442,9 +445,6 @@ tn_gpu_schedule tn_gpu_choose_schedule(const tn_kernel *kernel, const tn_target 
     if (fastest != TN_NO_ID) cols <<= fastest + 1;
   }
   tn_axis_set shared = reduces && !tn_gpu_is_generic(&schedule) ? find_sharing_axes(kernel, arena) : 0;
-  if (tn_kernel_count_points(kernel, shared & ~cols) > TN_MOST_SHARING_POINTS ||
-      tn_kernel_count_points(kernel, shared) > 2 * TN_MOST_SHARING_POINTS)
-    shared = 0;
   tn_register_tile tile = {kernel, 0, false};
   if (reduces && !tn_gpu_is_generic(&schedule) && shared == 0)
     tile = tn_choose_register_tile(kernel, device_threads, arena);

@@ -31,10 +31,14 @@ static instance_dims dims_of(const tn_cut_graph *cut, tn_id value) {
 
 static int holder_of(instance_dims dims) { return dims.outer >= 0 ? dims.outer : dims.inner; }
 
+static tn_type divide_type(tn_type type, int dim, int64_t count, tn_arena *arena) {
+  if (dim >= 0) type.shape = tn_ints_with(arena, type.shape, dim, type.shape.at[dim] / count);
+  return type;
+}
+
 static tn_type cut_type(const cutter *c, tn_type type, instance_dims dims, tn_arena *arena) {
-  if (c->count > 0 && dims.outer >= 0)
-    type.shape = tn_ints_with(arena, type.shape, dims.outer, type.shape.at[dims.outer] / c->count);
-  if (c->count > 0 || holder_of(dims) < 0) return type;
+  if (c->count > 0) return divide_type(type, dims.outer, c->count, arena);
+  if (holder_of(dims) < 0) return type;
   if (dims.inner >= 0) type.shape = tn_ints_with(arena, type.shape, dims.inner, 1);
   type.shape = tn_ints_with(arena, type.shape, holder_of(dims), c->instances->extent * c->instances->inner_extent);
   return type;
@@ -45,7 +49,7 @@ static tn_type own_type(const cutter *c, tn_id value, tn_arena *arena) {
 }
 
 tn_type tn_instance_type(const tn_cut_graph *cut, tn_id value, int64_t count, tn_arena *arena) {
-  return own_type(&(cutter){.cut = cut, .count = count}, value, arena);
+  return divide_type(tn_type_of(cut->graph, value), cut->dims[value], count, arena);
 }
 
 /* A splat gets its shape from each user. Anything else has the right one already. */
