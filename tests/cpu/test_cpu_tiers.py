@@ -266,6 +266,25 @@ def test_vectors_that_are_written_out(compile_alike, dtype, cols, target):
     assert "tn_instance" in compile_alike(run, normal(3, cols).astype(dtype), i, target=target)
 
 
+@pytest.mark.parametrize("target", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize("wide", [np.int32, np.int64])
+def test_vectors_of_narrow_types(compile_alike, wide, target):
+    """They wrap, change width, and are loaded and stored in part. With 64 bits beside them they have half the lanes."""
+
+    def step(x):
+        y = (x + jnp.roll(x, (1, -2), (0, 1))) * x // 3 if x.dtype != bool else x ^ jnp.roll(x, (1, -2), (0, 1))
+        return jnp.where((y.astype(wide) * 77777 + 5) % 7 < 3, y, jnp.roll(x, 3, 1))
+
+    def run(*xs):
+        return [x.astype(wide) for x in lax.fori_loop(0, 50, lambda _, xs: tuple(map(step, xs)), xs)]
+
+    skip_unless_it_runs(target)
+    x = np.random.default_rng(0).integers(-40000, 40000, (5, 37))
+    xs = [x > 0, *(x.astype(dtype) for dtype in (np.int8, np.uint8, np.int16, np.uint16))]
+    with jax.enable_x64():
+        assert "tn_instance" in compile_alike(run, *xs, target=target)
+
+
 def test_a_gather_sees_the_stores_of_the_trip_before(compile_alike):
     def step(_, x):
         return jnp.pad(x[::-1], (5, 0))[3:43] + x

@@ -84,8 +84,19 @@ static const char *bits_type(const tn_vector_printer *v, tn_dtype dtype, char si
   return FORMAT(v, "tn_%c%dx%d", sign, 8 * lane_bytes(v, dtype), v->lanes);
 }
 
-/* Integers, by doubling or halving their lanes. GCC takes any longer step a lane at a time. */
+/* Integers. AVX2 widens them in one instruction, and AVX-512 narrows them too. Otherwise their lanes double or halve,
+ * since GCC takes any longer step a lane at a time. */
 static const char *resize(const tn_vector_printer *v, const char *x, char sign, int from_bytes, int to_bytes) {
+  static const char widths[] = {[1] = 'b', [2] = 'w', [4] = 'd', [8] = 'q'};
+  bool widens = from_bytes < to_bytes;
+  if (tn_min(from_bytes, to_bytes) < 4 && from_bytes != to_bytes && tn_max(from_bytes, to_bytes) * v->lanes >= 16 &&
+      v->module->isa >= (widens ? TN_ISA_AVX2 : TN_ISA_AVX512)) {
+    return FORMAT(v, "TN_CONVERT_BY(\"vpmov%s%c%c\", tn_%c%dx%d, %s)",
+                  !widens       ? ""
+                  : sign == 'i' ? "sx"
+                                : "zx",
+                  widths[from_bytes], widths[to_bytes], sign, 8 * to_bytes, v->lanes, x);
+  }
   while (from_bytes != to_bytes) {
     from_bytes = from_bytes < to_bytes ? 2 * from_bytes : from_bytes / 2;
     x = FORMAT(v, "TN_CONVERT(tn_%c%dx%d, %s)", sign, 8 * from_bytes, v->lanes, x);
@@ -311,6 +322,19 @@ static bool is_wide(tn_dtype dtype) { return tn_dtype_bytes(dtype) >= 4; }
 
 static bool has_f16c(const tn_vector_printer *v) { return v->module->isa >= TN_ISA_AVX2; }
 
+/* Arithmetic on narrow integers is done in 32 bits, so each result is narrowed and then widened. NULL for anything
+ * else. */
+static const char *format_wrapped(tn_vector *vector, const tn_expr *expr) {
+  const tn_vector_printer *v = vector->v;
+  const tn_expr narrow = *expr_at(v, expr->operands[0]);
+  if (expr->op != TN_EXPR_CONVERT || narrow.op != TN_EXPR_CONVERT || is_wide(narrow.dtype) ||
+      !tn_dtype_is(narrow.dtype, TN_CLASS_INTEGER) || dtype_of(v, narrow.operands[0]) != expr->dtype)
+    return NULL;
+  int spare_bits = 32 - 8 * tn_dtype_bytes(narrow.dtype);
+  return FORMAT(v, "(%s)((%s)%s << %d) >> %d", tn_vector_type(v, expr->dtype), bits_type(v, expr->dtype, 'u'),
+                tn_vector_value(vector, narrow.operands[0]), spare_bits, spare_bits);
+}
+
 static const char *format_cast(tn_vector_printer *v, const tn_expr *expr, const char *const *in) {
   tn_dtype from = dtype_of(v, expr->operands[0]), to = expr->dtype;
   const char *type = tn_vector_type(v, to);
@@ -331,6 +355,8 @@ static const char *format_operation(tn_vector *vector, const tn_expr *expr) {
   tn_vector_printer *v = vector->v;
   const tn_expr_info *info = &tn_expr_ops[expr->op];
   const char **in = TN_NEW(v->printer.kernel->arena, const char *, TN_COUNT_OF(expr->operands));
+  const char *wrapped = format_wrapped(vector, expr);
+  if (wrapped) return wrapped;
   for (int i = 0; i < info->operand_count; i++) in[i] = tn_vector_value(vector, expr->operands[i]);
   tn_dtype dtype = dtype_of(v, expr->operands[0]);
   const char *type = tn_vector_type(v, dtype), *unsigned_type = bits_type(v, dtype, 'u');

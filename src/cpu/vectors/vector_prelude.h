@@ -47,47 +47,40 @@ TN_DEFINE_VECTORS(16, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 
 #define TN_VECTOR_AT(type, at) (*(type##_unaligned *)(at))
 
-/* ---- 16-bit floats, with the bits of maths.h, whose formulas GCC would take a few lanes at a time ---- */
+/* ---- Changes of width, which GCC would take a few lanes at a time ---- */
 
-#define TN_WHERE(n, test, x, y) TN_BLEND(tn_u32x##n, tn_i32x##n, (tn_i32x##n)(test), x, y)
-
-#define TN_F32_FROM_bf16(n, x) (tn_f32x##n)(TN_CONVERT(tn_u32x##n, x) << 16)
-#define TN_F32_TO_bf16(n, x)                                                                                     \
-  ({                                                                                                             \
-    tn_u32x##n whole = (tn_u32x##n)(x);                                                                          \
-    TN_CONVERT(tn_u16x##n, TN_WHERE(n, (x) != (x), whole | 0x400000, whole + 0x7FFF + (whole >> 16 & 1)) >> 16); \
+/* Clang has no constraint for a vector of under 16 bytes, so one goes in and out of assembly as a float of its size. */
+#define TN_CARRIER(type)                                                                               \
+  union {                                                                                              \
+    type lanes;                                                                                        \
+    __typeof__(__builtin_choose_expr(sizeof(type) == 4, 0.0F,                                          \
+                                     __builtin_choose_expr(sizeof(type) == 8, 0.0, (type){0}))) whole; \
+  }
+#define TN_CONVERT_BY(instruction, type, x)                              \
+  ({                                                                     \
+    __auto_type source = x;                                              \
+    TN_CARRIER(__typeof__(source)) given = {source};                     \
+    TN_CARRIER(type) got;                                                \
+    __asm__(instruction " %1, %0" : "=v"(got.whole) : "v"(given.whole)); \
+    got.lanes;                                                           \
   })
 
-/* A vector of under 16 bytes fits no constraint of every compiler, so F16C's operands are at least eight lanes. */
-#ifdef __F16C__
-#define TN_F16C(instruction, to_type, from_type, wide_to_type, wide_from_type, x) \
-  ({                                                                              \
-    union {                                                                       \
-      wide_from_type whole;                                                       \
-      from_type part;                                                             \
-    } given = {{0}};                                                              \
-    union {                                                                       \
-      wide_to_type whole;                                                         \
-      to_type part;                                                               \
-    } got;                                                                        \
-    given.part = x;                                                               \
-    __asm__(instruction " %1, %0" : "=v"(got.whole) : "v"(given.whole));          \
-    got.part;                                                                     \
-  })
-#define TN_F16C_LANES_2(type) type##8
-#define TN_F16C_LANES_4(type) type##8
-#define TN_F16C_LANES_8(type) type##8
-#define TN_F16C_LANES_16(type) type##16
-#define TN_F32_FROM_f16(n, x) \
-  TN_F16C("vcvtph2ps", tn_f32x##n, tn_u16x##n, TN_F16C_LANES_##n(tn_f32x), TN_F16C_LANES_##n(tn_u16x), x)
-#define TN_F32_TO_f16(n, x) \
-  TN_F16C("vcvtps2ph $0,", tn_u16x##n, tn_f32x##n, TN_F16C_LANES_##n(tn_u16x), TN_F16C_LANES_##n(tn_f32x), x)
-#define TN_ROUND_F16(n, x)                   \
-  ({                                         \
-    tn_u16x##n narrow = TN_F32_TO_f16(n, x); \
-    TN_F32_FROM_f16(n, narrow);              \
-  })
+#ifdef __AVX2__
+#define TN_WIDEN_HALVES(n, x) TN_CONVERT_BY("vpmovzxwd", tn_u32x##n, x)
+#else
+#define TN_WIDEN_HALVES(n, x) TN_CONVERT(tn_u32x##n, x)
 #endif
+
+/* These give the bits of maths.h. Those for f16 need F16C. */
+#define TN_F32_FROM_bf16(n, x) (tn_f32x##n)(TN_WIDEN_HALVES(n, x) << 16)
+#define TN_F32_TO_bf16(n, x)                                                                               \
+  ({                                                                                                       \
+    tn_u32x##n whole = (tn_u32x##n)(x), rounded = whole + 0x7FFF + (whole >> 16 & 1);                      \
+    TN_CONVERT(tn_u16x##n, TN_BLEND(tn_u32x##n, tn_i32x##n, (x) != (x), whole | 0x400000, rounded) >> 16); \
+  })
+#define TN_F32_FROM_f16(n, x) TN_CONVERT_BY("vcvtph2ps", tn_f32x##n, x)
+#define TN_F32_TO_f16(n, x) TN_CONVERT_BY("vcvtps2ph $0,", tn_u16x##n, x)
+#define TN_ROUND_F16(n, x) TN_F32_FROM_f16(n, TN_F32_TO_f16(n, x))
 
 /* ---- Any processor, a lane at a time ---- */
 
@@ -121,10 +114,6 @@ TN_DEFINE_MOVES(8)
     tn_store_lanes##size_bytes((char *)(at), (const char *)&given, bits); \
   })
 
-#define TN_LOAD_1(...) TN_LOAD_LANES(1, __VA_ARGS__)
-#define TN_LOAD_2(...) TN_LOAD_LANES(2, __VA_ARGS__)
-#define TN_STORE_1(...) TN_STORE_LANES(1, __VA_ARGS__)
-#define TN_STORE_2(...) TN_STORE_LANES(2, __VA_ARGS__)
 #define TN_GATHER_1(...) TN_GATHER_LANES(1, __VA_ARGS__)
 #define TN_GATHER_2(...) TN_GATHER_LANES(2, __VA_ARGS__)
 
@@ -135,17 +124,24 @@ TN_DEFINE_MOVES(8)
 #define TN_MASK(bits) "Yk"((tn_u16)(bits))
 
 /* Each access is volatile, or GCC would move it past a store. */
-#define TN_LOAD_BY(instruction, type, at, bits)                                                           \
-  ({                                                                                                      \
-    type got;                                                                                             \
-    __asm__ volatile(instruction " (%1), %0%{%2%}%{z%}" : "=v"(got) : "r"(at), TN_MASK(bits) : "memory"); \
-    got;                                                                                                  \
+#define TN_LOAD_BY(instruction, type, at, bits)                                                                 \
+  ({                                                                                                            \
+    TN_CARRIER(type) got;                                                                                       \
+    __asm__ volatile(instruction " (%1), %0%{%2%}%{z%}" : "=v"(got.whole) : "r"(at), TN_MASK(bits) : "memory"); \
+    got.lanes;                                                                                                  \
   })
+#define TN_LOAD_1(...) TN_LOAD_BY("vmovdqu8", __VA_ARGS__)
+#define TN_LOAD_2(...) TN_LOAD_BY("vmovdqu16", __VA_ARGS__)
 #define TN_LOAD_4(...) TN_LOAD_BY("vmovdqu32", __VA_ARGS__)
 #define TN_LOAD_8(...) TN_LOAD_BY("vmovdqu64", __VA_ARGS__)
 
-#define TN_STORE_BY(instruction, at, x, bits) \
-  __asm__ volatile(instruction " %1, (%0)%{%2%}" ::"r"(at), "v"(x), TN_MASK(bits) : "memory")
+#define TN_STORE_BY(instruction, at, x, bits)                                                              \
+  ({                                                                                                       \
+    TN_CARRIER(__typeof__(x)) given = {x};                                                                 \
+    __asm__ volatile(instruction " %1, (%0)%{%2%}" ::"r"(at), "v"(given.whole), TN_MASK(bits) : "memory"); \
+  })
+#define TN_STORE_1(...) TN_STORE_BY("vmovdqu8", __VA_ARGS__)
+#define TN_STORE_2(...) TN_STORE_BY("vmovdqu16", __VA_ARGS__)
 #define TN_STORE_4(...) TN_STORE_BY("vmovdqu32", __VA_ARGS__)
 #define TN_STORE_8(...) TN_STORE_BY("vmovdqu64", __VA_ARGS__)
 
@@ -179,19 +175,43 @@ TN_DEFINE_MOVES(8)
 
 #else
 
-/* ---- The others, which take a shortcut if every lane is wanted ---- */
+/* ---- The others, which take a shortcut if every lane is wanted, or none ---- */
 
 #define TN_IS_ALL(vector, bits) ((bits) == (1U << TN_LANES(vector)) - 1)
-#define TN_LOAD_BY(size_bytes, type, at, bits) \
-  (TN_IS_ALL((type){0}, bits) ? TN_VECTOR_AT(type, at) : TN_LOAD_LANES(size_bytes, type, at, bits))
+#define TN_LOAD_BY(size_bytes, type, at, bits)                   \
+  ({                                                             \
+    unsigned wanted = bits;                                      \
+    TN_IS_ALL((type){0}, wanted) ? TN_VECTOR_AT(type, at)        \
+    : wanted == 0                ? (type){0}                     \
+                                 : TN_LOAD_LANES(size_bytes, type, at, wanted); \
+  })
 #define TN_STORE_BY(size_bytes, at, x, bits) \
   (TN_IS_ALL(x, bits) ? (void)memcpy(at, &(x), sizeof(x)) : TN_STORE_LANES(size_bytes, at, x, bits))
+#define TN_LOAD_1(...) TN_LOAD_BY(1, __VA_ARGS__)
+#define TN_LOAD_2(...) TN_LOAD_BY(2, __VA_ARGS__)
 #define TN_LOAD_4(...) TN_LOAD_BY(4, __VA_ARGS__)
 #define TN_LOAD_8(...) TN_LOAD_BY(8, __VA_ARGS__)
+#define TN_STORE_1(...) TN_STORE_BY(1, __VA_ARGS__)
+#define TN_STORE_2(...) TN_STORE_BY(2, __VA_ARGS__)
 #define TN_STORE_4(...) TN_STORE_BY(4, __VA_ARGS__)
 #define TN_STORE_8(...) TN_STORE_BY(8, __VA_ARGS__)
 #define TN_GATHER_4(...) TN_GATHER_LANES(4, __VA_ARGS__)
 #define TN_GATHER_8(...) TN_GATHER_LANES(8, __VA_ARGS__)
+
+#ifdef __AVX2__
+
+#define TN_BITS_BY(instruction, mask)                       \
+  ({                                                        \
+    unsigned set;                                           \
+    __asm__(instruction " %1, %0" : "=r"(set) : "x"(mask)); \
+    set;                                                    \
+  })
+#define TN_BITS_4(mask) TN_BITS_BY("vmovmskps", mask)
+#define TN_BITS_8(mask) TN_BITS_BY("vmovmskpd", mask)
+#define TN_LOAD_BOOLS_4(type, at, bits) (-TN_CONVERT_BY("vpmovzxbd", type, TN_LOAD_1(tn_u8x8, at, bits)))
+#define TN_LOAD_BOOLS_8(type, at, bits) (-TN_CONVERT_BY("vpmovzxbq", type, TN_LOAD_1(tn_u8x4, at, bits)))
+
+#else
 
 #define TN_BITS_4(mask)                                                                         \
   ({                                                                                            \
@@ -208,9 +228,12 @@ TN_DEFINE_MOVES(8)
     _Pragma("GCC unroll 8") for (int i = 0; i < TN_LANES(got); i++) got[i] = (bits) >> i & 1 ? (at)[i] : 0; \
     -got;                                                                                                   \
   })
+#define TN_LOAD_BOOLS_8 TN_LOAD_BOOLS_4
+
+#endif
+
 #define TN_STORE_BOOLS_4(at, x, bits) \
   _Pragma("GCC unroll 8") for (int i = 0; i < TN_LANES(x); i++) if ((bits) >> i & 1)(at)[i] = (x)[i] & 1
-#define TN_LOAD_BOOLS_8 TN_LOAD_BOOLS_4
 #define TN_STORE_BOOLS_8 TN_STORE_BOOLS_4
 
 #endif

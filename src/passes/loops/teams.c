@@ -22,6 +22,7 @@ enum {
   CPU_LEAST_INSTANCE_LANES = 32,
   CPU_SCATTER_SLOWDOWN = 2,       /* of a team, which finds the places of a vector at a time and not of hundreds */
   CPU_MOST_TEAM_POINTS = 1 << 16, /* past this, the strides and tails of a kernel of its own count for more */
+  CPU_MOST_SMALL_POINTS = 4096,   /* past this, a kernel of its own fills its vectors with narrow integers */
   LONG_KERNEL_SLOWDOWN = 2,
   CPU_MOST_TILED_BYTES = 64 << 10, /* of a matrix that a team reads again for every few rows */
 };
@@ -61,6 +62,7 @@ typedef struct {
   double stages;
   tn_id largest;  /* the value that says how much memory it passes over */
   bool is_matmul; /* a dot that uses each element of both operands several times */
+  int word_elems; /* narrow integers to a 32-bit word, in an elementwise op; or 0 */
 } work;
 
 static bool is_update(const tn_node *node) { return node->op == TN_OP_DYNAMIC_UPDATE || node->op == TN_OP_SCATTER; }
@@ -71,9 +73,14 @@ static work work_of(const tn_graph *graph, tn_id id) {
   if (tn_op_is(node->op, TN_COSTLY)) w.ops = node->type.dtype == TN_F64 ? 3 * COSTLY_OPS : COSTLY_OPS;
   if (node->operand_count == 0 || node->op == TN_OP_RESULT || tn_op_is(node->op, TN_VIEW))
     w.ops = node->op == TN_OP_GATHER ? 8 : 0;
+  if (tn_op_is(node->op, TN_ELEMENTWISE) && !tn_dtype_is(node->type.dtype, TN_CLASS_FLOAT)) {
+    tn_dtype source = tn_dtype_of(graph, node->operands[node->operand_count - 1]);
+    if (!tn_dtype_is(source, TN_CLASS_FLOAT))
+      w.word_elems = 4 / (int)tn_max(tn_dtype_bytes(source), tn_dtype_bytes(node->type.dtype));
+  }
   if (is_update(node) || node->op == TN_OP_REDUCE || tn_op_is(node->op, TN_EXPANDED)) {
     w.largest = node->operands[node->op == TN_OP_SCATTER ? node->operand_count - 1 : is_update(node)];
-    w = (work){(double)tn_elements_of(graph, w.largest), node->op == TN_OP_SCATTER ? 8 : 2, 1, w.largest, false};
+    w = (work){(double)tn_elements_of(graph, w.largest), node->op == TN_OP_SCATTER ? 8 : 2, 1, w.largest, false, 0};
   }
   if (tn_op_is(node->op, TN_EXPANDED)) { /* which becomes a loop over about the last dimension */
     tn_ints shape = tn_shape_of(graph, node->operands[0]);
@@ -99,6 +106,7 @@ static bool is_cpu(const estimate *e) { return e->target->dialect == TN_DIALECT_
 static double host_ns(const estimate *e, const tn_node *node, work w, double size_bytes) {
   const machine *m = e->machine;
   double speedup = node->op == TN_OP_DOT && (w.is_matmul || !is_cpu(e)) ? m->matmul_speedup : 1;
+  if (is_cpu(e) && w.word_elems > 1 && w.points > CPU_MOST_SMALL_POINTS) speedup = w.word_elems;
   bool is_cached = is_cpu(e) && size_bytes <= m->cached_bytes;
   double alone_ns =
       w.points * w.ops / m->ops_per_ns / speedup + size_bytes / (is_cached ? m->cached_bytes_per_ns : m->bytes_per_ns);
@@ -214,8 +222,9 @@ static double graph_ns(const estimate *e, const tn_cut_graph *cut) {
     const tn_node *node = tn_graph_node(graph, id);
     if (work_of(graph, id).stages > 0 || node->op == TN_OP_PARAMETER || cut->regions[tn_graph_producer(graph, id)])
       continue;
-    total_ns += work_ns(
-        e, cut, id, (work){(double)tn_type_elements(node->type), 2, i == 0 ? 1 : 1.0 / RESULTS_PER_STAGE, id, false});
+    total_ns +=
+        work_ns(e, cut, id,
+                (work){(double)tn_type_elements(node->type), 2, i == 0 ? 1 : 1.0 / RESULTS_PER_STAGE, id, false, 0});
   }
   return total_ns;
 }
