@@ -219,6 +219,8 @@ const char *tn_cpu_add_vector_function(tn_cpu_module *module, const tn_tiled *ti
   tn_text_print(&text, "(const uintptr_t *calls%s) {\n", tn_text_string(&parameters));
   bool reduces_cols = tiled->tiling.reduces_cols;
   if (!tn_vector_printer_init(&w.v, module, kernel, &text, !reduces_cols && w.cols < LEAST_VECTOR_COLS)) return NULL;
+  /* A short row takes a short vector, since a load must wait for a masked store to reach the cache. */
+  if (!reduces_cols) w.v.lanes = (int)tn_min(w.v.lanes, tn_max(tn_ceil_power_of_two(w.cols), 4));
   open_axis(&w, TN_ROW_AXIS, "row");
   if (reduces_cols) tn_partials_reduce_row(&w.v, visit_row, &w);
   if (!reduces_cols) write_by_steps(&w);

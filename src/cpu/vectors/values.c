@@ -283,7 +283,8 @@ static const char *format_call(tn_vector *vector, const tn_expr *expr, const cha
   tn_cpu_call call = tn_cpu_find_call(v->module, expr);
   const char *type = tn_vector_type(v, expr->dtype), *name = tn_print_new_name(&v->printer);
   int count = tn_expr_ops[expr->op].operand_count;
-  tn_print_line(&v->printer, "%s %s[%d][2];", tn_vector_type(v, call.dtype), name, count);
+  int vector_count = (int)tn_ceil_div(tn_vector_bytes(TN_ISA_AVX512), v->lanes * (int64_t)tn_dtype_bytes(call.dtype));
+  tn_print_line(&v->printer, "%s %s[%d][%d];", tn_vector_type(v, call.dtype), name, count, vector_count);
   for (int i = 0; i < count; i++) {
     tn_print_line(&v->printer, "%s[%d][0] = TN_CONVERT(%s, %s);", name, i, tn_vector_type(v, call.dtype),
                   tn_vector_keep(vector, expr->dtype, in[i], FORMAT(v, "TN_SPLAT(%s, 1)", type)));
