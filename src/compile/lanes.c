@@ -22,24 +22,18 @@ typedef struct {
   bool is_done;
 } launch;
 
-typedef TN_VEC(launch) launch_list;
-
-static void list_launches(const tn_steps *steps, const tn_jobs *jobs, tn_arena *arena, launch_list *launches) {
-  for (const tn_step *step = steps->at; step != steps->at + steps->count; step++) {
-    for (int r = 0; r < step->region_count; r++) list_launches(&step->regions[r], jobs, arena, launches);
-    if (step->kind != TN_STEP_LAUNCH) continue;
-    const tn_kernel *kernel = jobs->at[step->kernel].kernel;
-    launch own = {.kernel = kernel};
-    const bool *live = tn_kernel_find_live(kernel, arena);
-    for (tn_id id = 0; id < kernel->exprs.count; id++) {
-      const tn_expr *expr = tn_expr_at(kernel, id);
-      if (live[id] && expr->op == TN_EXPR_LOAD)
-        TN_PUSH(arena, own.accesses, {step->slots.at[expr->number], expr->operands[0]});
-    }
-    for (uint32_t i = 0; i < kernel->stores.count; i++)
-      TN_PUSH(arena, own.accesses, {step->slots.at[kernel->stores.at[i].buffer], kernel->stores.at[i].index});
-    TN_PUSH(arena, *launches, own);
+static launch describe_launch(const tn_step *step, const tn_jobs *jobs, tn_arena *arena) {
+  const tn_kernel *kernel = jobs->at[step->kernel].kernel;
+  launch own = {.kernel = kernel};
+  const bool *live = tn_kernel_find_live(kernel, arena);
+  for (tn_id id = 0; id < kernel->exprs.count; id++) {
+    const tn_expr *expr = tn_expr_at(kernel, id);
+    if (live[id] && expr->op == TN_EXPR_LOAD)
+      TN_PUSH(arena, own.accesses, {step->slots.at[expr->number], expr->operands[0]});
   }
+  for (uint32_t i = 0; i < kernel->stores.count; i++)
+    TN_PUSH(arena, own.accesses, {step->slots.at[kernel->stores.at[i].buffer], kernel->stores.at[i].index});
+  return own;
 }
 
 /* Every index, at one position along one axis. The other axes and all values from data are 0. */
@@ -91,8 +85,9 @@ static bool try_launch(const tn_lanes *lanes, const tn_plan *plan, const launch 
 
 void tn_lanes_infer(const tn_lanes *lanes, const tn_plan *plan, const tn_jobs *jobs, tn_arena *arena) {
   if (lanes->count < TN_LEAST_LANES) return;
-  launch_list launches = {0};
-  list_launches(&plan->steps, jobs, arena, &launches);
+  tn_launches steps = tn_steps_list_launches(&plan->steps, arena);
+  TN_VEC(launch) launches = {0};
+  TN_FOR_EACH (step, steps) TN_PUSH(arena, launches, describe_launch(*step, jobs, arena));
   for (bool has_changed = true; has_changed;) {
     has_changed = false;
     tn_arena *scratch = tn_arena_create_scratch(arena);

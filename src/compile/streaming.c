@@ -13,12 +13,11 @@ static bool reads_once(const tn_job *job, uint32_t buffer) {
 
 void tn_plan_mark_streams(const tn_plan *plan, const tn_jobs *jobs, tn_arena *scratch) {
   tn_launches launches = tn_steps_list_launches(&plan->steps, scratch);
-  const tn_step *const *end = launches.at + launches.count;
   uint32_t *readers = TN_NEW(scratch, uint32_t, plan->slots.count);
-  for (const tn_step *const *launch = launches.at; launch != end; launch++) {
+  TN_FOR_EACH (launch, launches) {
     for (uint32_t i = 0; i < (*launch)->slots.count; i++) readers[tn_slot_whole(plan, (*launch)->slots.at[i])]++;
   }
-  for (const tn_step *const *launch = launches.at; launch != end; launch++) {
+  TN_FOR_EACH (launch, launches) {
     const tn_job *job = &jobs->at[(*launch)->kernel];
     for (uint32_t i = 0; i < (*launch)->slots.count; i++) {
       tn_kernel_buffer *own = &job->kernel->buffers.at[i];

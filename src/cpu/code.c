@@ -10,9 +10,8 @@
 #include "kernel/ir/regroup.h"
 
 enum {
-  LEAST_TASK_NS = 5000,     /* below this, waking another thread costs more than it saves */
-  TASKS_PER_WORKER = 8,     /* evens out workers that start late or are interrupted */
-  MOST_SMALL_POINTS = 4096, /* of a kernel whose short rows would defeat the compiler's vectoriser */
+  LEAST_TASK_NS = 5000, /* below this, waking another thread costs more than it saves */
+  TASKS_PER_WORKER = 8, /* evens out workers that start late or are interrupted */
 };
 
 /* Whether the epilogue only stores each sum, as it is, in a dense [batch, m, n] array. */
@@ -34,8 +33,8 @@ static void add_program(tn_cpu_code *code, const tn_target *target, const tn_job
   code->program = tn_tile_assemble(&tiled, target->isa, arena);
   code->scratch_bytes = tn_max(code->scratch_bytes, code->program->scratch_bytes);
   code->cost_ns += code->program->cost;
-  bool is_small =
-      job->kind == TN_JOB_LOOP && code->program->tile_count == 1 && tn_kernel_points(job->kernel) <= MOST_SMALL_POINTS;
+  bool is_small = job->kind == TN_JOB_LOOP && code->program->tile_count == 1 &&
+                  tn_kernel_points(job->kernel) <= TN_CPU_MOST_SMALL_POINTS;
   code->source = (is_small ? tn_cpu_write_vectors : tn_cpu_write_loops)(&tiled, target->isa, arena);
   code->base.source = code->source.text;
   tn_arena_destroy(scratch);

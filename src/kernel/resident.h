@@ -21,6 +21,10 @@ typedef struct {
 
 enum { TN_LEAST_LANES = 8 }; /* that vectors may run along */
 
+/* Up to here a CPU kernel has its vectors written out, as a resident loop's kernels do, since its short rows would
+ * defeat the compiler's vectoriser. A larger one fills its vectors with narrow integers too. */
+enum { TN_CPU_MOST_SMALL_POINTS = 4096 };
+
 static inline tn_team tn_team_of(const tn_node *resident) {
   const int64_t *numbers = tn_node_ints(resident, TN_ATTR_TEAM).at;
   return (tn_team){(tn_thread_scope)numbers[0], (int)numbers[1], numbers[2], numbers[3]};

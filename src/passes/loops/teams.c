@@ -22,7 +22,6 @@ enum {
   CPU_LEAST_INSTANCE_LANES = 32,
   CPU_SCATTER_SLOWDOWN = 2,       /* of a team, which finds the places of a vector at a time and not of hundreds */
   CPU_MOST_TEAM_POINTS = 1 << 16, /* past this, the strides and tails of a kernel of its own count for more */
-  CPU_MOST_SMALL_POINTS = 4096,   /* past this, a kernel of its own fills its vectors with narrow integers */
   LONG_KERNEL_SLOWDOWN = 2,
   CPU_MOST_TILED_BYTES = 64 << 10, /* of a matrix that a team reads again for every few rows */
 };
@@ -106,7 +105,7 @@ static bool is_cpu(const estimate *e) { return e->target->dialect == TN_DIALECT_
 static double host_ns(const estimate *e, const tn_node *node, work w, double size_bytes) {
   const machine *m = e->machine;
   double speedup = node->op == TN_OP_DOT && (w.is_matmul || !is_cpu(e)) ? m->matmul_speedup : 1;
-  if (is_cpu(e) && w.word_elems > 1 && w.points > CPU_MOST_SMALL_POINTS) speedup = w.word_elems;
+  if (is_cpu(e) && w.word_elems > 1 && w.points > TN_CPU_MOST_SMALL_POINTS) speedup = w.word_elems;
   bool is_cached = is_cpu(e) && size_bytes <= m->cached_bytes;
   double alone_ns =
       w.points * w.ops / m->ops_per_ns / speedup + size_bytes / (is_cached ? m->cached_bytes_per_ns : m->bytes_per_ns);
