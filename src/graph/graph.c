@@ -164,10 +164,25 @@ static tn_id append(tn_graph *graph, const tn_node *node) {
   return graph->nodes.count - 1;
 }
 
-tn_id tn_graph_find(const tn_graph *graph, tn_node node) {
+void tn_graph_share_prefix(tn_graph *graph, const tn_graph *old, uint32_t count) {
+  for (tn_id id = graph->nodes.count; id < count; id++) graph->has_effect |= tn_graph_node(old, id)->has_effect;
+  graph->nodes.at = old->nodes.at;
+  graph->nodes.count = graph->nodes.capacity = graph->shared.count = count; /* full, so that growing copies them */
+}
+
+static tn_id find(tn_graph *graph, const tn_node *node, uint64_t hash) {
+  for (tn_id *id = &graph->shared.interned_count; *id < graph->shared.count; ++*id) {
+    const tn_node *shared = tn_graph_node(graph, *id);
+    if (shared->op != TN_OP_RESULT && !shared->has_effect)
+      tn_table_insert(graph->arena, &graph->interned, hash_node(shared), *id);
+  }
+  return tn_table_find(&graph->interned, hash, matches, &(lookup){graph, node});
+}
+
+tn_id tn_graph_find(tn_graph *graph, tn_node node) {
   node.result_count = 1;
   node.types = &node.type;
-  return tn_table_find(&graph->interned, hash_node(&node), matches, &(lookup){graph, &node});
+  return find(graph, &node, hash_node(&node));
 }
 
 tn_id tn_graph_add(tn_graph *graph, const tn_node *node) {
@@ -186,7 +201,7 @@ tn_id tn_graph_add(tn_graph *graph, const tn_node *node) {
   graph->has_effect |= whole.has_effect;
 
   uint64_t hash = hash_node(&whole);
-  tn_id id = tn_table_find(&graph->interned, hash, matches, &(lookup){graph, &whole});
+  tn_id id = find(graph, &whole, hash);
   if (id != TN_NO_ID) return id;
   id = append(graph, &whole);
   for (int i = 1; i < whole.result_count; i++) {

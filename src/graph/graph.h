@@ -143,6 +143,9 @@ struct tn_graph {
   const char *location;  /* given to nodes as they are added; borrowed for the life of the graph */
   const tn_scope *scope; /* likewise */
   tn_table interned;
+  struct {
+    uint32_t count, interned_count;
+  } shared; /* the first nodes, which are another graph's; they are interned only once a node is looked for */
   bool has_effect;
 };
 
@@ -157,7 +160,15 @@ void tn_graph_add_result(tn_graph *graph, tn_id value);
 tn_id tn_graph_add(tn_graph *graph, const tn_node *node);
 
 /* The id of a node that equals this one, which has a single result; or TN_NO_ID. */
-tn_id tn_graph_find(const tn_graph *graph, tn_node node);
+tn_id tn_graph_find(tn_graph *graph, tn_node node);
+
+/* Whether `graph` consists of the very first `count` nodes of `old`, and not of copies. */
+static inline bool tn_graph_is_prefix(const tn_graph *graph, const tn_graph *old, uint32_t count) {
+  return graph->nodes.at == old->nodes.at && graph->nodes.count == count;
+}
+
+/* Makes `graph`, which is empty or a prefix of `old`, the first `count` nodes of `old`, without copying any. */
+void tn_graph_share_prefix(tn_graph *graph, const tn_graph *old, uint32_t count);
 
 static inline const tn_node *tn_graph_node(const tn_graph *graph, tn_id id) { return graph->nodes.at[id]; }
 static inline tn_type tn_type_of(const tn_graph *graph, tn_id id) { return graph->nodes.at[id]->type; }

@@ -10,9 +10,23 @@ typedef struct {
   void *context;
   bool into_regions; /* they are rewritten too, not shared */
   bool is_nested;
+  bool shares_nodes; /* of the old graph, up to the first change */
 } pass;
 
 static tn_graph *rewrite(const tn_graph *old, tn_arena *arena, pass p);
+
+/* The node's own list if `p` changes none of them. */
+static const tn_graph *const *rewrite_regions(const tn_node *node, tn_arena *arena, tn_arena *scratch, pass p) {
+  if (!p.into_regions || node->region_count == 0 || node->op == TN_OP_RESIDENT) return node->regions;
+  const tn_graph **regions = TN_NEW(scratch, const tn_graph *, node->region_count);
+  bool are_same = true;
+  p.is_nested = true;
+  for (int i = 0; i < node->region_count; i++) {
+    regions[i] = rewrite(node->regions[i], arena, p);
+    are_same &= tn_graph_is_prefix(regions[i], node->regions[i], node->regions[i]->nodes.count);
+  }
+  return are_same ? node->regions : regions;
+}
 
 /* Copies the live nodes of `old` into `graph`. */
 static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *arguments, pass p, tn_id *out_results) {
@@ -30,17 +44,17 @@ static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *argume
     operands.count = 0;
     for (int i = 0; i < node.operand_count; i++) TN_PUSH(scratch, operands, new_ids[node.operands[i]]);
     node.operands = operands.at;
-    if (p.into_regions && node.region_count > 0 && node.op != TN_OP_RESIDENT) {
-      const tn_graph **regions = TN_NEW(scratch, const tn_graph *, node.region_count);
-      for (int i = 0; i < node.region_count; i++) {
-        regions[i] = rewrite(node.regions[i], graph->arena, (pass){p.rule, p.context, true, true});
-      }
-      node.regions = regions;
-    }
+    node.regions = rewrite_regions(&node, graph->arena, scratch, p);
     graph->location = node.location ? node.location : outer_location;
     graph->scope = node.scope ? node.scope : outer_scope;
     rewriter.old_id = id;
-    if (!p.rule || !p.rule(&rewriter, &node, &new_ids[id])) tn_graph_add_all(graph, &node, &new_ids[id]);
+    if (p.rule && p.rule(&rewriter, &node, &new_ids[id])) continue;
+    if (p.shares_nodes && tn_graph_is_prefix(graph, old, id) && node.regions == tn_graph_node(old, id)->regions) {
+      tn_graph_share_prefix(graph, old, id + (tn_id)node.result_count);
+      for (tn_id result = id; result < graph->nodes.count; result++) new_ids[result] = result;
+    } else {
+      tn_graph_add_all(graph, &node, &new_ids[id]);
+    }
   }
   graph->location = outer_location;
   graph->scope = outer_scope;
@@ -48,10 +62,22 @@ static void copy_nodes(tn_graph *graph, const tn_graph *old, const tn_id *argume
   tn_arena_destroy(scratch);
 }
 
+static bool starts_with_parameters(const tn_graph *graph) {
+  for (tn_id id = 0; id < graph->parameters.count; id++) {
+    if (graph->parameters.at[id] != id || tn_node_int(tn_graph_node(graph, id), TN_ATTR_INDEX) != id) return false;
+  }
+  return true;
+}
+
 static tn_graph *rewrite(const tn_graph *old, tn_arena *arena, pass p) {
   tn_graph *graph = tn_graph_create(arena);
-  for (uint32_t i = 0; i < old->parameters.count; i++) {
-    tn_graph_add_parameter(graph, tn_type_of(old, old->parameters.at[i]));
+  uint32_t count = old->parameters.count;
+  p.shares_nodes = arena == old->arena && starts_with_parameters(old); /* another arena may go first */
+  if (p.shares_nodes) {
+    tn_graph_share_prefix(graph, old, count);
+    graph->parameters = (tn_ids){old->parameters.at, count, count};
+  } else {
+    for (uint32_t i = 0; i < count; i++) tn_graph_add_parameter(graph, tn_type_of(old, old->parameters.at[i]));
   }
   graph->results.at = TN_NEW(arena, tn_id, old->results.count);
   graph->results.count = graph->results.capacity = old->results.count;

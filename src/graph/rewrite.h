@@ -1,4 +1,5 @@
-/* Passes as copies: a new graph is written from the live nodes of an old one, and a rule may replace each. */
+/* Passes as copies: a new graph is written from the live nodes of an old one, and a rule may replace each. The two
+ * share their nodes up to the first change, so a rule that finds nothing to do costs only its search. */
 #ifndef TN_GRAPH_REWRITE_H
 #define TN_GRAPH_REWRITE_H
 
