@@ -57,6 +57,25 @@ def test_colliding_stores_keep_their_order(compile_alike, name, count):
     assert ("staged" if count > 4096 else "vector_prelude") in compile_alike(SCATTERS[name], normal(count), places)
 
 
+@pytest.mark.parametrize("name", SCATTERS)
+def test_long_segments_keep_their_order(compile_alike, name):
+    """Some parts of the row have one segment or a few, some have many, and some have an index that is out of range."""
+    random = np.random.default_rng(0)
+    places = np.repeat(random.integers(0, 40, 200, np.int32), random.choice([1, 2, 40, 300], 200))
+    places[::3000] = 60
+    assert ("segments" in compile_alike(SCATTERS[name], normal(places.size), places)) == (name != "last values")
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint32, np.float16, jnp.bfloat16], ids=lambda t: t.__name__)
+def test_long_segments_of_each_type(compile_alike, dtype):
+    def combine(x, i):
+        start = jnp.zeros(50, dtype).at[i]
+        return (start.max if dtype is np.bool_ else start.add)(x).astype(np.float32)
+
+    values = np.random.default_rng(0).integers(0, 2, 5000).astype(dtype)
+    assert "segments" in compile_alike(combine, values, np.arange(5000, dtype=np.int32) // 111)
+
+
 PAIRS = {
     "distances": lambda x, y: ((x[:, None] - y) ** 2).sum(-1),
     "nearest coordinate": lambda x, y: jnp.abs(x[:, None] - y[::-1]).argmin(-1),

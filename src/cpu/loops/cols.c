@@ -1,6 +1,10 @@
 /* The loops along a row. */
 #include "cpu/loops/writer.h"
 
+enum {
+  LEAST_SEGMENT_COLS = 32
+}; /* on average. On Zen 5, shorter ones lose more to mispredicted ends than they gain. */
+
 void tn_loops_open_rows(tn_loop_writer *w) {
   tn_print_open(w->printer, "for (tn_index row = first_row; row < end_row; row++)");
   tn_cpu_bind_axis(w->printer, TN_ROW_AXIS, "row");
@@ -52,6 +56,49 @@ void tn_loops_fill_cols(tn_loop_writer *w, tn_stash arrays, const char *end) {
   if (arrays.count > 0) tn_loops_write_lanes(w, &task, end);
 }
 
+static const char *find_array(const tn_stash *stash, tn_id expr) {
+  TN_FOR_EACH (stashed, *stash) {
+    if (stashed->expr == expr) return stashed->array;
+  }
+  return NULL;
+}
+
+static void open_unconditional_lanes(tn_loop_writer *w, const tn_col_task *task, const tn_stash *conditions) {
+  tn_print_line(w->printer, "TN_UNROLL");
+  open_lanes(w, &task->work, "stop");
+  TN_FOR_EACH (condition, *conditions) tn_print_bind(w->printer, condition->expr, "1");
+}
+
+/* An update of the element that the last one wrote waits for that store. So in a part with long segments of equal
+ * indices, as sorted ones have, an element stays in a register until its segment ends. */
+static void write_segments(tn_loop_writer *w, const tn_col_task *task, const tn_stash *conditions) {
+  const tn_store *store = task->work.stores.at;
+  tn_dtype dtype = tn_expr_dtype(w->kernel, store->value);
+  tn_id previous = tn_expr_find(
+      w->kernel,
+      (tn_expr){.op = TN_EXPR_PREVIOUS, .dtype = dtype, .operands = {store->index}, .number = store->buffer});
+  const char *indices = find_array(&w->stash, store->index);
+  if (task->work.stores.count > 1 || !tn_kernel_reads_previous(w->kernel) || !indices ||
+      !find_array(conditions, store->guard))
+    return;
+  const char *element = TN_LOOPS_FORMAT(w, "b%u[at]", store->buffer);
+  tn_print_line(w->printer, "tn_index segments = 1;");
+  tn_print_line(w->printer, "for (tn_index i = 1; i < stop - run; i++) segments += %s[i] != %s[i - 1];", indices,
+                indices);
+  tn_print_open(w->printer, "if (all_hold && segments * %d <= stop - run)", LEAST_SEGMENT_COLS);
+  tn_print_line(w->printer, "tn_index at = %s[0];", indices);
+  tn_print_line(w->printer, "tn_%s held = %s;", tn_c_type(dtype), element);
+  open_unconditional_lanes(w, task, conditions);
+  tn_print_line(w->printer, "if (%s[lane] != at) %s = held, at = %s[lane], held = %s;", indices, element, indices,
+                element);
+  tn_print_bind(w->printer, previous, "held");
+  tn_print_line(w->printer, "held = %s;", tn_print_value(w->printer, store->value));
+  tn_print_close(w->printer);
+  tn_print_line(w->printer, "%s = held;", element);
+  tn_print_line(w->printer, "continue;");
+  tn_print_close(w->printer);
+}
+
 /* Colliding stores go one at a time, so vectors compute what they need ahead. Their conditions mostly say that the
  * indices are in range, and a part where all of those hold tests none. */
 static void stage_stores(tn_loop_writer *w, const tn_col_task *task) {
@@ -67,10 +114,9 @@ static void stage_stores(tn_loop_writer *w, const tn_col_task *task) {
   tn_print_line(w->printer, "tn_u32 all_hold = 1;");
   TN_FOR_EACH (condition, conditions)
     tn_print_line(w->printer, "for (tn_index i = 0; i < stop - run; i++) all_hold &= %s[i];", condition->array);
+  write_segments(w, task, &conditions);
   tn_print_open(w->printer, "if (all_hold)");
-  tn_print_line(w->printer, "TN_UNROLL");
-  open_lanes(w, &task->work, "stop");
-  TN_FOR_EACH (condition, conditions) tn_print_bind(w->printer, condition->expr, "1");
+  open_unconditional_lanes(w, task, &conditions);
   close_lanes(w, task);
   tn_print_line(w->printer, "continue;");
   tn_print_close(w->printer);
