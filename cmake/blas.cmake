@@ -17,8 +17,11 @@ if(TENON_TESTS)
   endforeach()
 
   # Times mean nothing without optimisation, under a sanitizer or in an emulator.
-  target_compile_definitions(test_library PRIVATE
-    TN_IS_FAST_BUILD=$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${TENON_SANITIZE}>,$<BOOL:${CMAKE_CROSSCOMPILING}>>>)
+  if(TENON_SANITIZE OR CMAKE_CROSSCOMPILING)
+    target_compile_definitions(test_library PRIVATE TN_IS_FAST_BUILD=0)
+  else()
+    target_compile_definitions(test_library PRIVATE TN_IS_FAST_BUILD=$<NOT:$<CONFIG:Debug>>)
+  endif()
 
   add_executable(example_library examples/library.c)
   set_target_properties(example_library PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
