@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/os/thread.h"
 #include "graph/build.h"
 #include "graph/special.h"
 
@@ -220,7 +221,8 @@ static void run_body(tn_arena *arena, void *context) {
 }
 
 /* A failure leaves only dead nodes behind. Rules compute constants, which must not spring the caller's traps. */
-static tn_status make_call(call *c, tn_error *err) {
+static tn_status make_call(void *context, tn_error *err) {
+  call *c = context;
   tn_builder *builder = c->builder;
   if (builder->is_finished) return TN_FAIL(err, TN_FAILED_PRECONDITION, "the builder is finished; create another");
   uint32_t value_count = builder->nodes.count, parameter_count = builder->parameters.count,
@@ -324,5 +326,5 @@ tn_status tn_builder_finish(tn_builder *builder, const tn_value *results, size_t
   TN_NEED(err, builder);
   if (result_count > 0) TN_NEED(err, results);
   call c = {.body = finish, .builder = builder, .values = results, .value_count = result_count, .out_text = out_text};
-  return make_call(&c, err);
+  return out_text ? tn_thread_call(make_call, &c, err) : make_call(&c, err); /* printing recurses into regions */
 }
