@@ -67,7 +67,7 @@ static void both_graphs_can_grow(tn_arena *arena) {
 
 static void nothing_is_shared_with_another_arena(tn_arena *arena) {
   const tn_graph *old = chain_of(tn_arena_create_scratch(arena), TN_INTS(TN_OP_ABS));
-  assert_ptr_not_equal(tn_graph_node(tn_graph_rewrite(old, arena, NULL, NULL), 0), tn_graph_node(old, 0));
+  assert_true(last_of(tn_graph_rewrite(old, arena, NULL, NULL)) != last_of(old));
 }
 
 typedef void check(tn_arena *arena);
