@@ -213,9 +213,8 @@ def test_kernels_are_clean_and_right(tmp_path, driver, case):
     function, *arguments = CASES[case]
     variables = getattr(opencl_drivers, driver)(tmp_path)
     variables["TENON_SHARE_KERNELS"] = "on" if case.startswith("shared") else "off"
-    # Optimising a rotation, or inlining a function that returns a struct, makes an intrinsic that Oclgrind lacks.
-    if case == "random bits" or case.startswith("resident loop"):
-        variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable -Dalways_inline="
+    if case.startswith(("random bits", "widened comparisons", "resident loop")):
+        variables["OCLGRIND_BUILD_OPTIONS"] = opencl_drivers.UNOPTIMISED
     done = run(tmp_path, variables, function, *arguments)
     assert (done.returncode, done.stderr.replace(LLVMPIPE_NOTICE, "")) == (0, "")
     with jax.default_device(backends.xla_device()):  # each platform has its own calls for some factorisations

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+# Oclgrind lacks the intrinsics that come of optimising a rotation or an absolute value, or of inlining a function that
+# returns a struct.
+UNOPTIMISED = "-cl-opt-disable -Dalways_inline="
+
 
 def only(folder, library, name):
     if library is None:
@@ -16,10 +20,8 @@ def only(folder, library, name):
 def oclgrind(folder):
     """A simulated GPU that reports races, stray accesses and missed barriers on standard error."""
     library = next(Path("/usr/lib").glob("oclgrind/liboclgrind-rt-icd.so"), None)
-    return only(folder, library, "Oclgrind") | {
-        "OCLGRIND_DATA_RACES": "1",
-        "TENON_THREADS": "1",
-    }  # its compiler is not thread-safe
+    variables = {"OCLGRIND_DATA_RACES": "1", "TENON_THREADS": "1"}  # its compiler is not thread-safe
+    return only(folder, library, "Oclgrind") | variables
 
 
 def small_oclgrind(folder):

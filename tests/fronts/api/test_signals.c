@@ -1,5 +1,7 @@
 /* A host that ignores SIGCHLD, as Erlang's VM does. Every cache is empty, so a driver that starts a linker does so. */
+#include <errno.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "backends.h"
 
@@ -16,8 +18,19 @@ static void await_action(struct sigaction expected) {
   fail_msg("the action for SIGCHLD was not put back");
 }
 
+/* qemu-user does not pass SA_NOCLDWAIT on to the kernel. */
+static bool system_discards_children(void) {
+  pid_t child = fork();
+  if (child == 0) _exit(0);
+  while (waitpid(child, NULL, 0) != child) {
+    if (errno != EINTR) return true;
+  }
+  return false;
+}
+
 static void run_under(struct sigaction action, double alpha, double beta) {
   assert_int_equal(sigaction(SIGCHLD, &action, NULL), 0);
+  bool is_discarded = system_discards_children();
   pid_t own_child = fork();
   if (own_child == 0) _exit(usleep(50000));
 
@@ -27,7 +40,7 @@ static void run_under(struct sigaction action, double alpha, double beta) {
   assert_true(number == 3 * (alpha + beta));
 
   await_action(action);
-  for (int waited_ms = 0; kill(own_child, 0) == 0; waited_ms++) { /* as it is for a zombie */
+  for (int waited_ms = 0; is_discarded && kill(own_child, 0) == 0; waited_ms++) { /* as it is for a zombie */
     assert_true(waited_ms < 10000);
     usleep(1000);
   }

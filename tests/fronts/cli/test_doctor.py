@@ -234,10 +234,11 @@ def test_a_device_that_fails_the_first_test_is_passed_over(tmp_path):
 @pytest.mark.full
 def test_wrong_results_are_found(tmp_path):
     """The compiler's fused multiply-adds lose their sign, which is right for those in the known-answer test."""
-    variables = opencl_drivers.oclgrind(tmp_path) | {"OCLGRIND_BUILD_OPTIONS": "-Dfma(a,b,c)=fabs(a*b+c)"}
+    options = f"{opencl_drivers.UNOPTIMISED} -Dfma(a,b,c)=fabs(a*b+c)"
+    variables = opencl_drivers.oclgrind(tmp_path) | {"OCLGRIND_BUILD_OPTIONS": options}
     report = examine("--time-limit", "300", variables=variables | {"OCLGRIND_DATA_RACES": "0"})
     device = report["backends"][0]["devices"][0]
-    assert (device["opening"], device["checks"]["GEMV"]) == ("passed", "passed")
+    assert (device["opening"], device["checks"]["random numbers"]) == ("passed", "passed")
     assert "GEMM on opencl device 0 failed: result 0 is wrong" in probes_findings(report)["findings"][0]["what"]
     assert "; GEMM failed" in device["row"]
 
